@@ -1,0 +1,117 @@
+//! How an event ended on a route. This is public JSON: fields are only ever added.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fence, Seq, Text, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OutcomeKind {
+    Done,
+    Dead,
+    Skipped,
+}
+
+impl OutcomeKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Dead => "dead",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+/// Why an event is not done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reason {
+    Failed,
+    Lost,
+    Unrouted,
+    Invalid,
+    Loop,
+    Duplicate,
+    Filtered,
+    Stale,
+    Unchanged,
+    First,
+    Superseded,
+    Contended,
+    Expired,
+    Cancelled,
+}
+
+impl Reason {
+    pub fn kind(self) -> OutcomeKind {
+        use Reason::*;
+        match self {
+            Failed | Lost | Unrouted | Invalid | Loop => OutcomeKind::Dead,
+            Duplicate | Filtered | Stale | Unchanged | First | Superseded | Contended | Expired
+            | Cancelled => OutcomeKind::Skipped,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Lost => "lost",
+            Self::Unrouted => "unrouted",
+            Self::Invalid => "invalid",
+            Self::Loop => "loop",
+            Self::Duplicate => "duplicate",
+            Self::Filtered => "filtered",
+            Self::Stale => "stale",
+            Self::Unchanged => "unchanged",
+            Self::First => "first",
+            Self::Superseded => "superseded",
+            Self::Contended => "contended",
+            Self::Expired => "expired",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// One dispatch that did not end its event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub attempt: u32,
+    pub slot: u32,
+    pub fence: Fence,
+    pub started: Time,
+    pub ended: Time,
+    pub error: String,
+    pub output: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub id: Text,
+    pub key: Text,
+    pub route: Text,
+    pub seq: Seq,
+    pub outcome: OutcomeKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
+    /// Slot, fence, start and output are those of the last dispatch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence>,
+    pub received: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Time>,
+    pub finished: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// The dispatches before the last, oldest first; only the latest few are kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Attempt>,
+    /// The start of the body, as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+}
