@@ -1,0 +1,86 @@
+//! Three brokers in a cluster, whose routes can be cut.
+
+use async_nats::jetstream::{self, stream};
+use futures_util::future::join_all;
+
+use crate::{Broker, Port, Proxy, broker::connect, eventually};
+
+const SIZE: usize = 3;
+
+pub struct Cluster {
+    pub nodes: Vec<Broker>,
+    routes: Vec<Route>,
+    _ports: Vec<Port>,
+}
+
+struct Route {
+    from: usize,
+    to: usize,
+    proxy: Proxy,
+}
+
+impl Cluster {
+    /// Returns once a stream with three replicas can be created.
+    pub async fn start() -> Self {
+        let mut ports: Vec<_> = (0..SIZE).map(|_| Port::reserve()).collect();
+        // Nodes tell each other this address, where nothing listens, so none gets round a proxy.
+        let nowhere = Port::reserve();
+        let pairs = (0..SIZE).flat_map(|from| (0..SIZE).map(move |to| (from, to)));
+        let routes: Vec<_> = pairs
+            .filter(|(from, to)| from != to)
+            .map(|(from, to)| Route { from, to, proxy: Proxy::to(ports[to].addr()) })
+            .collect();
+        let nodes = join_all((0..SIZE).map(|node| {
+            let own = routes.iter().filter(|route| route.from == node);
+            let urls: Vec<_> = own.map(|route| route.proxy.url()).collect();
+            let (listen, advertise) = (ports[node].addr(), nowhere.addr());
+            Broker::down()
+                .config(&format!(
+                    "cluster {{ name: test, listen: {listen}, advertise: \"{advertise}\", \
+                     no_advertise: true, routes: {urls:?} }}"
+                ))
+                .started()
+        }))
+        .await;
+        ports.push(nowhere);
+        let cluster = Self { nodes, routes, _ports: ports };
+
+        let jetstream = cluster.jetstream().await;
+        let probe =
+            stream::Config { name: "PROBE".into(), num_replicas: SIZE, ..Default::default() };
+        eventually("the cluster to form", || jetstream.create_stream(probe.clone())).await;
+        let _ = jetstream.delete_stream("PROBE").await;
+        cluster
+    }
+
+    /// Every node's URL, with commas between.
+    pub fn url(&self) -> String {
+        self.nodes.iter().map(Broker::url).collect::<Vec<_>>().join(",")
+    }
+
+    pub async fn jetstream(&self) -> jetstream::Context {
+        let mut jetstream = jetstream::new(connect(&self.url()).await);
+        // A request made during an election is never answered, so ask again soon.
+        jetstream.set_timeout(std::time::Duration::from_secs(1));
+        jetstream
+    }
+
+    /// The routes between this node and the others, to cut, stall or mend. Clients still reach it.
+    pub fn routes_of(&self, node: usize) -> impl Iterator<Item = &Proxy> {
+        let own = self.routes.iter().filter(move |route| route.from == node || route.to == node);
+        own.map(|route| &route.proxy)
+    }
+
+    /// Waits until the stream has a leader and every replica is current, and returns the leader.
+    pub async fn leader_of(&self, stream: &str) -> usize {
+        let jetstream = self.jetstream().await;
+        eventually(&format!("{stream} to have a leader and current replicas"), || async {
+            let stream = jetstream.get_stream(stream).await.ok()?;
+            let cluster = stream.cached_info().cluster.clone()?;
+            let leader =
+                cluster.leader.filter(|_| cluster.replicas.iter().all(|peer| peer.current))?;
+            self.nodes.iter().position(|node| leader == format!("broker-{}", node.addr().port()))
+        })
+        .await
+    }
+}

@@ -1,0 +1,52 @@
+//! Where the programs under test are, and what to do when one is missing.
+
+use std::{
+    env,
+    io::Write,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The `keylane` binary.
+pub fn keylane() -> PathBuf {
+    env::var_os("KEYLANE_TEST_BINARY").or(env::var_os("CARGO_BIN_EXE_keylane")).map_or_else(
+        // A test runs from target/PROFILE/deps.
+        || env::current_exe().unwrap().ancestors().nth(2).unwrap().join("keylane"),
+        PathBuf::from,
+    )
+}
+
+/// The `nats-server` that tests run on.
+pub fn nats_server() -> &'static Path {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("KEYLANE_NATS_SERVER") {
+        Some(path) => path.into(),
+        None => fetch_nats_server("newest").unwrap_or_else(|why| panic!("{why}")),
+    });
+    &PATH
+}
+
+/// Gets the `newest`, `floor` or `too-old` server, or says why it cannot.
+pub fn fetch_nats_server(which: &str) -> Result<PathBuf, String> {
+    let script = repository().join("scripts/nats-server.sh");
+    let output = Command::new(script).arg(which).output().map_err(|error| error.to_string())?;
+    if output.status.success() {
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
+}
+
+/// Says that this test cannot run here: `return skip("no Docker");`. In CI that is a failure.
+pub fn skip(why: &str) {
+    assert!(env::var("CI").as_deref() != Ok("true"), "CI may skip no test: {why}");
+    let thread = std::thread::current();
+    let line = format!("\n*** SKIPPED {}: {why} ***\n", thread.name().unwrap_or("a test"));
+    // The test runner hides what a passing test gives to `eprintln!`, but not this.
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
