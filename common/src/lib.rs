@@ -5,6 +5,7 @@
 //! - [`model::Rules`] is all that the broker learns of a config: never an action or a secret.
 //! - Keys and ids never appear in a subject.
 
+pub mod body;
 pub mod codec;
 pub mod config;
 pub mod limits;
@@ -12,5 +13,6 @@ pub mod model;
 pub mod routing;
 pub mod service;
 pub mod subjects;
+pub mod template;
 pub mod view;
 pub mod wire;

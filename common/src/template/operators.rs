@@ -1,0 +1,175 @@
+//! What compiled code calls in place of the engine's operators.
+//!
+//! A function that feeds `UnpackList` returns the stack from its top down.
+
+use std::cmp::Ordering;
+
+use minijinja::{
+    Environment, Error, State, Value, tests,
+    value::{Rest, ValueKind},
+};
+
+use super::{
+    engine::{note_steps, present, print, refuse},
+    place,
+};
+use crate::body::{Decimal, Digits};
+
+pub(super) fn register(engine: &mut Environment) {
+    engine.add_filter("_present", |state: &State, value: &Value| {
+        note_steps(state);
+        present(value).map(|()| value.clone())
+    });
+    engine.add_filter("_print", |state: &State, value: &Value| {
+        note_steps(state);
+        print(value)
+    });
+    engine.add_filter("_piece", |state: &State, value: &Value| {
+        note_steps(state);
+        print(value).map(|text| place::mark(text.as_str().unwrap_or_default(), text.is_safe()))
+    });
+    engine.add_filter("_concat", |left: &Value, right: &Value| {
+        match [left, right].into_iter().find(|side| side.is_undefined()) {
+            Some(missing) => Ok(missing.clone()),
+            None => Ok::<_, Error>(Value::from(format!("{}{}", print(left)?, print(right)?))),
+        }
+    });
+    engine.add_filter("_operands", |state: &State, operands: Rest<Value>| {
+        note_steps(state);
+        let checked = operands.iter().rev().map(|one| present(one).map(|()| Digits::rounded(one)));
+        checked.collect::<Result<Vec<_>, _>>()
+    });
+    engine.add_filter("_slice", |whole: &Value, from: &Value, to: &Value, step: &Value| {
+        [whole, from, to, step].into_iter().try_for_each(present)?;
+        let whole = if is_number(whole) { print(whole)? } else { whole.clone() };
+        Ok::<_, Error>(vec![step.clone(), to.clone(), from.clone(), whole])
+    });
+    engine.add_filter("_share", |left: &Value, right: &Value| {
+        vec![right.clone(), left.clone(), right.clone()]
+    });
+    engine.add_filter("_compare", |state: &State, left: &Value, right: &Value, how: &str| {
+        present(left)?;
+        present(right)?;
+        compare(state, left, right, how)
+    });
+    engine.add_filter("_compare_or_false", compare);
+
+    let comparisons: [(&str, &[&str]); 7] = [
+        ("Eq", &["eq", "equalto", "=="]),
+        ("Ne", &["ne", "!="]),
+        ("Lt", &["lt", "lessthan", "<"]),
+        ("Lte", &["le", "<="]),
+        ("Gt", &["gt", "greaterthan", ">"]),
+        ("Gte", &["ge", ">="]),
+        ("In", &["in"]),
+    ];
+    for (how, names) in comparisons {
+        for &name in names {
+            engine.add_test(name, move |state: &State, left: &Value, right: &Value| {
+                compare(state, left, right, how)
+            });
+        }
+    }
+    engine.add_test("number", is_number);
+    engine.add_test("float", |value: &Value| tests::is_float(&Digits::rounded(value)));
+    engine.add_test("startingwith", |text: &Value, start: &str| {
+        text.as_str().is_some_and(|text| text.starts_with(start))
+    });
+    engine.add_test("endingwith", |text: &Value, end: &str| {
+        text.as_str().is_some_and(|text| text.ends_with(end))
+    });
+}
+
+pub(super) fn is_number(value: &Value) -> bool {
+    value.is_number() || Digits::of(value).is_some()
+}
+
+/// A missing value equals nothing, is in nothing, and is neither less nor greater.
+fn compare(state: &State, left: &Value, right: &Value, how: &str) -> Result<bool, Error> {
+    note_steps(state);
+    if left.is_undefined() || right.is_undefined() {
+        return Ok(matches!(how, "Ne" | "NotIn"));
+    }
+    Ok(match how {
+        "Eq" => equal(state, left, right)?,
+        "Ne" => !equal(state, left, right)?,
+        "In" => contains(state, right, left)?,
+        "NotIn" => !contains(state, right, left)?,
+        "Lt" => order(state, left, right)?.is_some_and(Ordering::is_lt),
+        "Lte" => order(state, left, right)?.is_some_and(Ordering::is_le),
+        "Gt" => order(state, left, right)?.is_some_and(Ordering::is_gt),
+        _ => order(state, left, right)?.is_some_and(Ordering::is_ge),
+    })
+}
+
+fn charge(state: &State, value: &Value) -> Result<(), Error> {
+    let bytes = value.as_str().or(Digits::of(value)).map_or(0, str::len);
+    state.consume_fuel(1 + bytes as u64 / 64)
+}
+
+fn equal(state: &State, left: &Value, right: &Value) -> Result<bool, Error> {
+    use ValueKind::{Iterable, Map, Seq};
+    charge(state, left)?;
+    match (left.kind(), right.kind()) {
+        _ if is_number(left) && is_number(right) => {
+            Ok(order(state, left, right)? == Some(Ordering::Equal))
+        }
+        (Map, Map) if left.len() == right.len() => {
+            for name in left.try_iter()? {
+                if !equal(state, &left.get_item(&name)?, &right.get_item(&name)?)? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        }
+        (Seq | Iterable, Seq | Iterable) => {
+            let mut others = right.try_iter()?;
+            for one in left.try_iter()? {
+                if !others.next().map_or(Ok(false), |other| equal(state, &one, &other))? {
+                    return Ok(false);
+                }
+            }
+            Ok(others.next().is_none())
+        }
+        _ => Ok(left == right),
+    }
+}
+
+/// Text counts as a number beside one, since forms, queries and headers have only text.
+fn order(state: &State, left: &Value, right: &Value) -> Result<Option<Ordering>, Error> {
+    charge(state, left)?;
+    charge(state, right)?;
+    if left.is_none() || right.is_none() {
+        return Ok(None);
+    }
+    if left.kind() == right.kind() && Digits::of(left).is_none() {
+        return Ok(Some(left.cmp(right)));
+    }
+    match (Decimal::of(left), Decimal::of(right)) {
+        (Some(left), Some(right)) => Ok(Some(left.cmp(&right))),
+        _ => {
+            let kind = |side| Digits::rounded(side).kind();
+            Err(refuse(format!("a {} cannot be ordered with a {}", kind(left), kind(right))))
+        }
+    }
+}
+
+fn contains(state: &State, whole: &Value, part: &Value) -> Result<bool, Error> {
+    charge(state, whole)?;
+    match whole.kind() {
+        ValueKind::None => Ok(false),
+        ValueKind::String => {
+            let part = print(part)?;
+            Ok(whole.as_str().zip(part.as_str()).is_some_and(|(whole, part)| whole.contains(part)))
+        }
+        ValueKind::Map => Ok(!whole.get_item(part)?.is_undefined()),
+        _ => {
+            for one in whole.try_iter()? {
+                if equal(state, part, &one)? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        }
+    }
+}
