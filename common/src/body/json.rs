@@ -247,7 +247,10 @@ fn write_within(value: &Value, out: &mut String, limit: usize, depth: usize) -> 
         match value.kind() {
             // Only looking inside gives the engine's own error, which names the field.
             ValueKind::Undefined => return value.get_attr("").map(drop),
-            ValueKind::Invalid => return value.try_iter().map(drop),
+            ValueKind::Invalid => {
+                let alone = Value::from(vec![value.clone()]);
+                return alone.try_iter()?.checked().try_for_each(|read| read.map(drop));
+            }
             ValueKind::None => out.push_str("null"),
             ValueKind::Bool => out.push_str(if value.is_true() { "true" } else { "false" }),
             ValueKind::Number if f64::try_from(value.clone()).is_ok_and(|f| !f.is_finite()) => {
