@@ -5,11 +5,13 @@
 //! - [`model::Rules`] is all that the broker learns of a config: never an action or a secret.
 //! - Keys and ids never appear in a subject.
 
+pub mod admin;
 pub mod body;
 pub mod codec;
 pub mod config;
 pub mod limits;
 pub mod model;
+pub mod process;
 pub mod routing;
 pub mod service;
 pub mod subjects;

@@ -40,7 +40,7 @@ impl Default for Config {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nats {
     /// Each may hold several URLs with commas between. None at all means 127.0.0.1:4222.
     pub urls: Vec<Secret>,
@@ -56,7 +56,7 @@ pub struct Nats {
     pub inbox_size: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NatsTls {
     pub ca: Option<PathBuf>,
     pub identity: Option<Identity>,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 /// Read where it is used, so that a service needs only its own secrets.
 #[derive(Clone, Debug)]
@@ -35,5 +35,19 @@ impl Secret {
             return Err(format!("{place} is empty; put the secret there"));
         }
         Ok(value.into())
+    }
+}
+
+/// Compares two configs. Never use it on what a sender gave: it is not constant in time.
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Literal(own), Self::Literal(other)) => {
+                own.expose_secret() == other.expose_secret()
+            }
+            (Self::Env(own), Self::Env(other)) => own == other,
+            (Self::File(own), Self::File(other)) => own == other,
+            _ => false,
+        }
     }
 }

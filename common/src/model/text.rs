@@ -18,6 +18,36 @@ pub fn decode_header(value: &str) -> Cow<'_, str> {
     percent_decode_str(value).decode_utf8().unwrap_or(value.into())
 }
 
+/// Whether a terminal would act on this, or reorder the text around it.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` on one line of a terminal or a log: control characters are shown as escapes.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape(text, is_unsafe, |character| character.escape_default().to_string())
+}
+
+/// The same JSON, with the control characters escaped that JSON lets a string hold raw.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let raw = |character| character >= ' ' && is_unsafe(character);
+    escape(json, raw, |character| format!("\\u{:04x}", u32::from(character)))
+}
+
+fn escape(text: &str, picks: fn(char) -> bool, spell: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(picks) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        match picks(character) {
+            true => escaped.push_str(&spell(character)),
+            false => escaped.push(character),
+        }
+    }
+    escaped.into()
+}
+
 /// The first `bytes` of `text`, cut between characters.
 pub fn head(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
