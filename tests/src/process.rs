@@ -191,6 +191,13 @@ impl Process {
         self.logs("holding slot").last().unwrap().field("slot").parse().unwrap()
     }
 
+    /// Whether a coordinator last said that it is active.
+    pub fn is_active(&self) -> bool {
+        let log = self.0.log();
+        let mut messages = log.1.iter().map(|log| &*log.message);
+        messages.rfind(|message| ["active", "standing by"].contains(message)) == Some("active")
+    }
+
     /// The status and body of a page on its admin port, such as `/readyz`.
     pub async fn admin(&self, path: &str) -> (u16, String) {
         let url = format!("http://{}{path}", self.addr("admin").await);

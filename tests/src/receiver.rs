@@ -110,7 +110,8 @@ impl Receiver {
 
     /// Waits for the first call for this id.
     pub async fn call(&self, id: &str) -> Call {
-        self.wait_for(1, |call| call.id == id).await.remove(0)
+        let first = || self.shared.lock().unwrap().calls.iter().find(|call| call.id == id).cloned();
+        eventually(&format!("a call for {id}"), || async { first() }).await
     }
 
     /// Waits until at least `count` calls match, and returns all that do.
