@@ -60,7 +60,9 @@ impl Config {
         // Links stay unresolved: Kubernetes deletes the folder that its link pointed to.
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let dir = absolute.parent().map_or_else(|| PathBuf::from("/"), PathBuf::from);
-        Self::parse(&text, &dir).map_err(|error| ConfigError { file: path.into(), ..error })
+        let config =
+            Self::parse(&text, &dir).map_err(|error| ConfigError { file: path.into(), ..error })?;
+        Ok(Self { file: absolute, nats_in_file: config.nats.clone(), ..config })
     }
 
     /// Whether any event or group could make it run something.

@@ -8,12 +8,16 @@ use crate::model::{Rules, Text};
 #[derive(Clone, Debug)]
 pub struct Config {
     pub name: String,
+    /// The config file, by an absolute path.
+    pub file: PathBuf,
     /// The config file's folder.
     pub dir: PathBuf,
     pub lease: Duration,
     pub takeover: Duration,
     pub history: Duration,
     pub nats: Nats,
+    /// As the file has it, whatever a flag has since put in its place.
+    pub nats_in_file: Nats,
     pub ingest: Ingest,
     pub console_token: Option<Secret>,
     pub sources: BTreeMap<Text, Source>,
@@ -26,11 +30,13 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             name: "keylane".into(),
+            file: PathBuf::from(super::DEFAULT_FILE),
             dir: PathBuf::from("."),
             lease: Duration::from_secs(20),
             takeover: Duration::from_secs(3),
             history: Duration::from_secs(7 * 24 * 3600),
             nats: Nats::default(),
+            nats_in_file: Nats::default(),
             ingest: Ingest::default(),
             console_token: None,
             sources: BTreeMap::new(),
