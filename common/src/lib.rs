@@ -9,6 +9,7 @@ pub mod admin;
 pub mod body;
 pub mod codec;
 pub mod config;
+pub mod lease;
 pub mod limits;
 pub mod model;
 pub mod process;
