@@ -49,7 +49,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
     }
 }
 
-/// Decodes a value too large to hold twice. The caller checks the bytes' digest.
+/// Decodes a value too large to hold twice.
 pub fn decode_from<T: DeserializeOwned>(input: &mut impl Read) -> Result<T, CodecError> {
     let mut format = [0];
     input.read_exact(&mut format).map_err(damaged)?;

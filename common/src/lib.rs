@@ -7,6 +7,8 @@
 
 pub mod admin;
 pub mod body;
+pub mod broker;
+pub mod client;
 pub mod codec;
 pub mod config;
 pub mod lease;

@@ -1,0 +1,54 @@
+//! Trying again, with a log that stays calm through an outage.
+
+use std::{
+    fmt::Display,
+    time::{Duration, Instant},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const REPORT_EVERY: Duration = Duration::from_secs(30);
+
+/// Paces one repeating job's failures, and reports the first and then one now and again.
+pub struct Retry {
+    job: &'static str,
+    pause: Duration,
+    reported: Option<Instant>,
+}
+
+impl Retry {
+    /// `job` is the log message, such as "waiting for the broker".
+    pub fn new(job: &'static str) -> Self {
+        Self { job, pause: FIRST_PAUSE, reported: None }
+    }
+
+    pub async fn failed(&mut self, error: &(impl Display + Sync + ?Sized)) {
+        if self.reported.is_none_or(|at| at.elapsed() > REPORT_EVERY) {
+            tracing::warn!(%error, "{}", self.job);
+            self.reported = Some(Instant::now());
+        }
+        tokio::time::sleep(self.pause).await;
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+    }
+
+    pub fn succeeded(&mut self) {
+        self.pause = FIRST_PAUSE;
+    }
+
+    /// Repeats `attempt` until it succeeds.
+    pub async fn until_ok<T, E: Display + Sync, F: Future<Output = Result<T, E>>>(
+        &mut self,
+        mut attempt: impl FnMut() -> F,
+    ) -> T {
+        loop {
+            let error = match attempt().await {
+                Ok(value) => {
+                    self.succeeded();
+                    return value;
+                }
+                Err(error) => error,
+            };
+            self.failed(&error).await;
+        }
+    }
+}
