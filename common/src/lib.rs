@@ -16,6 +16,7 @@ pub mod limits;
 pub mod model;
 pub mod process;
 pub mod routing;
+pub mod sender;
 pub mod service;
 pub mod subjects;
 pub mod template;
