@@ -73,6 +73,21 @@ impl Subjects {
         }
     }
 
+    /// Whether `pattern` matches anything that the pipeline itself sends or is sent.
+    pub fn is_own(&self, pattern: &str) -> bool {
+        let plumbing = ["_INBOX.", "$JS.API.", "$JS.ACK.", "$JS.>", "$JS.*"];
+        if plumbing.iter().any(|prefix| pattern.starts_with(prefix)) {
+            return true;
+        }
+        // A bridge asks for each message, and nearly all are settled by their first token.
+        if !pattern.split('.').next().is_some_and(|first| overlap(first, &self.name)) {
+            return false;
+        }
+        let stored = Asset::ALL.into_iter().flat_map(|asset| self.captured_by(asset));
+        let live = [self.out("*", "*"), self.under("reply.*"), self.query(), self.presence()];
+        stored.chain(live).any(|own| overlap(pattern, &own))
+    }
+
     /// Where any NATS client publishes an event.
     pub fn direct(&self, source: &str) -> String {
         self.under(format_args!("in.{source}"))
@@ -158,6 +173,17 @@ impl Subjects {
 
     pub fn chunk(&self, object: ObjectRef, index: impl std::fmt::Display) -> String {
         format!("{}.{:016x}.{index}", self.shelf(object.shelf), object.name)
+    }
+}
+
+fn overlap(one: &str, other: &str) -> bool {
+    let (mut one, mut other) = (one.split('.'), other.split('.'));
+    loop {
+        match (one.next(), other.next()) {
+            (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
+            (Some(a), Some(b)) if a == b || a == "*" || b == "*" => {}
+            _ => return false,
+        }
     }
 }
 

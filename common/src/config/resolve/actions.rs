@@ -6,7 +6,6 @@ use axum::http::{HeaderName, Method};
 
 use super::{
     Resolver,
-    sources::is_own,
     templates::{Compile, Sees},
 };
 use crate::{
@@ -95,7 +94,7 @@ impl Resolver<'_> {
         let subjects = Subjects::new(self.pipeline());
         if let Some((node, subject)) = self.literal(publish, "subject")
             && subjects.parse_direct(&subject).is_none()
-            && is_own(&subject, &subjects)
+            && subjects.is_own(&subject)
         {
             let hint = format!("to send an event, publish to {}", subjects.direct("SOURCE"));
             self.wrong(node, format!("{subject} is for Keylane's own use"), hint);

@@ -56,7 +56,7 @@ impl Resolver<'_> {
         let subjects = Subjects::new(self.pipeline());
         Some(match node.name.as_str() {
             "subject" => {
-                if self.subject(node) && is_own(&text, &subjects) {
+                if self.subject(node) && subjects.is_own(&text) {
                     let message = format!("{text} takes in Keylane's own traffic, in a loop");
                     let hint = format!("keep it clear of {}.>; {FOLLOW_UP}", subjects.name());
                     self.wrong(node, message, hint);
@@ -120,30 +120,5 @@ impl Resolver<'_> {
             self.wrong(node, format!("{subject:?} is not a subject"), hint);
         }
         valid
-    }
-}
-
-/// Whether `pattern` matches anything that the pipeline itself sends or is sent.
-pub(super) fn is_own(pattern: &str, subjects: &Subjects) -> bool {
-    let stored = Asset::ALL.into_iter().flat_map(|asset| subjects.captured_by(asset));
-    let live = [
-        subjects.out("*", "*"),
-        format!("{}.reply.*", subjects.name()),
-        subjects.query(),
-        subjects.presence(),
-    ];
-    let plumbing = ["_INBOX.", "$JS.API.", "$JS.ACK.", "$JS.>", "$JS.*"];
-    plumbing.iter().any(|prefix| pattern.starts_with(prefix))
-        || stored.chain(live).any(|own| overlap(pattern, &own))
-}
-
-fn overlap(one: &str, other: &str) -> bool {
-    let (mut one, mut other) = (one.split('.'), other.split('.'));
-    loop {
-        match (one.next(), other.next()) {
-            (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
-            (Some(a), Some(b)) if a == b || a == "*" || b == "*" => {}
-            _ => return false,
-        }
     }
 }
