@@ -1,1 +1,108 @@
+//! The ingest: takes events from HTTP senders and from bridges, and stores them in INBOX.
+//!
+//! Its invariants:
+//! - An event has its id before the first try at storing it, so a repeat is a duplicate.
+//! - A sender is answered only once the broker has the event, or the spool has it on disk.
+//! - Events reach INBOX in the order in which this ingest accepted them.
+//! - No credential is stored or logged.
+//!
+//! This crate is internal to Keylane and has no stable API.
 
+mod access;
+mod bridge;
+mod calm;
+mod http;
+mod metrics;
+mod pack;
+mod spool;
+mod store;
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Context;
+pub use bridge::remove_bridge_consumers;
+use keylane_common::service::Service;
+use spool::Spool;
+use store::Store;
+use tokio::{net::TcpSocket, task::JoinSet};
+
+const HEALTH_PART: &str = "ingest";
+/// Connections that the kernel holds for us during a burst.
+const BACKLOG: u32 = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub listen: SocketAddr,
+    /// The spool is the folder `spool` in it.
+    pub data: PathBuf,
+}
+
+/// Runs until the service has drained.
+pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
+    service.health.not_ready(HEALTH_PART, "starting");
+    metrics::describe();
+    let loopback = options.listen.ip().to_canonical().is_loopback();
+    let settings = http::Settings::watch(&service, loopback)?;
+    let spool = blocking(move || Spool::open(&options.data.join("spool"))).await?;
+    let listener = listen(options.listen).with_context(|| {
+        format!("cannot listen on {}; give --listen another address", options.listen)
+    })?;
+    let address = listener.local_addr()?;
+
+    let mut tasks = JoinSet::new();
+    let store = Store::start(spool, &service, &mut tasks);
+    service.health.ready(HEALTH_PART);
+    tracing::info!(service = "ingest", addr = %address, "listening");
+
+    let serving = async {
+        http::serve(listener, http::Handler::new(settings, store.clone()), &service).await;
+        Ok(())
+    };
+    let bridging = async {
+        if let Some(broker) = service.drain.run_until_cancelled(store.inbox.connect(&service)).await
+        {
+            let broker = broker?;
+            broker.announce(&service, "ingest", &address.to_string());
+            bridge::run(&service, &broker, &store).await;
+        }
+        anyhow::Ok(())
+    };
+    let work = async {
+        tokio::try_join!(serving, bridging)?;
+        store.finish().await;
+        Ok(())
+    };
+    tokio::select! {
+        result = work => result,
+        () = service.abort.cancelled() => Ok(()),
+        Some(Err(error)) = tasks.join_next() => Err(error).context("storing events failed"),
+    }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Runs work that would hold up the runtime's threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

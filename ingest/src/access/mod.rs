@@ -1,0 +1,194 @@
+//! Who may send to which source.
+//!
+//! - A source with credentials of its own needs all of them; the ingest's token does not open it.
+//! - Any other source needs the ingest's token, if there is one.
+//! - With neither, it is reached only on loopback or under `open`, and never by a foreign page.
+//! - Credentials that cannot be read never leave a source unguarded.
+
+mod origin;
+mod signature;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+
+use base64::Engine;
+use http::{HeaderMap, header::AUTHORIZATION};
+use keylane_common::{
+    config::{Config, Secret, Source},
+    model::{Text, Time},
+    sender::TOKEN_PARAMETERS,
+};
+use secrecy::ExposeSecret;
+use sha2::{Digest, Sha256};
+use signature::{BASE64, Verifier};
+use subtle::ConstantTimeEq;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Denial {
+    Credentials(String),
+    ForeignPage,
+}
+
+/// Held as a hash, so that comparing does not show even its length.
+#[derive(Clone)]
+struct Token([u8; 32]);
+
+impl Token {
+    fn new(token: impl AsRef<[u8]>) -> Self {
+        Self(Sha256::digest(token).into())
+    }
+
+    fn matches(&self, other: &Self) -> bool {
+        self.0.ct_eq(&other.0).into()
+    }
+}
+
+/// What a request must show. One that asks for nothing lets nobody in.
+#[derive(Clone, Default)]
+struct Guard {
+    tokens: Vec<Token>,
+    verifier: Option<Verifier>,
+}
+
+pub(crate) struct Access {
+    sources: HashMap<Text, Guard>,
+    /// For all other sources.
+    others: Option<Guard>,
+    open: bool,
+}
+
+impl Access {
+    /// Reads the secrets, and lists what is wrong. There, `former` credentials stay in force.
+    pub fn load(config: &Config, loopback: bool, former: Option<&Self>) -> (Self, Vec<String>) {
+        let mut problems = Vec::new();
+        let mut sources = HashMap::new();
+        for (name, source) in config.sources.iter().filter(|(_, source)| is_guarded(source)) {
+            let guard = Guard::load(source).unwrap_or_else(|problem| {
+                problems.push(format!("source {name}: {problem}"));
+                former.and_then(|former| former.sources.get(name).cloned()).unwrap_or_default()
+            });
+            sources.insert(name.clone(), guard);
+        }
+        let others = match read_tokens(&config.ingest.tokens) {
+            Ok(tokens) if !tokens.is_empty() => Ok(Some(Guard { tokens, verifier: None })),
+            Ok(_) if loopback || config.ingest.open => Ok(None),
+            Ok(_) => check_each_source_is_guarded(config).map(|()| Some(Guard::default())),
+            Err(problem) => Err(format!("ingest.token: {problem}")),
+        };
+        let others = others.unwrap_or_else(|problem| {
+            problems.push(problem);
+            Some(former.and_then(|former| former.others.clone()).unwrap_or_default())
+        });
+        (Self { sources, others, open: config.ingest.open }, problems)
+    }
+
+    /// Checks all that needs no body, so that strangers cannot make us hold one.
+    pub fn check_head(
+        &self,
+        source: &str,
+        headers: &HeaderMap,
+        query: &[(String, String)],
+    ) -> Result<(), Denial> {
+        match (self.sources.get(source), &self.others) {
+            (Some(own), _) => own.check_head(headers, query),
+            (None, Some(others)) => others.check_head(headers, &[]),
+            (None, None) if origin::is_foreign(headers, self.open) => Err(Denial::ForeignPage),
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// Checks the signature, if the source asks for one, over the bytes as they came.
+    pub fn check_body(&self, source: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), Denial> {
+        match self.verifier(source) {
+            Some(verifier) => verifier.check(headers, body, now()).map_err(Denial::Credentials),
+            None => Ok(()),
+        }
+    }
+
+    /// The header in which the source's config expects a signature.
+    pub fn signature_header(&self, source: &str) -> Option<&str> {
+        self.verifier(source)?.own_header()
+    }
+
+    fn verifier(&self, source: &str) -> Option<&Verifier> {
+        self.sources.get(source)?.verifier.as_ref()
+    }
+}
+
+impl Guard {
+    fn load(source: &Source) -> Result<Self, String> {
+        let verifier = match &source.verify {
+            Some(verify) => Some(Verifier::new(verify.scheme.clone(), read(&verify.secrets)?)?),
+            None => None,
+        };
+        Ok(Self { tokens: read_tokens(&source.tokens)?, verifier })
+    }
+
+    fn check_head(&self, headers: &HeaderMap, query: &[(String, String)]) -> Result<(), Denial> {
+        if !self.tokens.is_empty() || self.verifier.is_none() {
+            let in_url = query.iter().filter(|(name, _)| TOKEN_PARAMETERS.contains(&&**name));
+            // People paste tokens into URLs unescaped, where a `+` reads as a space.
+            let in_url = in_url.flat_map(|(_, token)| [token.clone(), token.replace(' ', "+")]);
+            let mut given = authorization(headers).into_iter().chain(in_url.map(Token::new));
+            if !given.any(|given| self.tokens.iter().any(|own| own.matches(&given))) {
+                let advice = "the token is missing or wrong; send it as a Bearer token, a Basic \
+                              password or, if it is the source's own, as ?token=";
+                return Err(Denial::Credentials(advice.into()));
+            }
+        }
+        let signed = self.verifier.as_ref().map(|verifier| verifier.check_head(headers, now()));
+        signed.unwrap_or(Ok(())).map_err(Denial::Credentials)
+    }
+}
+
+fn authorization(headers: &HeaderMap) -> Option<Token> {
+    let value = std::str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?;
+    let (scheme, value) = value.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        Some(Token::new(value.trim()))
+    } else if scheme.eq_ignore_ascii_case("basic") {
+        let pair = BASE64.decode(value.trim()).ok()?;
+        pair.splitn(2, |&byte| byte == b':').nth(1).map(Token::new)
+    } else {
+        None
+    }
+}
+
+fn is_guarded(source: &Source) -> bool {
+    source.verify.is_some() || !source.tokens.is_empty()
+}
+
+/// Sources that bridges or follow-ups feed need no credentials: HTTP just cannot reach them.
+fn check_each_source_is_guarded(config: &Config) -> Result<(), String> {
+    let routes = config.rules.routes.values();
+    let mut bare: BTreeSet<&str> = routes.clone().map(|route| &*route.source).collect();
+    for follow_up in routes.flat_map(|route| route.on_done.iter().chain(&route.on_dead)) {
+        bare.remove(&**follow_up);
+    }
+    bare.retain(|name| {
+        let source = config.sources.get(*name);
+        !source.is_some_and(|source| is_guarded(source) || source.bridge.is_some())
+    });
+    let which = match bare.first() {
+        Some(name) => format!("the source {name} has no"),
+        None if config.sources.values().any(is_guarded) => return Ok(()),
+        None => "no source has".into(),
+    };
+    Err(format!(
+        "ingest listens beyond loopback, but {which} credentials; set `token` under [ingest], \
+         give each source a `verify` or `token`, or set `open = true` under [ingest]"
+    ))
+}
+
+fn read(secrets: &[Secret]) -> Result<Vec<String>, String> {
+    secrets.iter().map(|secret| Ok(secret.read()?.expose_secret().to_owned())).collect()
+}
+
+fn read_tokens(secrets: &[Secret]) -> Result<Vec<Token>, String> {
+    Ok(read(secrets)?.into_iter().map(Token::new).collect())
+}
+
+fn now() -> u64 {
+    Time::now().since(Time(0)).as_secs()
+}

@@ -1,0 +1,250 @@
+//! A user's stream or KV bucket, read in order and acked only once INBOX has each message.
+//!
+//! Redelivery would come late and out of order. So after any interruption we first fetch, one by
+//! one, whatever was delivered but not acked. That also gets past messages that break the client.
+
+use keylane_common::{
+    broker::{Broker, BrokerError, Lookup, StoredMessage, StreamInfo, code},
+    config::Start,
+    model::{Event, Time},
+    sender::event_from_nats,
+};
+
+use super::{
+    Cursor, Holding,
+    consumer::{self, Consumer, ConsumerInfo},
+};
+use crate::{calm::Calm, metrics, store::require_connection};
+
+pub(super) struct Upstream {
+    stream: String,
+    /// Empty for all of the stream.
+    filter: String,
+    start: Start,
+    bucket: Option<String>,
+}
+
+impl Upstream {
+    pub fn stream(stream: &str, filter: Option<&str>, start: Start) -> Self {
+        Self {
+            stream: stream.into(),
+            filter: filter.unwrap_or_default().into(),
+            start,
+            bucket: None,
+        }
+    }
+
+    pub fn bucket(bucket: &str, start: Start) -> Self {
+        let stream = consumer::bucket_stream(bucket);
+        Self { stream, filter: String::new(), start, bucket: Some(bucket.into()) }
+    }
+
+    pub async fn run(
+        &self,
+        holding: &Holding,
+        link: &Broker,
+        ready: impl FnOnce(),
+    ) -> Result<(), BrokerError> {
+        let consumer = Consumer::new(&holding.broker, &self.stream, &holding.source);
+        let (mut relay, state) = self.attach(holding, &consumer).await?;
+        ready();
+        relay.recover(&consumer, &state).await?;
+
+        let mut pull = consumer.pull(link, state.delivered.consumer_seq).await?;
+        let (mut idle, mut horizon) = (false, 0);
+        while let Some(batch) = holding.stop.run_until_cancelled(pull.next(idle)).await {
+            let (mut messages, acks): (Vec<_>, Vec<_>) = batch?.into_iter().unzip();
+            let waited = std::mem::replace(&mut idle, acks.is_empty());
+            messages.retain(|message| message.seq > relay.through);
+            // Under a filter a gap is usual, and can hide a loss only while we lag.
+            if let Some(first) = messages.first().filter(|first| first.seq > relay.through + 1)
+                && relay.reports_loss
+                && (self.filter.is_empty() || !waited)
+            {
+                let oldest = self.info(holding).await?.state.first_seq;
+                relay.note_gone_below(oldest.min(first.seq));
+            }
+            relay.store(&messages).await;
+            for ack in acks {
+                pull.ack(ack).await?;
+            }
+            // What was there before a wait that brought nothing is not ours, and no loss later.
+            if waited && idle && relay.reports_loss && !self.filter.is_empty() {
+                relay.advance(horizon);
+                horizon = self.info(holding).await?.state.last_seq;
+            }
+        }
+        // Otherwise the last acks could be lost with the connection.
+        drop(link.client().flush().await);
+        Ok(())
+    }
+
+    /// The stream that the lease's cursor is in, by when it was created, and the place in it.
+    fn cursor(&self, holding: &Holding) -> Option<(Time, u64)> {
+        match &*holding.cursor.borrow() {
+            Some(Cursor::Stream { stream, created, seq }) if *stream == self.stream => {
+                Some((*created, *seq))
+            }
+            _ => None,
+        }
+    }
+
+    fn set_cursor(&self, holding: &Holding, created: Time, seq: u64) {
+        if self.cursor(holding) != Some((created, seq)) {
+            let stream = self.stream.clone();
+            holding.cursor.send_replace(Some(Cursor::Stream { stream, created, seq }));
+        }
+    }
+
+    async fn info(&self, holding: &Holding) -> Result<StreamInfo, BrokerError> {
+        require_connection(&holding.broker)?;
+        let info = holding.broker.stream_info(&self.stream).await;
+        if !info.as_ref().is_err_and(|error| error.code() == Some(code::STREAM_NOT_FOUND)) {
+            return info;
+        }
+        if self.cursor(holding).is_none() {
+            // All that it will hold is new to us.
+            self.set_cursor(holding, Time(0), 0);
+        }
+        let what = match &self.bucket {
+            Some(bucket) => format!("bucket {bucket}"),
+            None => format!("stream {}", self.stream),
+        };
+        Err(BrokerError::Unusable(format!(
+            "the {what} does not exist; create it, and the bridge starts"
+        )))
+    }
+
+    /// Finds or creates the consumer, and works out how far we had got.
+    async fn attach<'a>(
+        &'a self,
+        holding: &'a Holding,
+        consumer: &Consumer,
+    ) -> Result<(Relay<'a>, ConsumerInfo), BrokerError> {
+        let info = self.info(holding).await?;
+        let last = self.cursor(holding);
+        let known = last.filter(|&(created, _)| created == info.created);
+        let known = known.map(|(_, seq)| seq.min(info.state.last_seq));
+        let state = match consumer.info().await? {
+            Some(state) if state.config["filter_subject"].as_str().unwrap_or("") == self.filter => {
+                state
+            }
+            Some(state) => consumer.write(state.config, &self.filter).await?,
+            None => {
+                let from = match (known, last, self.start) {
+                    // The broker lets a work queue be read only from its beginning.
+                    _ if info.config["retention"] == "workqueue" => None,
+                    (Some(seq), ..) => Some(seq + 1),
+                    (None, None, Start::New) => Some(info.state.last_seq + 1),
+                    // If the stream was created anew, all of it is new.
+                    (None, ..) => None,
+                };
+                consumer.create(from, &self.filter).await?
+            }
+        };
+        let mut relay = Relay {
+            upstream: self,
+            holding,
+            created: info.created,
+            // A work queue holds only what nobody has taken, however far we had got.
+            through: known.filter(|_| info.config["retention"] != "workqueue").unwrap_or(0),
+            // Elsewhere a message goes because it was acked or overwritten.
+            reports_loss: self.bucket.is_none() && info.config["retention"] == "limits",
+            loops: Calm::default(),
+        };
+        if known.is_some() && relay.reports_loss {
+            relay.note_gone_below(info.state.first_seq);
+        }
+        let start = state.config["opt_start_seq"].as_u64().unwrap_or(0);
+        relay.advance(start.max(info.state.first_seq).saturating_sub(1));
+        Ok((relay, state))
+    }
+
+    fn event(&self, source: &str, message: &StoredMessage) -> Event {
+        // The time tells a stream from an earlier one of its name.
+        let id = || format!("{}:{}:{}", self.stream, message.seq, message.time.0);
+        let Some(bucket) = &self.bucket else {
+            let event = event_from_nats(source, Some(&message.subject), message);
+            return if event.id.is_empty() { Event { id: id(), ..event } } else { event };
+        };
+        // A mirror keeps the subjects of the bucket that it mirrors.
+        let key = message.subject.splitn(3, '.').nth(2).unwrap_or(bucket);
+        let has = |wanted| message.headers.iter().any(|(name, _)| name == wanted);
+        let mut entry = message.clone();
+        if !has("kv-operation") {
+            // The broker's own marker for a key that expired.
+            let operation = if has("nats-marker-reason") { "PURGE" } else { "PUT" };
+            entry.headers.push(("kv-operation".into(), operation.into()));
+        }
+        entry.headers.insert(0, ("kv-revision".into(), message.seq.to_string()));
+        Event { id: id(), ..event_from_nats(source, Some(key), &entry) }
+    }
+}
+
+/// One unbroken run of reading.
+struct Relay<'a> {
+    upstream: &'a Upstream,
+    holding: &'a Holding,
+    created: Time,
+    /// Nothing up to this sequence remains to be stored.
+    through: u64,
+    reports_loss: bool,
+    loops: Calm,
+}
+
+impl Relay<'_> {
+    async fn recover(
+        &mut self,
+        consumer: &Consumer,
+        state: &ConsumerInfo,
+    ) -> Result<(), BrokerError> {
+        let Upstream { stream, filter, .. } = self.upstream;
+        let filter = if filter.is_empty() { ">" } else { filter };
+        // Until its first ack, a consumer's floor is 0 wherever it starts.
+        let start = state.config["opt_start_seq"].as_u64().unwrap_or(0);
+        let mut next = start.max(state.ack_floor.stream_seq + 1);
+        let last = state.delivered.stream_seq;
+        while state.num_ack_pending > 0 && next <= last {
+            let message = self.holding.broker.message(stream, Lookup::From(next, filter)).await?;
+            let Some(message) = message.filter(|message| message.seq <= last) else { break };
+            if message.seq > self.through {
+                self.store(std::slice::from_ref(&message)).await;
+            }
+            consumer.ack_unseen(message.seq).await?;
+            next = message.seq + 1;
+        }
+        self.advance(last);
+        Ok(())
+    }
+
+    /// Never through the spool: the stream keeps the messages better than one ingest's disk.
+    async fn store(&mut self, messages: &[StoredMessage]) {
+        let Some(last) = messages.last() else { return };
+        let Holding { source, service, broker, store, .. } = self.holding;
+        let foreign = messages.iter().filter(|message| !broker.subjects().is_own(&message.subject));
+        let events: Vec<_> = foreign.map(|message| self.upstream.event(source, message)).collect();
+        if events.len() < messages.len() && self.loops.is_due() {
+            tracing::warn!(
+                "the stream holds this pipeline's own messages, which the bridge leaves out as a \
+                 loop; to act on outcomes, use `on_done` or `on_dead`"
+            );
+        }
+        store.inbox.insist(&events, service, || {}).await;
+        metrics::accepted(source).increment(events.len() as u64);
+        self.advance(last.seq);
+    }
+
+    fn note_gone_below(&mut self, oldest: u64) {
+        let gone = oldest.saturating_sub(self.through + 1);
+        if gone > 0 {
+            let what = "messages left the stream before the bridge read them; raise its limits";
+            self.holding.report_missed(gone, what);
+            self.advance(oldest - 1);
+        }
+    }
+
+    fn advance(&mut self, seq: u64) {
+        self.through = self.through.max(seq);
+        self.upstream.set_cursor(self.holding, self.created, self.through);
+    }
+}

@@ -1,0 +1,86 @@
+//! Core NATS subjects. Nothing keeps their messages for us, so each arrives at most once.
+
+use futures_util::{StreamExt, future::OptionFuture};
+use keylane_common::{
+    broker::{Broker, BrokerError, StoredMessage},
+    model::{Event, Time, new_id},
+    sender::event_from_nats,
+    subjects::Asset,
+};
+
+use super::{Holding, consumer};
+use crate::{calm::Calm, metrics, pack, store::disconnected};
+
+const BATCH: usize = 256;
+/// Read but not yet being stored. Past this, messages are dropped and counted.
+const WAITING_BYTES: u64 = 16 << 20;
+
+pub(super) async fn run(
+    holding: &Holding,
+    link: &Broker,
+    subject: &str,
+    ready: impl FnOnce(),
+) -> Result<(), BrokerError> {
+    // In a queue group, two holders that overlap never both get a message.
+    let group = consumer::name(link, &holding.source);
+    let subscribed = link.client().queue_subscribe(subject.to_owned(), group).await;
+    let subscriber = subscribed.map_err(|error| BrokerError::Unreachable(error.to_string()))?;
+    // A round trip on the same connection shows that the server has the subscription.
+    link.stream_info(&link.subjects().stream(Asset::Control)).await?;
+    ready();
+
+    let (mut messages, mut disconnects) = (subscriber.ready_chunks(BATCH), link.disconnects());
+    let (mut waiting, mut bytes, mut dropped) = (Vec::new(), 0, 0);
+    let (mut storing, mut open, mut stopping) = (None, true, false);
+    let (interruptions, floods) = (Calm::default(), Calm::default());
+    loop {
+        if storing.is_none() && !waiting.is_empty() {
+            storing = Some(Box::pin(holding.accept(std::mem::take(&mut waiting))));
+            bytes = 0;
+        }
+        if storing.is_none() && !open {
+            return if stopping { Ok(()) } else { Err(disconnected()) };
+        }
+        // Reading never pauses: the client would hold 65,536 messages of any size.
+        tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,
+            () = holding.stop.cancelled(), if !stopping => {
+                stopping = true;
+                open = messages.get_mut().drain().await.is_ok();
+            }
+            Ok(()) = disconnects.changed() => {
+                metrics::bridge_errors(&holding.source).increment(1);
+                if interruptions.is_due() {
+                    tracing::warn!(
+                        "the bridge's connection dropped, through an outage or a message that \
+                         cannot be parsed; what is published until it is back is lost"
+                    );
+                }
+            }
+            chunk = messages.next(), if open => {
+                open = chunk.is_some();
+                for event in chunk.into_iter().flatten().map(|message| event(holding, message)) {
+                    if bytes < WAITING_BYTES {
+                        bytes += pack::weight(&event);
+                        waiting.push(event);
+                    } else {
+                        dropped += 1;
+                    }
+                }
+            }
+        }
+        if dropped > 0 {
+            metrics::bridge_missed(&holding.source).increment(std::mem::take(&mut dropped));
+            if floods.is_due() {
+                tracing::warn!("dropping messages that cannot be stored in time; use a stream");
+            }
+        }
+    }
+}
+
+fn event(holding: &Holding, message: async_nats::Message) -> Event {
+    let message = StoredMessage { time: Time::now(), ..StoredMessage::from_client(message) };
+    let event = event_from_nats(&holding.source, Some(&message.subject), &message);
+    if event.id.is_empty() { Event { id: new_id(), ..event } } else { event }
+}

@@ -1,0 +1,113 @@
+//! All that a sender can be told.
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use http_body_util::Full;
+use serde::Serialize;
+
+use crate::access::Denial;
+
+pub(super) type Answer = Response<Full<Bytes>>;
+
+const ALLOW: (HeaderName, &str) = (header::ALLOW, "POST, PUT, OPTIONS");
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Refusal {
+    Malformed(&'static str),
+    Denied(Denial),
+    NoSuchPath,
+    WrongMethod,
+    TooSlow,
+    TooLarge(u64),
+    NoRoom,
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial)
+    }
+}
+
+impl Refusal {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Denied(Denial::Credentials(_)) => StatusCode::UNAUTHORIZED,
+            Self::Denied(Denial::ForeignPage) => StatusCode::FORBIDDEN,
+            Self::NoSuchPath => StatusCode::NOT_FOUND,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::NoRoom => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Malformed(why) => (*why).into(),
+            Self::Denied(Denial::Credentials(why)) => why.clone(),
+            Self::Denied(Denial::ForeignPage) => {
+                "a web page of another origin needs credentials; give the source a token".into()
+            }
+            Self::NoSuchPath | Self::WrongMethod => {
+                "send events with POST or PUT to /in/SOURCE or /in/SOURCE/KEY".into()
+            }
+            Self::TooSlow => "the body came too slowly; send it again".into(),
+            Self::TooLarge(limit) => format!(
+                "the body, as sent or unpacked, is over {limit} bytes; send less, or raise \
+                 `max_body` under [ingest]"
+            ),
+            Self::NoRoom => "neither the broker nor the spool can store the event; retry".into(),
+        }
+    }
+
+    pub fn answer(&self) -> Answer {
+        let answer = json(self.status(), &serde_json::json!({ "error": self.reason() }));
+        let header = match self {
+            Self::Denied(Denial::Credentials(_)) => {
+                Some((header::WWW_AUTHENTICATE, "Basic realm=\"keylane\""))
+            }
+            Self::WrongMethod => Some(ALLOW),
+            Self::NoRoom => Some((header::RETRY_AFTER, "5")),
+            _ => None,
+        };
+        with_headers(answer, header)
+    }
+}
+
+/// `ids` is for a batch, whose `id` is that of its first event.
+pub(super) fn accepted(id: Option<&str>, ids: Option<&[String]>) -> Answer {
+    #[derive(Serialize)]
+    struct Accepted<'a> {
+        id: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ids: Option<&'a [String]>,
+    }
+    json(StatusCode::ACCEPTED, &Accepted { id, ids })
+}
+
+/// Gives a CloudEvents sender leave to deliver, and a browser none.
+pub(super) fn options(cloud_events: bool) -> Answer {
+    let leave = ["webhook-allowed-origin", "webhook-allowed-rate"];
+    let leave = leave.map(|name| (HeaderName::from_static(name), "*"));
+    let headers = leave.into_iter().filter(|_| cloud_events).chain([ALLOW]);
+    with_headers(Answer::default(), headers)
+}
+
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Answer {
+    let mut body = serde_json::to_vec(value).expect("answers are plain data");
+    body.push(b'\n');
+    let mut answer = Answer::new(body.into());
+    *answer.status_mut() = status;
+    with_headers(answer, [(header::CONTENT_TYPE, "application/json")])
+}
+
+fn with_headers(
+    mut answer: Answer,
+    headers: impl IntoIterator<Item = (HeaderName, &'static str)>,
+) -> Answer {
+    for (name, value) in headers {
+        answer.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    answer
+}

@@ -1,0 +1,93 @@
+//! Bounds the memory that bodies take between their first byte and being stored.
+//!
+//! A request pays for bytes as they arrive, so one that dribbles holds little. Half-read bodies
+//! could then use up the pool and wait on each other for ever: so one request at a time may
+//! overdraw, and it always gets to its end.
+
+use std::sync::Arc;
+
+use keylane_common::limits::INLINE_BODY;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const POOL_BYTES: usize = 96 << 20;
+
+#[derive(Clone)]
+pub(super) struct Budget {
+    pool: Arc<Semaphore>,
+    overdraft: Arc<Semaphore>,
+}
+
+/// What one request holds, until it is dropped.
+pub(super) struct Share<'a> {
+    budget: &'a Budget,
+    paid: Option<OwnedSemaphorePermit>,
+    overdraft: Option<OwnedSemaphorePermit>,
+}
+
+impl Budget {
+    pub fn new() -> Self {
+        Self::of(POOL_BYTES)
+    }
+
+    fn of(bytes: usize) -> Self {
+        Self { pool: Arc::new(Semaphore::new(bytes)), overdraft: Arc::new(Semaphore::new(1)) }
+    }
+
+    pub fn share(&self) -> Share<'_> {
+        Share { budget: self, paid: None, overdraft: None }
+    }
+}
+
+impl Share<'_> {
+    /// Waits until the request may hold `bytes`. A small body never waits.
+    pub async fn grow_to(&mut self, bytes: usize) {
+        let due = bytes.saturating_sub(INLINE_BODY + self.paid());
+        if due == 0 || self.overdraft.is_some() {
+            return;
+        }
+        let due = u32::try_from(due).unwrap_or(u32::MAX);
+        tokio::select! {
+            biased;
+            Ok(more) = self.budget.pool.clone().acquire_many_owned(due) => match &mut self.paid {
+                Some(paid) => paid.merge(more),
+                None => self.paid = Some(more),
+            },
+            Ok(turn) = self.budget.overdraft.clone().acquire_owned() => self.overdraft = Some(turn),
+        }
+    }
+
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let due = bytes.saturating_sub(INLINE_BODY);
+        if let Some(spare) = self.paid().checked_sub(due) {
+            self.overdraft = None;
+            drop(self.paid.as_mut().and_then(|paid| paid.split(spare)));
+        }
+    }
+
+    fn paid(&self) -> usize {
+        self.paid.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn gets(share: &mut Share, beyond_free: usize) -> bool {
+        share.grow_to(INLINE_BODY + beyond_free).now_or_never().is_some()
+    }
+
+    #[test]
+    fn with_the_pool_used_up_one_large_body_and_all_small_ones_go_on() {
+        let budget = Budget::of(100);
+        let [mut first, mut second, mut small] = [(); 3].map(|()| budget.share());
+        assert!(gets(&mut first, 50) && gets(&mut second, 50));
+        assert!(gets(&mut first, 1000));
+        assert!(!gets(&mut second, 51));
+        assert!(gets(&mut small, 0));
+        first.shrink_to(0);
+        assert!(gets(&mut second, 100) && second.overdraft.is_none());
+    }
+}

@@ -1,0 +1,130 @@
+//! What a whole request means: an event, a batch of them, or a handshake.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, header};
+use keylane_common::{
+    body::{UnpackError, json_fields, unpack},
+    model::{Body, Event, Time, header::WAIT, new_id},
+    sender::{self, TOKEN_PARAMETERS},
+};
+use serde_json::{Value, json};
+
+use super::{Settings, answer::Refusal, batch, target::Target};
+
+pub(super) struct Delivery {
+    pub target: Target,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+pub(super) enum Meaning {
+    Event(Box<Event>),
+    Batch(Vec<Event>),
+    /// Runs nothing, and wants this answer.
+    Handshake(Value),
+}
+
+impl Delivery {
+    /// The most memory that reading it can add.
+    pub fn growth(&self, max_body: u64) -> usize {
+        let media_type = self.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+        let media_type = media_type.and_then(|value| value.get(..batch::MEDIA_TYPE.len()));
+        let batch =
+            media_type.is_some_and(|own| own.eq_ignore_ascii_case(batch::MEDIA_TYPE.as_ref()));
+        let packed = self.headers.contains_key(header::CONTENT_ENCODING);
+        let unpacked = if packed { max_body as usize } else { 0 };
+        unpacked + if batch { unpacked.max(self.body.len()) + batch::COPIES_BYTES } else { 0 }
+    }
+
+    pub fn read(self, settings: &Settings) -> Result<Meaning, Refusal> {
+        let Self { target: Target { source, key, query, flaw, .. }, headers, body } = self;
+        settings.access.check_body(&source, &headers, &body)?;
+        let mut event = Event {
+            headers: as_text(&headers, settings.access.signature_header(&source), &query),
+            body: Body::Inline(body),
+            received: Time::now(),
+            source,
+            key,
+            query,
+            flaw,
+            ..Event::default()
+        };
+        if headers.contains_key(header::CONTENT_ENCODING) {
+            unpack_body(&mut event, settings.max_body)?;
+        }
+        if let Some(answer) = slack_handshake(&event) {
+            return Ok(Meaning::Handshake(answer));
+        }
+        if event.flaw.is_none() && sender::has_media_type(&event, batch::MEDIA_TYPE) {
+            match batch::split(&event) {
+                Ok(events) => return Ok(Meaning::Batch(events.into_iter().map(with_id).collect())),
+                Err(flaw) => sender::add_flaw(&mut event, flaw),
+            }
+        }
+        sender::interpret(&mut event);
+        Ok(Meaning::Event(with_id(event).into()))
+    }
+}
+
+fn with_id(mut event: Event) -> Event {
+    if event.id.is_empty() {
+        event.id = new_id();
+    }
+    event
+}
+
+/// The headers, less those that only this source's config or URL shows to be credentials.
+fn as_text(
+    headers: &HeaderMap,
+    signature: Option<&str>,
+    query: &[(String, String)],
+) -> Vec<(String, String)> {
+    let secret_url = query.iter().any(|(name, _)| TOKEN_PARAMETERS.contains(&name.as_str()));
+    let mut pairs = Vec::with_capacity(headers.len());
+    for (name, value) in headers {
+        let value = match std::str::from_utf8(value.as_bytes()) {
+            Ok(text) => text.to_owned(),
+            // Latin-1 is what HTTP once prescribed, and what Python's clients still send.
+            Err(_) => value.as_bytes().iter().copied().map(char::from).collect(),
+        };
+        // Proxies repeat the URL in headers of their own.
+        let repeats_url = secret_url && value.contains("token=");
+        if !repeats_url && Some(name.as_str()) != signature && name != WAIT {
+            pairs.push((name.as_str().to_owned(), value));
+        }
+    }
+    pairs
+}
+
+/// A body that cannot be unpacked is kept as it came, with a flaw.
+fn unpack_body(event: &mut Event, max_body: u64) -> Result<(), Refusal> {
+    let Body::Inline(body) = &event.body else { return Ok(()) };
+    let encodings = event.headers.iter().filter(|(name, _)| name == "content-encoding");
+    let encodings: Vec<_> = encodings.map(|(_, value)| value.as_str()).collect();
+    match unpack(&encodings.join(","), body, max_body as usize) {
+        Ok(body) => {
+            event.body = Body::Inline(body);
+            event
+                .headers
+                .retain(|(name, _)| name != "content-encoding" && name != "content-length");
+        }
+        Err(UnpackError::TooLarge(_)) => return Err(Refusal::TooLarge(max_body)),
+        Err(error) => sender::add_flaw(event, error.to_string()),
+    }
+    Ok(())
+}
+
+fn slack_handshake(event: &Event) -> Option<Value> {
+    let Body::Inline(body) = &event.body else { return None };
+    event.header("x-slack-signature")?;
+    match json_fields(body, ["type", "challenge"]) {
+        [Some(kind), Some(challenge)] if kind == "url_verification" => {
+            Some(json!({ "challenge": challenge }))
+        }
+        // With this form Slack tries the certificate of a slash command's URL.
+        [None, _] if body.split(|&byte| byte == b'&').any(|field| field == b"ssl_check=1") => {
+            Some(json!({}))
+        }
+        _ => None,
+    }
+}

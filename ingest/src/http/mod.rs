@@ -1,0 +1,128 @@
+//! HTTP in: the listener, and the life of a connection.
+
+mod answer;
+mod batch;
+mod budget;
+mod connections;
+mod delivery;
+mod receive;
+mod request;
+mod settings;
+mod target;
+mod tls;
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use connections::{Connection, Connections, Phase};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use keylane_common::{limits::HEADER_BYTES, service::Service};
+pub(crate) use request::Handler;
+pub(crate) use settings::Settings;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_util::task::TaskTracker;
+
+use crate::calm::Calm;
+
+/// Past these, a request gets 431. There is room to take in, as a dead letter, one that is only
+/// somewhat over an event's limit.
+const HEAD_BYTES: usize = 2 * HEADER_BYTES;
+const HEADERS: usize = 256;
+/// How long a sender that was refused in mid-body has to notice.
+const LINGER: Duration = Duration::from_secs(5);
+/// How long a drain waits for bodies that are still arriving.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// Serves until the service drains and the requests in progress have their answers.
+pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Service) {
+    let (handler, connections) = (Arc::new(handler), Arc::new(Connections::new()));
+    let (tasks, complaints) = (TaskTracker::new(), Calm::default());
+    let cut_off = service.abort.child_token();
+    for number in 0.. {
+        let stream = match service.drain.run_until_cancelled(listener.accept()).await {
+            Some(Ok((stream, _))) => stream,
+            Some(Err(error)) => {
+                if complaints.is_due() {
+                    tracing::warn!(%error, "cannot accept a connection");
+                }
+                sleep(Duration::from_millis(20)).await;
+                continue;
+            }
+            None => break,
+        };
+        let connection = connections.admit(number, &service.drain);
+        let (handler, connections) = (handler.clone(), connections.clone());
+        let cut_off = cut_off.child_token();
+        tasks.spawn(async move {
+            tokio::select! {
+                biased;
+                () = secure(stream, &handler, &connection) => {}
+                () = connection.overdue() => {}
+                () = connection.given_up() => {}
+                () = cut_off.cancelled() => {}
+            }
+            connections.forget(number);
+        });
+    }
+    drop(listener);
+    tasks.close();
+    if timeout(GRACE, tasks.wait()).await.is_err() {
+        cut_off.cancel();
+        tasks.wait().await;
+    }
+}
+
+async fn secure(stream: TcpStream, handler: &Handler, connection: &Connection) {
+    // Without it answers are only slower.
+    let _ = stream.set_nodelay(true);
+    match handler.settings().tls.clone() {
+        None => converse(stream, handler, connection).await,
+        // Boxed, so that plain connections do not carry its buffers.
+        Some(tls) => {
+            Box::pin(async {
+                match tls.accept(stream).await {
+                    Ok(stream) => converse(stream, handler, connection).await,
+                    Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+                }
+            })
+            .await;
+        }
+    }
+}
+
+async fn converse(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    handler: &Handler,
+    connection: &Connection,
+) {
+    let respond =
+        |request| async move { Ok::<_, Infallible>(handler.respond(request, connection).await) };
+    {
+        let mut exchange = pin!(
+            http1::Builder::new()
+                // A script may hang up as soon as it has written, and its event still counts.
+                .half_close(true)
+                .header_read_timeout(None)
+                .max_buf_size(HEAD_BYTES)
+                .max_header_size(HEAD_BYTES)
+                .max_headers(HEADERS)
+                .serve_connection(TokioIo::new(&mut stream), service_fn(respond))
+        );
+        tokio::select! {
+            biased;
+            _ = &mut exchange => {}
+            () = connection.closing.cancelled() => {
+                exchange.as_mut().graceful_shutdown();
+                let _ = exchange.await;
+            }
+        }
+    }
+    // Closing with bytes unread resets the connection, and the sender never learns why.
+    if connection.phase() == Phase::New && !connection.closing.is_cancelled() {
+        let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    }
+}

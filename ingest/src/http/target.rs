@@ -1,0 +1,93 @@
+//! What a request's URL says: source, key, query and how long to wait.
+
+use std::time::Duration;
+
+use http::Uri;
+use percent_encoding::percent_decode_str;
+
+use super::answer::Refusal;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Target {
+    pub source: String,
+    pub key: Option<String>,
+    /// Without `wait`.
+    pub query: Vec<(String, String)>,
+    pub wait: Option<Duration>,
+    pub flaw: Option<String>,
+}
+
+impl Target {
+    pub fn parse(uri: &Uri) -> Result<Self, Refusal> {
+        let rest = uri.path().strip_prefix("/in/").ok_or(Refusal::NoSuchPath)?;
+        let (source, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let source = percent_decode_str(source).decode_utf8_lossy().into_owned();
+        let mut target = Self { source, ..Self::default() };
+        match percent_decode_str(key).decode_utf8() {
+            Ok(key) => target.key = Some(key.into_owned()).filter(|key| !key.is_empty()),
+            Err(_) => {
+                target.key = Some(key.into());
+                target.flaw = Some("the key in the URL is not UTF-8; percent-encode UTF-8".into());
+            }
+        }
+        for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+            if name == "wait" {
+                target.wait = Some(wait(&value)?).filter(|wait| !wait.is_zero());
+            } else {
+                target.query.push((name.into_owned(), value.into_owned()));
+            }
+        }
+        Ok(target)
+    }
+}
+
+fn wait(text: &str) -> Result<Duration, Refusal> {
+    let wait = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let wait = wait.map_err(|_| Refusal::Malformed("`wait` takes a duration, as in ?wait=30s"))?;
+    Ok(wait.min(LONGEST_WAIT))
+}
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(uri: &str) -> Result<Target, Refusal> {
+        Target::parse(&uri.parse().unwrap())
+    }
+
+    #[test]
+    fn the_key_is_the_rest_of_the_path_decoded_once() {
+        let key = |uri| parse(uri).unwrap().key;
+        assert_eq!(key("/in/a/b/c+d%2F%2541/?x=1").unwrap(), "b/c+d/%41/");
+        assert_eq!(key("/in/a/100%").unwrap(), "100%");
+        assert_eq!([key("/in/a"), key("/in/a/")], [None, None]);
+        assert!(parse("/in/a/caf%E9").unwrap().flaw.unwrap().contains("not UTF-8"));
+        assert_eq!(parse("/in/%67it/k").unwrap().source, "git");
+        assert_eq!(parse("/out/a"), Err(Refusal::NoSuchPath));
+    }
+
+    #[test]
+    fn a_wait_is_a_duration_or_seconds() {
+        let wait = |text| parse(&format!("/in/a?wait={text}")).map(|target| target.wait);
+        assert_eq!(wait("1m30s"), Ok(Some(Duration::from_secs(90))));
+        assert_eq!(wait("7"), Ok(Some(Duration::from_secs(7))));
+        assert_eq!(wait("0"), Ok(None));
+        assert_eq!(wait("18446744073709551615"), Ok(Some(LONGEST_WAIT)));
+        assert!(matches!(wait("soon"), Err(Refusal::Malformed(_))));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn any_key_survives_a_url(key in "(?s).{1,40}") {
+            let uri = format!("/in/a/{}", utf8_percent_encode(&key, NON_ALPHANUMERIC));
+            prop_assert_eq!(parse(&uri).unwrap().key, Some(key));
+        }
+    }
+}

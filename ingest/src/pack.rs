@@ -1,0 +1,36 @@
+//! How many events travel in one broker message.
+
+use keylane_common::{
+    limits::{INLINE_BODY, PACK_BYTES},
+    model::Event,
+    sender,
+};
+
+/// More than an event's lengths, tags and numbers take, with a share of its pack's own.
+const OVERHEAD: usize = 96;
+
+/// At least what an event takes once encoded, with all of its body.
+pub(crate) fn weight(event: &Event) -> u64 {
+    weight_without_body(event) as u64 + event.body.size()
+}
+
+fn weight_without_body(event: &Event) -> usize {
+    let optional = [&event.key, &event.subject, &event.flaw].into_iter().flatten();
+    let texts: usize = optional.chain([&event.source, &event.id]).map(String::len).sum();
+    OVERHEAD + texts + sender::header_bytes(event)
+}
+
+/// Runs of events that each fit a pack, once their large bodies are out of them.
+pub(crate) fn split(mut events: &[Event]) -> impl Iterator<Item = &[Event]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = events.iter().take_while(|event| {
+            let body = event.body.size() as usize;
+            bytes += weight_without_body(event) + if body > INLINE_BODY { 0 } else { body };
+            bytes <= PACK_BYTES
+        });
+        let (run, rest) = events.split_at_checked(fitting.count().max(1))?;
+        events = rest;
+        Some(run)
+    })
+}

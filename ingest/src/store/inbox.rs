@@ -1,0 +1,149 @@
+//! The broker's side of storing: a connection that may not exist yet, and packs into INBOX.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use keylane_common::{
+    broker::{Broker, BrokerError, Expect, Retry},
+    codec,
+    limits::INLINE_BODY,
+    model::{Body, Event, ObjectRef, Shelf},
+    service::Service,
+};
+use tokio::sync::watch;
+
+use crate::pack;
+
+#[derive(Clone)]
+pub(crate) struct Inbox {
+    /// `None` during the first try at connecting.
+    link: watch::Sender<Option<Result<Broker, BrokerError>>>,
+}
+
+impl Inbox {
+    pub fn new() -> Self {
+        Self { link: watch::Sender::new(None) }
+    }
+
+    /// Connects and creates what is missing. A broker that will not do is an error only on the
+    /// first try: after that senders count on us, and are better served by the spool.
+    pub async fn connect(&self, service: &Service) -> Result<Broker, BrokerError> {
+        let mut retry = Retry::new("waiting for the broker");
+        loop {
+            let config = service.config();
+            let opened = async {
+                let broker = Broker::connect(&config, "ingest").await?;
+                broker.create_missing(&config).await?;
+                Ok::<_, BrokerError>(broker)
+            };
+            let opened = opened.await;
+            let first = self.link.send_replace(Some(opened.clone())).is_none();
+            match opened {
+                Err(error) if !(first && error.is_fatal()) => retry.failed(&error).await,
+                settled => return settled,
+            }
+        }
+    }
+
+    /// The connection, once there has been one. It reconnects by itself.
+    pub async fn broker(&self) -> Broker {
+        let mut link = self.link.subscribe();
+        loop {
+            if let Some(Ok(broker)) = &*link.borrow_and_update() {
+                return broker.clone();
+            }
+            link.changed().await.expect("`self` holds the sender");
+        }
+    }
+
+    /// Fails at once while the connection is down.
+    pub async fn connected(&self) -> Result<Broker, BrokerError> {
+        let mut link = self.link.subscribe();
+        let link = link.wait_for(Option::is_some).await.ok().and_then(|link| link.clone());
+        link.transpose()?.filter(Broker::is_connected).ok_or_else(disconnected)
+    }
+
+    /// One try. After an error, some or all of the events may be stored even so.
+    pub async fn store(&self, events: &[Event]) -> Result<(), BrokerError> {
+        let broker = self.connected().await?;
+        let mut disconnects = broker.disconnects();
+        for events in pack::split(events) {
+            tokio::select! {
+                biased;
+                stored = store_pack(&broker, events) => stored?,
+                _ = disconnects.changed() => return Err(disconnected()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries until the events are stored, without repeating a pack that already is.
+    pub async fn insist(&self, events: &[Event], service: &Service, mut failed: impl FnMut()) {
+        let mut retry = Retry::new("the broker cannot take events yet");
+        for events in pack::split(events) {
+            let bytes: u64 = events.iter().map(pack::weight).sum();
+            for tries in 1u64.. {
+                let Err(error) = self.store(events).await else { break };
+                failed();
+                retry.failed(&error).await;
+                if error.is_full() {
+                    // Each try uploads the large bodies again.
+                    tokio::time::sleep(Duration::from_millis(100 * (bytes >> 20))).await;
+                }
+                // An election looks the same at first, and passes by itself.
+                if error.may_lack_stream() && tries % 4 == 0 {
+                    let created = self.broker().await.create_missing(&service.config()).await;
+                    if let Err(error) = created {
+                        retry.failed(&error).await;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// What is sent while the connection is down goes out at some later time, wanted or not.
+pub(crate) fn require_connection(broker: &Broker) -> Result<(), BrokerError> {
+    broker.is_connected().then_some(()).ok_or_else(disconnected)
+}
+
+pub(crate) fn disconnected() -> BrokerError {
+    BrokerError::Unreachable("the connection to the broker is down".into())
+}
+
+async fn store_pack(broker: &Broker, events: &[Event]) -> Result<(), BrokerError> {
+    let store = async |events: &[Event]| {
+        let pack = codec::encode(events);
+        broker.store(&broker.subjects().ingest(), pack, Expect::Anything).await.map(drop)
+    };
+    if events.iter().all(|event| event.body.size() <= INLINE_BODY as u64) {
+        return store(events).await;
+    }
+    // New names each time: an earlier try may have landed, run and had its objects deleted.
+    let (mut events, mut objects, mut puts) = (events.to_vec(), Vec::new(), Vec::new());
+    for event in &mut events {
+        if let Body::Inline(body) = &event.body
+            && body.len() > INLINE_BODY
+        {
+            let object = ObjectRef::new(Shelf::Bodies);
+            objects.push(object);
+            puts.push(broker.put_object(object, body.clone()));
+            event.body = Body::Object { object, len: event.body.size() };
+        }
+    }
+    let error = match try_join_all(puts).await {
+        Ok(_) => match store(&events).await {
+            Err(error) if error.is_full() => error,
+            // Even after a time-out the pack may be stored, and need its objects.
+            other => return other,
+        },
+        Err(error) => error,
+    };
+    for object in objects {
+        // The coordinator sweeps up what this leaves.
+        if !error.is_full() || broker.delete_object(object).await.is_err() {
+            break;
+        }
+    }
+    Err(error)
+}

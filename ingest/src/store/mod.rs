@@ -1,0 +1,73 @@
+//! Where an accepted event goes: to INBOX, or through the spool when the broker cannot take it.
+//!
+//! One writer keeps one flush in flight. While the spool holds anything, new events queue behind
+//! it, so they reach INBOX in the order in which they were accepted.
+
+mod backlog;
+mod inbox;
+mod writer;
+
+use std::{sync::Arc, time::Duration};
+
+use backlog::Backlog;
+pub(crate) use inbox::{Inbox, disconnected, require_connection};
+use keylane_common::{model::Event, service::Service};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::{Instant, timeout},
+};
+use writer::{Submission, Writer};
+
+use crate::{pack, spool::Spool};
+
+const QUEUE: usize = 4096;
+/// How long a drain goes on emptying the spool into a broker that is taking it.
+const LAST_CALL: Duration = Duration::from_secs(8);
+
+#[derive(Debug, thiserror::Error)]
+#[error("neither the broker nor the spool has room")]
+pub(crate) struct NoRoom;
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    pub inbox: Inbox,
+    queue: mpsc::Sender<Submission>,
+    backlog: Arc<Backlog>,
+}
+
+impl Store {
+    /// Starts the writer and the drain, which run until `tasks` is dropped.
+    pub fn start(spool: Spool, service: &Service, tasks: &mut JoinSet<()>) -> Self {
+        let (inbox, backlog) = (Inbox::new(), Backlog::new(spool));
+        let (queue, submissions) = mpsc::channel(QUEUE);
+        tasks.spawn(Writer::new(inbox.clone(), backlog.clone(), service.clone()).run(submissions));
+        tasks.spawn(backlog.clone().drain(inbox.clone(), service.clone()));
+        Self { inbox, queue, backlog }
+    }
+
+    /// Returns once the broker has the events, or the spool has them on disk.
+    pub async fn accept(&self, events: Vec<Event>) -> Result<(), NoRoom> {
+        let (stored, answer) = oneshot::channel();
+        let weight = events.iter().map(pack::weight).sum();
+        let submission = Submission { events, weight, arrived: Instant::now(), stored };
+        self.queue.send(submission).await.map_err(|_| NoRoom)?;
+        answer.await.map_err(|_| NoRoom)
+    }
+
+    /// Gives the spool a last chance to drain: this ingest may never be started again.
+    pub async fn finish(&self) {
+        let mut level = self.backlog.level.subscribe();
+        if !self.backlog.level().empty && self.inbox.connected().await.is_ok() {
+            self.backlog.set_flowing(true);
+            drop(timeout(LAST_CALL, level.wait_for(|now| now.empty || !now.flowing)).await);
+        }
+        let left = self.backlog.level();
+        if !left.empty {
+            tracing::warn!(
+                bytes = left.bytes,
+                "events remain in the spool; they will run once an ingest starts with the same --data"
+            );
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Takes whatever is waiting and stores it with one flush: in INBOX if it can, else in the spool.
+
+use std::{sync::Arc, time::Duration};
+
+use keylane_common::{limits::INLINE_BODY, model::Event, service::Service};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{
+    Inbox,
+    backlog::{Backlog, DRAIN_BYTES, Late},
+};
+use crate::{calm::Calm, metrics};
+
+const FLUSH_BYTES: u64 = 4 << 20;
+/// From an event's arrival until it goes to the spool instead.
+const PATIENCE: Duration = Duration::from_millis(750);
+/// The broker's share of that, however long the event has queued.
+const LEAST_PATIENCE: Duration = Duration::from_millis(300);
+/// How long a full spool that is draining gets to make room.
+const ROOM_PATIENCE: Duration = Duration::from_secs(5);
+const RECHECK: Duration = Duration::from_millis(250);
+const HEALTH_PART: &str = "spool";
+
+/// Events that are accepted or refused together.
+pub(super) struct Submission {
+    pub events: Vec<Event>,
+    pub weight: u64,
+    pub arrived: Instant,
+    /// Dropped to refuse.
+    pub stored: oneshot::Sender<()>,
+}
+
+struct Flush {
+    events: Arc<Vec<Event>>,
+    weight: u64,
+    arrived: Instant,
+    /// For each submission: its number of events, its weight and its sender.
+    parts: Vec<(usize, u64, oneshot::Sender<()>)>,
+}
+
+impl Flush {
+    fn gather(first: Submission, queue: &mut mpsc::Receiver<Submission>) -> Self {
+        let Submission { mut events, mut weight, arrived, stored } = first;
+        let mut parts = vec![(events.len(), weight, stored)];
+        while weight < FLUSH_BYTES
+            && let Ok(next) = queue.try_recv()
+        {
+            parts.push((next.events.len(), next.weight, next.stored));
+            events.extend(next.events);
+            weight += next.weight;
+        }
+        Self { events: Arc::new(events), weight, arrived, parts }
+    }
+
+    /// The submissions that fit in `room`. The others are refused.
+    fn within(self, mut room: u64) -> Option<Self> {
+        let mut all = self.events.iter();
+        let (mut events, mut parts, mut total) = (Vec::new(), Vec::new(), 0);
+        for (count, weight, stored) in self.parts {
+            let own: Vec<_> = all.by_ref().take(count).collect();
+            if weight <= room {
+                (room, total) = (room - weight, total + weight);
+                events.extend(own.into_iter().cloned());
+                parts.push((count, weight, stored));
+            }
+        }
+        let flush = Self { events: Arc::new(events), weight: total, arrived: self.arrived, parts };
+        Some(flush).filter(|flush| !flush.parts.is_empty())
+    }
+
+    fn accept(self) {
+        metrics::stored_after(self.arrived.elapsed());
+        for (_, _, stored) in self.parts {
+            // The sender may have hung up.
+            let _ = stored.send(());
+        }
+    }
+}
+
+pub(super) struct Writer {
+    inbox: Inbox,
+    backlog: Arc<Backlog>,
+    service: Service,
+    /// While we are not ready: the room that would have saved the last refusal.
+    lacking: Option<u64>,
+    /// The log says that we are spooling, and has yet to say that it is over.
+    said_spooling: bool,
+    spooling: Calm,
+    refusing: Calm,
+}
+
+impl Writer {
+    pub fn new(inbox: Inbox, backlog: Arc<Backlog>, service: Service) -> Self {
+        let (spooling, refusing) = Default::default();
+        Self { inbox, backlog, service, lacking: None, said_spooling: false, spooling, refusing }
+    }
+
+    pub async fn run(mut self, mut queue: mpsc::Receiver<Submission>) {
+        let mut config = self.service.config.clone();
+        config.mark_changed();
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = config.changed() => metrics::spool_cap(config.borrow().ingest.spool_size),
+                first = queue.recv() => match first {
+                    Some(first) => self.flush(Flush::gather(first, &mut queue)).await,
+                    None => return,
+                },
+                () = sleep(RECHECK), if self.lacking.is_some() || self.said_spooling => {
+                    self.recheck().await;
+                }
+            }
+        }
+    }
+
+    async fn flush(&mut self, flush: Flush) {
+        let mut level = self.backlog.level.subscribe();
+        let disk_fault = loop {
+            // Under steady load the spool would never be seen empty, unless we let it finish.
+            let settled =
+                level.wait_for(|now| now.empty || !now.flowing || now.bytes > DRAIN_BYTES);
+            drop(timeout_at(flush.arrived + PATIENCE - LEAST_PATIENCE, settled).await);
+            let before = *level.borrow_and_update();
+            let mut late = None;
+            if before.empty && self.offer_to_broker(&flush, &mut late).await {
+                self.note_drained();
+                return self.accept(flush);
+            }
+            let mut disk_fault = None;
+            if flush.weight <= self.room() {
+                match self.backlog.append(flush.events.clone(), &mut late).await {
+                    Ok(()) => return self.accept(flush),
+                    Err(error) => disk_fault = Some(error),
+                }
+            }
+            // With no spool to fall back on, a late answer is better than a refusal.
+            if let Some(late) = late
+                && late.await.is_ok()
+            {
+                return self.accept(flush);
+            }
+            let moved = level.wait_for(|now| now.empty || !now.flowing || now.bytes < before.bytes);
+            if before.empty
+                || Instant::now() > flush.arrived + ROOM_PATIENCE
+                || !timeout_at(flush.arrived + ROOM_PATIENCE, moved)
+                    .await
+                    .is_ok_and(|now| now.is_ok_and(|now| now.flowing || now.empty))
+            {
+                break disk_fault;
+            }
+        };
+        match disk_fault {
+            Some(error) => self.note_refusal(&flush, format!("cannot write to it ({error})")),
+            None => {
+                self.note_refusal(
+                    &flush,
+                    "it is full; mend the broker, or raise spool_size".into(),
+                );
+                if let Some(fitting) = flush.within(self.room())
+                    && self.backlog.append(fitting.events.clone(), &mut None).await.is_ok()
+                {
+                    fitting.accept();
+                }
+            }
+        }
+    }
+
+    /// Whether the broker took the events in time. If it has not answered, `late` is the try.
+    async fn offer_to_broker(&mut self, flush: &Flush, late: &mut Option<Late>) -> bool {
+        let (inbox, events) = (self.inbox.clone(), flush.events.clone());
+        let mut storing: Late = Box::pin(async move { inbox.store(&events).await });
+        let deadline = (flush.arrived + PATIENCE).max(Instant::now() + LEAST_PATIENCE);
+        let cause = match timeout_at(deadline, &mut storing).await {
+            Ok(Ok(())) => return true,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => {
+                *late = Some(storing);
+                "the broker is slow to answer".into()
+            }
+        };
+        self.backlog.set_flowing(false);
+        if self.spooling.is_due() {
+            self.said_spooling = true;
+            tracing::warn!(cause, "spooling events to disk");
+        }
+        false
+    }
+
+    fn room(&self) -> u64 {
+        let cap = self.service.config.borrow().ingest.spool_size;
+        cap.saturating_sub(self.backlog.level().bytes)
+    }
+
+    fn accept(&mut self, flush: Flush) {
+        self.note_ready();
+        flush.accept();
+    }
+
+    fn note_ready(&mut self) {
+        if self.lacking.take().is_some() {
+            self.service.health.ready(HEALTH_PART);
+        }
+    }
+
+    fn note_drained(&mut self) {
+        if std::mem::take(&mut self.said_spooling) {
+            tracing::info!("the spool has drained");
+        }
+    }
+
+    fn note_refusal(&mut self, flush: &Flush, why: String) {
+        if self.refusing.is_due() {
+            tracing::error!(
+                spool = why,
+                "refusing events: the broker and the spool cannot take them"
+            );
+        }
+        // One large body that does not fit is no reason to turn all senders away.
+        self.lacking = Some(flush.weight.min(INLINE_BODY as u64));
+        self.service.health.not_ready(HEALTH_PART, why);
+    }
+
+    /// An ingest that is not ready gets no requests, so it has to notice a recovery by itself.
+    async fn recheck(&mut self) {
+        if self.backlog.level().empty && self.inbox.connected().await.is_ok() {
+            self.note_drained();
+            self.note_ready();
+        } else if self.lacking.is_some_and(|lacking| lacking <= self.room())
+            && self.backlog.is_writable().await
+        {
+            self.note_ready();
+        }
+    }
+}
