@@ -1,0 +1,129 @@
+//! The actions of one config that this executor can run.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use keylane_common::{
+    config::{self, ActionKind, Config},
+    model::{Step, Text},
+    template::action::{Action, Compiled},
+};
+use tracing::{info, warn};
+
+use super::{
+    environment::Environment,
+    handler::{Function, Handlers},
+    http,
+    secrets::{self, Secrets},
+};
+use crate::{guard::Guards, meters::RouteMeters};
+
+pub(crate) struct Catalog {
+    pub(super) pipeline: Text,
+    pub(super) environment: Environment,
+    routes: HashMap<Text, Arc<Route>>,
+}
+
+pub(super) struct Route {
+    pub action: Compiled,
+    pub timeout: Option<Duration>,
+    pub handler: Option<Function>,
+    /// Whether a template reads `body`.
+    pub reads_body: bool,
+    /// Whether it passes on the event's own body or element.
+    pub sends_payload: bool,
+    pub meters: RouteMeters,
+}
+
+impl Route {
+    pub fn is_command(&self) -> bool {
+        matches!(self.action, Action::Exec { .. } | Action::Shell { .. })
+    }
+}
+
+impl Catalog {
+    /// Also lists the mistakes in actions that `pool` may be sent. Those keep their `old` form.
+    pub(super) fn build(
+        config: &Config,
+        pool: &str,
+        handlers: &Handlers,
+        old: Option<&Self>,
+    ) -> (Self, Vec<String>) {
+        let (mut routes, mut mistakes) = (HashMap::new(), Vec::new());
+        for (name, action) in &config.actions {
+            let expected = may_run_in(config, name, pool);
+            let route = match &action.kind {
+                ActionKind::Handler(handler) if handlers.get(handler).is_none() => {
+                    if expected {
+                        info!(route = &**name, handler, "no such handler in this executor");
+                    }
+                    continue;
+                }
+                ActionKind::Exec { .. } | ActionKind::Shell { .. } if !Guards::are_available() => {
+                    if expected {
+                        let step = "call keylane_executor::run_guard_if_asked() first in main";
+                        warn!(route = &**name, step, "this executor cannot run commands");
+                    }
+                    continue;
+                }
+                _ => compile(name, action, handlers),
+            };
+            let route = route.map(Arc::new).or_else(|why| {
+                if expected {
+                    mistakes.push(format!("route {name}: {why}"));
+                }
+                old.and_then(|old| old.route(name).cloned()).ok_or(())
+            });
+            routes.extend(route.map(|route| (name.clone(), route)));
+        }
+        let environment = Environment::new(config, old.map(|old| &old.environment));
+        (Self { pipeline: config.name.as_str().into(), environment, routes }, mistakes)
+    }
+
+    pub(super) fn route(&self, name: &str) -> Option<&Arc<Route>> {
+        self.routes.get(name)
+    }
+
+    /// Sorted.
+    pub fn routes(&self) -> Vec<Text> {
+        let mut names: Vec<Text> = self.routes.keys().cloned().collect();
+        names.sort();
+        names
+    }
+}
+
+/// An executor needs no secrets for the routes of another pool.
+fn may_run_in(config: &Config, route: &str, pool: &str) -> bool {
+    let rule = match route.split_once(':') {
+        Some((name, _)) => config.rules.groups.get(name).map(|group| {
+            if *Step::Start.route(name) == *route { &group.start } else { &group.stop }
+        }),
+        None => config.rules.routes.get(route).map(|route| &route.run),
+    };
+    rule.is_none_or(|rule| rule.pool == pool || rule.pool.contains('{'))
+}
+
+fn compile(name: &str, source: &config::Action, handlers: &Handlers) -> Result<Route, String> {
+    for secret in secrets::of_action(&source.kind) {
+        secret.read()?;
+    }
+    let action = Compiled::compile(&source.kind)?;
+    let (sends_payload, handler) = match &action {
+        Action::Exec { .. } | Action::Shell { .. } => (true, None),
+        Action::Handler(name) => (true, handlers.get(name)),
+        Action::Publish { body, .. } => (body.is_none(), None),
+        Action::Http { method, body, sign, .. } => {
+            if let Some(secret) = sign {
+                http::signing_key(secret, &mut Secrets::default())?;
+            }
+            (body.is_none() && http::carries_body(method), None)
+        }
+    };
+    Ok(Route {
+        reads_body: action.uses_body(),
+        action,
+        timeout: source.timeout,
+        handler,
+        sends_payload,
+        meters: RouteMeters::new(name),
+    })
+}

@@ -1,0 +1,114 @@
+//! What an action is told of its task, as variables or as headers.
+
+use bytes::Bytes;
+use keylane_common::{
+    model::{Digest, Event, header, text},
+    wire::Task,
+};
+
+use super::input::Payload;
+
+/// A variable, and the header that says the same.
+type Names = (&'static str, &'static str);
+
+const ID: Names = ("KEYLANE_ID", "Keylane-Id");
+const IDEMPOTENCY_KEY: Names = ("KEYLANE_IDEMPOTENCY_KEY", "Idempotency-Key");
+const KEY: Names = ("KEYLANE_KEY", "Keylane-Key");
+const ROUTE: Names = ("KEYLANE_ROUTE", "Keylane-Route");
+const SUBJECT: Names = ("KEYLANE_SUBJECT", "Keylane-Subject");
+const SEQ: Names = ("KEYLANE_SEQ", "Keylane-Seq");
+const ATTEMPT: Names = ("KEYLANE_ATTEMPT", "Keylane-Attempt");
+const FENCE: Names = ("KEYLANE_FENCE", "Keylane-Fence");
+const SLOT: Names = ("KEYLANE_SLOT", "Keylane-Slot");
+const CAUSE: Names = ("KEYLANE_CAUSE", "Keylane-Cause");
+const GROUP: Names = ("KEYLANE_GROUP", "Keylane-Group");
+const INDEX: Names = ("KEYLANE_INDEX", "Keylane-Index");
+const VERSION: Names = ("KEYLANE_VERSION", "Keylane-Version");
+const HOST: Names = ("KEYLANE_HOST", "Keylane-Host");
+const TRACEPARENT: Names = ("TRACEPARENT", "traceparent");
+const CONTENT_TYPE: Names = ("KEYLANE_CONTENT_TYPE", "Content-Type");
+const CONTENT_ENCODING: Names = ("KEYLANE_CONTENT_ENCODING", "Content-Encoding");
+
+/// Every variable that an action may be given.
+pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
+    let task = [ID, IDEMPOTENCY_KEY, KEY, ROUTE, SUBJECT, SEQ, ATTEMPT, FENCE, SLOT, CAUSE];
+    let others = [GROUP, INDEX, VERSION, HOST, TRACEPARENT, CONTENT_TYPE, CONTENT_ENCODING];
+    task.into_iter().chain(others).map(|(variable, _)| variable)
+}
+
+/// The same on every attempt, and different for each pipeline, route and id.
+pub(super) fn idempotency_key(pipeline: &str, route: &str, id: &str) -> String {
+    format!("{:032x}", Digest::of(&[pipeline, route, id].map(str::as_bytes)).0)
+}
+
+pub(super) struct Facts<'a> {
+    pub pipeline: &'a str,
+    pub task: &'a Task,
+    /// Of a batch, its first.
+    pub event: &'a Event,
+    pub slot: u32,
+    pub payload: Payload,
+}
+
+impl Facts<'_> {
+    pub fn idempotency_key(&self) -> String {
+        idempotency_key(self.pipeline, &self.task.route, &self.task.id)
+    }
+
+    /// Puts an action's own `body` in place of the event's.
+    pub fn replace_body(&mut self, body: Option<String>) {
+        if let Some(body) = body {
+            let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&body).is_ok();
+            let label = if is_json { Payload::JSON } else { "text/plain; charset=utf-8" };
+            self.payload = Payload { bytes: Bytes::from(body), label: Some(label) };
+        }
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
+        self.of_task().chain(self.relayed()).map(|((variable, _), value)| (variable, value))
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let encoded =
+            self.of_task().map(|(names, value)| (names, text::encode_header(&value).into()));
+        encoded.chain(self.relayed()).map(|((_, header), value)| (header, value))
+    }
+
+    fn of_task(&self) -> impl Iterator<Item = (Names, String)> {
+        let task = self.task;
+        let mut facts = vec![
+            (ID, task.id.to_string()),
+            (IDEMPOTENCY_KEY, self.idempotency_key()),
+            (KEY, task.key.to_string()),
+            (ROUTE, task.route.to_string()),
+            (SEQ, task.seq.to_string()),
+            (ATTEMPT, task.attempt.to_string()),
+            (FENCE, task.fence.to_string()),
+            (SLOT, self.slot.to_string()),
+            (CAUSE, task.cause.to_string()),
+        ];
+        facts.extend(self.event.subject.clone().map(|subject| (SUBJECT, subject)));
+        if let Some(member) = &task.member {
+            facts.push((GROUP, member.group.to_string()));
+            facts.push((INDEX, member.index.to_string()));
+            facts.push((VERSION, member.version.to_string()));
+            facts.extend(member.host.as_ref().map(|host| (HOST, host.to_string())));
+        }
+        facts.into_iter()
+    }
+
+    /// The sender's own headers. One that no header could hold is left out.
+    fn relayed(&self) -> impl Iterator<Item = (Names, String)> {
+        let as_sent = self.payload.label.is_none();
+        let values = [
+            (TRACEPARENT, self.event.header(header::TRACEPARENT)),
+            (CONTENT_TYPE, self.payload.content_type(self.event)),
+            (CONTENT_ENCODING, self.event.header("content-encoding").filter(|_| as_sent)),
+        ];
+        values.into_iter().filter_map(|(names, value)| {
+            let value =
+                value.filter(|value| !value.is_empty() && !value.contains(char::is_control));
+            Some((names, value?.to_owned()))
+        })
+    }
+}

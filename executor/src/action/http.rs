@@ -1,0 +1,223 @@
+//! `http`.
+
+use std::{sync::OnceLock, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use hmac::{Hmac, KeyInit, Mac};
+use keylane_common::{
+    config::Secret, limits::OUTPUT_BYTES, model::Time, template::action::Value, wire::Verdict,
+};
+use reqwest::{
+    Method, Response, StatusCode, Url,
+    header::{CONTENT_LENGTH, DATE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    redirect,
+};
+use sha2::Sha256;
+
+use super::{Ended, facts::Facts, handler::with_causes, secrets::Secrets, stop::Limits};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The status has decided by then, so a response's body gets little patience.
+const RESPONSE_BYTES: usize = 1 << 20;
+const RESPONSE_TIME: Duration = Duration::from_secs(2);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) struct Request {
+    pub url: Value,
+    pub method: String,
+    pub headers: Vec<(String, Value)>,
+    pub body: Option<String>,
+    pub sign: Option<Secret>,
+}
+
+/// Made on first use, since loading the system's certificates takes time and memory.
+#[derive(Default)]
+pub(super) struct Client(OnceLock<Result<reqwest::Client, String>>);
+
+impl Client {
+    pub async fn send(
+        &self,
+        request: Request,
+        facts: Facts<'_>,
+        limits: &Limits<'_>,
+        secrets: &mut Secrets,
+    ) -> Result<Ended, Ended> {
+        let client = self.0.get_or_init(connect).as_ref().map_err(Ended::failed)?;
+        let request = build(client, request, facts, secrets)?;
+        let keep = secrets.to_keep(OUTPUT_BYTES);
+        let exchange = async {
+            match request.send().await {
+                Ok(response) => judge(&response).with_output(tail(response, keep).await),
+                // The URL may be a secret, or hold one.
+                Err(error) => Ended::failed(with_causes(&error.without_url())),
+            }
+        };
+        limits.before_start(async { Ok(()) }).await?;
+        Ok(limits.enforce(exchange).await)
+    }
+}
+
+fn connect() -> Result<reqwest::Client, String> {
+    keylane_common::process::install_tls_provider();
+    let builder = || {
+        reqwest::Client::builder()
+            .user_agent(concat!("keylane/", env!("CARGO_PKG_VERSION")))
+            // A redirect would carry the body and the secrets to a place that the config never named.
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+    };
+    let client = builder().build().or_else(|error| {
+        let error = with_causes(&error);
+        tracing::warn!(error, "no CA certificates, so only http:// works; install ca-certificates");
+        builder().tls_certs_only([]).build()
+    });
+    client.map_err(|error| format!("cannot set up HTTP: {}", with_causes(&error)))
+}
+
+pub(super) fn carries_body(method: &str) -> bool {
+    !matches!(method, "GET" | "HEAD")
+}
+
+fn build(
+    client: &reqwest::Client,
+    request: Request,
+    mut facts: Facts<'_>,
+    secrets: &mut Secrets,
+) -> Result<reqwest::RequestBuilder, Ended> {
+    let is_secret = matches!(request.url, Value::Secret(_));
+    let url = Url::parse(&secrets.resolve(request.url)?)
+        .map_err(|error| Ended::failed(format!("`url` is not valid: {error}")))?;
+    if is_secret {
+        // Servers quote these in their errors.
+        let parts = url.path().split('/').chain(url.password());
+        let query = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
+        parts.chain(query).chain([url.path()]).for_each(|part| secrets.add_part(part));
+    }
+    let method = Method::from_bytes(request.method.as_bytes())
+        .map_err(|_| Ended::for_good("`method` is not an HTTP method"))?;
+    let has_body = request.body.is_some() || carries_body(&request.method);
+    facts.replace_body(request.body);
+    let body = facts.payload.bytes.clone();
+
+    let mut headers = HeaderMap::new();
+    let mut set = |name: &str, value: &str| match (
+        HeaderName::from_bytes(name.as_bytes()),
+        HeaderValue::from_bytes(value.as_bytes()),
+    ) {
+        (Ok(name), Ok(value)) => Ok(drop(headers.insert(name, value))),
+        _ => Err(Ended::for_good(format!("the header {name} holds a control character"))),
+    };
+    facts.headers().try_for_each(|(name, value)| set(name, &value))?;
+    for (name, value) in request.headers {
+        set(&name, &secrets.resolve(value)?)?;
+    }
+    if let Some(secret) = &request.sign {
+        let key = signing_key(secret, secrets).map_err(Ended::failed)?;
+        let (id, seconds) = (facts.idempotency_key(), (Time::now().0 / 1_000_000).to_string());
+        set("webhook-signature", &signature(&key, &id, &seconds, &body))?;
+        set("webhook-id", &id)?;
+        set("webhook-timestamp", &seconds)?;
+    }
+    if has_body {
+        // Also for an empty body, without which some servers answer 411.
+        headers.insert(CONTENT_LENGTH, body.len().into());
+    }
+    Ok(client.request(method, url).headers(headers).body(body))
+}
+
+pub(super) fn signing_key(secret: &Secret, secrets: &mut Secrets) -> Result<Vec<u8>, String> {
+    let secret = secrets.read(secret)?;
+    let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(&secret));
+    key.ok().filter(|key| !key.is_empty()).ok_or_else(|| {
+        "`sign` must be base64, with or without `whsec_` before it; \
+         make one with `openssl rand -base64 32`"
+            .into()
+    })
+}
+
+/// As Standard Webhooks has it.
+fn signature(key: &[u8], id: &str, seconds: &str, body: &[u8]) -> String {
+    let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    mac.update(format!("{id}.{seconds}.").as_bytes());
+    mac.update(body);
+    format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes()))
+}
+
+/// Whether a status says that the request itself is at fault.
+pub(super) fn fails_for_good(status: u16) -> bool {
+    matches!(status, 400 | 410 | 413 | 415 | 422)
+}
+
+fn judge(response: &Response) -> Ended {
+    let status: StatusCode = response.status();
+    let error = match status.is_redirection() {
+        true => format!("HTTP {status}; redirects are not followed, so give the final `url`"),
+        false => format!("HTTP {status}"),
+    };
+    if status.is_success() {
+        Ended::done()
+    } else if fails_for_good(status.as_u16()) {
+        Ended::for_good(error)
+    } else {
+        let retry_after = retry_after(response.headers(), Time::now());
+        Ended::new(Verdict::Failed { retry_after }, error)
+    }
+}
+
+fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok().map(str::trim);
+    let date = |name| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text(name)?).ok();
+    let wait = match text(RETRY_AFTER)?.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok()?,
+        // By the server's own clock, if it gives it.
+        Err(_) => Time::from(date(RETRY_AFTER)?).since(date(DATE).map_or(now, Time::from)),
+    };
+    Some(wait.min(LONGEST_RETRY_AFTER))
+}
+
+async fn tail(mut response: Response, keep: usize) -> Bytes {
+    let (mut tail, mut read) = (Vec::new(), 0);
+    let reading = async {
+        while read < RESPONSE_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            read += chunk.len();
+            tail.extend_from_slice(&chunk);
+            tail.drain(..tail.len().saturating_sub(keep));
+        }
+    };
+    let _ = tokio::time::timeout(RESPONSE_TIME, reading).await;
+    tail.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = Time(784_111_777_000_000);
+        let wait = |value: &'static str, date: Option<&'static str>| {
+            let mut headers = HeaderMap::new();
+            headers.insert(RETRY_AFTER, HeaderValue::from_static(value));
+            headers.extend(date.map(|date| (DATE, HeaderValue::from_static(date))));
+            retry_after(&headers, now).map(|wait| wait.as_secs())
+        };
+        assert_eq!(wait("120", None), Some(120));
+        assert_eq!(wait("99999999999999999999999", None), Some(24 * 3600));
+        assert_eq!(wait("Sun, 06 Nov 1994 08:50:07 GMT", None), Some(30));
+        assert_eq!(wait("Sun, 06 Nov 1994 08:00:00 GMT", None), Some(0));
+        let server_now = Some("Sun, 06 Nov 1994 07:59:00 GMT");
+        assert_eq!(wait("Sun, 06 Nov 1994 08:00:00 GMT", server_now), Some(60));
+        assert_eq!((wait("-1", None), wait("soon", None)), (None, None));
+    }
+
+    #[test]
+    fn a_signature_matches_openssl() {
+        // printf 'id.1700000000.{}' | openssl dgst -sha256 -hmac key -binary | base64
+        let key = signing_key(&Secret::Literal("whsec_a2V5".into()), &mut Secrets::default());
+        let signed = signature(&key.unwrap(), "id", "1700000000", b"{}");
+        assert_eq!(signed, "v1,/Hqug/JsMUvI3mrKxx95W1oU9WZJN5/KNqtUvtF4fLc=");
+    }
+}

@@ -1,0 +1,225 @@
+//! A task's input: its bodies fetched if they are needed, and its action rendered.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use keylane_common::{
+    broker::{Broker, Retry},
+    codec,
+    limits::INLINE_BODY,
+    model::{self, Body, Event, ObjectRef, header},
+    template::{
+        Scope,
+        action::{Action, Rendered},
+    },
+    wire::{Task, Verdict},
+};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+
+use super::{Ended, catalog::Route};
+
+/// Bytes of objects that tasks hold at once. A task that needs more runs alone.
+const BUDGET: u64 = 256 << 20;
+/// Bytes of split bodies that are kept for their other elements. The latest is, whatever its size.
+const SHARED_BYTES: u64 = 64 << 20;
+const SHARED_FOR: Duration = Duration::from_secs(5);
+
+/// What an action gets on stdin or as its body.
+#[derive(Default)]
+pub(super) struct Payload {
+    pub bytes: Bytes,
+    /// Its content type, unless it is the sender's own bytes.
+    pub label: Option<&'static str>,
+}
+
+impl Payload {
+    pub const JSON: &str = "application/json";
+
+    fn json(bytes: Bytes) -> Self {
+        Self { bytes, label: Some(Self::JSON) }
+    }
+
+    pub fn content_type<'a>(&self, event: &'a Event) -> Option<&'a str> {
+        self.label.or_else(|| event.header(header::CONTENT_TYPE))
+    }
+}
+
+pub(super) struct Input {
+    pub action: Rendered,
+    /// Of a batch, its first.
+    pub event: Event,
+    pub payload: Payload,
+}
+
+pub(super) struct Bodies {
+    broker: Broker,
+    /// In KiB.
+    budget: Arc<Semaphore>,
+    /// Least recently used first.
+    shared: Mutex<VecDeque<Shared>>,
+}
+
+/// A split body, fetched and decoded once for all its elements.
+struct Shared {
+    object: ObjectRef,
+    bytes: u64,
+    used: Instant,
+    scope: Arc<OnceCell<Scope>>,
+}
+
+/// Bytes that count against the budget until they are dropped.
+struct Counted(Bytes, #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Bodies {
+    pub fn new(broker: &Broker) -> Self {
+        let budget = Arc::new(Semaphore::new((BUDGET >> 10) as usize));
+        Self { broker: broker.clone(), budget, shared: Mutex::default() }
+    }
+
+    pub async fn load(&self, task: &Task, route: &Arc<Route>) -> Result<Input, Ended> {
+        let decode = |bytes: &Bytes| {
+            codec::decode::<model::Input>(bytes)
+                .map_err(|error| Ended::failed(format!("cannot read the task's event: {error}")))
+        };
+        let first = match task.inputs.first() {
+            Some(bytes) => decode(bytes)?,
+            None => model::Input::default(),
+        };
+        // A handler has no templates, so for an inline body there is nothing to do.
+        if let (Action::Handler(_), false, None, Body::Inline(bytes)) =
+            (&route.action, task.batch, &first.item, &first.event.body)
+        {
+            let payload = Payload { bytes: bytes.clone(), label: None };
+            return Ok(Input {
+                action: Action::Handler(String::new()),
+                event: first.event,
+                payload,
+            });
+        }
+        let rest = task.inputs.iter().skip(1).map(decode);
+        let inputs = std::iter::once(Ok(first)).chain(rest).collect::<Result<_, _>>()?;
+        Box::pin(self.render(task, route.clone(), inputs)).await
+    }
+
+    async fn render(
+        &self,
+        task: &Task,
+        route: Arc<Route>,
+        mut inputs: Vec<model::Input>,
+    ) -> Result<Input, Ended> {
+        let (reads_body, batch) = (route.reads_body, task.batch);
+        // In a batch, `body` is the array of what the events would each have sent.
+        let payload_needed = route.sends_payload || (batch && reads_body);
+        let body_needed = |input: &model::Input| match input.item {
+            Some(_) => reads_body && !batch,
+            None => reads_body || payload_needed,
+        };
+        let needed = inputs.iter().flat_map(|input| {
+            let body = body_needed(input).then_some(&input.event.body);
+            body.into_iter().chain(input.item.as_ref().map(|item| &item.json))
+        });
+        let bytes: u64 = needed.filter(|body| body.object().is_some()).map(Body::size).sum();
+        let kib = bytes.min(BUDGET).div_ceil(1 << 10) as u32;
+        let permit = match kib {
+            0 => None,
+            _ => self.budget.clone().acquire_many_owned(kib).await.ok(),
+        };
+
+        let (mut scopes, mut payload) = (Vec::with_capacity(inputs.len()), Payload::default());
+        for input in &inputs {
+            let event = &input.event;
+            let scope = match (&input.item, body_needed(input)) {
+                (_, false) => Scope::new(event, &Bytes::new()),
+                (Some(_), true) => self.shared_scope(event).await?,
+                (None, true) => {
+                    payload.bytes = self.fetch(&event.body).await?;
+                    Scope::new(event, &payload.bytes)
+                }
+            };
+            scopes.push(match &input.item {
+                Some(item) => {
+                    payload = Payload::json(self.fetch(&item.json).await?);
+                    scope.with_item(&payload.bytes)
+                }
+                None => scope,
+            });
+        }
+
+        let (key, id, member) = (task.key.clone(), task.id.clone(), task.member.clone());
+        let render = move || {
+            let mut scope = member.as_ref().map_or_else(|| scopes[0].clone(), Scope::member);
+            if batch && payload_needed {
+                payload = Payload::json(Scope::batch_array(&scopes));
+                scope = scope.with_batch(&payload.bytes);
+            }
+            if !route.sends_payload {
+                payload = Payload { bytes: Bytes::new(), label: Some("") };
+            }
+            route.action.render(&scope.with_key_and_id(&key, &id)).map(|action| (action, payload))
+        };
+        // Decoding megabytes would hold up the tasks that share this thread.
+        let rendered = match permit {
+            Some(_) => tokio::task::spawn_blocking(render)
+                .await
+                .unwrap_or_else(|panic| Err(panic.to_string())),
+            None => render(),
+        };
+        let (action, mut payload) = rendered.map_err(|why| Ended::new(Verdict::Invalid, why))?;
+        if let Some(permit) = permit.filter(|_| payload.bytes.len() > INLINE_BODY) {
+            payload.bytes = Bytes::from_owner(Counted(payload.bytes, permit));
+        }
+        Ok(Input { action, event: inputs.swap_remove(0).event, payload })
+    }
+
+    async fn fetch(&self, body: &Body) -> Result<Bytes, Ended> {
+        let mut retry = Retry::new("cannot fetch a body; trying again");
+        loop {
+            match self.broker.body(body).await {
+                Ok(Some(bytes)) => return Ok(bytes),
+                Ok(None) => {
+                    let gone = "the event's body is no longer in the broker; send the event again";
+                    return Err(Ended::for_good(gone));
+                }
+                Err(error) if error.is_fatal() => {
+                    return Err(Ended::failed(format!("cannot fetch the event's body: {error}")));
+                }
+                Err(error) => retry.failed(&error).await,
+            }
+        }
+    }
+
+    async fn shared_scope(&self, event: &Event) -> Result<Scope, Ended> {
+        let fetch = async || Ok(Scope::new(event, &self.fetch(&event.body).await?));
+        let Some(object) = event.body.object() else { return fetch().await };
+        let scope = {
+            let mut shared = self.shared();
+            let place = shared.iter().position(|entry| entry.object == object);
+            let scope = place.and_then(|place| shared.remove(place)).map(|entry| entry.scope);
+            let (scope, bytes) = (scope.unwrap_or_default(), event.body.size());
+            while shared.iter().map(|entry| entry.bytes).sum::<u64>() + bytes > SHARED_BYTES
+                && shared.pop_front().is_some()
+            {}
+            shared.push_back(Shared { object, bytes, used: Instant::now(), scope: scope.clone() });
+            scope
+        };
+        scope.get_or_try_init(fetch).await.cloned()
+    }
+
+    pub fn shed_idle(&self) {
+        self.shared().retain(|entry| entry.used.elapsed() < SHARED_FOR);
+    }
+
+    fn shared(&self) -> MutexGuard<'_, VecDeque<Shared>> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

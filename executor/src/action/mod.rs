@@ -1,0 +1,250 @@
+//! From a task to its result: load the input, render the action, run it, and stop it if need be.
+
+mod catalog;
+mod command;
+mod environment;
+mod facts;
+pub(crate) mod handler;
+mod http;
+mod input;
+mod publish;
+mod secrets;
+mod stop;
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock, PoisonError, RwLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use keylane_common::{
+    broker::Broker,
+    config::Config,
+    limits::OUTPUT_BYTES,
+    model::text,
+    service::{Service, UsageError},
+    template::action::Action,
+    wire::{Task, TaskResult, Verdict},
+};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, error, info, warn};
+
+use self::{
+    catalog::{Catalog, Route},
+    facts::Facts,
+    handler::Handlers,
+    input::Bodies,
+    secrets::Secrets,
+    stop::Limits,
+};
+use crate::{guard::Guards, slot::Tenure};
+
+/// How much of an action's output a log line shows.
+const LOGGED_OUTPUT: usize = 300;
+
+pub(crate) struct Runner {
+    catalog: RwLock<Arc<Catalog>>,
+    pool: String,
+    handlers: Handlers,
+    abort: CancellationToken,
+    /// When the second signal was first noticed.
+    pub aborted_at: OnceLock<Instant>,
+    broker: Broker,
+    bodies: Bodies,
+    guards: Guards,
+    http: http::Client,
+    publisher: publish::Publisher,
+}
+
+/// How an attempt ended. Its texts are not yet masked or cut.
+#[derive(Debug)]
+struct Ended {
+    verdict: Verdict,
+    error: String,
+    output: Bytes,
+}
+
+impl Ended {
+    fn new(verdict: Verdict, error: impl Into<String>) -> Self {
+        Self { verdict, error: error.into(), output: Bytes::new() }
+    }
+
+    fn done() -> Self {
+        Self::new(Verdict::Done, "")
+    }
+
+    fn failed(error: impl Into<String>) -> Self {
+        Self::new(Verdict::Failed { retry_after: None }, error)
+    }
+
+    fn for_good(error: impl Into<String>) -> Self {
+        Self::new(Verdict::FailedForGood, error)
+    }
+
+    fn not_started() -> Self {
+        Self::new(Verdict::NotStarted, "")
+    }
+
+    fn with_output(self, output: Bytes) -> Self {
+        Self { output, ..self }
+    }
+}
+
+impl Runner {
+    /// Fails if an action that this pool may be sent cannot run.
+    pub fn first_actions(
+        config: &Config,
+        pool: &str,
+        handlers: &Handlers,
+    ) -> Result<Catalog, UsageError> {
+        match Catalog::build(config, pool, handlers, None) {
+            (catalog, mistakes) if mistakes.is_empty() => Ok(catalog),
+            (_, mistakes) => Err(UsageError(mistakes.join("\n"))),
+        }
+    }
+
+    pub fn new(
+        catalog: Catalog,
+        service: &Service,
+        broker: &Broker,
+        pool: &str,
+        handlers: Handlers,
+    ) -> Self {
+        Self {
+            catalog: RwLock::new(Arc::new(catalog)),
+            pool: pool.into(),
+            handlers,
+            abort: service.abort.clone(),
+            aborted_at: OnceLock::new(),
+            broker: broker.clone(),
+            bodies: Bodies::new(broker),
+            guards: Guards::default(),
+            http: http::Client::default(),
+            publisher: publish::Publisher::new(broker),
+        }
+    }
+
+    pub fn actions(&self) -> Arc<Catalog> {
+        self.catalog.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Running attempts keep the action that they started with.
+    pub fn reload(&self, config: &Config) {
+        let (catalog, mistakes) =
+            Catalog::build(config, &self.pool, &self.handlers, Some(&self.actions()));
+        for mistake in mistakes {
+            error!(%mistake, "an action is not reloaded; its route keeps the old one, or waits");
+        }
+        *self.catalog.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
+    }
+
+    /// Frees what has gone unused. Never returns.
+    pub async fn tidy(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            self.guards.shed_idle();
+            self.bodies.shed_idle();
+        }
+    }
+
+    pub async fn run(
+        &self,
+        task: &Task,
+        tenure: &Tenure,
+        cancel: &CancellationToken,
+    ) -> TaskResult {
+        let catalog = self.actions();
+        let mut secrets = Secrets::default();
+        let began = Instant::now();
+        let route = catalog.route(&task.route);
+        let ended = match route {
+            Some(route) => {
+                let limits = Limits::new(task, route.timeout, tenure, cancel, &self.abort);
+                let attempt = self.attempt(task, &catalog, route, &limits, &mut secrets);
+                match AssertUnwindSafe(attempt).catch_unwind().await {
+                    Ok(Ok(ended) | Err(ended)) => ended,
+                    Err(panic) => Ended::failed(handler::describe_panic(&*panic)),
+                }
+            }
+            None => Ended::not_started(),
+        };
+        let mut error = secrets.mask(ended.error.as_bytes(), usize::MAX);
+        error.truncate(text::head(&error, OUTPUT_BYTES).len());
+        let output = secrets.mask(&ended.output, OUTPUT_BYTES);
+        let Task { number, seq, fence, .. } = *task;
+        let result = TaskResult { number, seq, fence, verdict: ended.verdict, error, output };
+        if let Some(route) = route {
+            let took = began.elapsed();
+            route.meters.record(result.verdict, took);
+            log_end(task, route, &result, took);
+        }
+        result
+    }
+
+    /// An error is an attempt that ended before its action began.
+    async fn attempt(
+        &self,
+        task: &Task,
+        catalog: &Catalog,
+        route: &Arc<Route>,
+        limits: &Limits<'_>,
+        secrets: &mut Secrets,
+    ) -> Result<Ended, Ended> {
+        let input = limits.before_start(self.bodies.load(task, route)).await?;
+        let (action, event, payload) = (input.action, input.event, input.payload);
+        let (pipeline, slot) = (self.broker.subjects().name(), limits.slot());
+        let facts = Facts { pipeline, task, event: &event, slot, payload };
+        // Boxed, so that a handler's task does not carry the others' state.
+        match action {
+            Action::Handler(_) => {
+                let function = route.handler.clone().ok_or_else(Ended::not_started)?;
+                let name = catalog.pipeline.clone();
+                let body = facts.payload;
+                Ok(handler::call(&function, name, task, event, body, limits).await)
+            }
+            Action::Exec { argv, env, dir } => {
+                let command = command::Command { argv, env, dir, inherited: &catalog.environment };
+                Box::pin(command.run(&self.guards, facts, limits, secrets)).await
+            }
+            Action::Shell { script, env, dir } => {
+                let argv = vec!["/bin/sh".into(), "-c".into(), script];
+                let command = command::Command { argv, env, dir, inherited: &catalog.environment };
+                Box::pin(command.run(&self.guards, facts, limits, secrets)).await
+            }
+            Action::Http { url, method, headers, body, sign } => {
+                let request = http::Request { url, method, headers, body, sign };
+                Box::pin(self.http.send(request, facts, limits, secrets)).await
+            }
+            Action::Publish { subject, headers, body, mode } => {
+                let message = publish::Message { subject, headers, body, mode };
+                Box::pin(self.publisher.send(message, facts, limits, secrets)).await
+            }
+        }
+    }
+}
+
+fn log_end(task: &Task, own: &Route, result: &TaskResult, took: Duration) {
+    let (route, key, id, attempt) = (&*task.route, &*task.key, &*task.id, task.attempt);
+    let output = Some(text::tail(result.output.trim_end(), LOGGED_OUTPUT))
+        .filter(|_| !result.output.is_empty());
+    let (error, took) = (result.error.as_str(), format_args!("{took:.1?}"));
+    match result.verdict {
+        Verdict::Done if own.is_command() => {
+            info!(route, key, id, attempt, took, output, "action done");
+        }
+        Verdict::Done => debug!(route, key, id, attempt, took, output, "action done"),
+        Verdict::Failed { .. } => {
+            warn!(route, key, id, attempt, took, error, output, "action failed")
+        }
+        Verdict::FailedForGood | Verdict::Invalid => {
+            warn!(route, key, id, attempt, took, error, output, "action failed for good");
+        }
+        Verdict::Cancelled | Verdict::Interrupted => {
+            warn!(route, key, id, attempt, took, error, "action stopped");
+        }
+        Verdict::NotStarted => debug!(route, key, id, "task handed back"),
+    }
+}

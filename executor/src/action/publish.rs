@@ -1,0 +1,178 @@
+//! `publish`.
+
+use std::time::Duration;
+
+use async_nats::{HeaderMap, HeaderName, HeaderValue};
+use bytes::Bytes;
+use keylane_common::{
+    broker::{Broker, BrokerError},
+    config::PublishMode,
+    limits::{HEADER_BYTES, OUTPUT_BYTES},
+    subjects::Asset,
+    template::action::Value,
+};
+use tokio::sync::OnceCell;
+
+use super::{Ended, facts::Facts, http::fails_for_good, secrets::Secrets, stop::Limits};
+
+/// JetStream's refusals of the message itself: too large for the stream, headers too large.
+const REFUSED_FOR_GOOD: [u32; 2] = [10054, 10097];
+
+pub(super) struct Message {
+    pub subject: String,
+    pub headers: Vec<(String, Value)>,
+    pub body: Option<String>,
+    pub mode: PublishMode,
+}
+
+/// Has a connection of its own, so that no message or reply can break the one for tasks.
+pub(super) struct Publisher {
+    template: Broker,
+    own: OnceCell<Broker>,
+}
+
+impl Publisher {
+    pub fn new(broker: &Broker) -> Self {
+        Self { template: broker.clone(), own: OnceCell::new() }
+    }
+
+    pub async fn send(
+        &self,
+        message: Message,
+        mut facts: Facts<'_>,
+        limits: &Limits<'_>,
+        secrets: &mut Secrets,
+    ) -> Result<Ended, Ended> {
+        let Message { subject, headers: own, body, mode } = message;
+        facts.replace_body(body);
+        let mut named: Vec<_> =
+            facts.headers().map(|(name, value)| (name.to_owned(), value)).collect();
+        if mode == PublishMode::JetStream {
+            // So that the stream drops the copy that a retry would add.
+            named.push(("Nats-Msg-Id".into(), facts.idempotency_key()));
+        }
+        for (name, value) in own {
+            named.retain(|(other, _)| !other.eq_ignore_ascii_case(&name));
+            named.push((name, secrets.resolve(value)?));
+        }
+        let broker = limits.before_start(self.connected()).await?;
+        let body = facts.payload.bytes;
+        let headers = fit(named, body.len(), broker.client().max_payload())?;
+        let keep = secrets.to_keep(OUTPUT_BYTES);
+        let mut disconnects = broker.disconnects();
+        let exchange = async {
+            let sent = tokio::select! {
+                biased;
+                _ = disconnects.changed() => Err(BrokerError::Unreachable("the connection to the broker dropped".into())),
+                sent = deliver(broker, mode, &subject, headers, body) => sent,
+            };
+            let ended = sent.unwrap_or_else(|error| explain(&error, mode, &subject));
+            let output = ended.output.slice(ended.output.len().saturating_sub(keep)..);
+            ended.with_output(output)
+        };
+        Ok(limits.enforce(exchange).await)
+    }
+
+    /// A message given to a disconnected client would go out after its attempt had ended.
+    async fn connected(&self) -> Result<&Broker, Ended> {
+        let own = self.own.get_or_try_init(|| self.template.fork("executor's publishes")).await;
+        let own = own.map_err(|error| Ended::failed(error.to_string()))?;
+        while !own.is_connected() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(own)
+    }
+}
+
+/// The server hangs up on a message that is too large, so none is sent.
+fn fit(named: Vec<(String, String)>, body: usize, max_payload: usize) -> Result<HeaderMap, Ended> {
+    let mut headers = HeaderMap::new();
+    let mut bytes = "NATS/1.0\r\n\r\n".len();
+    for (name, value) in named {
+        bytes += name.len() + ": \r\n".len() + value.len();
+        match (name.parse::<HeaderName>(), value.parse::<HeaderValue>()) {
+            (Ok(name), Ok(value)) => headers.insert(name, value),
+            _ => {
+                return Err(Ended::for_good(format!("the header {name} does not fit on one line")));
+            }
+        }
+    }
+    if bytes >= HEADER_BYTES {
+        return Err(Ended::for_good(format!(
+            "the headers take {bytes} bytes, and NATS allows {HEADER_BYTES}; \
+             put large values in the body"
+        )));
+    }
+    if bytes + body > max_payload {
+        return Err(Ended::for_good(format!(
+            "the message takes {} bytes, and the broker's max_payload is {max_payload}; \
+             raise that, or publish a smaller `body`",
+            bytes + body
+        )));
+    }
+    Ok(headers)
+}
+
+async fn deliver(
+    broker: &Broker,
+    mode: PublishMode,
+    subject: &str,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Ended, BrokerError> {
+    match mode {
+        PublishMode::JetStream => {
+            broker.store_with_headers(subject, Some(headers), body).await?;
+            Ok(Ended::done())
+        }
+        PublishMode::Core => {
+            let sent = async {
+                let published =
+                    broker.client().publish_with_headers(subject.to_owned(), headers, body);
+                published.await.map_err(|error| BrokerError::Unreachable(error.to_string()))?;
+                // The client's flush stops at the socket. The answer to any later request shows
+                // that the server has taken the message.
+                match broker.stream_info(&broker.subjects().stream(Asset::Work)).await {
+                    Ok(_) | Err(BrokerError::Api { .. } | BrokerError::NoResponders(_)) => Ok(()),
+                    Err(error) => Err(error),
+                }
+            };
+            broker.unless_denied(subject, sent).await.map(|()| Ended::done())
+        }
+        PublishMode::Request => {
+            // The route's `timeout` is the limit.
+            let patient = broker.with_timeout(Duration::MAX);
+            let reply = patient.request(subject, Some(headers), body).await?;
+            let header = |name: &str| Some(reply.headers.as_ref()?.get(name)?.as_str());
+            let ended = match (header("Nats-Service-Error-Code"), header("Nats-Service-Error")) {
+                (None, None) => Ended::done(),
+                (code, text) => {
+                    let (code, text) = (code.unwrap_or_default(), text.unwrap_or_default());
+                    let error = format!("the service answered with an error: {code} {text}");
+                    match code.parse().is_ok_and(fails_for_good) {
+                        true => Ended::for_good(error),
+                        false => Ended::failed(error),
+                    }
+                }
+            };
+            Ok(ended.with_output(reply.payload))
+        }
+    }
+}
+
+fn explain(error: &BrokerError, mode: PublishMode, subject: &str) -> Ended {
+    let step = "add one, or set `mode` to \"core\" or \"request\"";
+    match (error, mode) {
+        (BrokerError::NoResponders(_), PublishMode::JetStream) => {
+            Ended::failed(format!("no stream takes {subject}; {step}"))
+        }
+        (BrokerError::TimedOut(_), PublishMode::JetStream) => {
+            Ended::failed(format!("{error}; if no stream takes {subject}, {step}"))
+        }
+        (BrokerError::NoResponders(_), _) => Ended::failed(format!("no responders on {subject}")),
+        (BrokerError::Api { code, .. }, _) if REFUSED_FOR_GOOD.contains(code) => {
+            Ended::for_good(format!("cannot publish to {subject}: {error}"))
+        }
+        _ => Ended::failed(format!("cannot publish to {subject}: {error}")),
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads the secrets of one attempt, and keeps them out of what is stored of it.
+
+use keylane_common::{
+    config::{self, ActionKind, Secret},
+    model::text,
+    template::action::Value,
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::Ended;
+
+const MASK: &str = "[secret]";
+/// A shorter part of a secret, such as `Bearer` or `/hook`, is no secret by itself.
+const SHORTEST_PART: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Secrets(Vec<SecretString>);
+
+impl Secrets {
+    /// A file is read for each attempt, so that it can be rotated.
+    pub fn read(&mut self, secret: &Secret) -> Result<String, String> {
+        let secret = secret.read()?;
+        let value = secret.expose_secret().to_owned();
+        self.0.push(secret);
+        // Output may hold only the token of `Bearer TOKEN`, or one line of a key.
+        value.split_whitespace().filter(|part| *part != value).for_each(|part| self.add_part(part));
+        Ok(value)
+    }
+
+    pub fn resolve(&mut self, value: Value) -> Result<String, Ended> {
+        match value {
+            Value::Text(text) => Ok(text),
+            Value::Secret(secret) => self.read(&secret).map_err(Ended::failed),
+        }
+    }
+
+    pub fn add_part(&mut self, part: &str) {
+        if part.len() >= SHORTEST_PART {
+            self.0.push(part.into());
+        }
+    }
+
+    /// How much output [`Self::mask`] needs to see for a tail of `bytes`.
+    pub fn to_keep(&self, bytes: usize) -> usize {
+        bytes + self.0.iter().map(|secret| secret.expose_secret().len()).max().unwrap_or(0)
+    }
+
+    /// At most the last `bytes` of `raw`, as text. A secret across the cut is masked too.
+    pub fn mask(&self, raw: &[u8], bytes: usize) -> String {
+        if raw.is_empty() {
+            return String::new();
+        }
+        let mut hidden = vec![false; raw.len()];
+        for secret in &self.0 {
+            let secret = secret.expose_secret().as_bytes();
+            let windows = raw.windows(secret.len().max(1)).enumerate();
+            for (start, _) in windows.filter(|(_, window)| *window == secret) {
+                hidden[start..start + secret.len()].fill(true);
+            }
+        }
+        let mut at = raw.len().saturating_sub(bytes);
+        let mut masked = String::new();
+        for run in hidden[at..].chunk_by(|a, b| a == b) {
+            match run[0] {
+                true => masked.push_str(MASK),
+                false => masked.push_str(&String::from_utf8_lossy(&raw[at..at + run.len()])),
+            }
+            at += run.len();
+        }
+        text::tail(&masked, bytes).to_owned()
+    }
+}
+
+pub(super) fn of_action(kind: &ActionKind) -> Vec<&Secret> {
+    let (values, sign): (Vec<_>, _) = match kind {
+        ActionKind::Exec { process, .. } | ActionKind::Shell { process, .. } => {
+            (process.env.values().collect(), None)
+        }
+        ActionKind::Http(http) => {
+            (http.headers.values().chain([&http.url]).collect(), http.sign.as_ref())
+        }
+        ActionKind::Publish(publish) => (publish.headers.values().collect(), None),
+        ActionKind::Handler(_) => (Vec::new(), None),
+    };
+    let secrets = values.into_iter().filter_map(|value| match value {
+        config::Value::Secret(secret) => Some(secret),
+        config::Value::Template(_) => None,
+    });
+    secrets.chain(sign).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn knowing(secret: &str) -> Secrets {
+        let mut secrets = Secrets::default();
+        secrets.read(&Secret::Literal(secret.into())).unwrap();
+        secrets
+    }
+
+    #[test]
+    fn a_secret_is_masked_whole_and_by_its_long_words() {
+        let secrets = knowing("Bearer s3cr3t-t0ken");
+        let output = b"sent Bearer s3cr3t-t0ken, bad Bearer: s3cr3t-t0ken\xff";
+        assert_eq!(secrets.mask(output, 100), "sent [secret], bad Bearer: [secret]\u{fffd}");
+    }
+
+    #[test]
+    fn no_cut_shows_a_part_of_a_secret() {
+        let secrets = knowing("ZYXWVUTSRQPONMLKJIHGFEDCBA");
+        let output = "a ZYXWVUTSRQPONMLKJIHGFEDCBA b ".repeat(4);
+        for bytes in 0..output.len() {
+            let kept = text::tail(&output, secrets.to_keep(bytes));
+            let masked = secrets.mask(kept.as_bytes(), bytes);
+            assert!(masked.len() <= bytes && !masked.contains(char::is_uppercase), "{masked}");
+        }
+    }
+}

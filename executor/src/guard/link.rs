@@ -1,0 +1,114 @@
+//! What an executor and a guard say to each other, over a socket that is the guard's stdin.
+
+use std::{ffi::OsString, io, time::Duration};
+
+use bytes::{Buf, Bytes, BytesMut};
+use keylane_common::codec;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub argv: Vec<String>,
+    pub dir: OsString,
+    /// Applied in order to the executor's environment; `None` removes.
+    pub env: Vec<(String, Option<OsString>)>,
+    /// How much of the end of the output to keep.
+    pub keep: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    /// Comes with the command's stdin. It does not start after the deadline; unless `leased`, it
+    /// then outlives both the deadline and the executor.
+    Run {
+        launch: Launch,
+        deadline: Duration,
+        leased: bool,
+    },
+    Deadline(Duration),
+    /// SIGTERM, and SIGKILL after the grace.
+    Stop,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Answer {
+    Ready,
+    Ended { exit: Exit, reusable: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Exit {
+    pub ending: Ending,
+    pub output: Bytes,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Ending {
+    Code(i32),
+    Signal(i32),
+    /// On request.
+    Stopped,
+    /// Killed at the deadline.
+    Lapsed,
+    NotStarted(Refusal),
+    /// The guard died, so how the command ended is unknown.
+    Unguarded,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Refusal {
+    Lapsed,
+    /// The system's error number.
+    System(i32),
+    Other(String),
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        error.raw_os_error().map_or_else(|| Self::Other(error.to_string()), Self::System)
+    }
+}
+
+/// Frames of two lengths, a message and a payload.
+pub(super) struct Link {
+    stream: UnixStream,
+    unread: BytesMut,
+}
+
+impl Link {
+    pub fn new(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        Ok(Self { stream: UnixStream::from_std(stream)?, unread: BytesMut::new() })
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
+        let message = codec::encode(message);
+        let lengths = [message.len(), payload.len()].map(|length| (length as u64).to_be_bytes());
+        let mut frame = Buf::chain(lengths.as_flattened(), message).chain(payload);
+        self.stream.write_all_buf(&mut frame).await
+    }
+
+    /// `None` once the other side is gone. Cancelling it loses nothing.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<(T, Bytes)> {
+        loop {
+            let mut missing = 0;
+            if let Some(mut lengths) = self.unread.get(..16) {
+                let (message, payload) = (lengths.get_u64() as usize, lengths.get_u64() as usize);
+                missing = (16 + message + payload).saturating_sub(self.unread.len());
+                if missing == 0 {
+                    let frame = self.unread.split_to(16 + message + payload).freeze();
+                    // A copy, so that the buffer of a large payload is freed with it.
+                    self.unread = BytesMut::from(&self.unread[..]);
+                    let decoded = codec::decode(&frame[16..16 + message]).ok()?;
+                    return Some((decoded, frame.slice(16 + message..)));
+                }
+            }
+            self.unread.reserve(missing.max(4096));
+            self.stream.read_buf(&mut self.unread).await.ok().filter(|read| *read > 0)?;
+        }
+    }
+}

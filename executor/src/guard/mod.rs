@@ -1,0 +1,24 @@
+//! Guards: small processes that start commands, and end them when the executor cannot.
+//!
+//! A guard is this same binary, in a session of its own, and runs one command at a time. It adopts
+//! that command's orphans, so its descendants are exactly the command's, whatever group or session
+//! they moved to. It is used again only if nothing was left behind.
+//!
+//! - An idempotent command and its descendants are killed when the deadline passes or the executor
+//!   is gone. Any other command is stopped only on request.
+//! - What a command left behind after exiting 0 is never signalled, and may go on writing.
+
+mod link;
+mod pool;
+mod process;
+mod tree;
+
+pub(crate) use link::{Ending, Launch, Refusal};
+pub(crate) use pool::{Guards, reap_as_init};
+pub use process::run_guard_if_asked;
+
+/// From SIGTERM to SIGKILL.
+pub(crate) const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// The only argument of a guard.
+const ARGUMENT: &str = "--guard-commands";

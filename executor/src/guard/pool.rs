@@ -1,0 +1,188 @@
+//! The executor's side: a guard for each running command, and idle ones kept for the next.
+
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::PathBuf,
+    process::Stdio,
+    sync::{Mutex, MutexGuard, PoisonError, atomic::Ordering},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, waitpid};
+use tokio::{
+    process::{Child, Command},
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    time::{Instant, sleep},
+};
+use tracing::error;
+
+use super::{
+    ARGUMENT, GRACE,
+    link::{Answer, Ending, Exit, Launch, Link, Refusal, Request},
+    process::ANSWERS,
+    tree::{self, Family},
+};
+
+/// How long an idle guard is kept, at least.
+const IDLE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Guards {
+    /// With the time since when each is idle, oldest first.
+    idle: Mutex<Vec<(Guard, Instant)>>,
+}
+
+/// Dropping it closes the link, on which an idle guard exits.
+pub(crate) struct Guard {
+    link: Link,
+    child: Child,
+}
+
+impl Guards {
+    pub fn are_available() -> bool {
+        ANSWERS.load(Ordering::Relaxed)
+    }
+
+    /// Runs a command to its end, and stops it when `stop` completes. If `leased`, it dies at
+    /// the deadline. `stdin` is dropped once the guard has it.
+    pub async fn run(
+        &self,
+        launch: Launch,
+        stdin: Bytes,
+        mut deadline: watch::Receiver<Duration>,
+        leased: bool,
+        stop: impl Future<Output = ()>,
+    ) -> Exit {
+        let request = Request::Run { launch, deadline: *deadline.borrow_and_update(), leased };
+        let mut guard = match self.hand_over(&request, &stdin).await {
+            Ok(guard) => guard,
+            Err(cause) => {
+                let refusal = Refusal::Other(format!("cannot start a guard process: {cause}"));
+                return Exit { ending: Ending::NotStarted(refusal), output: Bytes::new() };
+            }
+        };
+        drop((request, stdin));
+        let mut stop = std::pin::pin!(stop);
+        let mut stopping = false;
+        loop {
+            let request = tokio::select! {
+                biased;
+                answer = guard.link.receive() => {
+                    let Some((Answer::Ended { exit, reusable }, _)) = answer else { break };
+                    if reusable {
+                        self.idle().push((guard, Instant::now()));
+                    }
+                    return exit;
+                }
+                Ok(()) = deadline.changed(), if leased => Request::Deadline(*deadline.borrow()),
+                () = &mut stop, if !stopping => {
+                    stopping = true;
+                    Request::Stop
+                }
+            };
+            // If the guard is gone, reading says so.
+            let _ = guard.link.send(&request, &[]).await;
+        }
+        error!("a guard process died while its command ran");
+        metrics::counter!(crate::meters::GUARDS_LOST).increment(1);
+        if leased || stopping {
+            guard.kill_session().await;
+        }
+        Exit { ending: Ending::Unguarded, output: Bytes::new() }
+    }
+
+    async fn hand_over(&self, request: &Request, stdin: &[u8]) -> io::Result<Guard> {
+        // A failed write means that the guard never had the whole request, so another may.
+        loop {
+            let Some((mut guard, _)) = self.idle().pop() else { break };
+            if guard.link.send(request, stdin).await.is_ok() {
+                return Ok(guard);
+            }
+        }
+        // A new guard is in the executor's process group for a moment, where Ctrl-C can hit it.
+        let mut guard = match Guard::start().await {
+            Ok(guard) => guard,
+            Err(_) => Guard::start().await?,
+        };
+        guard.link.send(request, stdin).await?;
+        Ok(guard)
+    }
+
+    /// Lets go of the guards that a burst left idle, but for one.
+    pub fn shed_idle(&self) {
+        let mut idle = self.idle();
+        let old = idle.partition_point(|(_, since)| since.elapsed() >= IDLE);
+        let spare = idle.len().saturating_sub(1);
+        idle.drain(..old.min(spare));
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Guard, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Guard {
+    async fn start() -> io::Result<Self> {
+        // The link still leads to the running binary after an upgrade has replaced the file.
+        let running = PathBuf::from("/proc/self/exe");
+        let program = if running.exists() { running } else { std::env::current_exe()? };
+        let (ours, theirs) = UnixStream::pair()?;
+        // It may outlive the executor, so it must not hold the executor's output open.
+        let child = Command::new(program)
+            .arg0("lane-guard")
+            .arg(ARGUMENT)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let mut link = Link::new(ours)?;
+        match link.receive().await {
+            Some((Answer::Ready, _)) => Ok(Self { link, child }),
+            _ => Err(io::Error::other("it exited at once")),
+        }
+    }
+
+    /// Kills what a dead guard's command still runs. The session's number cannot pass to a
+    /// stranger, since the guard is not yet reaped.
+    async fn kill_session(&self) {
+        let Some(session) = self.child.id().filter(|_| tree::is_visible()) else { return };
+        let give_up = Instant::now() + GRACE;
+        while Instant::now() < give_up {
+            let members = tree::all().filter(|stat| stat.session == session as i32 && !stat.zombie);
+            let members: Vec<Pid> = members.map(|stat| stat.pid).collect();
+            if members.is_empty() {
+                return;
+            }
+            let mut family = Family::new();
+            let below: Vec<Pid> = members.iter().flat_map(|pid| family.descendants(*pid)).collect();
+            for pid in members.into_iter().chain(below) {
+                let _ = kill_process(pid, Signal::KILL);
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+/// As PID 1, collects the orphans that commands leave, for ever. Otherwise returns at once.
+pub(crate) async fn reap_as_init() {
+    let own = getpid();
+    if !own.is_init() {
+        return;
+    }
+    let Ok(mut exits) = signal(SignalKind::child()) else { return };
+    while exits.recv().await.is_some() {
+        let Some(init) = tree::stat(own).filter(|_| tree::is_visible()) else {
+            while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+            continue;
+        };
+        // Children in this session belong to other code in this process, which awaits them.
+        for child in Family::new().children(own).into_iter().filter_map(tree::stat) {
+            if child.zombie && child.session != init.session {
+                let _ = waitpid(Some(child.pid), WaitOptions::NOHANG);
+            }
+        }
+    }
+}

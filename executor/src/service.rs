@@ -1,0 +1,136 @@
+//! The executor as one of a process's services.
+
+use std::sync::Arc;
+
+use keylane_common::{
+    broker::Broker,
+    limits::{KEY_BYTES, NAME_BYTES, ROOM},
+    model::{DEFAULT_POOL, text},
+    service::{Service, UsageError},
+};
+use tokio::runtime::{self, Runtime};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Handlers,
+    action::Runner,
+    guard, meters,
+    name::DefaultName,
+    slot::{Context, HEALTH},
+};
+
+#[derive(Clone)]
+pub struct Options {
+    pub name: Option<String>,
+    pub pool: String,
+    pub slot: Option<u32>,
+    pub concurrency: u32,
+    pub handlers: Handlers,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            name: None,
+            pool: DEFAULT_POOL.into(),
+            slot: None,
+            concurrency: 32,
+            handlers: Handlers::default(),
+        }
+    }
+}
+
+/// Returns when drained.
+pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
+    let mut reloads = service.config.clone();
+    let config = reloads.borrow_and_update().clone();
+    check(&options, config.rules.pools.get(options.pool.as_str()).copied().flatten())?;
+    let Options { name, pool, slot, concurrency, handlers } = options;
+    let reserved = name.is_none().then(|| DefaultName::reserve(&config, &pool));
+    let name = name.or(reserved.as_ref().map(|name| name.text.clone())).unwrap_or_default();
+    meters::describe();
+    let _reaper = AbortOnDropHandle::new(tokio::spawn(guard::reap_as_init()));
+    let actions = Runner::first_actions(&config, &pool, &handlers)?;
+
+    service.health.not_ready(HEALTH, "waiting for the broker");
+    let lease_thread = LeaseThread::start()?;
+    let connect = async {
+        let broker = Broker::open(&config, "executor").await?;
+        let same = broker.clone();
+        let leases =
+            lease_thread.handle().spawn(async move { same.fork("executor's lease").await });
+        anyhow::Ok((broker, leases.await??))
+    };
+    let Some(connected) = service.drain.run_until_cancelled(connect).await else { return Ok(()) };
+    let (broker, leases) = connected?;
+    broker.announce(&service, "executor", &name);
+    let context = Arc::new(Context {
+        runner: Runner::new(actions, &service, &broker, &pool, handlers),
+        service,
+        name: name.into(),
+        pool: pool.into(),
+        asked_slot: slot,
+        concurrency,
+        broker,
+        leases,
+        lease_runtime: lease_thread.handle().clone(),
+        offer_changed: Default::default(),
+        doubt_streams: Default::default(),
+        tenures: Default::default(),
+    });
+    let upkeep = async {
+        tokio::join!(
+            context.mend_streams(),
+            context.follow_reloads(reloads),
+            context.runner.tidy()
+        );
+    };
+    tokio::select! {
+        served = context.serve() => served,
+        () = upkeep => unreachable!("upkeep never ends"),
+    }
+}
+
+fn check(options: &Options, slots: Option<u32>) -> Result<(), UsageError> {
+    let Options { name, pool, slot, concurrency, .. } = options;
+    let mistake = match (slot, slots) {
+        _ if !text::is_pool(pool) => format!(
+            "{pool:?} cannot name a pool; use 1 to {NAME_BYTES} letters, digits, `.`, `-` or `_`"
+        ),
+        _ if name.as_deref().is_some_and(|name| !text::is_key(name)) => {
+            format!("an executor's name has 1 to {KEY_BYTES} bytes; leave it out for the default")
+        }
+        _ if !(1..=ROOM).contains(concurrency) => {
+            format!("the concurrency must be 1 to {ROOM}; for more, start more executors")
+        }
+        (Some(slot), Some(slots)) if *slot >= slots => format!(
+            "the pool {pool} has {slots} slots, numbered from 0, so it has no slot {slot}; \
+             ask for a lower one, or raise `slots`"
+        ),
+        _ => return Ok(()),
+    };
+    Err(UsageError(mistake))
+}
+
+/// A handler that blocks its thread cannot be stopped, so it had better keep its lease.
+struct LeaseThread(Option<Runtime>);
+
+impl LeaseThread {
+    fn start() -> std::io::Result<Self> {
+        let mut builder = runtime::Builder::new_multi_thread();
+        builder.worker_threads(1).thread_name("lease").enable_all().build().map(Some).map(Self)
+    }
+
+    fn handle(&self) -> &runtime::Handle {
+        self.0.as_ref().expect("taken only on drop").handle()
+    }
+}
+
+impl Drop for LeaseThread {
+    fn drop(&mut self) {
+        // A plain drop blocks, which async code may not.
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! Pulls the slot's WORK messages, and starts what the ledger lets through.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use async_nats::{Message, StatusCode, Subject};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use keylane_common::{
+    broker::{Broker, BrokerError, Lookup, Retry, code},
+    codec,
+    subjects::Asset,
+    wire::{Task, Work},
+};
+use metrics::Gauge;
+use serde_json::{Value, json};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, warn};
+
+use super::{Context, Tenure};
+use crate::{ledger::Step, meters};
+
+const HEALTH: &str = "executor's tasks";
+const ACK_WAIT: Duration = Duration::from_secs(30);
+/// Messages that one pull asks for. Two pulls are out, so that one is while the other is renewed.
+const PULL: usize = 256;
+/// Between pulls when idle. Each lasts for two ticks, and the server says when it ends.
+const TICK: Duration = Duration::from_millis(500);
+/// Ticks between looks for messages that the consumer does not deliver.
+const AUDIT_TICKS: u32 = 10;
+
+/// A delivery's ack subject.
+#[derive(Clone, Debug)]
+pub(super) struct Receipt(Subject);
+
+impl Receipt {
+    /// The message's sequence and time. A restored stream uses sequences again.
+    fn message(&self) -> (Option<&str>, Option<&str>) {
+        // Newer servers may put a domain and an account first.
+        let names = if self.0.split('.').count() > 9 { 7 } else { 5 };
+        let mut tokens = self.0.split('.').skip(names);
+        (tokens.next(), tokens.nth(1))
+    }
+
+    pub async fn ack(self, broker: &Broker) {
+        self.answer(broker, b"").await;
+    }
+
+    /// A lost answer only leads to a redelivery, which the ledger knows.
+    async fn answer(self, broker: &Broker, answer: &'static [u8]) {
+        let _ = broker.client().publish(self.0, Bytes::from_static(answer)).await;
+    }
+}
+
+impl PartialEq for Receipt {
+    fn eq(&self, other: &Self) -> bool {
+        self.message() == other.message()
+    }
+}
+
+struct Intake {
+    executor: Arc<Context>,
+    tenure: Arc<Tenure>,
+    stream: String,
+    subject: String,
+    consumer: String,
+    tasks: Gauge,
+}
+
+/// Runs until it is dropped.
+pub(super) async fn run(executor: Arc<Context>, tenure: Arc<Tenure>) {
+    let subjects = executor.broker.subjects();
+    let intake = Intake {
+        stream: subjects.stream(Asset::Work),
+        subject: subjects.work(&executor.pool, tenure.slot),
+        consumer: subjects.work_consumer(&executor.pool, tenure.slot),
+        tasks: metrics::gauge!(meters::TASKS),
+        executor,
+        tenure,
+    };
+    tokio::join!(intake.pull_for_ever(), intake.mark_in_progress());
+}
+
+impl Intake {
+    async fn pull_for_ever(&self) {
+        let (broker, health) = (&self.executor.broker, &self.executor.service.health);
+        let mut retry = Retry::new("cannot pull tasks; trying again");
+        loop {
+            let error = match self.ensure_consumer().await {
+                Ok(()) => {
+                    health.ready(HEALTH);
+                    let mut disconnects = broker.disconnects();
+                    tokio::select! {
+                        Err(error) = self.pull(&mut retry) => error,
+                        _ = disconnects.changed() => super::lease::disconnected(),
+                    }
+                }
+                Err(error) => error,
+            };
+            health.not_ready(HEALTH, error.to_string());
+            self.executor.doubt_streams.notify_one();
+            retry.failed(&error).await;
+        }
+    }
+
+    /// One that exists is left as its operator may have tuned it.
+    async fn ensure_consumer(&self) -> Result<(), BrokerError> {
+        let Self { executor, stream, subject, consumer, .. } = self;
+        let broker = executor.broker.with_timeout(Duration::from_secs(2));
+        if !broker.is_connected() {
+            return Err(super::lease::disconnected());
+        }
+        match broker.api::<Value>(&format!("CONSUMER.INFO.{stream}.{consumer}"), Value::Null).await
+        {
+            Err(error) if error.code() == Some(code::CONSUMER_NOT_FOUND) => {}
+            found => return found.map(drop),
+        }
+        let config = json!({
+            "durable_name": consumer,
+            "filter_subject": subject,
+            "deliver_policy": "all",
+            "ack_policy": "explicit",
+            "ack_wait": ACK_WAIT.as_nanos(),
+            // The room is the bound. A lower one would hold a cancel behind what it cancels.
+            "max_ack_pending": -1,
+        });
+        let call = format!("CONSUMER.CREATE.{stream}.{consumer}.{subject}");
+        let request = json!({ "stream_name": stream, "config": config });
+        executor.broker.api::<Value>(&call, request).await.map(drop)
+    }
+
+    /// Returns only when the consumer needs looking at.
+    async fn pull(&self, retry: &mut Retry) -> Result<(), BrokerError> {
+        let broker = &self.executor.broker;
+        let trouble = |what: String| BrokerError::Unreachable(what);
+        let inbox = Subject::from(broker.client().new_inbox());
+        let subscription = broker.client().subscribe(inbox.clone()).await;
+        let mut messages = subscription.map_err(|error| trouble(error.to_string()))?;
+        let call = format!("CONSUMER.MSG.NEXT.{}.{}", self.stream, self.consumer);
+        let next = Subject::from(broker.api_subject(&call));
+        let request = json!({ "batch": PULL, "expires": (2 * TICK).as_nanos() }).to_string();
+        let ask = async || {
+            let asked = broker.client().publish_with_reply(
+                next.clone(),
+                inbox.clone(),
+                request.clone().into(),
+            );
+            asked.await.map_err(|error| trouble(error.to_string()))
+        };
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut delivered, mut silent_ticks, mut idle_ticks) = (0, 0, 0);
+        let mut suspect = None;
+        ask().await?;
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => {
+                    (silent_ticks, idle_ticks) = (silent_ticks + 1, idle_ticks + 1);
+                    if silent_ticks > 8 {
+                        return Err(trouble(format!("nothing answers on {next}; if this lasts, check this user's permissions")));
+                    }
+                    ask().await?;
+                    if idle_ticks % AUDIT_TICKS == 0 {
+                        self.audit(&mut suspect).await?;
+                    }
+                }
+                message = messages.next() => {
+                    silent_ticks = 0;
+                    match message.ok_or_else(super::lease::disconnected)? {
+                        Message { reply: Some(reply), payload, .. } => {
+                            (delivered, idle_ticks, suspect) = (delivered + 1, 0, None);
+                            if delivered % PULL == 0 {
+                                ask().await?;
+                            }
+                            self.handle(Receipt(reply), &payload).await;
+                        }
+                        Message { status: Some(StatusCode::TIMEOUT), .. } => retry.succeeded(),
+                        Message { description, .. } => {
+                            let why = description.unwrap_or_else(|| "it is gone".into());
+                            return Err(trouble(format!("the consumer {}: {why}", self.consumer)));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// After a stream has lost its end, a consumer may be ahead of it and skip what comes next.
+    async fn audit(&self, suspect: &mut Option<u64>) -> Result<(), BrokerError> {
+        let Self { executor, stream, subject, consumer, .. } = self;
+        let broker = executor.broker.with_timeout(Duration::from_secs(2));
+        let last = broker.message(stream, Lookup::LastOn(subject)).await?.map(|last| last.seq);
+        let receipts = self.in_progress();
+        let known =
+            |seq: &u64| receipts.iter().any(|own| own.message().0 == Some(&seq.to_string()));
+        let stranded = last.filter(|seq| !known(seq));
+        if std::mem::replace(suspect, stranded) != stranded || stranded.is_none() {
+            return Ok(());
+        }
+        // Deleting it leaves the messages, and the ledger knows those that come again.
+        broker.api::<Value>(&format!("CONSUMER.DELETE.{stream}.{consumer}"), Value::Null).await?;
+        warn!(consumer, "a stored message is not being delivered; making the consumer anew");
+        self.ensure_consumer().await
+    }
+
+    async fn handle(&self, receipt: Receipt, payload: &[u8]) {
+        let broker = &self.executor.broker;
+        let work: Work = match codec::decode(payload) {
+            Ok(work) => work,
+            Err(error) => {
+                error!(subject = self.subject, %error, "cannot read a message of tasks");
+                return receipt.ack(broker).await;
+            }
+        };
+        let earlier;
+        let tenure = if work.tenure == self.tenure.id {
+            &self.tenure
+        } else {
+            // This process's ended tenures can still say that they never started a task.
+            earlier = self.executor.tenures().into_iter().find(|own| own.id == work.tenure);
+            match &earlier {
+                Some(earlier) => earlier,
+                // While the lease holds, any other tenure is an ended one.
+                None if self.tenure.is_held() => return receipt.ack(broker).await,
+                None => return receipt.answer(broker, b"-NAK").await,
+            }
+        };
+        let arrival = tenure.ledger.handle_work(receipt, work.orders);
+        self.tasks.increment(arrival.steps.len() as f64);
+        for step in arrival.steps {
+            match step {
+                Step::Start(task, cancel) => self.start(tenure.clone(), task, cancel),
+                Step::Report(result) => tenure.report(result),
+            }
+        }
+        if let Some(receipt) = arrival.ack {
+            receipt.ack(broker).await;
+        }
+    }
+
+    fn start(&self, tenure: Arc<Tenure>, task: Box<Task>, cancel: CancellationToken) {
+        let executor = self.executor.clone();
+        if !task.idempotent {
+            tenure.unleased.fetch_add(1, Ordering::SeqCst);
+        }
+        tokio::spawn(async move {
+            let result = executor.runner.run(&task, &tenure, &cancel).await;
+            if !task.idempotent {
+                tenure.unleased.fetch_sub(1, Ordering::SeqCst);
+                if tenure.lost.is_cancelled() {
+                    executor.offer_changed.notify_one();
+                }
+            }
+            tenure.report(result);
+        });
+    }
+
+    fn in_progress(&self) -> Vec<Receipt> {
+        self.executor.tenures().iter().flat_map(|tenure| tenure.ledger.in_progress()).collect()
+    }
+
+    async fn mark_in_progress(&self) {
+        let mut ticks = tokio::time::interval_at(Instant::now() + ACK_WAIT / 4, ACK_WAIT / 4);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            if self.executor.broker.is_connected() {
+                for receipt in self.in_progress() {
+                    receipt.answer(&self.executor.broker, b"+WPI").await;
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_deliveries_of_one_message_have_equal_receipts() {
+        let receipt = |subject: &'static str| Receipt(subject.into());
+        let first = receipt("$JS.ACK.WORK.default_0.1.42.7.1700.0");
+        assert_eq!(first, receipt("$JS.ACK.WORK.default_0.2.42.9.1700.3"));
+        assert_eq!(first, receipt("$JS.ACK.hub.account.WORK.default_0.2.42.9.1700.3"));
+        assert_ne!(first, receipt("$JS.ACK.WORK.default_0.1.43.7.1700.0"));
+        assert_ne!(first, receipt("$JS.ACK.WORK.default_0.1.42.7.1800.0"));
+    }
+}
