@@ -136,8 +136,6 @@ fn keep_fixed(old: &Config, new: &mut Config) -> Vec<&'static str> {
         keep("takeover", &old.takeover, &mut new.takeover),
         keep("history", &old.history, &mut new.history),
         keep("nats", &old.nats, &mut new.nats),
-        keep("ingest.spool_size", &old.ingest.spool_size, &mut new.ingest.spool_size),
-        keep("ingest.tls", &old.ingest.tls, &mut new.ingest.tls),
     ];
     kept.into_iter().flatten().collect()
 }
