@@ -1,1 +1,75 @@
-fn main() {}
+//! The `keylane` binary: the services as processes, and the commands that talk to them.
+//!
+//! Its invariants:
+//! - The exit status is 0 when fine, 1 when failed, and 2 for wrong usage or config.
+//! - Stdout holds only the result; logs, notes and progress go to stderr.
+//! - Everything for a terminal goes through `output`, so no sender's control character does.
+
+mod args;
+mod commands;
+mod output;
+mod pipeline;
+mod services;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use keylane_common::{process, service::UsageError};
+
+use crate::args::{Cli, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A failure that the command's output has already explained.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+struct Reported;
+
+fn usage(message: impl Into<String>) -> anyhow::Error {
+    UsageError(message.into()).into()
+}
+
+fn main() -> ExitCode {
+    keylane_executor::run_guard_if_asked();
+    let cli = Cli::parse();
+    process::install_tls_provider();
+    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        // A read of stdin may still be blocked.
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if !error.is::<Reported>() {
+        output::error(&format!("{error:#}"));
+    }
+    let wrong_usage =
+        error.is::<UsageError>() || error.chain().any(|cause| cause.is::<UsageError>());
+    ExitCode::from(if wrong_usage { 2 } else { 1 })
+}
+
+async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {
+    use commands::*;
+    let global = &global;
+    match command {
+        Command::Ingest(args) => services::ingest(global, args).await,
+        Command::Executor(args) => services::executor(global, args).await,
+        Command::Send(args) => send::run(global, args).await,
+        Command::Status(format) => status::run(global, format).await,
+        Command::Keys(args) => lanes::keys(global, args).await,
+        Command::Why(args) => lanes::why(global, args).await,
+        Command::Show(args) => show::run(global, args).await,
+        Command::Tail(args) => tail::run(global, args).await,
+        Command::Control(control) => controls::run(global, control).await,
+        Command::Dead(command) => dead::run(global, command).await,
+        Command::Group(command) => group::run(global, command).await,
+        Command::Init => config::init(global),
+        Command::Check(format) => config::check(global, format),
+        Command::Try(args) => trial::run(global, args),
+        Command::Schema => config::schema(),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man(),
+        Command::Destroy(args) => destroy::run(global, args).await,
+    }
+}

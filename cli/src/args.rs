@@ -1,0 +1,219 @@
+//! The list of commands, and the flags and values that several share.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::{Args, Parser, Subcommand};
+use keylane_common::{
+    config::DEFAULT_FILE,
+    model::{Text, Time, text},
+};
+
+use crate::{
+    commands::{controls, dead, destroy, group, lanes, send, show, tail, trial},
+    services,
+};
+
+#[derive(Parser)]
+#[command(name = "keylane", version, about, max_term_width = 100)]
+#[command(after_help = "Start with `keylane init`, then `keylane dev`.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a short config to start from
+    Init,
+    /// Run an ingest: HTTP, bridges and the spool
+    Ingest(services::IngestArgs),
+    /// Run an executor, which performs the actions
+    Executor(services::ExecutorArgs),
+    /// Send an event over NATS
+    Send(send::Args),
+    /// Show what runs and waits, and what holds the pipeline back
+    Status(Format),
+    /// List the keys that have unfinished events
+    Keys(lanes::KeysArgs),
+    /// Explain why a key's events wait, and how to clear that
+    Why(lanes::WhyArgs),
+    /// Tell one event's life: arrival, attempts, outcomes and body
+    Show(show::Args),
+    /// Follow outcomes as they happen
+    Tail(tail::Args),
+    #[command(flatten)]
+    Control(controls::Control),
+    /// List, replay or drop dead letters
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Show, scale or deploy a group
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Report every mistake in the config
+    Check(Format),
+    /// Show what each route would do with an event, with no broker and running nothing
+    Try(trial::Args),
+    /// Print the config's JSON Schema, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
+    /// Remove the pipeline and all its events from the broker
+    Destroy(destroy::Args),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The config file [default: keylane.toml]
+    #[arg(long, short, global = true, env = "KEYLANE_CONFIG", value_name = "FILE")]
+    config: Option<std::ffi::OsString>,
+    /// The broker, in place of the config's nats.url; commas between several
+    #[arg(long, global = true, env = "NATS_URL", value_name = "URL", hide_env_values = true)]
+    nats: Option<String>,
+}
+
+// An empty variable counts as unset, since that is how compose files and units pass one on.
+impl Global {
+    pub fn named_config(&self) -> Option<&Path> {
+        self.config.as_deref().filter(|path| !path.is_empty()).map(Path::new)
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.named_config().unwrap_or(Path::new(DEFAULT_FILE)).into()
+    }
+
+    pub fn nats(&self) -> Option<&str> {
+        self.nats.as_deref().filter(|urls| !urls.is_empty())
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON, for scripts
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// How much of a long list to print.
+#[derive(Args)]
+pub struct Extent {
+    /// The most rows [default: 50, or 1000 with --json]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
+    /// Every row, however many
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+}
+
+impl Extent {
+    pub fn rows(&self, format: Format) -> usize {
+        match self.limit {
+            Some(limit) => limit as usize,
+            None if self.all => usize::MAX,
+            None if format.json => 1000,
+            None => 50,
+        }
+    }
+}
+
+/// A key, an id or a version.
+pub fn key(value: &str) -> Result<Text, &'static str> {
+    text::is_key(value).then(|| value.into()).ok_or("give 1 to 1024 bytes")
+}
+
+pub fn name(value: &str) -> Result<String, &'static str> {
+    text::is_name(value).then(|| value.into()).ok_or("use up to 64 letters, digits, `-` or `_`")
+}
+
+pub fn pool(value: &str) -> Result<String, &'static str> {
+    let hint = "use up to 64 letters, digits, `.`, `-` or `_`";
+    text::is_pool(value).then(|| value.into()).ok_or(hint)
+}
+
+pub fn duration(value: &str) -> Result<Duration, &'static str> {
+    let year = Duration::from_secs(366 * 24 * 3600);
+    let duration = humantime::parse_duration(value).ok().filter(|&duration| duration <= year);
+    duration.ok_or("give a duration of up to a year, such as 30s, 5m or 2h")
+}
+
+/// So long ago, a timestamp, or a local date and time.
+pub fn moment(value: &str) -> Result<Time, &'static str> {
+    if let Ok(ago) = humantime::parse_duration(value) {
+        let ago = ago.as_micros().try_into().unwrap_or(u64::MAX);
+        return Ok(Time(Time::now().0.saturating_sub(ago)));
+    }
+    let local =
+        || value.parse::<jiff::civil::DateTime>()?.to_zoned_datetime(jiff::tz::TimeZone::system());
+    let timestamp = value.parse().or_else(|_| local().map(|zoned| zoned.timestamp()));
+    timestamp
+        .map(<Time as From<jiff::Timestamp>>::from)
+        .map_err(|_| "give an age such as 2h, or a time such as 2030-01-31 or 2030-01-31T08:00:00Z")
+}
+
+/// `HOST:PORT`, `PORT` on loopback, or `:PORT` on every interface.
+pub fn address(value: &str) -> Result<SocketAddr, &'static str> {
+    let port = |text: &str, ip: Ipv4Addr| Some(SocketAddr::from((ip, text.parse().ok()?)));
+    port(value, Ipv4Addr::LOCALHOST)
+        .or_else(|| port(value.strip_prefix(':')?, Ipv4Addr::UNSPECIFIED))
+        .or_else(|| value.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6))
+        .ok_or("give HOST:PORT, such as 127.0.0.1:7070 or 0.0.0.0:7070")
+}
+
+/// `NAME:VALUE`. The name comes back in lower case.
+pub fn header(value: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = value.split_once(':').ok_or("write NAME:VALUE")?;
+    let name: axum::http::HeaderName =
+        name.parse().map_err(|_| "a header's name has letters, digits and `-`")?;
+    if value.contains(['\r', '\n', '\0']) {
+        return Err("a header's value is one line");
+    }
+    Ok((name.as_str().into(), value.trim().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn no_flag_reads_a_variable_that_an_action_is_given() {
+        Cli::command().debug_assert();
+        let given = [
+            "ID", "KEY", "ROUTE", "SUBJECT", "SEQ", "ATTEMPT", "FENCE", "SLOT", "CAUSE", "GROUP",
+            "INDEX", "VERSION", "HOST",
+        ];
+        let cli = Cli::command();
+        let flags = cli.get_subcommands().flat_map(|command| command.get_arguments());
+        let read: Vec<_> = flags.filter_map(|flag| flag.get_env()?.to_str()).collect();
+        assert!(read.contains(&"KEYLANE_EXECUTOR_SLOT"));
+        for name in given {
+            assert!(!read.contains(&format!("KEYLANE_{name}").as_str()), "{name}");
+        }
+    }
+
+    #[test]
+    fn addresses_are_read_as_people_type_them() {
+        let read = |text| address(text).map(|addr| addr.to_string());
+        assert_eq!(read("80").unwrap(), "127.0.0.1:80");
+        assert_eq!(read(":80").unwrap(), "0.0.0.0:80");
+        assert_eq!(read("[::1]:80").unwrap(), "[::1]:80");
+        assert!(read("127.0.0.1").is_err());
+    }
+
+    #[test]
+    fn a_moment_is_an_age_or_a_time() {
+        assert_eq!(moment("1970-01-01T01:00:01+01:00"), Ok(Time(1_000_000)));
+        assert_eq!(moment("9999y"), Ok(Time(0)));
+        assert!(moment("2030-01-31").is_ok() && moment("yesterday").is_err());
+    }
+}

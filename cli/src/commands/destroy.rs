@@ -1,0 +1,60 @@
+//! `destroy`: removes the pipeline from the broker.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, bail};
+use keylane_common::{
+    client,
+    view::{Query, Status},
+};
+use serde_json::json;
+
+use crate::{
+    args::{Format, Global},
+    output::{self, describe::count},
+    pipeline::Pipeline,
+    usage,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(global: &Global, args: Args) -> Result<()> {
+    let Pipeline { broker, config, .. } = Pipeline::connect(global).await?;
+    let name = &config.name;
+    if let Ok(status) = client::query::<Status>(&broker, &Query::Status).await {
+        output::note(format!(
+            "The pipeline is running, with {} unfinished. Unless its services are stopped, \
+             they will create it again, empty.",
+            count(status.waiting + status.running, "event")
+        ));
+    }
+    if !args.yes {
+        let server = broker.client().server_info();
+        output::note(format!(
+            "This removes the pipeline {name} from the broker at {}:{} for good: waiting events, \
+             dead letters, history and groups' state. To go on, type its name:",
+            server.host, server.port
+        ));
+        let mut answer = String::new();
+        if std::io::stdin().read_line(&mut answer)? == 0 && !std::io::stdin().is_terminal() {
+            return Err(usage("nobody answered, so nothing was removed; pass --yes in a script"));
+        }
+        if answer.trim() != name {
+            bail!("that is not {name:?}, so nothing was removed");
+        }
+    }
+    let removed = broker.destroy().await?;
+    match (args.format.json, removed.is_empty()) {
+        (true, _) => output::json(&json!({ "removed": removed }))?,
+        (false, true) => output::line(format!("The broker holds nothing of the pipeline {name}.")),
+        (false, false) => output::line(format!("Removed the streams {}.", removed.join(", "))),
+    }
+    Ok(())
+}

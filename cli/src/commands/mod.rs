@@ -1,0 +1,14 @@
+//! The commands that do one thing and exit. Each module holds its flags beside its work.
+
+pub mod config;
+pub mod controls;
+pub mod dead;
+pub mod destroy;
+pub mod group;
+pub mod lanes;
+pub mod manual;
+pub mod send;
+pub mod show;
+pub mod status;
+pub mod tail;
+pub mod trial;

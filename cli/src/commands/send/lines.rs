@@ -1,0 +1,218 @@
+//! `send --lines`: many events, pipelined on one connection and so stored in order.
+
+use std::{
+    future::IntoFuture,
+    io::{self, BufRead, BufReader, Read},
+};
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use futures_util::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{FuturesOrdered, FuturesUnordered},
+};
+use indicatif::ProgressBar;
+use keylane_common::{broker::BrokerError, client::Waiter, model::Outcome};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::{Args, Sender, is_dead, patiently, print_outcome};
+use crate::{
+    Reported,
+    output::{self, describe::count},
+    pipeline::Pipeline,
+};
+
+/// Lines that are published and not yet acked.
+const IN_FLIGHT: usize = 128;
+/// Lines whose outcomes are awaited: a full batch of the largest size.
+const AWAITED: usize = 10_000;
+
+/// Numbered from 1, blank ones counted.
+type Line = (u64, Bytes);
+
+struct Run<'a> {
+    pipeline: &'a Pipeline,
+    sender: &'a Sender<'a>,
+    args: &'a Args,
+    jetstream: async_nats::jetstream::Context,
+    acks: FuturesOrdered<BoxFuture<'static, (u64, Result<()>)>>,
+    waits: FuturesUnordered<BoxFuture<'static, Result<Vec<Outcome>, BrokerError>>>,
+    bar: ProgressBar,
+    stored: u64,
+    ended: u64,
+    dead: u64,
+}
+
+pub async fn run(
+    pipeline: &Pipeline,
+    sender: &Sender<'_>,
+    args: &Args,
+    input: Box<dyn Read + Send>,
+) -> Result<()> {
+    let (lines, receiver) = mpsc::channel(IN_FLIGHT);
+    let longest = sender.max_payload() as u64;
+    std::thread::spawn(move || {
+        read_lines(input, longest, |line| lines.blocking_send(line).is_ok())
+    });
+    let mut run = Run {
+        pipeline,
+        sender,
+        args,
+        jetstream: async_nats::jetstream::new(pipeline.broker.client().clone()),
+        acks: FuturesOrdered::new(),
+        waits: FuturesUnordered::new(),
+        bar: output::progress(None),
+        stored: 0,
+        ended: 0,
+        dead: 0,
+    };
+    let result = match args.wait {
+        true => patiently(pipeline, args.timeout, run.send_all(receiver)).await,
+        false => run.send_all(receiver).await,
+    };
+    run.bar.finish_and_clear();
+    let events = count(run.stored, "event");
+    result.with_context(|| format!("stored {events}, but then"))?;
+    match (args.format.json, args.wait) {
+        (true, true) => {}
+        (true, false) => output::json_line(&json!({ "sent": run.stored }))?,
+        (false, true) => output::line(format!("Sent {events}; {} dead.", run.dead)),
+        (false, false) => output::line(format!("Sent {events}.")),
+    }
+    if run.dead > 0 { Err(Reported.into()) } else { Ok(()) }
+}
+
+impl Run<'_> {
+    async fn send_all(&mut self, mut lines: mpsc::Receiver<io::Result<Line>>) -> Result<()> {
+        let mut open = true;
+        let failure = loop {
+            let room = self.acks.len() < IN_FLIGHT && self.waits.len() < AWAITED;
+            tokio::select! {
+                biased;
+                Some((line, ack)) = self.acks.next() => match ack {
+                    Ok(()) => self.stored += 1,
+                    Err(error) => break error.context(format!("line {line} was not acked")),
+                },
+                Some(outcomes) = self.waits.next() => self.report(&outcomes?)?,
+                line = lines.recv(), if open && room => match line {
+                    None => open = false,
+                    Some(Err(error)) => break anyhow!(error).context("cannot read stdin"),
+                    Some(Ok((line, body))) => if let Err(error) = self.send(line, body).await {
+                        break error.context(format!("line {line}"));
+                    },
+                },
+                else => return Ok(()),
+            }
+            if !self.bar.is_hidden() {
+                self.show_progress(open);
+            }
+        };
+        // Sending one again would put it behind later lines, so the rest is only counted. Acks
+        // arrive in order: after one that never came, the others have come or never will.
+        while let Ok(Some((_, ack))) = tokio::time::timeout(LAST_ACKS, self.acks.next()).await {
+            self.stored += u64::from(ack.is_ok());
+        }
+        Err(anyhow!("{failure:#}. With --id, sending all lines again repeats none"))
+    }
+
+    async fn send(&mut self, line: u64, body: Bytes) -> Result<()> {
+        let waiter = match self.args.wait {
+            true => Some(Waiter::new(&self.pipeline.broker).await?),
+            false => None,
+        };
+        let message = self.sender.message(Some(line), body, waiter.as_ref())?;
+        self.waits.extend(waiter.map(|waiter| waiter.outcomes().boxed()));
+        // With nothing in flight, trying again cannot change the order.
+        if self.stored == 0 && self.acks.is_empty() {
+            self.sender.store(&message).await?;
+            self.stored += 1;
+            return Ok(());
+        }
+        let subject = self.sender.subject.clone();
+        let ack =
+            self.jetstream.publish_with_headers(subject, message.headers, message.body).await?;
+        // An error's own text already holds its cause.
+        let ack = ack.into_future().map(|ack| ack.map(drop).map_err(|error| anyhow!("{error}")));
+        self.acks.push_back(ack.map(move |ack| (line, ack)).boxed());
+        Ok(())
+    }
+
+    fn report(&mut self, outcomes: &[Outcome]) -> Result<()> {
+        self.ended += 1;
+        self.dead += u64::from(outcomes.iter().any(is_dead));
+        if self.args.format.json {
+            return self.bar.suspend(|| outcomes.iter().try_for_each(output::json_line));
+        }
+        for outcome in outcomes.iter().filter(|outcome| is_dead(outcome)) {
+            self.bar.suspend(|| print_outcome(outcome));
+        }
+        Ok(())
+    }
+
+    fn show_progress(&self, open: bool) {
+        let more = if open { " so far" } else { "" };
+        self.bar.set_message(match self.args.wait {
+            true => format!("{} sent{more}, {} ended, {} dead", self.stored, self.ended, self.dead),
+            false => format!("{} sent{more}", self.stored),
+        });
+    }
+}
+
+const LAST_ACKS: std::time::Duration = std::time::Duration::from_secs(2);
+
+/// Hands over each line that is not blank, until `take` says false. A line is cut past `longest`.
+fn read_lines(input: impl Read, longest: u64, mut take: impl FnMut(io::Result<Line>) -> bool) {
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let mut input = BufReader::new(decoded);
+    for number in 1.. {
+        let mut line = Vec::new();
+        let go_on = match input.by_ref().take(longest + 1).read_until(b'\n', &mut line) {
+            Ok(0) => false,
+            Ok(_) if line.trim_ascii().is_empty() => true,
+            Ok(_) => {
+                line.pop_if(|byte| *byte == b'\n');
+                line.pop_if(|byte| *byte == b'\r');
+                take(Ok((number, line.into())))
+            }
+            Err(error) => {
+                take(Err(error));
+                false
+            }
+        };
+        if !go_on {
+            return;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(input: &[u8]) -> Vec<Line> {
+        let mut lines = Vec::new();
+        read_lines(input, 100, |line| {
+            lines.push(line.unwrap());
+            true
+        });
+        lines
+    }
+
+    #[test]
+    fn lines_are_read_as_windows_saves_them() {
+        let text = "\u{feff}é \r\n\r\nlast";
+        let utf16 =
+            |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+        for input in [text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            assert_eq!(lines(&input), [(1, "é ".into()), (3, "last".into())]);
+        }
+    }
+
+    #[test]
+    fn other_bytes_pass_untouched() {
+        assert_eq!(lines(b"a\xe9\n"), [(1, Bytes::from_static(b"a\xe9"))]);
+    }
+}

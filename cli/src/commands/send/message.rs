@@ -1,0 +1,154 @@
+//! An event as a NATS message.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use keylane_common::{
+    broker::{BrokerError, code},
+    client::Waiter,
+    limits::{HEADER_BYTES, KEY_BYTES},
+    model::{self, header, text},
+    subjects::Asset,
+};
+
+use super::Args;
+use crate::{pipeline::Pipeline, usage};
+
+/// Outlasts the election of a stream's leader.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Enough for what each message adds to the common headers: its id and its wait token.
+const OWN_HEADER_BYTES: usize = 3 * KEY_BYTES + 100;
+
+pub struct Sender<'a> {
+    pipeline: &'a Pipeline,
+    pub subject: String,
+    id: Option<String>,
+    /// Names in lower case.
+    headers: Vec<(String, String)>,
+}
+
+pub struct Message {
+    /// Fixed before the first attempt to store it, so that a second is a duplicate.
+    pub id: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl<'a> Sender<'a> {
+    pub fn new(pipeline: &'a Pipeline, args: &Args) -> Result<Self> {
+        // An id among the headers would be outranked by the one that every message gets.
+        let mut event = model::Event { headers: args.header.clone(), ..Default::default() };
+        keylane_common::sender::interpret(&mut event);
+        let id = args.id.as_deref().or(Some(&*event.id).filter(|id| !id.is_empty()));
+
+        let mut headers = args.header.clone();
+        // `Nats-*` headers would act on the stream.
+        headers.retain(|(name, _)| !name.starts_with("nats-") && name != header::ID);
+        if let Some(key) = &args.key {
+            headers.retain(|(name, _)| name != header::KEY);
+            headers.push((header::KEY.into(), text::encode_header(key).into()));
+        }
+        for (name, variable) in
+            [(header::CAUSE, "KEYLANE_CAUSE"), (header::TRACEPARENT, "TRACEPARENT")]
+        {
+            let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
+            if headers.iter().all(|(own, _)| own != name) {
+                headers.extend(value.map(|value| (name.into(), value)));
+            }
+        }
+        let bytes: usize = headers.iter().map(|(name, value)| name.len() + value.len() + 6).sum();
+        if bytes + OWN_HEADER_BYTES > HEADER_BYTES {
+            return Err(usage(format!(
+                "the headers take {bytes} bytes; put large values in the body"
+            )));
+        }
+        let subject = pipeline.broker.subjects().direct(&args.source);
+        Ok(Self { pipeline, subject, id: id.map(String::from), headers })
+    }
+
+    pub fn has_cause(&self) -> bool {
+        self.headers.iter().any(|(name, _)| name == header::CAUSE)
+    }
+
+    pub fn max_payload(&self) -> usize {
+        self.pipeline.broker.client().max_payload()
+    }
+
+    /// `line` is the number of its line under `--lines`.
+    pub fn message(
+        &self,
+        line: Option<u64>,
+        body: Bytes,
+        wait: Option<&Waiter>,
+    ) -> Result<Message> {
+        let id = match (&self.id, line) {
+            (Some(id), Some(line)) => format!("{id}-{line}"),
+            (Some(id), None) => id.clone(),
+            (None, _) => model::new_id(),
+        };
+        if !text::is_key(&id) {
+            return Err(usage("--id leaves no room for the line's number; shorten it"));
+        }
+        let own = [
+            Some((header::ID.into(), text::encode_header(&id).into())),
+            wait.map(|waiter| (header::WAIT.into(), format!("{:016x}", waiter.token()))),
+        ];
+        let mut headers = HeaderMap::new();
+        let mut size = "NATS/1.0\r\n\r\n".len() + body.len();
+        for (name, value) in self.headers.iter().chain(own.iter().flatten()) {
+            size += name.len() + value.len() + ": \r\n".len();
+            headers.append(name.as_str(), value.as_str());
+        }
+        if size > self.max_payload() {
+            bail!(
+                "the body is too large for NATS: with its headers it must fit the broker's \
+                 max_payload of {} bytes. Send it over HTTP instead: \
+                 curl --data-binary @FILE localhost:7070/in/SOURCE/KEY",
+                self.max_payload()
+            );
+        }
+        Ok(Message { id, headers, body })
+    }
+
+    /// Tries for a few seconds. With a config file, it creates a pipeline that is missing.
+    pub async fn store(&self, message: &Message) -> Result<()> {
+        let Pipeline { broker, config, configured } = self.pipeline;
+        let start = Instant::now();
+        loop {
+            let (headers, body) = (Some(message.headers.clone()), message.body.clone());
+            let Err(error) = broker.store_with_headers(&self.subject, headers, body).await else {
+                return Ok(());
+            };
+            if error.is_full() {
+                bail!("the inbox is full ({error}); let it drain, or send over HTTP, which spools");
+            }
+            if error.is_fatal() || start.elapsed() > PATIENCE {
+                return Err(match error {
+                    BrokerError::TimedOut(_) => anyhow!(
+                        "{error}, so the event may or may not be stored; \
+                         it is safe to send again with --id {:?}",
+                        message.id
+                    ),
+                    error => error.into(),
+                });
+            }
+            if error.may_lack_stream()
+                && let Err(cause) =
+                    broker.stream_info(&broker.subjects().stream(Asset::Inbox)).await
+                && cause.code() == Some(code::STREAM_NOT_FOUND)
+            {
+                if !configured {
+                    bail!(
+                        "the broker has no pipeline {:?}; start one of its services, \
+                         or name its config with --config",
+                        config.name
+                    );
+                }
+                broker.create_missing(config).await?;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! `show`: one event's life.
+
+use anyhow::{Result, bail};
+use keylane_common::{
+    model::{Attempt, Outcome, Text},
+    view::{Arrival, EventView, Life, Query},
+};
+
+use crate::{
+    args::{self, Format, Global},
+    output::{
+        self, Tone,
+        describe::{self, clock, moment, span},
+    },
+    pipeline::Pipeline,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The event's id
+    #[arg(value_parser = args::key)]
+    id: Text,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(global: &Global, Args { id, format }: Args) -> Result<()> {
+    let pipeline = Pipeline::connect(global).await?;
+    let life: Life = pipeline.ask(&Query::Show { id: id.clone() }).await?;
+    let received = life.unfinished.iter().map(|event| event.received);
+    let Some(received) = received.chain(life.outcomes.iter().map(|ended| ended.received)).min()
+    else {
+        bail!(
+            "no event with the id {id:?} is known. It may be older than the history, still in a \
+             spool, or named otherwise by its route's `id` or `split`; try `keylane why KEY`"
+        );
+    };
+    if format.json {
+        return output::json(&life);
+    }
+    output::toned(&[(Tone::Strong, &format!("Event {id}"))]);
+    output::field("arrived", moment(received));
+    match &life.arrival {
+        Some(arrival) => print_arrival(arrival),
+        None => {
+            if let Some(body) = life.outcomes.iter().find_map(|outcome| outcome.body.as_ref()) {
+                output::field("body", "starts with");
+                output::quote(body);
+            }
+        }
+    }
+    life.outcomes.iter().for_each(print_outcome);
+    life.unfinished.iter().for_each(print_unfinished);
+    Ok(())
+}
+
+fn print_arrival(arrival: &Arrival) {
+    output::field("source", &arrival.source);
+    arrival.subject.iter().for_each(|subject| output::field("subject", subject));
+    for (name, value) in &arrival.headers {
+        output::field("header", format!("{name}: {value}"));
+    }
+    let cut = (arrival.body.len() as u64) < arrival.body_bytes;
+    let size = describe::count(arrival.body_bytes, "byte");
+    output::field("body", if cut { format!("{size}, starting with") } else { size });
+    output::quote(&arrival.body);
+}
+
+fn print_heading(route: &str, key: &str, (tone, verdict): (Tone, String)) {
+    output::line("");
+    output::toned(&[(Tone::Strong, &format!("Route {route}, key {key}: ")), (tone, &verdict)]);
+}
+
+fn print_attempt(attempt: &Attempt) {
+    let Attempt { slot, fence, started, ended, error, .. } = attempt;
+    let (at, took) = (clock(*started), span(ended.since(*started)));
+    let error = if error.is_empty() { String::new() } else { format!(": {error}") };
+    let story = format!("{at} on slot {slot}, fence {fence}, took {took}{error}");
+    output::field(&format!("attempt {}", attempt.attempt), story);
+    output::quote(&attempt.output);
+}
+
+fn print_outcome(outcome: &Outcome) {
+    print_heading(&outcome.route, &outcome.key, describe::verdict(outcome));
+    outcome.earlier.iter().for_each(print_attempt);
+    if let (Some(slot), Some(fence), Some(started)) = (outcome.slot, outcome.fence, outcome.started)
+    {
+        print_attempt(&Attempt {
+            attempt: outcome.attempts.unwrap_or(1),
+            slot,
+            fence,
+            started,
+            ended: outcome.finished,
+            error: String::new(),
+            output: outcome.output.clone().unwrap_or_default(),
+        });
+    }
+    output::field("ended", moment(outcome.finished));
+    outcome.detail.iter().for_each(|detail| output::field("detail", detail));
+}
+
+fn print_unfinished(event: &EventView) {
+    let verdict = if event.running.is_some() { "running" } else { "waiting" };
+    print_heading(&event.route, &event.key, (Tone::Caution, verdict.into()));
+    event.earlier.iter().for_each(print_attempt);
+    output::field("now", describe::state(event));
+    event.obstacle.iter().for_each(describe::print_way_out);
+}

@@ -1,0 +1,151 @@
+//! `status`: the whole pipeline, with what needs attention first.
+
+use anyhow::Result;
+use keylane_common::{
+    model::Text,
+    view::{Query, Status},
+};
+
+use super::group;
+use crate::{
+    args::{Format, Global},
+    output::{
+        self, Tone,
+        describe::{self, age, count},
+    },
+    pipeline::Pipeline,
+};
+
+/// Of lists that may be long: keys, fights and incidents.
+const SHOWN: usize = 5;
+
+pub async fn run(global: &Global, format: Format) -> Result<()> {
+    let status: Status = Pipeline::connect(global).await?.ask(&Query::Status).await?;
+    if format.json {
+        return output::json(&status);
+    }
+    let Status { name, waiting, running, dead, .. } = &status;
+    let counts = format!(": {running} running, {waiting} waiting, {dead} dead");
+    output::toned(&[(Tone::Strong, name), (Tone::Plain, &counts)]);
+    output::field("active", &status.coordinator);
+    if let Some(oldest) = status.oldest_waiting {
+        output::field(
+            "oldest",
+            format!("waiting for {}", describe::span(status.now.since(oldest))),
+        );
+    }
+    if status.unread > 0 {
+        output::field("inbox", format!("{} not yet read", count(status.unread, "message")));
+    }
+    let share = |bytes: u64, cap: u64| (100 * u128::from(bytes)).checked_div(cap.into());
+    let shares = status.storage.iter().filter_map(|own| Some((share(own.bytes, own.cap)?, own)));
+    if let Some((percent, fullest)) = shares.max_by_key(|(percent, _)| *percent)
+        && percent >= 50
+    {
+        output::field("storage", format!("{} is {percent}% full", fullest.stream));
+    }
+    section(&concerns(&status), |concerns| {
+        concerns
+            .iter()
+            .for_each(|concern| output::toned(&[(Tone::Caution, &format!("! {concern}"))]));
+    });
+    tables(&status);
+    Ok(())
+}
+
+fn section<T>(rows: &[T], print: impl FnOnce(&[T])) {
+    if !rows.is_empty() {
+        output::line("");
+        print(rows);
+    }
+}
+
+fn some_of(names: &[Text]) -> String {
+    let more = if names.len() > SHOWN { ", …" } else { "" };
+    names[..names.len().min(SHOWN)].join(", ") + more
+}
+
+fn concerns(status: &Status) -> Vec<String> {
+    let mut concerns = status.warnings.clone();
+    if status.held > 0 {
+        let (held, keys) = (count(status.held, "key"), some_of(&status.held_keys));
+        concerns
+            .push(format!("{held} held ({keys}); see `keylane why KEY`, then `keylane unlock`"));
+    }
+    if status.blocked > 0 {
+        let blocked = count(status.blocked, "key");
+        concerns.push(format!("{blocked} blocked by a failure; see `keylane keys`"));
+    }
+    if !status.paused_keys.is_empty() {
+        concerns.push(format!("paused: {}; see `keylane resume`", some_of(&status.paused_keys)));
+    }
+    if status.dead > 0 {
+        concerns.push(format!("{}; see `keylane dead list`", count(status.dead, "dead letter")));
+    }
+    for service in status.services.iter().filter(|service| service.config_differs) {
+        let (kind, name) = (&service.service, &service.name);
+        concerns.push(format!("the config of {kind} {name} differs from the one in force"));
+    }
+    let mut fights: Vec<_> = status.fights.iter().collect();
+    fights.sort_by_key(|fight| std::cmp::Reverse(fight.last));
+    for fight in fights.into_iter().take(SHOWN) {
+        concerns.push(format!(
+            "{} ago: {} fought over {} on {}; {} skipped",
+            age(fight.last),
+            some_of(&fight.writers),
+            fight.key,
+            fight.route,
+            count(fight.skipped, "event")
+        ));
+    }
+    let mut incidents: Vec<_> = status.incidents.iter().collect();
+    incidents.sort_by_key(|incident| std::cmp::Reverse(incident.at));
+    let latest = incidents.into_iter().take(SHOWN);
+    concerns
+        .extend(latest.map(|incident| format!("{} ago: {}", age(incident.at), incident.detail)));
+    concerns
+}
+
+fn tables(status: &Status) {
+    section(&status.routes, |routes| {
+        let rows = routes.iter().map(|route| {
+            let marks = [(route.paused, " (paused)"), (route.removed, " (removed)")];
+            let marks: String =
+                marks.iter().filter(|(set, _)| *set).map(|(_, mark)| *mark).collect();
+            [
+                format!("{}{marks}", route.route),
+                route.source.to_string(),
+                route.running.to_string(),
+                route.waiting.to_string(),
+                route.done.to_string(),
+                route.skipped.to_string(),
+                route.dead.to_string(),
+            ]
+        });
+        output::table(["ROUTE", "SOURCE", "RUNNING", "WAITING", "DONE", "SKIPPED", "DIED"], rows);
+    });
+    section(&status.pools, |pools| {
+        let rows = pools.iter().map(|pool| {
+            let of = pool.slots.map(|slots| format!("/{slots}")).unwrap_or_default();
+            [pool.pool.to_string(), format!("{}{of}", pool.executors), pool.runnable.to_string()]
+        });
+        output::table(["POOL", "EXECUTORS", "RUNNABLE"], rows);
+    });
+    section(&status.slots, |slots| {
+        let rows = slots.iter().map(|slot| {
+            let running = match slot.room {
+                0 => format!("{}, draining", slot.running),
+                room => format!("{}/{room}", slot.running),
+            };
+            [
+                slot.name.to_string(),
+                slot.pool.to_string(),
+                slot.slot.to_string(),
+                running,
+                age(slot.since),
+            ]
+        });
+        output::table(["EXECUTOR", "POOL", "SLOT", "RUNNING", "FOR"], rows);
+    });
+    section(&status.groups, group::table);
+}

@@ -1,0 +1,69 @@
+//! How a command reaches a running pipeline.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use keylane_common::{
+    broker::Broker,
+    client::{self, ClientError},
+    config::{Config, Secret},
+    process,
+    service::UsageError,
+    view::{Query, Reply},
+    wire::Command,
+};
+use serde::de::DeserializeOwned;
+
+use crate::args::Global;
+
+/// How long a missing coordinator is waited for: enough for a standby to take over by default.
+const TAKEOVER: Duration = Duration::from_secs(4);
+
+pub struct Pipeline {
+    pub broker: Broker,
+    pub config: Config,
+    /// Whether `config` came from a file, and is not just the defaults.
+    pub configured: bool,
+}
+
+/// The config file, which must exist.
+pub fn load_config(global: &Global) -> Result<Config> {
+    Ok(Config::load(&global.config_path()).map_err(UsageError::from)?)
+}
+
+impl Pipeline {
+    /// Needs no config file, and reads no secret but the broker's.
+    pub async fn connect(global: &Global) -> Result<Self> {
+        let configured = global.named_config().is_some() || global.config_path().exists();
+        let mut config = if configured { load_config(global)? } else { Config::default() };
+        if let Some(urls) = global.nats() {
+            process::check_nats_flag(urls)?;
+            config.nats.urls = vec![Secret::Literal(urls.into())];
+        }
+        let broker = Broker::connect(&config, "command line").await?;
+        Ok(Self { broker, config, configured })
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ClientError> {
+        through_takeover(|| client::query(&self.broker, query)).await
+    }
+
+    pub async fn order(&self, command: Command) -> Result<Reply, ClientError> {
+        through_takeover(|| client::command(&self.broker, command.clone())).await
+    }
+}
+
+/// Repeating is safe: a command that finds no coordinator has stored nothing.
+async fn through_takeover<T, F: Future<Output = Result<T, ClientError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, ClientError> {
+    let start = Instant::now();
+    loop {
+        match attempt().await {
+            Err(ClientError::NoCoordinator(_)) if start.elapsed() < TAKEOVER => {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            result => return result,
+        }
+    }
+}

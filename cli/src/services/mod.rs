@@ -1,0 +1,105 @@
+//! The commands that run a service until a signal drains it.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use keylane_common::{
+    admin,
+    limits::ROOM,
+    model::DEFAULT_POOL,
+    process::{self, LogFormat},
+    service::Service,
+};
+use tokio::net::TcpListener;
+
+use crate::args::{self, Global};
+
+const LISTEN: &str = "127.0.0.1:7070";
+const CONCURRENCY: u32 = 32;
+
+#[derive(Args)]
+struct Logs {
+    /// text or json. KEYLANE_LOG sets the level, such as debug
+    #[arg(long, env = "KEYLANE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Args)]
+pub struct IngestArgs {
+    /// Where senders post events
+    #[arg(long, env = "KEYLANE_INGEST_LISTEN", value_name = "ADDR", default_value = LISTEN, value_parser = args::address)]
+    listen: SocketAddr,
+    /// The folder of the spool; each ingest needs its own
+    #[arg(long, env = "KEYLANE_INGEST_DATA", value_name = "DIR", default_value = ".keylane/spool")]
+    data: PathBuf,
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, env = "KEYLANE_INGEST_ADMIN", value_name = "ADDR", value_parser = args::address)]
+    admin: Option<SocketAddr>,
+    #[command(flatten)]
+    logs: Logs,
+}
+
+#[derive(Args)]
+pub struct ExecutorArgs {
+    /// A name gets its old slot back after a restart [default: from the host's name]
+    #[arg(long, env = "KEYLANE_EXECUTOR_NAME", value_parser = args::key)]
+    name: Option<keylane_common::model::Text>,
+    /// The pool to join
+    #[arg(long, env = "KEYLANE_EXECUTOR_POOL", default_value = DEFAULT_POOL, value_parser = args::pool)]
+    pool: String,
+    /// Take this slot, and wait for it while another holds it
+    #[arg(long, env = "KEYLANE_EXECUTOR_SLOT", value_name = "INDEX")]
+    slot: Option<u32>,
+    /// The most actions at once
+    #[arg(long, env = "KEYLANE_EXECUTOR_CONCURRENCY", value_name = "N", default_value_t = CONCURRENCY, value_parser = room())]
+    concurrency: u32,
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, env = "KEYLANE_EXECUTOR_ADMIN", value_name = "ADDR", value_parser = args::address)]
+    admin: Option<SocketAddr>,
+    #[command(flatten)]
+    logs: Logs,
+}
+
+fn room() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(ROOM))
+}
+
+pub async fn ingest(global: &Global, args: IngestArgs) -> Result<()> {
+    let service = start(global, &args.logs)?;
+    serve_admin(&service, args.admin).await?;
+    let options = keylane_ingest::Options { listen: args.listen, data: args.data };
+    keylane_ingest::run(service, options).await
+}
+
+pub async fn executor(global: &Global, args: ExecutorArgs) -> Result<()> {
+    let service = start(global, &args.logs)?;
+    serve_admin(&service, args.admin).await?;
+    let options = keylane_executor::Options {
+        name: args.name.map(|name| name.to_string()),
+        pool: args.pool,
+        slot: args.slot,
+        concurrency: args.concurrency,
+        handlers: Default::default(),
+    };
+    keylane_executor::run(service, options).await
+}
+
+fn start(global: &Global, logs: &Logs) -> Result<Service> {
+    process::init_logs(logs.log_format);
+    process::start(&global.config_path(), global.nats())
+}
+
+async fn bind_admin(addr: SocketAddr) -> Result<TcpListener> {
+    admin::bind(addr)
+        .await
+        .with_context(|| format!("cannot listen on {addr}; pick another --admin"))
+}
+
+async fn serve_admin(service: &Service, addr: Option<SocketAddr>) -> Result<()> {
+    if let Some(addr) = addr {
+        let listener = bind_admin(addr).await?;
+        tokio::spawn(admin::serve(listener, service.health.clone(), axum::Router::new()));
+    }
+    Ok(())
+}
