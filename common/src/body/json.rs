@@ -18,24 +18,22 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{DEPTH, Digits, ENTRIES, Fields, unreadable};
+use crate::limits::KEY_BYTES;
 
 /// The error lacks its subject.
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
     let text = text.trim_ascii();
     serde_json::from_str::<IgnoredAny>(text)
         .map_err(|error| format!("is not valid JSON ({error}); check the sender's quoting"))?;
-    check_limits(text)?;
-    let document: Arc<str> = text.into();
+    let document: Arc<str> = compact(text)?.into();
     Ok(value(&document, &document))
 }
 
-fn check_limits(text: &str) -> Result<(), String> {
-    let bytes = text.as_bytes();
-    if bytes.len() <= ENTRIES && memchr::memchr2_iter(b'[', b'{', bytes).nth(DEPTH).is_none() {
-        return Ok(());
-    }
+/// Valid JSON without its layout, if it is within the limits.
+fn compact(text: &str) -> Result<Cow<'_, str>, String> {
     let mut commas = Vec::new();
-    for (_, byte) in outside_strings(text) {
+    let (mut kept, mut from) = (String::new(), 0);
+    for (at, byte) in outside_strings(text) {
         match byte {
             b'[' | b'{' if commas.len() == DEPTH => {
                 return Err(format!("is JSON nested deeper than {DEPTH} levels; flatten it"));
@@ -46,10 +44,14 @@ fn check_limits(text: &str) -> Result<(), String> {
                 Some(count) if *count + 1 < ENTRIES => *count += 1,
                 _ => return Err(format!("has over {ENTRIES} entries in one place; send fewer")),
             },
+            b' ' | b'\t' | b'\r' | b'\n' => {
+                kept.push_str(&text[from..at]);
+                from = at + 1;
+            }
             _ => {}
         }
     }
-    Ok(())
+    Ok(if from == 0 { text.into() } else { (kept + &text[from..]).into() })
 }
 
 /// The bytes of valid JSON that are no part of a string, with their offsets.
@@ -87,6 +89,9 @@ fn value(document: &Arc<str>, part: &str) -> Value {
         Some(b't') => Value::from(true),
         Some(b'f') => Value::from(false),
         Some(b'n') | None => Value::from(()),
+        Some(_) if part.len() > KEY_BYTES => {
+            unreadable(format!("a JSON number has more than {KEY_BYTES} digits"))
+        }
         Some(_) => Digits::value(part),
     }
 }
@@ -183,21 +188,11 @@ impl Node {
             Entries::Object(fields.into())
         })
     }
-
-    fn write_compact(&self, out: &mut impl Write) -> fmt::Result {
-        let text = self.text();
-        let mut from = 0;
-        for (at, _) in outside_strings(text).filter(|(_, byte)| byte.is_ascii_whitespace()) {
-            out.write_str(&text[from..at])?;
-            from = at + 1;
-        }
-        out.write_str(&text[from..])
-    }
 }
 
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_compact(f)
+        f.write_str(self.text())
     }
 }
 
@@ -228,7 +223,7 @@ impl Object for Node {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_compact(f)
+        f.write_str(self.text())
     }
 }
 
@@ -240,7 +235,7 @@ pub(crate) fn write(value: &Value, out: &mut String, limit: usize) -> Result<(),
 fn write_within(value: &Value, out: &mut String, limit: usize, depth: usize) -> Result<(), Error> {
     let refuse = |why: String| Err(Error::new(ErrorKind::InvalidOperation, why));
     if let Some(node) = value.downcast_object_ref::<Node>() {
-        node.write_compact(out)?;
+        out.push_str(node.text());
     } else if let Some(digits) = Digits::of(value) {
         out.push_str(digits);
     } else {

@@ -88,6 +88,7 @@ fn character_sets_are_followed_and_never_guessed() {
     assert_refused(seen("application/json", b"{\"a\":\"\xe9\"}"), "not valid UTF-8");
     assert_refused(seen(FORM, "a=%E9"), r#"field "a" is not valid UTF-8"#);
     assert_refused(seen("text/plain; charset=klingon", json), "unknown charset");
+    assert_refused(seen("", b"\x08\0\x10\xff"), "not valid UTF-8");
     assert!(file_text(b"a\nb\xe9").unwrap_err().contains("line 2"));
 }
 
@@ -106,6 +107,7 @@ fn nesting_and_entries_have_limits() {
     assert_refused(seen("", nested(200_000)), "nested deeper");
     assert!(seen("", format!(r#"["\"{}"]"#, "[".repeat(999))).is_ok());
     assert_refused(seen("", format!("[{}0]", "0,".repeat(ENTRIES))), "entries");
+    assert_refused(seen("", "1".repeat(2000)), "digits");
 }
 
 #[test]

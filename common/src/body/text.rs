@@ -18,17 +18,19 @@ pub fn file_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
 
 /// A byte order mark outranks `charset`. The error lacks its subject.
 pub(super) fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Cow<'a, str>, String> {
+    // Without a mark, zeros around a first character of ASCII tell wide text from binary data.
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
     match bytes {
         [0xff, 0xfe, 0, 0, rest @ ..] => return utf32(rest, u32::from_le_bytes),
         [0, 0, 0xfe, 0xff, rest @ ..] => return utf32(rest, u32::from_be_bytes),
-        [1..=0x7f, 0, 0, 0, ..] => return utf32(bytes, u32::from_le_bytes),
-        [0, 0, 0, 1..=0x7f, ..] => return utf32(bytes, u32::from_be_bytes),
+        [first, 0, 0, 0, ..] if is_plain(first) => return utf32(bytes, u32::from_le_bytes),
+        [0, 0, 0, first, ..] if is_plain(first) => return utf32(bytes, u32::from_be_bytes),
         _ => {}
     }
     let (encoding, mark) = match (Encoding::for_bom(bytes), bytes) {
         (Some(marked), _) => marked,
-        (None, [1..=0x7f, 0, _, _, ..]) => (UTF_16LE, 0),
-        (None, [0, 1..=0x7f, _, _, ..]) => (UTF_16BE, 0),
+        (None, [first, 0, _, 0, ..]) if is_plain(first) => (UTF_16LE, 0),
+        (None, [0, first, 0, _, ..]) if is_plain(first) => (UTF_16BE, 0),
         (None, _) => return labelled(bytes, charset),
     };
     strictly(encoding, &bytes[mark..])

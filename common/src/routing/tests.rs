@@ -38,10 +38,11 @@ fn assert_one(candidates: &[Candidate], part: &str) {
     assert!(told.len() == 1 && told[0].contains(part), "{told:?} lacks {part:?}");
 }
 
-fn terms(body: &str, edit: impl FnOnce(&mut RouteRule)) -> Result<Terms, Fit> {
+fn terms(body: &str, edit: impl FnOnce(&mut RouteRule)) -> Result<Terms, String> {
     match plan(body, edit).remove(0).fit {
         Fit::Matched(terms) => Ok(terms),
-        other => Err(other),
+        Fit::Invalid(why) => Err(why),
+        other => panic!("{other:?}"),
     }
 }
 
@@ -143,7 +144,7 @@ fn versions_are_exact_numbers_or_timestamps() {
         assert_eq!(version(body), Ok(Some(Version(nanos))), "{body}");
     }
     for body in ["v1", "1.2.3", "null", "true", "1e999999999"] {
-        assert!(matches!(version(body), Err(Fit::Invalid(_))), "{body}");
+        assert!(version(body).unwrap_err().starts_with("`version`"), "{body}");
     }
 }
 
@@ -186,7 +187,7 @@ fn a_signal_scales_by_whole_numbers_only() {
     }
     assert_eq!(scale("", "+2"), Ok(Some(Scale::By(2))));
     for body in ["2.5", "2.00000000000000000001", "two", "true", "null", "", "1e30"] {
-        assert!(matches!(scale(body, "body"), Err(Fit::Invalid(_))), "{body}");
+        assert!(scale(body, "body").unwrap_err().starts_with("`scale_by`"), "{body}");
     }
 }
 

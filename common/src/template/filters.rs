@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::{
     OUTPUT_BYTES,
     engine::{json, note_steps, present, print, refuse},
-    operators::is_number,
+    operators::{charge, is_number},
 };
 use crate::body::{Decimal, Digits, parse_json};
 
@@ -94,6 +94,7 @@ fn method(state: &mut State, on: &Value, name: &str, arguments: &[Value]) -> Res
     if on.is_undefined() {
         return Ok(on.clone());
     }
+    charge(state, on)?;
     arguments.iter().try_for_each(present)?;
     match (name, on.as_str(), arguments.first().and_then(Value::as_str)) {
         ("removeprefix", Some(text), Some(start)) => {

@@ -102,7 +102,8 @@ fn compare(state: &State, left: &Value, right: &Value, how: &str) -> Result<bool
     })
 }
 
-fn charge(state: &State, value: &Value) -> Result<(), Error> {
+/// Counts the steps for one pass over a text or number.
+pub(super) fn charge(state: &State, value: &Value) -> Result<(), Error> {
     let bytes = value.as_str().or(Digits::of(value)).map_or(0, str::len);
     state.consume_fuel(1 + bytes as u64 / 64)
 }
@@ -160,6 +161,7 @@ fn contains(state: &State, whole: &Value, part: &Value) -> Result<bool, Error> {
         ValueKind::None => Ok(false),
         ValueKind::String => {
             let part = print(part)?;
+            charge(state, &part)?;
             Ok(whole.as_str().zip(part.as_str()).is_some_and(|(whole, part)| whole.contains(part)))
         }
         ValueKind::Map => Ok(!whole.get_item(part)?.is_undefined()),

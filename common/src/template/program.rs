@@ -11,7 +11,10 @@ use minijinja::{
     syntax::SyntaxConfig,
 };
 
-use super::{EVENT_NAMES, MEMBER_NAMES, OUTPUT_BYTES, STEPS, Scope, engine, filters, place};
+use super::{
+    EVENT_NAMES, MEMBER_NAMES, OUTPUT_BYTES, STEPS, Scope, engine, filters, place,
+    scope::BROKEN_BODY,
+};
 use crate::model::text::head;
 
 /// Names that the engine itself provides.
@@ -36,14 +39,7 @@ self_cell::self_cell!(
 
 pub(super) struct Program {
     code: Code,
-    reads: Reads,
-}
-
-#[derive(Default)]
-struct Reads {
     names: BTreeSet<String>,
-    /// Whether it looks inside `body`, which so must be more than text.
-    body_fields: bool,
 }
 
 impl fmt::Debug for Program {
@@ -57,26 +53,21 @@ impl Program {
         if source.contains(place::MARK) {
             return Err("it holds a NUL character; remove that".into());
         }
-        let mut reads = Reads::default();
+        let mut names = BTreeSet::new();
         let code = Code::try_new(source.into(), |source| {
             let plain = generate(source, mode)?;
-            reads = survey(&plain)?;
+            names = survey(&plain)?;
             rewrite(&plain, mode)
         })?;
-        Ok(Self { code, reads })
+        Ok(Self { code, names })
     }
 
     pub fn uses(&self, name: &str) -> bool {
-        self.reads.names.contains(name)
+        self.names.contains(name)
     }
 
     /// Prints into `output`, and returns an expression's value.
     pub fn run(&self, scope: &Scope, output: &mut String) -> Result<Value, Error> {
-        if self.reads.body_fields
-            && let Some(why) = scope.broken_body()
-        {
-            return Err(engine::refuse(why));
-        }
         let blocks = BTreeMap::new();
         engine::take_steps();
         let result = machinery::eval(
@@ -149,21 +140,15 @@ fn each<'a, 's>(code: &'a Instructions<'s>) -> impl Iterator<Item = &'a Instruct
 }
 
 /// Finds what the code reads, and refuses whatever could only fail once it runs.
-fn survey(code: &Instructions) -> Result<Reads, String> {
+fn survey(code: &Instructions) -> Result<BTreeSet<String>, String> {
     use Instruction::*;
     let is_local = |name: &str| each(code).any(|own| matches!(own, StoreLocal(n) if *n == name));
     let names = || EVENT_NAMES.into_iter().chain(MEMBER_NAMES);
-    let mut reads = Reads::default();
-    for (at, instruction) in (0..).zip(each(code)) {
+    let mut reads = BTreeSet::new();
+    for instruction in each(code) {
         match *instruction {
             Lookup(name) if names().any(|known| known == name) => {
-                reads.names.insert(name.into());
-                reads.body_fields |= name == "body"
-                    && match (code.get(at + 1), code.get(at + 2)) {
-                        (Some(GetAttr(_)), _) | (Some(LoadConst(_)), Some(GetItem)) => true,
-                        (Some(CallMethod(method, _)), _) => ["items", "keys"].contains(method),
-                        _ => false,
-                    };
+                reads.insert(name.into());
             }
             Lookup(name) | CallFunction(name, _)
                 if name != "null" && !BUILT_IN.contains(&name) && !is_local(name) =>
@@ -194,6 +179,16 @@ fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<Strin
     (distance <= name.len() / 4).then(|| format!("did you mean `{best}`?"))
 }
 
+/// Whether the code from `at` on takes a field of the value before it.
+fn looks_inside(code: &Instructions, at: u32) -> bool {
+    use Instruction::*;
+    matches!(
+        (code.get(at), code.get(at + 1)),
+        (Some(GetAttr(_) | CallMethod("items" | "keys" | "values", _)), _)
+            | (Some(LoadConst(_) | Lookup(_)), Some(GetItem | CallMethod("get", _)))
+    )
+}
+
 fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>, String> {
     use Instruction::*;
     let call = |name, arguments| ApplyFilter(name, Some(arguments), !0);
@@ -205,12 +200,15 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
     let mut moved = Vec::new();
     let mut length = 0;
     let mut captures = 0;
-    for instruction in each(plain) {
+    for (at, instruction) in (0..).zip(each(plain)) {
         let own = instruction.clone();
         captures +=
             i32::from(matches!(own, BeginCapture(_))) - i32::from(matches!(own, EndCapture));
         let replacement = match own {
             Lookup("null") => vec![LoadConst(().into())],
+            Lookup("body") if looks_inside(plain, at + 1) => {
+                vec![Lookup(BROKEN_BODY), DiscardTop, own]
+            }
             // What `a if b` gives without an `else`.
             LoadConst(value) if value.is_undefined() => vec![LoadConst("".into())],
             Emit if mode == Mode::Pieces && captures == 0 => vec![call("_piece", 1), Emit],

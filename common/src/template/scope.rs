@@ -18,6 +18,10 @@ use crate::{
     model::{Event, Member, Text, header},
 };
 
+/// A name that no template can spell. Looking it up fails if the body is JSON that does not parse,
+/// so that `when` does not quietly find every field of it missing.
+pub(super) const BROKEN_BODY: &str = "broken body";
+
 /// An event or a group's member, as templates see it.
 ///
 /// The body is decoded on first use, once for a scope and all that are derived from it. Cloning
@@ -139,12 +143,12 @@ impl Scope {
 
     /// Why the body has no fields, if it was meant to.
     pub(crate) fn broken_body(&self) -> Option<&str> {
-        self.reading()?.broken.as_deref()
+        self.0.reading()?.broken.as_deref()
     }
 
     /// What the body is, if nothing can be inside it.
     pub(super) fn body_shape(&self) -> Option<&'static str> {
-        let body = &self.reading()?.value;
+        let body = &self.0.reading()?.value;
         match body.kind() {
             ValueKind::String if body.as_str() == Some("") => Some("empty"),
             ValueKind::String => Some("plain text"),
@@ -154,13 +158,15 @@ impl Scope {
         }
     }
 
-    fn reading(&self) -> Option<&Reading> {
-        let own_body = self.0.batch.is_none() && self.0.shared.event.is_some();
-        own_body.then(|| self.0.shared.reading().as_ref().ok())?
-    }
-
     fn names(&self) -> Names {
         Names::clone(&self.0)
+    }
+}
+
+impl Names {
+    fn reading(&self) -> Option<&Reading> {
+        let own_body = self.batch.is_none() && self.shared.event.is_some();
+        own_body.then(|| self.shared.reading().as_ref().ok())?
     }
 }
 
@@ -193,6 +199,7 @@ impl Object for Names {
                     Err(why) => refuse(why).into(),
                 },
             },
+            BROKEN_BODY => refuse(self.reading()?.broken.as_deref()?).into(),
             "headers" => {
                 let event = event?;
                 shared.headers.get_or_init(|| Value::from_object(Headers::of(event))).clone()

@@ -144,6 +144,7 @@ fn what_cannot_be_read_fails_only_where_it_is_read() {
     assert_refused(render("{{ body.ref > 5 }}"), "cannot be ordered");
     let broken = scope("{oops");
     assert_refused(Condition::compile("body.a").unwrap().holds(&broken), "not valid JSON");
+    assert_eq!(Condition::compile("key == 'x' and body.a").unwrap().holds(&broken), Ok(false));
     assert_eq!(Template::compile("{{ body }}").unwrap().render(&broken).unwrap(), "{oops");
 }
 
