@@ -1,1 +1,3 @@
+mod console;
 
+pub use console::console;

@@ -1,0 +1,166 @@
+// Draws the page that the address names, again and again, and says when it cannot.
+
+import { ApiError, ask, forgetToken, keepToken, token } from "./api.js";
+import { press } from "./controls.js";
+import { byId, h, patch } from "./dom.js";
+import { age, capital, rounded, setClock } from "./format.js";
+import { dead } from "./pages/dead.js";
+import { event } from "./pages/event.js";
+import { key, keys } from "./pages/keys.js";
+import { overview } from "./pages/overview.js";
+import { search } from "./pages/search.js";
+import { href } from "./parts.js";
+
+const REFRESH_MS = 1000;
+/** An answer that takes this long is announced as late. */
+const LATE_MS = 4000;
+
+/** @type {Map<string, Draw>} */
+const PAGES = new Map(Object.entries({ keys, key, event, dead, search }));
+
+const page = byId("page", HTMLElement);
+const signIn = byId("sign-in", HTMLFormElement);
+const searchText = byId("search-text", HTMLInputElement);
+
+/** Counts refreshes, so that an overtaken one draws nothing. */
+let turn = 0;
+let timer = 0;
+let pointerDown = false;
+/** @type {{address: string, at: number} | null} */
+let shown = null;
+
+/**
+ * @param {string} current
+ * @param {Status | null} status
+ */
+function drawNav(current, status) {
+  const link = (/** @type {string} */ name, /** @type {Child[]} */ ...text) =>
+    h("a", { href: href(name), "aria-current": name === current && "page" }, text);
+  patch(byId("nav", HTMLElement), [
+    link("", "Overview"),
+    link("keys", "Keys", status && status.keys > 0 && h("span.count", {}, rounded(status.keys))),
+    link("dead", "Dead letters", status && status.dead > 0 && h("span.count.bad", {}, rounded(status.dead))),
+  ]);
+  if (status) patch(byId("pipeline", HTMLElement), status.name !== "keylane" && status.name);
+}
+
+/** @param {string | null} trouble */
+function drawConnection(trouble) {
+  const banner = byId("trouble", HTMLElement);
+  const stale = shown && ` What you see is ${age(Date.now() - shown.at)} old.`;
+  // Hidden from screen readers, which would otherwise repeat the alert every second.
+  patch(banner, trouble && [
+    h("strong", {}, "Connection lost. "), `${capital(trouble)}. Trying again.`,
+    h("span", { "aria-hidden": "true" }, stale),
+  ]);
+  banner.hidden = !trouble;
+  document.body.dataset.link = trouble ? "lost" : "live";
+  patch(byId("link", HTMLElement), trouble ? "Offline" : "Live");
+}
+
+function askForToken() {
+  patch(byId("sign-in-error", HTMLElement), token() && "That token is not the console's.");
+  forgetToken();
+  shown = null;
+  patch(page, null);
+  byId("trouble", HTMLElement).hidden = true;
+  document.body.dataset.link = "locked";
+  signIn.hidden = false;
+  byId("token", HTMLInputElement).focus();
+}
+
+/**
+ * @param {string} address
+ * @param {Drawn} drawn
+ * @param {Status} status
+ */
+function show(address, drawn, status) {
+  if ("redirect" in drawn) return location.replace(drawn.redirect);
+  const moved = shown && shown.address !== address;
+  // Rows must not slip away in the middle of a click.
+  if (pointerDown && !moved) return;
+  const otherPage = shown && shown.address.split("?")[0] !== address.split("?")[0];
+  if (otherPage) patch(page, null);
+  patch(page, drawn.content);
+  document.title = `${drawn.title} · ${status.name}`;
+  if (moved) scrollTo(0, 0);
+  if (otherPage) page.focus({ preventScroll: true });
+  shown = { address, at: Date.now() };
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  if (!signIn.hidden) return;
+  const own = ++turn;
+  const address = location.hash;
+  const [name, ...query] = address.replace(/^#\/?/, "").split("?");
+  const late = setTimeout(() => own === turn && drawConnection("the answer is late"), LATE_MS);
+  if (!shown) drawNav(name, null);
+  try {
+    const coming = ask.status().then((status) => {
+      setClock(status.now);
+      return status;
+    });
+    const draw = PAGES.get(name) || overview;
+    const [status, drawn] = await Promise.all([coming, draw(new URLSearchParams(query.join("?")), coming)]);
+    if (own !== turn) return;
+    drawNav(name === "key" ? "keys" : name, status);
+    show(address, drawn, status);
+    drawConnection(null);
+    byId("sign-out", HTMLElement).hidden = !token();
+  } catch (error) {
+    if (own !== turn) return;
+    if (error instanceof ApiError && error.status === 401) return askForToken();
+    drawConnection(error instanceof Error ? error.message.replace(/\.$/, "") : String(error));
+  } finally {
+    clearTimeout(late);
+  }
+  refreshSoon();
+}
+
+function refreshSoon() {
+  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+addEventListener("hashchange", refresh);
+document.addEventListener("visibilitychange", refresh);
+for (const kind of ["pointerdown", "pointerup", "pointercancel", "contextmenu", "blur"]) {
+  addEventListener(kind, () => (pointerDown = kind === "pointerdown"));
+}
+
+page.addEventListener("click", async ({ target }) => {
+  const button = target instanceof Element && target.closest("button[data-command]");
+  if (!(button instanceof HTMLElement)) return;
+  await press(button);
+  await refresh();
+  if (!button.isConnected && document.activeElement === document.body) page.focus({ preventScroll: true });
+});
+
+addEventListener("keydown", (pressed) => {
+  const plain = !pressed.ctrlKey && !pressed.metaKey && !pressed.altKey;
+  if (pressed.key === "/" && plain && !(pressed.target instanceof HTMLInputElement)) {
+    pressed.preventDefault();
+    searchText.focus();
+    searchText.select();
+  }
+});
+
+byId("search", HTMLFormElement).addEventListener("submit", (submitted) => {
+  submitted.preventDefault();
+  if (searchText.value) location.hash = href("search", { q: searchText.value });
+});
+
+signIn.addEventListener("submit", (submitted) => {
+  submitted.preventDefault();
+  keepToken(byId("token", HTMLInputElement).value, byId("remember", HTMLInputElement).checked);
+  byId("token", HTMLInputElement).value = "";
+  signIn.hidden = true;
+  refresh();
+});
+
+byId("sign-out", HTMLElement).addEventListener("click", () => {
+  forgetToken();
+  location.reload();
+});
+
+refresh();

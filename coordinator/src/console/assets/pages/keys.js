@@ -1,0 +1,118 @@
+// Keys as lanes, and one key's lane in full.
+
+import { ask } from "../api.js";
+import { cancelControl, clearControls, control, pauseControl } from "../controls.js";
+import { h } from "../dom.js";
+import { count, counted } from "../format.js";
+import {
+  badge, card, empty, eventLink, heading, href, keyLink, pager, reason, remedy, stateBadge, table, time, toneOf,
+} from "../parts.js";
+
+const ROWS = 50;
+/** Events that a lane draws. */
+const CARS = 16;
+
+/**
+ * The event that explains the lane: the first that waits for more than its turn, else the front.
+ * @param {KeyView} view
+ * @returns {EventView | undefined}
+ */
+function telling({ events }) {
+  return events.find(({ obstacle }) => obstacle && obstacle.kind !== "behind") || events[0];
+}
+
+/** @param {EventView} event */
+function why(event) {
+  return h("div.why", {}, stateBadge(event), h("span", {}, reason(event)));
+}
+
+/** @param {KeyView} view */
+function cars({ events, waiting, running }) {
+  const total = waiting + running;
+  const car = (/** @type {number} */ at) => {
+    const event = events[at];
+    return h(`span.car.${event ? toneOf(event) : at < running ? "busy" : "plain"}`, { title: event && event.id });
+  };
+  return h("div.cars", { role: "img", "aria-label": `${running} running, ${waiting} waiting` },
+    Array.from({ length: Math.min(total, CARS) }, (_, at) => car(at)),
+    total > CARS && h("small.dim", {}, `+${count(total - CARS)}`));
+}
+
+/** @param {KeyView[]} views */
+export function lanes(views) {
+  return table(["Key.lead", "Lane.lane", "Why.wide", "Controls.controls"], views.map((view) => {
+    const event = telling(view);
+    const held = event && event.obstacle && event.obstacle.kind === "held";
+    return {
+      key: view.key,
+      cells: [
+        keyLink(view.key),
+        cars(view),
+        event ? why(event) : view.paused && badge("warn", "paused"),
+        [
+          held ? h("a.button", { href: href("key", { key: view.key }) }, "Unlock…") : event && clearControls(event),
+          pauseControl({ key: view.key }, view.paused),
+        ],
+      ],
+    };
+  }));
+}
+
+/** @type {Draw} */
+export async function keys(params, coming) {
+  const [prefix, after] = [params.get("prefix"), params.get("after")];
+  const [status, { rows, more }] = await Promise.all([coming, ask.keys(prefix, after, ROWS)]);
+  const totals = `${counted(status.keys, "key")} with unfinished events: ${count(status.running)} running, ` +
+    `${count(status.waiting)} waiting`;
+  const content = [
+    heading("Keys", prefix ? ["Those that start with ", h("code", {}, prefix)] : totals,
+      prefix && h("a.button", { href: href("keys") }, "All keys")),
+    h("section.card", {}, rows.length
+      ? lanes(rows)
+      : empty("Nothing waits here", "A key is listed while it has events that wait or run.")),
+    pager(!!after && href("keys", { prefix }), more && href("keys", { prefix, after: rows[rows.length - 1].key })),
+  ];
+  return { title: "Keys", content };
+}
+
+/**
+ * An event's obstacle, with all that clears it.
+ * @param {EventView} event
+ * @param {Status} status
+ * @param {Child} [more] Further controls.
+ */
+export function verdict(event, status, more) {
+  const route = status.routes.find((own) => own.route === event.route);
+  const resume = route && route.paused && control("Resume the route", { resume: { route: event.route } });
+  return h(`div.verdict.${toneOf(event)}`, { "data-key": "verdict" },
+    h("div.why", {}, stateBadge(event), h("p", {}, reason(event))),
+    remedy(event.obstacle),
+    h("div.buttons", {}, clearControls(event), resume, more));
+}
+
+/** @type {Draw} */
+export async function key(params, coming) {
+  const name = params.get("key") || "";
+  const [status, view] = await Promise.all([coming, ask.why(name)]);
+  const event = telling(view);
+  const unseen = view.waiting + view.running - view.events.length;
+  const rows = view.events.map((own) => ({
+    key: own.seq,
+    cells: [eventLink(own.id), own.route, time(own.received), why(own), cancelControl(own)],
+  }));
+  const forget = control("Forget", { forget: { key: name } }, {
+    confirm: `The highest version and the previous value of “${name}” are cleared, so its next event runs ` +
+      "even if it is older or unchanged.",
+  });
+  const content = [
+    heading([h("span.kind", {}, "Key"), h("span.whole", {}, name), view.paused && badge("warn", "paused")],
+      `${count(view.running)} running, ${count(view.waiting)} waiting`,
+      [pauseControl({ key: name }, view.paused), forget]),
+    event && verdict(event, status),
+    card("Lane", rows.length
+      ? table(["Event.lead", "Route", "Arrived.when", "Why.wide", "Controls.controls"], rows)
+      : empty("Nothing waits on this key", "Every event that was admitted for it has ended."),
+    unseen > 0 && `and ${count(unseen)} more behind these`),
+  ];
+  return { title: `Key ${name}`, content };
+}

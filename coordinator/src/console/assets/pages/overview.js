@@ -1,0 +1,182 @@
+// The whole pipeline on one page, with what needs a person first.
+
+import { ask } from "../api.js";
+import { chart } from "../chart.js";
+import { pauseControl } from "../controls.js";
+import { h } from "../dom.js";
+import { age, bytes, capital, count, counted, duration, now, rounded } from "../format.js";
+import {
+  badge, card, choices, empty, eventLink, gauge, heading, href, keyLink, outcomeBadge, table, time,
+} from "../parts.js";
+import { groups } from "./groups.js";
+
+const RANGES = [1, 5, 15];
+/** Rows of a list that could be much longer. */
+const FEW = 8;
+
+/** @param {number[]} values */
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+/** @param {number[]} values */
+const mean = (values) => (values.length ? sum(values) / values.length : 0);
+/** @param {number} value */
+const perSecond = (value) => `${rounded(value)}/s`;
+/** @param {number} value */
+const figure = (value) => (value ? count(value) : h("span.faint", {}, "0"));
+
+/** @type {import("../chart.js").Series[]} */
+const SERIES = [
+  { title: "Arrivals", tone: "busy", format: perSecond, value: (all) => mean(all.map((s) => s.arrived)) },
+  { title: "Completions", tone: "good", format: perSecond, value: (all) => mean(all.map((s) => s.finished)) },
+  { title: "Backlog", tone: "warn", format: rounded, value: (all) => all[all.length - 1].waiting },
+  {
+    title: "Waiting time",
+    tone: "plain",
+    format: duration,
+    value: (all) => mean(all.map((s) => s.wait_ms).filter((ms) => ms > 0)),
+  },
+];
+
+/** @type {Draw} */
+export async function overview(params, coming) {
+  const [status, samples, recent] = await Promise.all([coming, ask.samples(), ask.recent()]);
+  const minutes = RANGES.find((range) => String(range) === params.get("minutes")) || RANGES[1];
+  const ranges = RANGES.map((range) =>
+    ({ text: `${range} min`, href: href("", { minutes: range }), chosen: range === minutes }));
+  const content = [
+    heading("Overview", `Active coordinator: ${status.coordinator}`, choices("Time in the charts", ranges)),
+    attention(status),
+    tiles(status),
+    h("div.charts", { "data-key": "charts" }, SERIES.map((series) => chart(series, samples, minutes))),
+    routes(status.routes),
+    groups(status.groups),
+    h("div.columns", { "data-key": "columns" },
+      h("div", {}, outcomes(recent), fights(status), incidents(status)),
+      h("div", {}, executors(status), storage(status))),
+  ];
+  return { title: "Overview", content };
+}
+
+/** @param {Status} status */
+function attention(status) {
+  /** @type {(tone: Tone, label: string, ...text: Child[]) => Child} */
+  const line = (tone, label, ...text) => h("li", {}, badge(tone, label), h("span", {}, text));
+  const some = (/** @type {string[]} */ keys, /** @type {number} */ total) => [
+    keys.slice(0, FEW).map((key, at) => [at > 0 && ", ", keyLink(key)]),
+    total > FEW && ` and ${count(total - FEW)} more`,
+  ];
+  const lines = [
+    status.warnings.map((warning) => line("bad", "warning", capital(warning))),
+    status.held > 0 && line("bad", "held", "An action's end is unknown, so these keys wait to be unlocked: ",
+      some(status.held_keys, status.held)),
+    status.blocked > 0 && line("bad", "blocked", "A failed event blocks ",
+      h("a", { href: href("keys") }, counted(status.blocked, "key"))),
+    status.groups.map(({ name, halted }) => halted && line("bad", "halted", `Group ${name}: ${halted}`)),
+    status.paused_keys.length > 0 && line("warn", "paused", some(status.paused_keys, status.paused_keys.length)),
+    status.services.map(({ service, name, config_differs: differs }) =>
+      differs && line("warn", "config", `The ${service} ${name} has other rules than those in force`)),
+  ].flat().filter(Boolean);
+  return lines.length > 0 && h("ul.card.attention", { "aria-label": "Needs attention" }, lines);
+}
+
+/** @param {Status} status */
+function tiles({ waiting, running, dead, keys, unread, slots, oldest_waiting: oldest }) {
+  /** @type {(label: string, value: string, note: string, link: string, tone?: Tone) => Child} */
+  const tile = (label, value, note, link, tone = "plain") =>
+    h(`a.tile.${tone}`, { href: link }, h("span", {}, label), h("strong", {}, value), h("small", {}, note));
+  const backlog = unread ? `and ${count(unread)} unread in the inbox` : `${counted(keys, "key")} in use`;
+  const room = slots.length ? `room for ${count(sum(slots.map((slot) => slot.room)))}` : "no executor";
+  return h("div.tiles", { "data-key": "tiles" },
+    tile("Waiting", count(waiting), backlog, href("keys")),
+    tile("Running", count(running), room, href("keys")),
+    tile("Longest wait", oldest ? age(now() - Date.parse(oldest)) : "–",
+      oldest ? "of the oldest event" : "nothing waits", href("keys")),
+    tile("Dead letters", count(dead), dead ? "to replay or drop" : "none", href("dead"), dead ? "bad" : "plain"));
+}
+
+/** @param {RouteView[]} all */
+function routes(all) {
+  const rows = all.map((route) => ({
+    key: route.route,
+    cells: [
+      [
+        h("strong", {}, route.route),
+        route.paused && badge("warn", "paused"),
+        route.removed && badge("bad", "not in the config"),
+        !route.removed && route.executors === 0 && route.waiting > 0 && badge("bad", "no executor"),
+      ],
+      h("span.dim", {}, route.source),
+      figure(route.waiting),
+      figure(route.running),
+      figure(route.done),
+      figure(route.skipped),
+      route.dead ? h("a.bad-text", { href: href("dead", { route: route.route }) }, count(route.dead)) : figure(0),
+      pauseControl({ route: route.route }, route.paused),
+    ],
+  }));
+  const columns = ["Route.lead", "Source", "Waiting.number", "Running.number", "Done.number", "Skipped.number",
+    "Dead.number", "Controls.controls"];
+  return card("Routes", rows.length ? table(columns, rows) : empty("No routes", "Add one to the config."));
+}
+
+/** @param {Outcome[]} recent */
+function outcomes(recent) {
+  const rows = recent.slice(-FEW).reverse().map((outcome) => ({
+    key: `${outcome.route} ${outcome.seq}`,
+    cells: [eventLink(outcome.id), keyLink(outcome.key), outcome.route, outcomeBadge(outcome), time(outcome.finished)],
+  }));
+  return card("Latest outcomes", rows.length
+    ? table(["Event.lead", "Key", "Route", "Outcome", "Ended.when"], rows)
+    : empty("Nothing has ended yet", "Send an event: ", h("code", {}, "keylane send SOURCE KEY --body '{}'")));
+}
+
+/** @param {Status} status */
+function fights(status) {
+  const rows = status.fights.slice(-FEW).map(({ route, key, writers, skipped, last }) => ({
+    key: `${route} ${key}`,
+    cells: [keyLink(key), route, writers.join(", "), count(skipped), time(last)],
+  }));
+  const columns = ["Key.lead", "Route", "Writers.wide", "Skipped.number", "Last.when"];
+  return rows.length > 0 && card("Fights between writers", table(columns, rows));
+}
+
+/** @param {Status} status */
+function incidents(status) {
+  const rows = status.incidents.slice(-FEW).reverse().map(({ kind, detail, at }) => ({
+    key: at + detail,
+    cells: [badge("warn", kind.replace(/_/g, " ")), capital(detail), time(at)],
+  }));
+  return rows.length > 0 && card("Incidents", table(["Kind.lead", "What happened.wide", "When.when"], rows));
+}
+
+/** @param {Status} status */
+function executors({ pools, slots }) {
+  const holder = (/** @type {SlotView} */ { slot, name, running, room, since }) =>
+    h("li", { "data-key": slot },
+      h("span.slot", { title: `Slot ${slot}` }, slot),
+      h("span.grow", {}, h("span.name", { title: name }, name), h("small.dim", {}, "joined ", time(since))),
+      room ? gauge(running, room, `Room in use on ${name}`) : badge("warn", "draining"),
+      h("span.figure", {}, room ? `${running} / ${room}` : running));
+  const pool = (/** @type {PoolView} */ { pool: name, slots: fixed, runnable }) => {
+    const held = slots.filter((slot) => slot.pool === name);
+    const vacant = fixed === null ? 0 : fixed - held.length;
+    return h("div.pool", { "data-key": name },
+      h("h3", {}, name === "_unknown" ? "Unknown pools" : `Pool ${name}`,
+        runnable > 0 && badge(held.length ? "plain" : "bad", `${count(runnable)} could start`),
+        vacant > 0 && badge("warn", `${counted(vacant, "slot")} vacant`)),
+      held.length
+        ? h("ul.rows", {}, held.map(holder))
+        : h("p.dim", {}, "No executor. Start one with ", h("code", {}, "keylane executor"), "."));
+  };
+  const shown = pools.filter(({ pool: name, runnable }) => name !== "_unknown" || runnable > 0);
+  return card("Slots", shown.length ? shown.map(pool) : empty("No executor", h("code", {}, "keylane executor")),
+    counted(slots.length, "executor"));
+}
+
+/** @param {Status} status */
+function storage(status) {
+  const rows = status.storage.map(({ stream, bytes: used, cap }) => h("li", {},
+    h("span.grow", {}, stream.replace(/^.*[_-]/, "").toLowerCase()),
+    gauge(used, cap, `Storage in use by ${stream}`),
+    h("span.figure.long", {}, `${bytes(used)} / ${bytes(cap)}`)));
+  return rows.length > 0 && card("Storage", h("ul.rows.padded", {}, rows));
+}

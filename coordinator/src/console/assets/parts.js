@@ -1,0 +1,156 @@
+// What several pages show.
+
+import { h } from "./dom.js";
+import { absolute, capital, relative } from "./format.js";
+
+/**
+ * The address of a page. Names go in the query, where any text is safe.
+ * @param {string} page
+ * @param {Record<string, string | number | null>} params
+ */
+export function href(page, params = {}) {
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(params)) {
+    if (value) query.set(name, String(value));
+  }
+  return String(query) ? `#/${page}?${query}` : `#/${page}`;
+}
+
+/** @param {string} key */
+export function keyLink(key) {
+  return h("a.name", { href: href("key", { key }), title: key }, key);
+}
+
+/** @param {string} id */
+export function eventLink(id) {
+  return h("a.name", { href: href("event", { id }), title: id }, id);
+}
+
+/** @param {Time} at */
+export function time(at) {
+  return h("time", { datetime: at, title: absolute(at) }, relative(at));
+}
+
+/**
+ * @param {Tone} tone
+ * @param {Child} text
+ */
+export function badge(tone, text) {
+  return h(`span.badge.${tone}`, {}, text);
+}
+
+/** @param {Outcome} outcome */
+export function outcomeBadge({ outcome, reason }) {
+  const tone = outcome === "done" ? "good" : outcome === "dead" ? "bad" : "plain";
+  return badge(tone, reason ? `${outcome}: ${reason}` : outcome);
+}
+
+/**
+ * Red needs a person, and amber may.
+ * @param {EventView} event
+ * @returns {Tone}
+ */
+export function toneOf({ obstacle }) {
+  if (!obstacle) return "busy";
+  if (["held", "blocked", "halted", "removed", "no_executor", "vacant_slot"].includes(obstacle.kind)) {
+    return "bad";
+  }
+  return ["backoff", "paused", "recovering"].includes(obstacle.kind) ? "warn" : "plain";
+}
+
+/** @param {EventView} event */
+export function stateBadge(event) {
+  return badge(toneOf(event), event.obstacle ? event.obstacle.kind.replace(/_/g, " ") : "running");
+}
+
+/**
+ * Why the event has not ended, as a sentence.
+ * @param {EventView} event
+ * @returns {Child}
+ */
+export function reason({ obstacle, running }) {
+  if (obstacle) {
+    return [capital(obstacle.detail), obstacle.until && h("span.dim", {}, " (", time(obstacle.until), ")")];
+  }
+  if (!running) return null;
+  const { attempt, slot, pool, started } = running;
+  return [`Attempt ${attempt} started `, time(started), ` on slot ${slot} of the pool ${pool}`];
+}
+
+/** @param {Obstacle | null} obstacle */
+export function remedy(obstacle) {
+  const command = obstacle && obstacle.remedy;
+  return command && h("p.remedy", {}, h("span.dim", {}, "From a terminal "), h("code", {}, command));
+}
+
+/**
+ * @param {Child} title
+ * @param {Child} subtitle
+ * @param {Child} [controls]
+ */
+export function heading(title, subtitle, controls) {
+  const text = h("div", {}, h("h1", {}, title), h("p.dim", {}, subtitle));
+  return h("div.heading", { "data-key": "heading" }, text, h("div.buttons", {}, controls));
+}
+
+/**
+ * @param {string} title
+ * @param {Child} content
+ * @param {Child} [aside]
+ */
+export function card(title, content, aside) {
+  const head = h("div.card-head", {}, h("h2", {}, title), h("div.aside", {}, aside));
+  return h("section.card", { "data-key": title }, head, content);
+}
+
+/**
+ * @param {string} title
+ * @param {Child[]} hint
+ */
+export function empty(title, ...hint) {
+  return h("div.empty", {}, h("strong", {}, title), h("p", {}, hint));
+}
+
+/**
+ * On a narrow screen, each row becomes a block with its columns' names as labels.
+ * @param {string[]} columns Each a name, and after a dot its cells' class.
+ * @param {{key: string | number, cells: Child[]}[]} rows
+ */
+export function table(columns, rows) {
+  const parts = columns.map((column) => column.split("."));
+  const head = parts.map(([name, kind]) =>
+    h("th", { class: kind, scope: "col" }, kind === "controls" ? h("span.unseen", {}, name) : name));
+  const body = rows.map(({ key, cells }) => h("tr", { "data-key": key },
+    cells.map((cell, at) => h("td", { class: parts[at][1], "data-label": parts[at][0] }, cell))));
+  return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
+}
+
+/**
+ * @param {string | false} first The first page's address, unless this is it.
+ * @param {string | false} next
+ */
+export function pager(first, next) {
+  return (first || next) && h("nav.pager", { "aria-label": "More rows" },
+    first && h("a.button", { href: first }, "First page"),
+    next && h("a.button", { href: next }, "Next page"));
+}
+
+/**
+ * Links of which one is chosen.
+ * @param {string} label
+ * @param {{text: string, href: string, chosen: boolean}[]} options
+ */
+export function choices(label, options) {
+  return h("nav.choices", { "aria-label": label },
+    options.map((one) => h("a", { href: one.href, "aria-current": one.chosen && "true" }, one.text)));
+}
+
+/**
+ * @param {number} value
+ * @param {number} max
+ * @param {string} label
+ */
+export function gauge(value, max, label) {
+  const full = value >= 0.9 * max && value > 0;
+  return h(full ? "progress.full" : "progress", { value, max: max || 1, "aria-label": label });
+}

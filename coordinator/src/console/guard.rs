@@ -1,0 +1,165 @@
+//! Who may use the console.
+//!
+//! The token travels in a header that the page's script sets, never in a cookie. So a browser
+//! lends it to no other site, whatever name that site gives this address.
+
+use std::{net::IpAddr, sync::Arc};
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use keylane_common::{config::Config, model::text::decode_header};
+use secrecy::ExposeSecret;
+use tokio::sync::watch;
+
+use super::{api::Failure, assets};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                      connect-src 'self'; base-uri 'none'; form-action 'none'; \
+                      frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+pub(super) struct Guard {
+    pub config: watch::Receiver<Arc<Config>>,
+    pub loopback: bool,
+}
+
+enum Refusal {
+    Off,
+    ForeignHost,
+    ForeignSite,
+    WrongToken,
+    UnreadableToken,
+}
+
+impl Refusal {
+    fn failure(&self) -> Failure {
+        let (status, message) = match self {
+            Self::Off => (
+                StatusCode::FORBIDDEN,
+                "The console is off, because this port is reachable beyond loopback and there is \
+                 no token. Set token under [console] in the config, and reload this page.",
+            ),
+            Self::ForeignHost => (
+                StatusCode::FORBIDDEN,
+                "Without a token, the console answers only to localhost, and through no proxy. \
+                 Open it as localhost, or set token under [console] in the config.",
+            ),
+            Self::ForeignSite => (StatusCode::FORBIDDEN, "Another site may not use the console."),
+            Self::WrongToken => (StatusCode::UNAUTHORIZED, "The console needs its token."),
+            Self::UnreadableToken => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The console's token cannot be read. Check token under [console] in the config.",
+            ),
+        };
+        Failure { status, message: message.into() }
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+impl Guard {
+    fn admit(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let config = self.config.borrow().clone();
+        let Some(token) = &config.console_token else {
+            return match self.loopback {
+                false => Err(Refusal::Off),
+                true if is_local(headers) => Ok(()),
+                true => Err(Refusal::ForeignHost),
+            };
+        };
+        // Read each time, so that a file can be rotated.
+        let token = token.read().map_err(|_| Refusal::UnreadableToken)?;
+        let expected = blake3::hash(token.expose_secret().as_bytes());
+        let offered = text(headers, "authorization").and_then(|value| value.split_once(' '));
+        match offered {
+            // Hashes compare in constant time. The page escapes what a header cannot hold.
+            Some((scheme, offered))
+                if scheme.eq_ignore_ascii_case("bearer")
+                    && [offered, &decode_header(offered)]
+                        .iter()
+                        .any(|form| blake3::hash(form.as_bytes()) == expected) =>
+            {
+                Ok(())
+            }
+            _ => Err(Refusal::WrongToken),
+        }
+    }
+}
+
+/// Any other name may be a site's own, pointed at loopback to become our origin.
+fn is_local(headers: &HeaderMap) -> bool {
+    let proxied = ["forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
+    let authority = text(headers, "host").and_then(|host| host.parse::<Authority>().ok());
+    !proxied
+        && authority.is_some_and(|authority| {
+            let host = authority.host().trim_matches(['[', ']']);
+            host.eq_ignore_ascii_case("localhost")
+                || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+        })
+}
+
+/// Browsers send at least one of these two headers with a POST; programs send neither.
+fn is_same_origin(headers: &HeaderMap) -> bool {
+    match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
+        (Some(site), _) => site == "same-origin",
+        (None, Some(origin)) => {
+            origin.split_once("://").is_some_and(|(_, own)| Some(own) == text(headers, "host"))
+        }
+        (None, None) => true,
+    }
+}
+
+pub(super) async fn api(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let admitted = match is_same_origin(request.headers()) {
+        true => guard.admit(request.headers()),
+        false => Err(Refusal::ForeignSite),
+    };
+    match admitted {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.failure().into_response(),
+    }
+}
+
+/// Any site may link to the page, which holds no data.
+pub(super) async fn page(
+    State(guard): State<Arc<Guard>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    match guard.admit(request.headers()) {
+        Ok(()) => next.run(request).await,
+        // The page itself asks for the token.
+        Err(Refusal::WrongToken) => {
+            (StatusCode::UNAUTHORIZED, next.run(request).await).into_response()
+        }
+        Err(refusal) => {
+            let Failure { status, message } = refusal.failure();
+            (status, assets::notice(&message)).into_response()
+        }
+    }
+}
+
+/// Tells the browser to run, load, frame and keep nothing beyond what the console needs.
+pub(super) async fn seal(mut response: Response) -> Response {
+    let asks_for_token = response.status() == StatusCode::UNAUTHORIZED;
+    let headers = response.headers_mut();
+    for (name, value) in [
+        ("content-security-policy", POLICY),
+        ("cross-origin-opener-policy", "same-origin"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "same-origin"),
+        ("cache-control", "no-store"),
+    ] {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+    if asks_for_token {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}

@@ -1,0 +1,40 @@
+//! The web console: a page and its scripts, and two endpoints that relay to the active coordinator.
+//!
+//! - It knows nothing but what [`keylane_common::client`] tells it, so a standby's works as well.
+//! - No request passes the [`guard`] unchecked, and no answer leaves without its headers.
+//! - The scripts build nodes and never parse markup, so a sender's text stays text.
+
+mod api;
+mod assets;
+mod guard;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{Router, middleware, routing::get};
+use keylane_common::service::{Service, UsageError};
+
+use self::guard::Guard;
+
+/// The console's routes, for the admin port that is bound to `listen`.
+pub fn console(service: Service, listen: SocketAddr) -> anyhow::Result<Router> {
+    let loopback = listen.ip().to_canonical().is_loopback();
+    match &service.config().console_token {
+        Some(token) => {
+            token.read().map_err(|why| UsageError(format!("[console] token: {why}")))?;
+        }
+        None if loopback => {}
+        None => tracing::warn!(
+            addr = %listen,
+            "the console is off, because it is reachable beyond loopback; set [console] token"
+        ),
+    }
+    let guard = Arc::new(Guard { config: service.config.clone(), loopback });
+    let api =
+        api::routes(service).route_layer(middleware::from_fn_with_state(guard.clone(), guard::api));
+    let page = get(assets::page).layer(middleware::from_fn_with_state(guard, guard::page));
+    Ok(Router::new()
+        .route("/", page)
+        .route("/assets/{*name}", get(assets::file))
+        .merge(api)
+        .route_layer(middleware::map_response(guard::seal)))
+}
