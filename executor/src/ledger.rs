@@ -237,7 +237,8 @@ mod tests {
                 let orders = messages[message].iter().copied().map(run).collect();
                 let arrival = ledger.handle_work(message, orders);
                 for step in arrival.steps {
-                    prop_assert!(matches!(step, Step::Start(task, _) if started.insert(task.number)));
+                    let Step::Start(task, _) = step else { panic!("{step:?}") };
+                    prop_assert!(started.insert(task.number));
                 }
                 let mut acked = Vec::from_iter(arrival.ack);
                 if started.contains(&finish) && stored.insert(finish) {

@@ -63,7 +63,7 @@ fn connect() -> Result<reqwest::Client, String> {
     let builder = || {
         reqwest::Client::builder()
             .user_agent(concat!("keylane/", env!("CARGO_PKG_VERSION")))
-            // A redirect would carry the body and the secrets to a place that the config never named.
+            // A redirect would carry the body and the secrets where the config never said.
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
     };
@@ -105,7 +105,10 @@ fn build(
         HeaderName::from_bytes(name.as_bytes()),
         HeaderValue::from_bytes(value.as_bytes()),
     ) {
-        (Ok(name), Ok(value)) => Ok(drop(headers.insert(name, value))),
+        (Ok(name), Ok(value)) => {
+            headers.insert(name, value);
+            Ok(())
+        }
         _ => Err(Ended::for_good(format!("the header {name} holds a control character"))),
     };
     facts.headers().try_for_each(|(name, value)| set(name, &value))?;

@@ -13,7 +13,7 @@ mod stop;
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::{Arc, OnceLock, PoisonError, RwLock},
+    sync::{Arc, PoisonError, RwLock},
     time::Duration,
 };
 
@@ -50,8 +50,6 @@ pub(crate) struct Runner {
     pool: String,
     handlers: Handlers,
     abort: CancellationToken,
-    /// When the second signal was first noticed.
-    pub aborted_at: OnceLock<Instant>,
     broker: Broker,
     bodies: Bodies,
     guards: Guards,
@@ -118,7 +116,6 @@ impl Runner {
             pool: pool.into(),
             handlers,
             abort: service.abort.clone(),
-            aborted_at: OnceLock::new(),
             broker: broker.clone(),
             bodies: Bodies::new(broker),
             guards: Guards::default(),

@@ -63,7 +63,9 @@ impl Publisher {
         let exchange = async {
             let sent = tokio::select! {
                 biased;
-                _ = disconnects.changed() => Err(BrokerError::Unreachable("the connection to the broker dropped".into())),
+                _ = disconnects.changed() => {
+                    Err(BrokerError::Unreachable("the connection to the broker dropped".into()))
+                }
                 sent = deliver(broker, mode, &subject, headers, body) => sent,
             };
             let ended = sent.unwrap_or_else(|error| explain(&error, mode, &subject));

@@ -141,7 +141,9 @@ impl Guard {
                     lapse = true;
                 }
                 _ = self.exits.recv() => {}
-                () = &mut sweep, if ending.is_some() => sweep.as_mut().reset(Instant::now() + SWEEP),
+                () = &mut sweep, if ending.is_some() => {
+                    sweep.as_mut().reset(Instant::now() + SWEEP);
+                }
                 () = running.pump(&mut self.buffer) => continue,
             }
             // Before any signal, since a command that has just succeeded must get none.

@@ -23,14 +23,17 @@ use tracing::{error, warn};
 use super::{Context, Tenure};
 use crate::{ledger::Step, meters};
 
-const HEALTH: &str = "executor's tasks";
+pub(super) const HEALTH: &str = "executor's tasks";
 const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Messages that one pull asks for. Two pulls are out, so that one is while the other is renewed.
 const PULL: usize = 256;
 /// Between pulls when idle. Each lasts for two ticks, and the server says when it ends.
 const TICK: Duration = Duration::from_millis(500);
 /// Ticks between looks for messages that the consumer does not deliver.
-const AUDIT_TICKS: u32 = 10;
+const AUDIT_TICKS: u32 = 6;
+/// Ticks without a word from the server, after which the consumer is looked at.
+const SILENT_TICKS: u32 = 8;
+const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A delivery's ack subject.
 #[derive(Clone, Debug)]
@@ -109,12 +112,10 @@ impl Intake {
     /// One that exists is left as its operator may have tuned it.
     async fn ensure_consumer(&self) -> Result<(), BrokerError> {
         let Self { executor, stream, subject, consumer, .. } = self;
-        let broker = executor.broker.with_timeout(Duration::from_secs(2));
-        if !broker.is_connected() {
+        if !executor.broker.is_connected() {
             return Err(super::lease::disconnected());
         }
-        match broker.api::<Value>(&format!("CONSUMER.INFO.{stream}.{consumer}"), Value::Null).await
-        {
+        match self.consumer_call("INFO").await {
             Err(error) if error.code() == Some(code::CONSUMER_NOT_FOUND) => {}
             found => return found.map(drop),
         }
@@ -153,26 +154,32 @@ impl Intake {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut delivered, mut silent_ticks, mut idle_ticks) = (0, 0, 0);
-        let mut suspect = None;
+        let mut suspect = false;
         ask().await?;
         loop {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => {
                     (silent_ticks, idle_ticks) = (silent_ticks + 1, idle_ticks + 1);
-                    if silent_ticks > 8 {
-                        return Err(trouble(format!("nothing answers on {next}; if this lasts, check this user's permissions")));
+                    if silent_ticks > SILENT_TICKS {
+                        let step = "if this lasts, check this user's permissions";
+                        return Err(trouble(format!("nothing answers on {next}; {step}")));
                     }
                     ask().await?;
                     if idle_ticks % AUDIT_TICKS == 0 {
-                        self.audit(&mut suspect).await?;
+                        // Once may be a message that is on its way.
+                        let stranded = self.finds_stranded().await?;
+                        if stranded && suspect {
+                            self.replace_consumer().await?;
+                        }
+                        suspect = stranded && !suspect;
                     }
                 }
                 message = messages.next() => {
                     silent_ticks = 0;
                     match message.ok_or_else(super::lease::disconnected)? {
                         Message { reply: Some(reply), payload, .. } => {
-                            (delivered, idle_ticks, suspect) = (delivered + 1, 0, None);
+                            (delivered, idle_ticks, suspect) = (delivered + 1, 0, false);
                             if delivered % PULL == 0 {
                                 ask().await?;
                             }
@@ -189,22 +196,33 @@ impl Intake {
         }
     }
 
-    /// After a stream has lost its end, a consumer may be ahead of it and skip what comes next.
-    async fn audit(&self, suspect: &mut Option<u64>) -> Result<(), BrokerError> {
-        let Self { executor, stream, subject, consumer, .. } = self;
-        let broker = executor.broker.with_timeout(Duration::from_secs(2));
-        let last = broker.message(stream, Lookup::LastOn(subject)).await?.map(|last| last.seq);
-        let receipts = self.in_progress();
-        let known =
-            |seq: &u64| receipts.iter().any(|own| own.message().0 == Some(&seq.to_string()));
-        let stranded = last.filter(|seq| !known(seq));
-        if std::mem::replace(suspect, stranded) != stranded || stranded.is_none() {
-            return Ok(());
+    /// Whether the slot's last message is neither here nor due to be delivered again. After a
+    /// stream has lost its end, a consumer may be ahead of it and skip what comes next.
+    async fn finds_stranded(&self) -> Result<bool, BrokerError> {
+        let broker = self.executor.broker.with_timeout(LOOK_TIMEOUT);
+        let last = broker.message(&self.stream, Lookup::LastOn(&self.subject)).await?;
+        let Some(seq) = last.map(|last| last.seq.to_string()) else { return Ok(false) };
+        let here = self.in_progress();
+        if here.iter().any(|receipt| receipt.message().0 == Some(&seq)) {
+            return Ok(false);
         }
-        // Deleting it leaves the messages, and the ledger knows those that come again.
-        broker.api::<Value>(&format!("CONSUMER.DELETE.{stream}.{consumer}"), Value::Null).await?;
-        warn!(consumer, "a stored message is not being delivered; making the consumer anew");
+        let awaiting_ack = self.consumer_call("INFO").await?["num_ack_pending"].as_u64();
+        Ok(awaiting_ack <= Some(here.len() as u64))
+    }
+
+    /// Deleting it leaves the messages, and the ledger knows those that come again.
+    async fn replace_consumer(&self) -> Result<(), BrokerError> {
+        warn!(
+            consumer = self.consumer,
+            "a stored message is not being delivered; replacing the consumer"
+        );
+        self.consumer_call("DELETE").await?;
         self.ensure_consumer().await
+    }
+
+    async fn consumer_call(&self, verb: &str) -> Result<Value, BrokerError> {
+        let call = format!("CONSUMER.{verb}.{}.{}", self.stream, self.consumer);
+        self.executor.broker.with_timeout(LOOK_TIMEOUT).api(&call, Value::Null).await
     }
 
     async fn handle(&self, receipt: Receipt, payload: &[u8]) {

@@ -7,7 +7,7 @@ mod search;
 mod tenure;
 
 use std::{
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
+    sync::{Arc, Mutex, OnceLock, PoisonError, atomic::Ordering},
     time::Duration,
 };
 
@@ -24,7 +24,7 @@ use metrics::{counter, gauge};
 use tokio::{
     runtime::Handle,
     sync::{Notify, watch},
-    time::sleep,
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
@@ -57,6 +57,8 @@ pub(crate) struct Context {
     pub offer_changed: Notify,
     /// Says that a request failed in a way that a deleted stream would explain.
     pub doubt_streams: Notify,
+    /// When the second signal was first noticed.
+    pub aborted_at: OnceLock<Instant>,
     /// Oldest first.
     pub tenures: Mutex<Vec<Arc<Tenure>>>,
 }
@@ -88,6 +90,10 @@ impl Context {
                 ),
             }
         }
+        if self.broker.is_connected() {
+            // Without their last acks, messages would stay until the slot's next holder came.
+            let _ = timeout(LAST_TRIES, self.broker.client().flush()).await;
+        }
         refusal
     }
 
@@ -110,6 +116,7 @@ impl Context {
         }
         intake.abort();
         let _ = intake.await;
+        self.service.health.ready(intake::HEALTH);
         let started_below = tenure.ledger.close();
         tenure.over.cancel();
         let mut holder = keeper.await?;
@@ -164,8 +171,8 @@ impl Context {
     /// Completes when a second signal has had the time that it takes.
     async fn out_of_patience(&self) {
         self.service.abort.cancelled().await;
-        let signalled = *self.runner.aborted_at.get_or_init(tokio::time::Instant::now);
-        tokio::time::sleep_until(signalled + GRACE + LAST_TRIES).await;
+        let signalled = *self.aborted_at.get_or_init(Instant::now);
+        sleep_until(signalled + GRACE + LAST_TRIES).await;
     }
 
     /// What a lease entry says of `tenure` now.
