@@ -189,7 +189,8 @@ async fn credentials(nats: &Nats, servers: &[ServerAddr]) -> Result<ConnectOptio
 fn connect_error(error: &ConnectError, servers: &[ServerAddr]) -> BrokerError {
     let places: Vec<_> = servers.iter().map(|at| format!("{}:{}", at.host(), at.port())).collect();
     let places = places.join(", ");
-    match error.kind() {
+    match if is_tls_refusal(error) { ConnectErrorKind::Tls } else { error.kind() } {
+        ConnectErrorKind::Configuration => bad_url("Keylane does not speak WebSocket"),
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
             BrokerError::Unusable(format!(
                 "the broker at {places} refused the credentials ({error}); \
@@ -203,6 +204,13 @@ fn connect_error(error: &ConnectError, servers: &[ServerAddr]) -> BrokerError {
             "cannot reach the broker at {places} ({error}); start it, or name it with --nats"
         )),
     }
+}
+
+/// The client calls most refused certificates, ours or the server's, an I/O error.
+fn is_tls_refusal(error: &ConnectError) -> bool {
+    let io =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    io.and_then(|io| io.get_ref()).is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
 fn check_server(server: &async_nats::ServerInfo) -> Result<(), BrokerError> {
