@@ -299,9 +299,13 @@ fn print(verdict: &Verdict, first: bool) {
     if !first {
         output::line("");
     }
-    let route = if verdict.result == "unrouted" { "No route" } else { &verdict.route };
-    output::toned(&[(Tone::Strong, &format!("{route}: ")), (tone, verdict.result)]);
+    let routed = &*verdict.route != model::NO_ROUTE;
+    let route = if routed { format!("{}: ", verdict.route) } else { String::new() };
+    output::toned(&[(Tone::Strong, &route), (tone, verdict.result)]);
     verdict.detail.iter().for_each(|detail| output::field("why", detail));
+    if !routed {
+        return;
+    }
     output::field("key", &verdict.key);
     output::field("id", &verdict.id);
     let mut facts: Vec<_> = verdict.facts.iter().collect();

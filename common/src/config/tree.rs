@@ -108,11 +108,18 @@ pub(super) fn read(text: &str, report: &Report) -> Option<Node> {
     None
 }
 
+/// It comes with text that was copied from a web page, and looks like any space.
+pub(super) const NON_BREAKING_SPACE: &str = "this line has a non-breaking space; type a plain one";
+
 fn syntax_hint(message: &str, line: &str) -> &'static str {
     if line.contains(['“', '”', '‘', '’']) {
         "use straight quotes (\"), not curly ones"
     } else if line.contains('\u{a0}') {
-        "this line has a non-breaking space; type a plain one"
+        NON_BREAKING_SPACE
+    } else if line.starts_with("```") {
+        "this is Markdown's fence around the config; remove the line"
+    } else if line.trim_end().contains('\r') {
+        "its lines end in a bare carriage return; save it with LF or CRLF line endings"
     } else if message.contains("duplicate") {
         "a key or a table may be given only once; merge the two"
     } else if message.contains("escape") {
@@ -254,8 +261,9 @@ impl Reader<'_> {
                 self.report.publish(&span);
             }
             let meant = meant(name, keys);
+            let dotted = value.span().start < span.start && owner.end + 1 == span.start;
             let hint = meant.map_or_else(
-                || unknown_hint(name, keys),
+                || unknown_hint(name, keys, dotted),
                 |meant| format!("did you mean `{meant}`?"),
             );
             self.report.add(&span, format!("unknown key `{name}`"), hint);
@@ -313,10 +321,12 @@ fn meant(name: &str, keys: Keys) -> Option<&'static str> {
     nearest(usual, each(keys).map(|key| key.name))
 }
 
-fn unknown_hint(name: &str, keys: Keys) -> String {
+/// `dotted`: it stands in a header, right behind its table's name.
+fn unknown_hint(name: &str, keys: Keys, dotted: bool) -> String {
     match keys::search(name).first().map(|(home, _)| home.as_str()) {
         Some("") => "it is a top-level key: put it above the first [table]".into(),
         Some(home) => format!("it belongs in [{home}]"),
+        None if dotted => r#"a dot nests tables: write a-b, or for a pool "a.b" in quotes"#.into(),
         None => format!("the keys here are {}", names(keys)),
     }
 }
@@ -327,6 +337,11 @@ fn names(keys: Keys) -> String {
 
 fn type_hint(name: &str, given: &DeValue, kind: &Kind) -> String {
     match (kind, given) {
+        (Kind::Either(count @ Kind::Count(..), _), DeValue::String(text))
+            if text.parse::<i64>().is_ok() =>
+        {
+            type_hint(name, given, count)
+        }
         (Kind::Choice(words) | Kind::Either(_, Kind::Choice(words)), DeValue::String(word)) => {
             suggest(word, words.iter().copied(), "write one of these exactly")
         }

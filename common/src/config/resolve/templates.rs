@@ -2,7 +2,7 @@
 
 use super::Resolver;
 use crate::{
-    config::tree::Node,
+    config::tree::{NON_BREAKING_SPACE, Node},
     template::{EVENT_NAMES, Expression, MEMBER_NAMES, Template},
 };
 
@@ -78,6 +78,8 @@ impl Resolver<'_> {
     /// The compiler's errors end in their own hint, if they have one.
     fn uncompiled(&self, node: &Node, error: &str, hint: &str) {
         let (problem, hint) = error.rsplit_once("; ").unwrap_or((error, hint));
+        let pasted = node.as_text().is_some_and(|source| source.contains('\u{a0}'));
+        let hint = if pasted { NON_BREAKING_SPACE } else { hint };
         self.wrong(node, format!("`{}`: {problem}", node.name), hint);
     }
 
