@@ -29,6 +29,9 @@ use super::{
 /// How long an idle guard is kept, at least.
 const IDLE: Duration = Duration::from_secs(5);
 
+/// Set to 0, it spares each guard 4 MiB of huge pages that the binary's allocator would take.
+const EAGER_COMMIT: &str = "MIMALLOC_ARENA_EAGER_COMMIT";
+
 #[derive(Default)]
 pub(crate) struct Guards {
     /// With the time since when each is idle, oldest first.
@@ -50,12 +53,13 @@ impl Guards {
     /// the deadline. `stdin` is dropped once the guard has it.
     pub async fn run(
         &self,
-        launch: Launch,
+        mut launch: Launch,
         stdin: Bytes,
         mut deadline: watch::Receiver<Duration>,
         leased: bool,
         stop: impl Future<Output = ()>,
     ) -> Exit {
+        launch.env.insert(0, (EAGER_COMMIT.into(), std::env::var_os(EAGER_COMMIT)));
         let request = Request::Run { launch, deadline: *deadline.borrow_and_update(), leased };
         let mut guard = match self.hand_over(&request, &stdin).await {
             Ok(guard) => guard,
@@ -134,6 +138,7 @@ impl Guard {
         let child = Command::new(program)
             .arg0("lane-guard")
             .arg(ARGUMENT)
+            .env(EAGER_COMMIT, "0")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
