@@ -61,8 +61,8 @@ pub fn decode_from<T: DeserializeOwned>(input: &mut impl Read) -> Result<T, Code
 fn check_format(format: u8) -> Result<(), CodecError> {
     match format {
         FORMAT => Ok(()),
-        // Printable bytes are somebody's text, not a format of ours.
-        newer if newer > FORMAT && newer < b' ' => Err(CodecError::Newer(newer)),
+        // From a tab on, it is somebody's text, not a format of ours.
+        newer if newer > FORMAT && newer < b'\t' => Err(CodecError::Newer(newer)),
         _ => Err(damaged("no format version")),
     }
 }

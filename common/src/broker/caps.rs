@@ -21,7 +21,7 @@ pub fn cap(asset: Asset, config: &Config, halvings: u32) -> u64 {
         Asset::Objects(Shelf::Bodies) => GIB,
         // A backlog moves here from INBOX.
         Asset::Objects(Shelf::Aside) => 2 * inbox.unwrap_or(0).max(GIB),
-        Asset::Objects(Shelf::Snapshots) => 2 * GIB,
+        Asset::Objects(Shelf::Snapshots) => 3 * GIB,
     };
     match asset {
         // With no room for one body, the spool could never drain past it.

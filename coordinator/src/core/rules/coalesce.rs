@@ -1,0 +1,14 @@
+//! `coalesce`, which `debounce` implies: of a key's waiting events only the newest runs.
+
+use keylane_common::model::{Reason, RouteRule, Seq};
+
+use crate::core::state::{Ending, Lane, Record};
+
+pub fn check(rule: &RouteRule, lane: &Lane, seq: Seq, record: &Record) -> Result<(), Ending> {
+    match lane.newest(record.route) {
+        Some(newest) if newest > seq && (rule.coalesce || rule.debounce.is_some()) => {
+            Err(Ending::because(Reason::Superseded, format!("seq {newest} is newer")))
+        }
+        Some(_) | None => Ok(()),
+    }
+}

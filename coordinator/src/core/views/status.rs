@@ -1,0 +1,168 @@
+//! The pipeline at a glance.
+
+use std::collections::BTreeMap;
+
+use keylane_common::{
+    model::Text,
+    view::{GroupView, MemberView, PoolView, RouteView, SlotView, Status},
+};
+
+use crate::core::{
+    Core,
+    groups::Presence,
+    state::{Phase, Record, RouteId},
+};
+
+const LISTED: usize = 100;
+const UNKNOWN_POOL: &str = "_unknown";
+/// Bounds the search for events that could start beside their lane's next, and for the oldest.
+const EVENTS_SCANNED: usize = 20_000;
+
+impl Core {
+    /// The shell adds what only it knows: services, storage and what is unread.
+    pub fn status(&self) -> Status {
+        let state = &self.state;
+        let running = state.routes.iter().map(|route| route.running).sum();
+        let mut slots = Vec::from_iter(state.tenures.values().map(|tenure| SlotView {
+            pool: tenure.pool.clone(),
+            slot: tenure.slot,
+            name: tenure.name.clone(),
+            running: tenure.running.len() as u32,
+            room: tenure.offer.room,
+            since: tenure.since,
+        }));
+        slots.sort_by_key(|slot| (slot.pool.clone(), slot.slot));
+        let is_waiting =
+            |seq| state.task_of(seq).is_some_and(|(_, it)| it.phase() != Some(Phase::Running));
+        let oldest = state.events.iter().take(EVENTS_SCANNED).find(|(seq, _)| is_waiting(*seq));
+        let held = state.held.iter().filter_map(|(seq, ())| state.events.get(seq));
+        let warnings = [
+            state.is_full().then_some("too many events wait, so INBOX is not read until some end"),
+            state
+                .recovering
+                .map(|_| "the broker lost writes, so dispatch waits for the old leases to run out"),
+        ];
+        Status {
+            coordinator: state.coordinator.clone(),
+            now: self.now,
+            waiting: state.events.len() as u64 - running,
+            running,
+            dead: state.dead.len() as u64,
+            held: state.held.len() as u64,
+            blocked: state.blocked,
+            keys: state.lanes.len() as u64,
+            oldest_waiting: oldest.map(|(_, record)| record.received),
+            remembered_ids: state.ids.count(),
+            stale_results: state.stale_results,
+            takeovers: state.claims.saturating_sub(1),
+            slots,
+            pools: self.pools(),
+            routes: self.routes(),
+            groups: state.rules.groups.keys().filter_map(|name| self.group(name, LISTED)).collect(),
+            held_keys: held.take(LISTED).map(|record| record.key.clone()).collect(),
+            paused_keys: state
+                .paused_keys
+                .iter()
+                .take(LISTED)
+                .map(|(key, ())| key.clone())
+                .collect(),
+            fights: state.fights.iter().cloned().collect(),
+            incidents: state.incidents.iter().cloned().collect(),
+            warnings: warnings.into_iter().flatten().map(String::from).collect(),
+            config: state.rules.fingerprint(),
+            ..Status::default()
+        }
+    }
+
+    fn routes(&self) -> Vec<RouteView> {
+        let routes = self.state.route_ids.values().map(|&id| self.state.route(id));
+        let routes = routes.filter(|route| !route.removed || route.unfinished > 0);
+        Vec::from_iter(routes.map(|route| RouteView {
+            route: route.name.clone(),
+            source: route.rule.source.clone(),
+            waiting: route.unfinished - route.running,
+            running: route.running,
+            done: route.done,
+            dead: route.dead,
+            skipped: route.skipped,
+            paused: route.paused,
+            removed: route.removed,
+            executors: self.state.tenures.values().filter(|it| it.offer.runs(&route.name)).count()
+                as u32,
+        }))
+    }
+
+    fn pools(&self) -> Vec<PoolView> {
+        let state = &self.state;
+        let known = state.known_pools.iter().map(|pool| (&**pool, 0));
+        let mut runnable: BTreeMap<&str, u64> = known.collect();
+        let mut counted = BTreeMap::<RouteId, u64>::new();
+        let mut budget = EVENTS_SCANNED;
+        for (pool, id, events) in self.schedule.queues() {
+            let route = state.route(id);
+            if route.removed || route.paused {
+                continue;
+            }
+            let mut ready = events.len();
+            if route.rule.shared {
+                for record in events.values().take(budget).filter_map(|seq| state.events.get(seq)) {
+                    let beside = self.shared_behind(record, budget);
+                    budget = budget.saturating_sub(1 + beside);
+                    ready += beside;
+                }
+            }
+            // More executors would not start what the route's own limits hold back.
+            let by_concurrency =
+                route.rule.concurrency.map(|most| most.saturating_sub(route.tasks));
+            let by_rate = route
+                .rule
+                .rate
+                .map(|rate| if route.limit(self.now).is_some() { 0 } else { rate.count });
+            let allowed =
+                by_concurrency.into_iter().chain(by_rate).min().map_or(u64::MAX, u64::from);
+            let counted = counted.entry(id).or_default();
+            let ready = (ready as u64).min(allowed - *counted);
+            *counted += ready;
+            let label = if state.known_pools.contains(pool) { pool } else { UNKNOWN_POOL };
+            *runnable.entry(label).or_default() += ready;
+        }
+        Vec::from_iter(runnable.into_iter().map(|(pool, runnable)| PoolView {
+            pool: pool.into(),
+            slots: state.rules.pools.get(pool).copied().flatten(),
+            executors: state.tenures.values().filter(|tenure| &*tenure.pool == pool).count() as u32,
+            runnable,
+        }))
+    }
+
+    fn shared_behind(&self, next: &Record, most: usize) -> usize {
+        let behind = self.state.lane(next).waiting().skip(1).take(most);
+        let behind = behind.map_while(|seq| self.state.events.get(&seq));
+        behind.take_while(|it| next.progress.is_none() && it.route == next.route).count()
+    }
+
+    pub fn group(&self, name: &Text, members: usize) -> Option<GroupView> {
+        let group = self.state.groups.get(name)?;
+        let members = group.members.iter().take(members).map(|(&index, member)| MemberView {
+            index,
+            version: member.version.clone(),
+            host: member.host.clone(),
+            state: String::from(match member.presence {
+                Presence::Starting(_) => "starting",
+                Presence::Up => "up",
+                Presence::Stopping(_) => "stopping",
+                Presence::Failed => "failed",
+            }),
+            obstacle: group.step(index).and_then(|seq| self.obstacle(seq)),
+        });
+        Some(GroupView {
+            name: name.clone(),
+            count: group.count,
+            version: group.version.clone(),
+            settled: group.is_settled(),
+            ready: group.ready(),
+            halted: group.halted.clone(),
+            settled_version: group.settled_version.clone(),
+            members: members.collect(),
+        })
+    }
+}

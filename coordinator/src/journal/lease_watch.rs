@@ -1,0 +1,86 @@
+//! When a lease may be revoked. No clock is compared with another.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use keylane_common::{
+    broker::Expect,
+    model::TenureId,
+    wire::{Lease, LeaseState},
+};
+
+use crate::core::State;
+
+const REVOKE_AGAIN_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct LeaseWatch {
+    watched: BTreeMap<TenureId, Watched>,
+    /// Since when no distrusted tenure is left.
+    quiet_since: Option<Duration>,
+}
+
+struct Watched {
+    seen: Duration,
+    tried: Option<Duration>,
+}
+
+/// A lease that ran out in the leader's view, which may be stale.
+#[derive(Debug)]
+pub struct Revocation {
+    /// The entry to write.
+    pub lease: Lease,
+    /// How far the leader had read CONTROL.
+    pub read_to: u64,
+}
+
+impl Revocation {
+    /// How to write it, given the last entry on the lease's subject with its sequence: on that
+    /// subject by compare-and-set, or with `Expect::Anything` among the commands.
+    pub fn expect(&self, last: Option<(u64, TenureId)>) -> Option<Expect> {
+        match last {
+            // The leader has yet to read it, and it may be a renewal.
+            Some((seq, _)) if seq > self.read_to => None,
+            // Only after lost writes: the slot has gone to another, whose lease must stand.
+            Some((_, tenure)) if tenure != self.lease.tenure => Some(Expect::Anything),
+            last => Some(Expect::LastOnSubject(last.map_or(0, |(seq, _)| seq))),
+        }
+    }
+}
+
+impl LeaseWatch {
+    pub fn saw(&mut self, tenure: TenureId, now: Duration) {
+        self.watched.insert(tenure, Watched { seen: now, tried: None });
+    }
+
+    /// Gives every holder a whole lease again.
+    pub fn restart(&mut self) {
+        *self = Self::default();
+    }
+
+    pub fn due(&mut self, state: &State, read_to: u64, now: Duration) -> Vec<Revocation> {
+        self.watched.retain(|id, _| state.tenures.contains_key(id));
+        let mut due = Vec::new();
+        for (&id, tenure) in &state.tenures {
+            let watched = self.watched.entry(id).or_insert(Watched { seen: now, tried: None });
+            let ran_out = now > watched.seen + tenure.offer.duration;
+            if (ran_out || tenure.distrusted)
+                && watched.tried.is_none_or(|at| now >= at + REVOKE_AGAIN_AFTER)
+            {
+                watched.tried = Some(now);
+                let (pool, name) = (tenure.pool.clone(), tenure.name.clone());
+                let lease =
+                    Lease { pool, slot: tenure.slot, tenure: id, name, state: LeaseState::Revoked };
+                due.push(Revocation { lease, read_to });
+            }
+        }
+        due
+    }
+
+    /// A distrusted tenure is revoked while its holder lives, so its actions may run for one more
+    /// lease. Says whether that has passed.
+    pub fn has_recovered(&mut self, state: &State, now: Duration) -> bool {
+        let quiet = state.recovering.filter(|_| !state.tenures.values().any(|it| it.distrusted));
+        self.quiet_since = quiet.and(self.quiet_since.or(Some(now)));
+        quiet.zip(self.quiet_since).is_some_and(|(quiet, since)| now > since + quiet)
+    }
+}

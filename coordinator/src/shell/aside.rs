@@ -1,0 +1,101 @@
+//! Moving inputs aside, so that one held key pins neither INBOX nor memory.
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use keylane_common::{
+    broker::BrokerError,
+    codec,
+    model::{Seq, nonce},
+};
+
+use super::{
+    Shell,
+    inputs::{Fresh, Loader},
+};
+use crate::core::{Place, Source, State};
+
+/// Small enough to read whole for one input, large enough to serve as read-ahead.
+const PACK_BYTES: usize = 64 << 10;
+const BYTES_PER_MOVE: u64 = 2 << 20;
+
+/// Gathers inputs into objects of one chunk.
+#[derive(Default)]
+pub struct Packer {
+    packs: Vec<(u64, Vec<Bytes>)>,
+    last_bytes: usize,
+    bytes: usize,
+}
+
+impl Packer {
+    pub fn push(&mut self, input: Bytes) -> Place {
+        if self.packs.is_empty() || self.last_bytes + input.len() > PACK_BYTES {
+            self.packs.push((nonce(), Vec::new()));
+            self.last_bytes = 0;
+        }
+        self.last_bytes += input.len();
+        self.bytes += input.len();
+        let (object, inputs) = self.packs.last_mut().expect("just made");
+        inputs.push(input);
+        Place::Aside { object: *object, item: inputs.len() as u32 - 1 }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn take(&mut self) -> Vec<(u64, Vec<Bytes>)> {
+        std::mem::take(self).packs
+    }
+}
+
+/// What to move next: events up to `old`, or when memory is short those needed last.
+pub fn choose(state: &State, fresh: &Fresh, old: Seq) -> Vec<Source> {
+    let is_old = |(_, seq): &(u64, Seq)| *seq <= old;
+    let from = |start| state.unmoved.from(start).map(|(key, ())| *key);
+    let in_journal = from((0, 0)).take_while(|key| key.0 == 0 && is_old(key));
+    let old = in_journal.chain(from((1, 0)).take_while(is_old)).map(|(_, seq)| seq);
+    let newest = fresh.newest().take_while(|_| fresh.is_crowded());
+    let records = old.chain(newest).filter_map(|seq| Some((seq, state.keeper(seq)?)));
+    let mut bytes = 0;
+    let records =
+        records.filter(|(_, record)| matches!(record.place, Place::Inbox { .. } | Place::Journal));
+    let records = records.take_while(|(_, record)| {
+        bytes += u64::from(record.size);
+        bytes <= BYTES_PER_MOVE
+    });
+    let mut sources: Vec<Source> = records.map(|(seq, record)| Source::of(seq, record)).collect();
+    sources.sort_by_key(|source| source.seq);
+    sources.dedup_by_key(|source| source.seq);
+    sources.iter_mut().for_each(|source| fresh.fill(source));
+    sources
+}
+
+pub struct Moved {
+    pub packs: Vec<(u64, Vec<Seq>)>,
+    pub not_found: Vec<Source>,
+}
+
+pub async fn write(
+    shell: &Shell,
+    loader: &Loader,
+    mut sources: Vec<Source>,
+) -> Result<Moved, BrokerError> {
+    loader.fill(sources.iter_mut().collect()).await;
+    let (mut packer, mut moved) =
+        (Packer::default(), Moved { packs: Vec::new(), not_found: Vec::new() });
+    for mut source in sources {
+        match (source.input.take().map(|input| packer.push(input)), moved.packs.last_mut()) {
+            (Some(Place::Aside { object, item: 0 }), _) => {
+                moved.packs.push((object, vec![source.seq]))
+            }
+            (Some(_), Some((_, seqs))) => seqs.push(source.seq),
+            _ => moved.not_found.push(source),
+        }
+    }
+    let packs = packer.take().into_iter();
+    try_join_all(packs.map(|(object, pack)| {
+        shell.broker.put_chunk(Place::aside(object), 0, codec::encode(&pack))
+    }))
+    .await?;
+    Ok(moved)
+}

@@ -1,0 +1,139 @@
+//! Reading INBOX into arrivals, apart from the core, so that a huge body stalls no result.
+
+use std::sync::Arc;
+
+use keylane_common::{
+    broker::StoredMessage,
+    codec::{self, CodecError},
+    limits::INLINE_BODY,
+    model::{Body, Event, Shelf},
+    routing::Routing,
+    sender,
+    subjects::{Asset, Subjects},
+};
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    inputs::Loader,
+    prepare::Preparer,
+    stream::{Read, StreamReader},
+};
+use crate::core::{Arrival, Place, Position};
+
+/// Candidates after which a batch ends, also inside a message.
+const BATCH: usize = 1024;
+
+pub enum Intake {
+    Arrivals(Vec<Arrival>, Position),
+    /// Unread messages were removed.
+    Gap(String),
+    Rewound(Position, String),
+}
+
+/// The events in one message of INBOX: always the same ones, with the same ids.
+pub fn events(subjects: &Subjects, message: &StoredMessage) -> Result<Vec<Event>, CodecError> {
+    let mut event = match subjects.parse_direct(&message.subject) {
+        Some((source, key)) => {
+            Event { direct: true, ..sender::event_from_nats(source, key, message) }
+        }
+        None => match decode_pack(&message.payload) {
+            Ok(events) => return Ok(events),
+            Err(error @ CodecError::Newer(_)) => return Err(error),
+            Err(error) => Event {
+                subject: Some(message.subject.clone()),
+                body: Body::Inline(message.payload.slice(..message.payload.len().min(INLINE_BODY))),
+                flaw: Some(format!("{error}; publish to {} instead", subjects.direct("SOURCE"))),
+                ..Event::default()
+            },
+        },
+    };
+    if event.id.is_empty() {
+        event.id = format!("{:x}-{}", message.time.0, message.seq);
+    }
+    event.received = message.time;
+    Ok(vec![event])
+}
+
+fn decode_pack(payload: &[u8]) -> Result<Vec<Event>, CodecError> {
+    let events: Vec<Event> = codec::decode(payload)?;
+    // The coordinator deletes what an event refers to.
+    let own_bodies =
+        events.iter().filter_map(|event| event.body.object()).all(|it| it.shelf == Shelf::Bodies);
+    match own_bodies && events.len() <= usize::from(u16::MAX) {
+        true => Ok(events),
+        false => Err(CodecError::Damaged("no ingest writes such a message".into())),
+    }
+}
+
+pub fn stamp(message: &StoredMessage) -> u32 {
+    message.time.0 as u32
+}
+
+/// Returns only for a message that this version must not pass over.
+pub async fn read(
+    loader: Arc<Loader>,
+    from: Position,
+    routing: watch::Receiver<Arc<Routing>>,
+    out: mpsc::Sender<Intake>,
+) -> anyhow::Result<()> {
+    let shell = loader.shell.clone();
+    let link = shell.broker.fork("inbox").await?;
+    let mut reader = StreamReader::new(shell.clone(), link, Asset::Inbox, from);
+    let mut batch =
+        Batch { preparer: Preparer::new(loader), arrivals: Vec::new(), candidates: 0, out };
+    let mut resume = from.item.map(|item| (from.seq, from.time, item));
+    loop {
+        let messages = match reader.next().await {
+            Read::Messages(messages) => messages,
+            Read::Outage => continue,
+            Read::Rewound(position, detail) => {
+                batch.out.send(Intake::Rewound(position, detail)).await.ok();
+                continue;
+            }
+        };
+        let mut end = None;
+        for message in messages {
+            let (position, gap) = reader.pass(&message);
+            if let Some(detail) = gap {
+                batch.out.send(Intake::Gap(detail)).await.ok();
+            }
+            let events = events(shell.broker.subjects(), &message).map_err(|error| {
+                anyhow::anyhow!("cannot read message {} of INBOX: {error}", message.seq)
+            })?;
+            let resumed =
+                resume.take().filter(|(seq, time, _)| (*seq, *time) == (message.seq, message.time));
+            let routing = routing.borrow().clone();
+            for (event, item) in
+                events.into_iter().zip(0..).skip(resumed.map_or(0, |it| it.2.into()))
+            {
+                if batch.candidates >= BATCH || batch.preparer.is_large() {
+                    batch.send(Position { item: Some(item), ..position }).await;
+                }
+                let place = Place::Inbox { seq: message.seq, item, stamp: stamp(&message) };
+                let arrival = batch.preparer.arrival(&routing, event, place).await;
+                batch.candidates += arrival.candidates.len();
+                batch.arrivals.push(arrival);
+            }
+            end = Some(position);
+        }
+        if let Some(position) = end {
+            batch.send(position).await;
+        }
+    }
+}
+
+struct Batch {
+    preparer: Preparer,
+    arrivals: Vec<Arrival>,
+    candidates: usize,
+    out: mpsc::Sender<Intake>,
+}
+
+impl Batch {
+    async fn send(&mut self, position: Position) {
+        self.preparer.flush().await;
+        self.candidates = 0;
+        // The leader drops its end only as it aborts this task.
+        self.out.send(Intake::Arrivals(std::mem::take(&mut self.arrivals), position)).await.ok();
+    }
+}
