@@ -31,8 +31,12 @@ pub struct Cli {
 pub enum Command {
     /// Write a short config to start from
     Init,
+    /// Run a broker and all three services, for development or one small host
+    Dev(services::DevArgs),
     /// Run an ingest: HTTP, bridges and the spool
     Ingest(services::IngestArgs),
+    /// Run a coordinator, active or standby, and the console
+    Coordinator(services::CoordinatorArgs),
     /// Run an executor, which performs the actions
     Executor(services::ExecutorArgs),
     /// Send an event over NATS

@@ -53,7 +53,9 @@ async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {
     use commands::*;
     let global = &global;
     match command {
+        Command::Dev(args) => services::dev(global, args).await,
         Command::Ingest(args) => services::ingest(global, args).await,
+        Command::Coordinator(args) => services::coordinator(global, args).await,
         Command::Executor(args) => services::executor(global, args).await,
         Command::Send(args) => send::run(global, args).await,
         Command::Status(format) => status::run(global, format).await,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use keylane_common::{
     model::{Outcome, Text, Time},
-    view::{Page, Query, Reply},
+    view::{PAGE_ROWS, Page, Query, Reply},
     wire::{self, DeadFilter},
 };
 
@@ -126,10 +126,10 @@ async fn act(
     if first.rest.is_none() {
         return controls::report(&first, selection.format);
     }
-    let total = first.changed + first.remaining;
+    let total = PAGE_ROWS as u64 + first.remaining;
     let bar = output::progress(Some(total));
     let (mut changed, mut last) = (first.changed, first);
-    while let Some(rest) = last.rest.take().filter(|_| last.ok) {
+    while let Some(rest) = last.rest.take() {
         bar.set_position(changed);
         bar.set_message(format!("{verb} {changed} of {total}"));
         let page = pipeline.order(command(rest)).await;
@@ -138,9 +138,9 @@ async fn act(
     }
     drop(bar);
     let mut message = format!("{verb} {}", describe::count(changed, "dead letter"));
-    let ok = last.ok || last.remaining == 0;
-    if !ok {
-        message += &format!(", but then: {}", last.message);
+    if changed < total {
+        message += &format!(" of {total}; `keylane dead list` shows what is left");
     }
+    let ok = changed > 0;
     controls::report(&Reply { ok, changed, message, ..Reply::default() }, selection.format)
 }

@@ -77,13 +77,15 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
     if lane.events.is_empty() {
         return explain_empty(&pipeline).await;
     }
-    for event in &lane.events {
+    for (index, event) in lane.events.iter().enumerate() {
         output::line("");
         let arrival =
             format!("  on {}, arrived {} ago", event.route, describe::age(event.received));
         output::toned(&[(Tone::Strong, &event.id), (Tone::Plain, &arrival)]);
         output::line(format!("  {}", describe::state(event)));
-        event.obstacle.iter().for_each(describe::print_way_out);
+        // What clears the way for an event that is behind was said with the one in front.
+        let own = event.obstacle.iter().filter(|obstacle| index == 0 || obstacle.kind != "behind");
+        own.for_each(describe::print_way_out);
         if let Some(last) = event.earlier.last().filter(|last| !last.output.trim().is_empty()) {
             output::field("output", format!("of attempt {}", last.attempt));
             output::quote(&last.output);

@@ -67,6 +67,15 @@ fn some_of(names: &[Text]) -> String {
 
 fn concerns(status: &Status) -> Vec<String> {
     let mut concerns = status.warnings.clone();
+    for pool in status.pools.iter().filter(|pool| pool.executors == 0 && pool.runnable > 0) {
+        let events = count(pool.runnable, "event");
+        concerns.push(match &*pool.pool {
+            "_unknown" => {
+                format!("{events} for pools that never had an executor; see `keylane keys`")
+            }
+            name => format!("{events} for an empty pool; start `keylane executor --pool {name}`"),
+        });
+    }
     if status.held > 0 {
         let (held, keys) = (count(status.held, "key"), some_of(&status.held_keys));
         concerns

@@ -96,7 +96,7 @@ pub fn state(event: &EventView) -> String {
             run.pool,
             run.fence
         ),
-        (None, Some(obstacle)) => format!("{}: {}", obstacle.kind, obstacle.detail),
+        (None, Some(obstacle)) => obstacle.detail.clone(),
         (None, None) => "waiting".into(),
     }
 }

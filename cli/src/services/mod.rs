@@ -1,9 +1,17 @@
 //! The commands that run a service until a signal drains it.
 
-use std::{net::SocketAddr, path::PathBuf};
+mod dev;
+mod nats_server;
+
+use std::{
+    io::ErrorKind,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result};
 use clap::Args;
+pub use dev::{DevArgs, dev};
 use keylane_common::{
     admin,
     limits::ROOM,
@@ -16,6 +24,7 @@ use tokio::net::TcpListener;
 use crate::args::{self, Global};
 
 const LISTEN: &str = "127.0.0.1:7070";
+const CONSOLE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7071);
 const CONCURRENCY: u32 = 32;
 
 #[derive(Args)]
@@ -35,6 +44,18 @@ pub struct IngestArgs {
     data: PathBuf,
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, env = "KEYLANE_INGEST_ADMIN", value_name = "ADDR", value_parser = args::address)]
+    admin: Option<SocketAddr>,
+    #[command(flatten)]
+    logs: Logs,
+}
+
+#[derive(Args)]
+pub struct CoordinatorArgs {
+    /// Its name in status and logs [default: the host's name and the process id]
+    #[arg(long, env = "KEYLANE_COORDINATOR_NAME", value_parser = args::key)]
+    name: Option<keylane_common::model::Text>,
+    /// Serve the console, /healthz, /readyz and /metrics here [default: 127.0.0.1:7071]
+    #[arg(long, env = "KEYLANE_COORDINATOR_ADMIN", value_name = "ADDR", value_parser = args::address)]
     admin: Option<SocketAddr>,
     #[command(flatten)]
     logs: Logs,
@@ -72,6 +93,13 @@ pub async fn ingest(global: &Global, args: IngestArgs) -> Result<()> {
     keylane_ingest::run(service, options).await
 }
 
+pub async fn coordinator(global: &Global, args: CoordinatorArgs) -> Result<()> {
+    let service = start(global, &args.logs)?;
+    serve_console(&service, args.admin).await?;
+    let name = args.name.map_or_else(process_name, |name| name.to_string());
+    keylane_coordinator::run(service, keylane_coordinator::Options { name }).await
+}
+
 pub async fn executor(global: &Global, args: ExecutorArgs) -> Result<()> {
     let service = start(global, &args.logs)?;
     serve_admin(&service, args.admin).await?;
@@ -90,6 +118,10 @@ fn start(global: &Global, logs: &Logs) -> Result<Service> {
     process::start(&global.config_path(), global.nats())
 }
 
+fn process_name() -> String {
+    format!("{}-{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
+}
+
 async fn bind_admin(addr: SocketAddr) -> Result<TcpListener> {
     admin::bind(addr)
         .await
@@ -101,5 +133,25 @@ async fn serve_admin(service: &Service, addr: Option<SocketAddr>) -> Result<()> 
         let listener = bind_admin(addr).await?;
         tokio::spawn(admin::serve(listener, service.health.clone(), axum::Router::new()));
     }
+    Ok(())
+}
+
+/// A coordinator's admin port. Only an address that was asked for must be free.
+async fn serve_console(service: &Service, addr: Option<SocketAddr>) -> Result<()> {
+    let listener = match addr {
+        Some(addr) => bind_admin(addr).await?,
+        None => match admin::bind(CONSOLE).await {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                tracing::warn!(
+                    addr = %CONSOLE,
+                    "the admin port is taken, perhaps by another coordinator; \
+                     going on without console and metrics, which --admin puts elsewhere"
+                );
+                return Ok(());
+            }
+            bound => bound.with_context(|| format!("cannot listen on {CONSOLE}; set --admin"))?,
+        },
+    };
+    tokio::spawn(admin::serve(listener, service.health.clone(), axum::Router::new()));
     Ok(())
 }
