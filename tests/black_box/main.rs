@@ -1,4 +1,5 @@
 //! Tests of the `keylane` binary as its users run it, one module per topic. The `keylane_tests`
 //! crate is their harness.
 
+mod cli;
 mod harness;
