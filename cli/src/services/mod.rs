@@ -152,6 +152,7 @@ async fn serve_console(service: &Service, addr: Option<SocketAddr>) -> Result<()
             bound => bound.with_context(|| format!("cannot listen on {CONSOLE}; set --admin"))?,
         },
     };
-    tokio::spawn(admin::serve(listener, service.health.clone(), axum::Router::new()));
+    let console = keylane_coordinator::console(service.clone(), listener.local_addr()?)?;
+    tokio::spawn(admin::serve(listener, service.health.clone(), console));
     Ok(())
 }
