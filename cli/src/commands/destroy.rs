@@ -50,9 +50,13 @@ pub async fn run(global: &Global, args: Args) -> Result<()> {
             bail!("that is not {name:?}, so nothing was removed");
         }
     }
+    let consumers = keylane_ingest::remove_bridge_consumers(&broker, &config).await?;
     let removed = broker.destroy().await?;
+    if !args.format.json && !consumers.is_empty() {
+        output::line(format!("Removed the bridges' consumers {}.", consumers.join(", ")));
+    }
     match (args.format.json, removed.is_empty()) {
-        (true, _) => output::json(&json!({ "removed": removed }))?,
+        (true, _) => output::json(&json!({ "removed": removed, "consumers": consumers }))?,
         (false, true) => output::line(format!("The broker holds nothing of the pipeline {name}.")),
         (false, false) => output::line(format!("Removed the streams {}.", removed.join(", "))),
     }
