@@ -105,7 +105,11 @@ pub struct Waiter {
 
 impl Waiter {
     pub async fn new(broker: &Broker) -> Result<Self, BrokerError> {
-        let token = nonce();
+        Self::for_token(broker, nonce()).await
+    }
+
+    /// For an event that had to get its token before there was a connection.
+    pub async fn for_token(broker: &Broker, token: u64) -> Result<Self, BrokerError> {
         Ok(Self { token, replies: subscribe(broker, broker.subjects().reply(token)).await? })
     }
 

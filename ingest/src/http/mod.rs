@@ -10,6 +10,7 @@ mod request;
 mod settings;
 mod target;
 mod tls;
+mod wait;
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 

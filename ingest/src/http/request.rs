@@ -1,19 +1,14 @@
 //! One request, from its head to its answer.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures_util::future::try_join_all;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use keylane_common::{
-    client::Waiter,
     limits::INLINE_BODY,
-    model::{Event, Outcome, header, text},
+    model::{header, text},
 };
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout_at},
-};
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     Settings,
@@ -23,11 +18,9 @@ use super::{
     delivery::{Delivery, Meaning},
     receive,
     target::Target,
+    wait::Wait,
 };
-use crate::{calm::Calm, metrics, store::Store};
-
-/// How long a request that waits for outcomes holds its event back for a first connection.
-const CONNECT_PATIENCE: Duration = Duration::from_millis(250);
+use crate::{calm::Calm, metrics, pack, store::Store};
 
 pub(crate) struct Handler {
     settings: watch::Receiver<Arc<Settings>>,
@@ -113,11 +106,11 @@ impl Handler {
             Meaning::Batch(events) => (events, true),
         };
         if growth > 0 {
-            share.shrink_to(events.iter().map(crate::pack::weight).sum::<u64>() as usize);
+            share.shrink_to(events.iter().map(pack::weight).sum::<u64>() as usize);
         }
 
-        let waiters = match deadline {
-            Some(_) => Box::pin(self.subscribe(&mut events)).await,
+        let wait = match deadline {
+            Some(deadline) => Some(Wait::begin(&self.store.inbox, &mut events, deadline).await),
             None => None,
         };
         let ids: Vec<_> = events.iter().map(|event| event.id.clone()).collect();
@@ -127,37 +120,12 @@ impl Handler {
         drop(share);
         accepted.unwrap_or_else(|| metrics::accepted(metrics::UNKNOWN)).increment(ids.len() as u64);
 
-        if let Some((waiters, deadline)) = waiters.zip(deadline)
-            && let Some(outcomes) = Box::pin(outcomes(waiters, deadline, connection)).await
-        {
-            return Ok(answer::json(StatusCode::OK, &outcomes));
+        if let Some(wait) = wait {
+            connection.enter(Phase::Waiting);
+            if let Some(Some(outcomes)) = connection.closing.run_until_cancelled(wait.end()).await {
+                return Ok(answer::json(StatusCode::OK, &outcomes));
+            }
         }
         Ok(answer::accepted(ids.first().map(String::as_str), batch.then_some(&ids)))
     }
-
-    /// Without a broker to listen on, there is nothing to wait for.
-    async fn subscribe(&self, events: &mut [Event]) -> Option<Vec<Waiter>> {
-        let subscribing = async {
-            let broker = self.store.inbox.broker().await;
-            let mut waiters = Vec::new();
-            for event in events {
-                let waiter = Waiter::new(&broker).await.ok()?;
-                event.wait = Some(waiter.token());
-                waiters.push(waiter);
-            }
-            Some(waiters)
-        };
-        tokio::time::timeout(CONNECT_PATIENCE, subscribing).await.ok().flatten()
-    }
-}
-
-async fn outcomes(
-    waiters: Vec<Waiter>,
-    deadline: Instant,
-    connection: &Connection,
-) -> Option<Vec<Outcome>> {
-    connection.enter(Phase::Waiting);
-    let all = timeout_at(deadline, try_join_all(waiters.into_iter().map(Waiter::outcomes)));
-    let all = connection.closing.run_until_cancelled(all).await?.ok()?.ok()?;
-    Some(all.into_iter().flatten().collect())
 }

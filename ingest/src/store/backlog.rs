@@ -15,6 +15,7 @@ use tokio::sync::{Notify, watch};
 
 use super::Inbox;
 use crate::{
+    calm::Calm,
     metrics,
     spool::{Prefix, Spool},
 };
@@ -83,10 +84,19 @@ impl Backlog {
     /// Moves the spool's events to INBOX in order, for ever.
     pub async fn drain(self: Arc<Self>, inbox: Inbox, service: Service) {
         let mut retry = Retry::new("cannot read the spool");
+        let unconfirmed = Calm::default();
         loop {
             let late = self.late.lock().unwrap_or_else(PoisonError::into_inner).take();
             let stored = match late {
-                Some((late, prefix)) => late.await.ok().map(|()| prefix),
+                Some((late, prefix)) => match late.await {
+                    Ok(()) => Some(prefix),
+                    Err(error) => {
+                        if unconfirmed.is_due() {
+                            tracing::warn!(%error, "the broker never confirmed some events, so they are sent again");
+                        }
+                        None
+                    }
+                },
                 None if self.level().empty => {
                     self.filled.notified().await;
                     None
