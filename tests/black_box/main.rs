@@ -1,5 +1,7 @@
 //! Tests of the `keylane` binary as its users run it, one module per topic. The `keylane_tests`
 //! crate is their harness.
 
+mod bridges;
 mod cli;
 mod harness;
+mod ingest;

@@ -1,0 +1,185 @@
+//! Senders' own ids, handshakes and keys, and waiting for outcomes.
+
+use keylane_tests::{Answer, RECORDED, Reason, http};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+
+use super::{accepted, answer, hmac_hex, ingest_alone, invalid, running, status};
+
+#[tokio::test]
+async fn a_redelivery_runs_once_and_a_handshake_not_at_all() {
+    let config = r#"
+        [sources]
+        github.verify = { scheme = "github", secret = "s" }
+        stripe.verify = { scheme = "stripe", secret = "s" }
+        slack.verify = { scheme = "slack", secret = "s" }
+        [routes]
+        github.http.url = "$RECEIVER"
+        stripe.http.url = "$RECEIVER"
+        slack.http.url = "$RECEIVER"
+        job.http.url = "$RECEIVER"
+    "#;
+    let (_broker, pipeline, _) = running(config).await;
+    let now = jiff::Timestamp::now().as_second();
+    let slack = |body: &'static str| {
+        let signature = format!("v0={}", hmac_hex("s", format!("v0:{now}:{body}")));
+        let request = pipeline.request("/in/slack").header("X-Slack-Request-Timestamp", now);
+        request.header("X-Slack-Signature", signature).body(body)
+    };
+    let stripe = |time: i64| {
+        let body = r#"{"id":"evt_1"}"#;
+        let signature = format!("t={time},v1={}", hmac_hex("s", format!("{time}.{body}")));
+        pipeline.request("/in/stripe").header("Stripe-Signature", signature).body(body)
+    };
+    let github = || {
+        let request = pipeline.request("/in/github").header("X-GitHub-Delivery", "guid");
+        request.header("X-Hub-Signature-256", format!("sha256={}", hmac_hex("s", "{}"))).body("{}")
+    };
+
+    let challenge = answer(slack(r#"{"type":"url_verification","challenge":"c"}"#)).await;
+    assert_eq!(challenge, (200, json!({ "challenge": "c" })));
+    assert_eq!(status(slack("ssl_check=1&token=t")).await, 200);
+    let options = http().request(reqwest::Method::OPTIONS, pipeline.url("/in/job"));
+    let leave = options.header("WebHook-Request-Origin", "grid.example").send().await.unwrap();
+    assert_eq!(leave.headers()["webhook-allowed-origin"], "*");
+    assert!(!leave.headers().contains_key("access-control-allow-origin"));
+    assert_eq!(status(stripe(now - 3600)).await, 401);
+    for again in 0..2 {
+        assert_eq!(accepted(github()).await, "guid");
+        assert_eq!(accepted(stripe(now + again)).await, "evt_1");
+        assert_eq!(accepted(slack(r#"{"type":"event_callback","event_id":"Ev1"}"#)).await, "Ev1");
+    }
+
+    pipeline.wait_for_outcomes(3, |outcome| outcome.reason == Some(Reason::Duplicate)).await;
+    pipeline.wait_for_outcomes(3, |outcome| outcome.reason.is_none()).await;
+    assert_eq!((pipeline.outcomes().await.len(), pipeline.receiver().calls().len()), (6, 3));
+}
+
+#[tokio::test]
+async fn a_cloud_event_is_one_event_in_any_of_three_forms() {
+    let (_broker, pipeline, _) = running(RECORDED).await;
+    let event = |id: &str| json!({ "specversion": "1.0", "source": "/shop", "id": id, "data": 1 });
+    let typed = |form: &str, body: String| {
+        let media_type = format!("application/{form}+json; charset=utf-8");
+        pipeline.request("/in/job").header("Content-Type", media_type).body(body)
+    };
+    let batch = |body| typed("cloudevents-batch", body);
+
+    let binary = pipeline.request("/in/job").header("ce-source", "/shop").header("ce-id", "1");
+    assert_eq!(accepted(binary).await, "/shop#1");
+    assert_eq!(accepted(typed("cloudevents", event("2").to_string())).await, "/shop#2");
+    let all = answer(batch(json!([event("1"), event("2"), event("3")]).to_string())).await;
+    assert_eq!(all, (202, json!({ "id": "/shop#1", "ids": ["/shop#1", "/shop#2", "/shop#3"] })));
+    let named = batch(json!([event("4"), event("5")]).to_string()).header("Idempotency-Key", "k");
+    assert_eq!(answer(named).await.1["ids"], json!(["k#0", "k#1"]));
+    assert_eq!(answer(batch("[]".into())).await, (202, json!({ "id": null, "ids": [] })));
+    invalid(&pipeline, batch("[{".into()), "batch cannot be read").await;
+    invalid(&pipeline, batch(json!(vec![0; 10_001]).to_string()), "over 10000 events").await;
+
+    pipeline.outcome("k#1").await;
+    assert_eq!(pipeline.receiver().ids(), ["/shop#1", "/shop#2", "/shop#3", "k#0", "k#1"]);
+    let third = pipeline.receiver().call("/shop#3").await;
+    assert_eq!(third.header("content-type"), Some("application/cloudevents+json"));
+    assert_eq!(third.json(), event("3"));
+}
+
+#[tokio::test]
+async fn any_text_is_a_key_of_its_own_by_url_or_by_header() {
+    let (_broker, pipeline, _) = running(RECORDED).await;
+    let longest = "k".repeat(1024);
+    let keys = [
+        "a b",
+        "a+b",
+        "a%20b",
+        "100%",
+        "a/b/",
+        "a.b",
+        "*",
+        ">",
+        " ",
+        "ключ 🔑",
+        "a\r\nb",
+        &longest,
+    ];
+    for (index, key) in keys.into_iter().enumerate() {
+        pipeline.post("job", key, &format!("url-{index}"), "").await;
+        let mut headers = async_nats::HeaderMap::new();
+        headers.insert("Keylane-Key", utf8_percent_encode(key, NON_ALPHANUMERIC).to_string());
+        headers.insert("Nats-Msg-Id", format!("nats-{index}"));
+        let jetstream = pipeline.jetstream().await;
+        let ack = jetstream.publish_with_headers("keylane.in.job", headers, "".into()).await;
+        ack.unwrap().await.unwrap();
+    }
+    for (index, key) in keys.into_iter().enumerate() {
+        for way in ["url", "nats"] {
+            assert_eq!(pipeline.receiver().call(&format!("{way}-{index}")).await.key, key);
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_passes_a_limit_is_a_dead_letter_that_says_which() {
+    let (_broker, pipeline, _) = running(RECORDED).await;
+    let (long, post) = ("k".repeat(1025), |path: &str| pipeline.request(path));
+
+    invalid(&pipeline, post(&format!("/in/job/{long}")), "the key is 1025 bytes").await;
+    invalid(&pipeline, post("/in/job").header("Keylane-Id", &long), "the id is 1025 bytes").await;
+    invalid(&pipeline, post("/in/job/caf%E9"), "not UTF-8").await;
+    invalid(&pipeline, post("/in/job").header("X-Large", "v".repeat(70_000)), "headers").await;
+    invalid(&pipeline, post("/in/a.b%20c"), "cannot be a source").await;
+    invalid(&pipeline, post("/in/"), "cannot be a source").await;
+
+    let too_large = post("/in/job").header("X-Large", "v".repeat(200_000));
+    assert_eq!(too_large.send().await.unwrap().status(), 431);
+    assert_eq!(status(post("/job")).await, 404);
+    assert_eq!(status(http().get(pipeline.url("/in/job"))).await, 405);
+    assert!(pipeline.receiver().calls().is_empty());
+}
+
+#[tokio::test]
+async fn a_senders_nats_headers_never_reach_the_broker() {
+    let (_broker, pipeline, _) = running(RECORDED).await;
+    let request = http().put(pipeline.url("/in/job")).header("Nats-Rollup", "all");
+    let id = accepted(request.header("Nats-Expected-Stream", "OTHER")).await;
+    assert_eq!(pipeline.outcome(&id).await.reason, None);
+}
+
+#[tokio::test]
+async fn a_wait_gives_one_outcome_per_route_and_element() {
+    let each = "[routes.each]\nsource = \"job\"\nsplit = \"body\"\nhttp.url = \"$RECEIVER\"";
+    let (_broker, pipeline, _) = running(&format!("{RECORDED}\n{each}")).await;
+    pipeline.receiver().answer(|call| Answer::status(if call.id == "a#1" { 400 } else { 200 }));
+    let send = |id, wait| {
+        pipeline.request(&format!("/in/job?wait={wait}")).header("Keylane-Id", id).body("[1,2]")
+    };
+
+    // The second time it is a duplicate, and gets its original's.
+    for _ in 0..2 {
+        let (status, outcomes) = answer(send("a", "2m")).await;
+        let ended = outcomes.as_array().unwrap().iter();
+        let mut ended: Vec<_> = ended.map(|o| format!("{} {}", o["id"], o["outcome"])).collect();
+        ended.sort();
+        assert_eq!(status, 200);
+        assert_eq!(ended, [r#""a" "done""#, r#""a#0" "done""#, r#""a#1" "dead""#]);
+    }
+
+    let _gate = pipeline.receiver().hold(|_| true);
+    assert_eq!(accepted(send("b", "50ms")).await, "b");
+    assert_eq!(
+        accepted(send("c", "1h").header("Keylane-Cause", "00000000000000ff/job")).await,
+        "c"
+    );
+    assert_eq!(status(send("d", "soon")).await, 400);
+}
+
+#[tokio::test]
+async fn a_wait_outlasts_a_broker_that_starts_late() {
+    let (broker, pipeline, ingest) = ingest_alone(RECORDED).await;
+    let start = async {
+        ingest.logged("spooling events to disk").await;
+        broker.up().await;
+        tokio::join!(pipeline.coordinator(), pipeline.executor("first"));
+    };
+    let ((status, outcomes), ()) = tokio::join!(answer(pipeline.request("/in/job?wait=2m")), start);
+    assert_eq!((status, &outcomes[0]["outcome"]), (200, &json!("done")));
+}
