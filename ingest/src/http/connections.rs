@@ -7,8 +7,13 @@ use std::{
 };
 
 use rustix::process::{Resource, getrlimit};
-use tokio::time::Instant;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout},
+};
 use tokio_util::sync::CancellationToken;
+
+use crate::metrics;
 
 /// Each may hold a head and a small body outside the budget for bodies.
 const MOST: u64 = 4096;
@@ -16,17 +21,18 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// Longer than the minute for which load balancers keep a connection, so that they close first.
 const NEXT_REQUEST: Duration = Duration::from_secs(75);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
+const EVICT_EVERY: Duration = Duration::from_millis(50);
 
-/// In the order in which connections are given up.
+/// In the order in which connections are given up. One that is owed an answer still gets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     /// No request has come yet, or the last was refused.
     New,
     Idle,
+    Storing,
     Receiving,
     /// Stored, and waiting for outcomes.
     Waiting,
-    Storing,
 }
 
 pub(super) struct Connection {
@@ -48,7 +54,7 @@ impl Connection {
     /// Ends if the connection has to make room for another, and owes no answer.
     pub async fn given_up(&self) {
         self.evicted.cancelled().await;
-        if self.phase() >= Phase::Waiting {
+        if matches!(self.phase(), Phase::Storing | Phase::Waiting) {
             std::future::pending().await
         }
     }
@@ -73,7 +79,7 @@ impl Connection {
 
 pub(super) struct Connections {
     open: Mutex<HashMap<u64, Arc<Connection>>>,
-    most: usize,
+    places: Arc<Semaphore>,
 }
 
 impl Connections {
@@ -84,39 +90,58 @@ impl Connections {
     }
 
     fn at_most(most: usize) -> Self {
-        Self { open: Mutex::default(), most }
+        Self { open: Mutex::default(), places: Arc::new(Semaphore::new(most)) }
     }
 
-    /// Makes room if need be, so that silent connections never keep a sender out.
-    pub fn admit(&self, number: u64, drain: &CancellationToken) -> Arc<Connection> {
-        let mut open = lock(&self.open);
-        if open.len() >= self.most {
-            let least_useful = open.iter().min_by_key(|(_, connection)| {
-                let (phase, since) = *lock(&connection.phase);
-                // A sender that has only just connected is about to speak.
-                (phase.max(Phase::Idle), since)
-            });
-            if let Some(gone) =
-                least_useful.map(|(&number, _)| number).and_then(|n| open.remove(&n))
-            {
-                gone.evicted.cancel();
-                gone.closing.cancel();
+    /// Makes room if need be, so that silent connections never keep a sender out. Meanwhile
+    /// further senders queue in the kernel. The place is to be held until the socket is closed.
+    pub async fn admit(
+        &self,
+        number: u64,
+        drain: &CancellationToken,
+    ) -> (Arc<Connection>, OwnedSemaphorePermit) {
+        let place = loop {
+            if self.places.available_permits() == 0 {
+                self.evict_one();
             }
-        }
+            if let Ok(Ok(place)) = timeout(EVICT_EVERY, self.places.clone().acquire_owned()).await {
+                break place;
+            }
+        };
         let connection = Arc::new(Connection {
             phase: Mutex::new((Phase::New, Instant::now())),
             closing: drain.child_token(),
             evicted: CancellationToken::new(),
         });
+        let mut open = lock(&self.open);
         open.insert(number, connection.clone());
-        crate::metrics::connections(open.len());
-        connection
+        metrics::connections(open.len());
+        (connection, place)
+    }
+
+    fn evict_one(&self) {
+        let (open, now) = (lock(&self.open), Instant::now());
+        let candidates = open.values().filter(|connection| !connection.evicted.is_cancelled());
+        let ranked = candidates.filter_map(|connection| {
+            let (phase, since) = *lock(&connection.phase);
+            let spared = match phase {
+                // In a burst, a sender that has only just connected is about to speak.
+                Phase::New | Phase::Idle => Duration::from_secs(1),
+                Phase::Receiving => Duration::from_secs(5),
+                Phase::Waiting | Phase::Storing => Duration::ZERO,
+            };
+            (since + spared <= now).then_some(((phase, since), connection))
+        });
+        if let Some((_, connection)) = ranked.min_by_key(|&(rank, _)| rank) {
+            connection.evicted.cancel();
+            connection.closing.cancel();
+        }
     }
 
     pub fn forget(&self, number: u64) {
         let mut open = lock(&self.open);
         open.remove(&number);
-        crate::metrics::connections(open.len());
+        metrics::connections(open.len());
     }
 }
 
@@ -130,19 +155,31 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_newcomer_displaces_the_longest_silent_connection_and_never_an_answer() {
-        let (connections, drain) = (Connections::at_most(3), CancellationToken::new());
-        let [storing, silent, receiving] = [0, 1, 2].map(|n| connections.admit(n, &drain));
-        storing.enter(Phase::Storing);
-        receiving.enter(Phase::Receiving);
-        let gone =
-            || [&storing, &silent, &receiving].map(|c| c.given_up().now_or_never().is_some());
-        connections.admit(3, &drain).enter(Phase::Storing);
-        assert_eq!(gone(), [false, true, false]);
-        connections.admit(4, &drain).enter(Phase::Storing);
-        connections.admit(5, &drain);
-        assert_eq!(gone(), [false, true, true]);
-        assert!(storing.closing.is_cancelled());
+    #[tokio::test]
+    async fn room_is_made_where_it_harms_least() {
+        let (connections, drain) = (Connections::at_most(4), CancellationToken::new());
+        let (long_ago, just_now) = (Instant::now() - FIRST_REQUEST, Instant::now() + NEXT_REQUEST);
+        let mut all = Vec::new();
+        for state in [
+            (Phase::Receiving, long_ago),
+            (Phase::Storing, long_ago),
+            (Phase::New, long_ago),
+            (Phase::New, just_now),
+        ] {
+            let (connection, _) = connections.admit(all.len() as u64, &drain).await;
+            *lock(&connection.phase) = state;
+            all.push(connection);
+        }
+        let dropped =
+            || all.iter().map(|c| c.given_up().now_or_never().is_some()).collect::<Vec<_>>();
+
+        connections.evict_one();
+        assert_eq!(dropped(), [false, false, true, false]);
+        connections.evict_one();
+        assert!(all[1].closing.is_cancelled());
+        assert_eq!(dropped(), [false, false, true, false]);
+        connections.evict_one();
+        connections.evict_one();
+        assert_eq!(dropped(), [true, false, true, false]);
     }
 }

@@ -55,7 +55,7 @@ pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Ser
             }
             None => break,
         };
-        let connection = connections.admit(number, &service.drain);
+        let (connection, place) = connections.admit(number, &service.drain).await;
         let (handler, connections) = (handler.clone(), connections.clone());
         let cut_off = cut_off.child_token();
         tasks.spawn(async move {
@@ -67,6 +67,7 @@ pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Ser
                 () = cut_off.cancelled() => {}
             }
             connections.forget(number);
+            drop(place);
         });
     }
     drop(listener);

@@ -1,5 +1,6 @@
 //! Senders that are silent, slow or gone, and connections through reloads and a drain.
 
+use futures_util::future::join_all;
 use keylane_tests::{Broker, Pipeline, RECORDED, Signal, eventually, in_time};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -47,7 +48,8 @@ async fn more_silent_connections_than_there_are_descriptors_keep_nobody_out() {
         silent.push(begin(&pipeline, "").await);
     }
 
-    accepted(pipeline.request("/in/job")).await;
+    // Nor may a burst of senders push each other out.
+    join_all((0..200).map(|_| accepted(pipeline.request("/in/job")))).await;
 
     assert!(ingest.metric("keylane_ingest_connections", &[]).await.unwrap() <= 96.0);
     assert!(ingest.logs("cannot accept").is_empty());
