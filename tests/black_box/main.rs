@@ -3,5 +3,6 @@
 
 mod bridges;
 mod cli;
+mod executor;
 mod harness;
 mod ingest;
