@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::Uri;
+use keylane_common::model::text;
 use percent_encoding::percent_decode_str;
 
 use super::answer::Refusal;
@@ -32,15 +33,22 @@ impl Target {
                 target.flaw = Some("the key in the URL is not UTF-8; percent-encode UTF-8".into());
             }
         }
-        for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+        for pair in uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let (name, value) = (parameter(name), parameter(value));
             if name == "wait" {
                 target.wait = Some(wait(&value)?).filter(|wait| !wait.is_zero());
             } else {
-                target.query.push((name.into_owned(), value.into_owned()));
+                target.query.push((name, value));
             }
         }
         Ok(target)
     }
+}
+
+/// Escapes that are not UTF-8 stay as they were sent: replaced, two values could become one key.
+fn parameter(text: &str) -> String {
+    text::decode_header(&text.replace('+', " ")).into_owned()
 }
 
 fn wait(text: &str) -> Result<Duration, Refusal> {
@@ -69,6 +77,13 @@ mod tests {
         assert!(parse("/in/a/caf%E9").unwrap().flaw.unwrap().contains("not UTF-8"));
         assert_eq!(parse("/in/%67it/k").unwrap().source, "git");
         assert_eq!(parse("/out/a"), Err(Refusal::NoSuchPath));
+    }
+
+    #[test]
+    fn a_query_loses_no_character() {
+        let query = parse("/in/a?a+b=%C3%A9%2B=&&flag&wait=1s&old=caf%E9").unwrap().query;
+        let expected = [("a b", "é+="), ("flag", ""), ("old", "caf%E9")];
+        assert_eq!(query, expected.map(|(name, value)| (name.into(), value.into())));
     }
 
     #[test]

@@ -11,6 +11,8 @@ use anyhow::{Context, bail};
 use keylane_common::{codec::FORMAT, model::Time};
 
 const PROBE_BYTES: usize = 256 << 10;
+/// Left free on the disk, since even opening a file to drain it writes a little.
+const RESERVE_BYTES: u64 = 4 << 20;
 
 pub(super) struct Folder {
     path: PathBuf,
@@ -83,7 +85,22 @@ impl Folder {
         }
     }
 
+    /// Whether the disk has room for so many bytes of events, which may take twice that.
+    pub fn check_room(&self, bytes: u64) -> io::Result<()> {
+        match rustix::fs::statvfs(&self.path) {
+            // Some file systems report nothing, and then only a write can tell.
+            Ok(disk)
+                if disk.f_blocks > 0
+                    && disk.f_bavail.saturating_mul(disk.f_frsize) < 2 * bytes + RESERVE_BYTES =>
+            {
+                Err(io::Error::new(io::ErrorKind::StorageFull, "its disk is nearly full"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn probe(&self) -> io::Result<()> {
+        self.check_room(PROBE_BYTES as u64)?;
         let path = self.path.join("probe");
         let written = fs::write(&path, vec![1; PROBE_BYTES]);
         written.and(fs::remove_file(path))

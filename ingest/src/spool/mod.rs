@@ -19,7 +19,7 @@ use folder::Folder;
 use keylane_common::model::Event;
 use segment::{Fault, Segment};
 
-use crate::metrics;
+use crate::{metrics, pack};
 
 /// A file takes no more entries once this much was written to it.
 const SEGMENT_BYTES: u64 = 16 << 20;
@@ -87,6 +87,7 @@ impl Spool {
 
     /// Stores the events with one commit. If the spool was empty, the result names all of it.
     pub fn append(&mut self, events: &[Event]) -> io::Result<Prefix> {
+        self.folder.check_room(events.iter().map(pack::weight).sum())?;
         if self.room == 0 {
             self.start_file().map_err(io::Error::other)?;
         }

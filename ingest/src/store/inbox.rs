@@ -9,6 +9,7 @@ use keylane_common::{
     limits::INLINE_BODY,
     model::{Body, Event, ObjectRef, Shelf},
     service::Service,
+    subjects::Asset,
 };
 use tokio::sync::watch;
 
@@ -111,10 +112,19 @@ pub(crate) fn disconnected() -> BrokerError {
     BrokerError::Unreachable("the connection to the broker is down".into())
 }
 
+/// The broker's refusals do not say which stream is full.
+fn naming(mut error: BrokerError, broker: &Broker, asset: Asset) -> BrokerError {
+    if let BrokerError::Api { description, .. } = &mut error {
+        *description = format!("{description} in {}", broker.subjects().stream(asset));
+    }
+    error
+}
+
 async fn store_pack(broker: &Broker, events: &[Event]) -> Result<(), BrokerError> {
     let store = async |events: &[Event]| {
         let pack = codec::encode(events);
-        broker.store(&broker.subjects().ingest(), pack, Expect::Anything).await.map(drop)
+        let stored = broker.store(&broker.subjects().ingest(), pack, Expect::Anything).await;
+        stored.map(drop).map_err(|error| naming(error, broker, Asset::Inbox))
     };
     if events.iter().all(|event| event.body.size() <= INLINE_BODY as u64) {
         return store(events).await;
@@ -137,7 +147,7 @@ async fn store_pack(broker: &Broker, events: &[Event]) -> Result<(), BrokerError
             // Even after a time-out the pack may be stored, and need its objects.
             other => return other,
         },
-        Err(error) => error,
+        Err(error) => naming(error, broker, Asset::Objects(Shelf::Bodies)),
     };
     for object in objects {
         // The coordinator sweeps up what this leaves.

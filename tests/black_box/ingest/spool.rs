@@ -157,6 +157,7 @@ async fn a_full_inbox_spools_and_the_ingest_is_killed_while_draining() {
         pipeline.post("job", "web", &number.to_string(), vec![b'x'; size]).await;
     }
     assert!(spooled(&ingest).await >= 50.0);
+    ingest.mentioned("in keylane_INBOX").await;
     ingest.ready().await;
 
     start_the_rest(&pipeline).await;
