@@ -10,6 +10,7 @@ use keylane_common::{
     limits::{HEADER_BYTES, OUTPUT_BYTES},
     subjects::Asset,
     template::action::Value,
+    wire::Verdict,
 };
 use tokio::sync::OnceCell;
 
@@ -44,6 +45,14 @@ impl Publisher {
         secrets: &mut Secrets,
     ) -> Result<Ended, Ended> {
         let Message { subject, headers: own, body, mode } = message;
+        // The config's check sees only plain subjects, and a sender's value may have made this one.
+        let subjects = self.template.subjects();
+        let is_for_users =
+            subjects.parse_direct(&subject).is_some() || subject.starts_with("_INBOX.");
+        if !is_for_users && subjects.is_own(&subject) {
+            let why = format!("`subject`: {subject} is for Keylane's own use");
+            return Err(Ended::new(Verdict::Invalid, why));
+        }
         facts.replace_body(body);
         let mut named: Vec<_> =
             facts.headers().map(|(name, value)| (name.to_owned(), value)).collect();

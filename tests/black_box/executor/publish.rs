@@ -2,7 +2,7 @@
 
 use async_nats::{HeaderMap, jetstream::stream};
 use futures_util::StreamExt;
-use keylane_tests::in_time;
+use keylane_tests::{Reason, in_time};
 
 use super::{Rig, expect_done, expect_failed};
 
@@ -81,4 +81,21 @@ async fn request_mode_takes_the_reply_as_its_result() {
     assert_eq!(expect_done(&rig.outcome_of("job", "fine", "").await), "pong");
     expect_failed(&rig.outcome_of("job", "busy", "503").await, 2, "503");
     expect_failed(&rig.outcome_of("job", "wrong", "400").await, 1, "400");
+}
+
+#[tokio::test]
+async fn a_rendered_subject_may_reach_a_source_but_not_the_pipeline_s_own_streams() {
+    let config = r#"
+        [routes.job]
+        publish = { subject = "keylane.{{ body }}" }
+        [routes.next]
+        shell = "cat"
+    "#;
+    let (rig, _) = Rig::with_executor(config).await;
+    assert_eq!(rig.outcome_of("job", "stray", "history").await.reason, Some(Reason::Invalid));
+
+    rig.publish("job", "key", "chained", "in.next").await;
+
+    let next = rig.wait_for_outcomes(1, |outcome| &*outcome.route == "next").await.remove(0);
+    assert_eq!((&*next.id, &*next.key, expect_done(&next)), ("chained", "key", "in.next"));
 }
