@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use keylane_common::{
     model::Text,
-    view::{KeyView, Page, Query, Status},
+    view::{EventView, KeyView, Page, Query, Status},
 };
 
 use crate::{
@@ -77,24 +77,31 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
     if lane.events.is_empty() {
         return explain_empty(&pipeline).await;
     }
-    for (index, event) in lane.events.iter().enumerate() {
+    // After the first few, one that is merely behind another has nothing to add.
+    let is_behind =
+        |event: &EventView| event.obstacle.as_ref().is_some_and(|own| own.kind == "behind");
+    let telling =
+        lane.events.iter().enumerate().filter(|(index, event)| *index < 3 || !is_behind(event));
+    let telling: Vec<_> = telling.collect();
+    for &(index, event) in &telling {
         output::line("");
         let arrival =
             format!("  on {}, arrived {} ago", event.route, describe::age(event.received));
         output::toned(&[(Tone::Strong, &event.id), (Tone::Plain, &arrival)]);
         output::line(format!("  {}", describe::state(event)));
         // What clears the way for an event that is behind was said with the one in front.
-        let own = event.obstacle.iter().filter(|obstacle| index == 0 || obstacle.kind != "behind");
-        own.for_each(describe::print_way_out);
+        if index == 0 || !is_behind(event) {
+            event.obstacle.iter().for_each(describe::print_way_out);
+        }
         if let Some(last) = event.earlier.last().filter(|last| !last.output.trim().is_empty()) {
             output::field("output", format!("of attempt {}", last.attempt));
             output::quote(&last.output);
         }
     }
-    let hidden = (lane.running + lane.waiting).saturating_sub(lane.events.len() as u64);
+    let hidden = (lane.running + lane.waiting).saturating_sub(telling.len() as u64);
     if hidden > 0 {
         output::line("");
-        output::line(format!("Behind these: {}.", describe::count(hidden, "more event")));
+        output::line(format!("And {}.", describe::count(hidden, "more event")));
     }
     Ok(())
 }

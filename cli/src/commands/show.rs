@@ -44,7 +44,7 @@ pub async fn run(global: &Global, Args { id, format }: Args) -> Result<()> {
         Some(arrival) => print_arrival(arrival),
         None => {
             if let Some(body) = life.outcomes.iter().find_map(|outcome| outcome.body.as_ref()) {
-                output::field("body", "starts with");
+                output::field("body", "(history keeps its first KiB)");
                 output::quote(body);
             }
         }

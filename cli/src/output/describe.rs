@@ -75,7 +75,7 @@ pub fn print_outcome(prefix: &str, outcome: &Outcome) {
     if let Some(attempts) = outcome.attempts.filter(|&attempts| attempts > 1) {
         rest += &format!(" attempts={attempts}");
     }
-    if let Some(started) = outcome.started {
+    if let Some(started) = outcome.started.filter(|_| outcome.outcome != OutcomeKind::Skipped) {
         rest += &format!(" took={}", span(outcome.finished.since(started)));
     }
     if let Some(detail) = &outcome.detail {

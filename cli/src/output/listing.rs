@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use comfy_table::{ContentArrangement, Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use keylane_common::{
     model::text::{printable, printable_json},
     view::PAGE_ROWS,
@@ -28,6 +28,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
+    // It holds the id or key, which people copy.
+    table.set_constraints([ColumnConstraint::ContentWidth]);
     let lines = table.lines().enumerate().map(|(index, line)| {
         let tone = if index == 0 { Tone::Strong } else { Tone::Plain };
         paint(line.trim_end(), tone, &std::io::stdout()) + "\n"

@@ -2,7 +2,8 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use keylane_tests::{Broker, OutcomeKind, Pipeline, RECORDED, Signal, eventually};
+use keylane_tests::{Broker, OutcomeKind, Pipeline, RECORDED, Signal, eventually, nats_server};
+use rustix::process::{Pid, kill_process};
 
 #[tokio::test]
 async fn ctrl_c_drains_the_services_before_the_broker_goes() {
@@ -47,6 +48,17 @@ async fn the_broker_dies_with_a_killed_dev() {
     let broker = dev.addr("broker").await;
     dev.signal(Signal::KILL);
     eventually("the broker to go", || async { TcpStream::connect(broker).is_err() }).await;
+}
+
+#[tokio::test]
+async fn dev_fails_when_its_broker_dies() {
+    let pipeline = Pipeline::without_broker(RECORDED).await;
+    let script = format!("#!/bin/sh\necho $$ >pid\nexec {:?} \"$@\"\n", nats_server());
+    pipeline.set_env("KEYLANE_NATS_SERVER", pipeline.write("server", script));
+    let dev = pipeline.dev().await;
+    let server = Pid::from_raw(pipeline.read("pid").trim().parse().unwrap()).unwrap();
+    kill_process(server, Signal::KILL).unwrap();
+    dev.exited().await.expect(1).says("nats-server has exited");
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! Reloads, logs, flags and the admin port.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, os::unix::fs::symlink, process::Command};
 
-use keylane_tests::{Answer, Broker, Pipeline, Port, RECORDED, Signal, eventually};
+use keylane_tests::{Answer, Broker, Pipeline, Port, RECORDED, Signal, eventually, skip};
 
 fn routes(count: usize) -> String {
     (0..count).map(|index| format!("[routes.r{index}]\nexec = ['true']\n")).collect()
@@ -148,4 +148,20 @@ async fn a_service_without_its_broker_is_alive_but_not_ready() {
     assert_eq!(executor.admin("/healthz").await.0, 200);
     assert_eq!(executor.admin("/readyz").await.0, 503);
     executor.stop().await;
+}
+
+#[tokio::test]
+async fn every_services_metrics_pass_promtool() {
+    if Command::new("promtool").arg("--version").output().is_err() {
+        return skip("no promtool");
+    }
+    let pipeline = Pipeline::without_broker(RECORDED).await;
+    let dev = pipeline.dev().await;
+    pipeline.post("job", "web", "one", "{}").await;
+    pipeline.outcome("one").await;
+    let (_, page) = dev.admin("/metrics").await;
+    assert!(page.contains("_seconds_bucket{"), "{page}");
+    let page = fs::File::open(pipeline.write("metrics", page)).unwrap();
+    let mut promtool = Command::new("promtool");
+    pipeline.launch(promtool.args(["check", "metrics"]).stdin(page)).exited().await.expect(0);
 }

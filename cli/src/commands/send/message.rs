@@ -112,14 +112,16 @@ impl<'a> Sender<'a> {
         Ok(Message { id, headers, body })
     }
 
-    /// Tries for a few seconds. With a config file, it creates a pipeline that is missing.
-    pub async fn store(&self, message: &Message) -> Result<()> {
+    /// Returns its place in INBOX, after trying for a few seconds. With a config file, it creates
+    /// a pipeline that is missing.
+    pub async fn store(&self, message: &Message) -> Result<u64> {
         let Pipeline { broker, config, configured } = self.pipeline;
         let start = Instant::now();
         loop {
             let (headers, body) = (Some(message.headers.clone()), message.body.clone());
-            let Err(error) = broker.store_with_headers(&self.subject, headers, body).await else {
-                return Ok(());
+            let error = match broker.store_with_headers(&self.subject, headers, body).await {
+                Ok(seq) => return Ok(seq),
+                Err(error) => error,
             };
             if error.is_full() {
                 bail!("the inbox is full ({error}); let it drain, or send over HTTP, which spools");

@@ -12,9 +12,11 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use keylane_common::{
+    broker::Lookup,
     client::{ClientError, Waiter},
     config::nearest,
-    model::{Outcome, OutcomeKind, Text},
+    model::{Outcome, OutcomeKind, Text, Time},
+    subjects::Asset,
     view::Query,
 };
 use message::Sender;
@@ -84,7 +86,7 @@ pub async fn run(global: &Global, mut args: Args) -> Result<()> {
     tokio::task::block_in_place(|| input.read_to_end(&mut body)).context("cannot read stdin")?;
     let waiter = if args.wait { Some(Waiter::new(&pipeline.broker).await?) } else { None };
     let message = sender.message(None, body.into(), waiter.as_ref())?;
-    sender.store(&message).await?;
+    let seq = sender.store(&message).await?;
     let id = message.id;
     let Some(waiter) = waiter else {
         if args.format.json {
@@ -93,14 +95,26 @@ pub async fn run(global: &Global, mut args: Args) -> Result<()> {
         output::line(id);
         return Ok(());
     };
+    let arrived = if args.id.is_some() { arrival(&pipeline, seq).await } else { None };
     let outcomes = patiently(&pipeline, args.timeout, async { Ok(waiter.outcomes().await?) }).await;
     let outcomes = outcomes.with_context(|| format!("the event {id:?} is stored, but"))?;
     if args.format.json {
         output::json(&outcomes)?;
     } else {
-        outcomes.iter().for_each(print_outcome);
+        for outcome in &outcomes {
+            if arrived.is_some_and(|arrived| outcome.received < arrived) {
+                output::line("A duplicate, so nothing more ran. The original's outcome:");
+            }
+            print_outcome(outcome);
+        }
     }
     if outcomes.iter().any(is_dead) { Err(Reported.into()) } else { Ok(()) }
+}
+
+/// When a message arrived by the clock that its outcomes go by, if the broker still tells.
+async fn arrival(Pipeline { broker, .. }: &Pipeline, seq: u64) -> Option<Time> {
+    let message = broker.message(&broker.subjects().stream(Asset::Inbox), Lookup::At(seq)).await;
+    Some(message.ok()??.time)
 }
 
 fn is_dead(outcome: &Outcome) -> bool {
