@@ -213,7 +213,8 @@ impl Broker {
                 continue;
             };
             for (name, value) in configured_settings(asset, config) {
-                if settings["metadata"][format!("keylane.{name}")] != value.to_string() {
+                let applied = settings["metadata"][format!("keylane.{name}")].as_str();
+                if applied != Some(&value.to_string()) {
                     let (stream, old) = (self.subjects().stream(asset), settings[name].to_string());
                     apply_setting(&mut settings, name, value);
                     self.write_stream("UPDATE", settings.clone()).await?;

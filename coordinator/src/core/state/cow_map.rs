@@ -128,7 +128,7 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
 
     /// `change` must keep each entry's meaning, since only its own copy sees the change.
     pub fn for_each_mut(&mut self, mut change: impl FnMut(&mut V)) {
-        let entries = self.leaves.values_mut().flat_map(|leaf| Arc::make_mut(leaf));
+        let entries = self.leaves.values_mut().flat_map(Arc::make_mut);
         entries.for_each(|(_, value)| change(value));
     }
 }
