@@ -115,7 +115,11 @@ impl Broker {
             }
             let halvings = tried.min(caps::MOST_HALVINGS);
             let total = caps::total(config, halvings);
-            let asked = if tried == halvings { total.saturating_mul(2) } else { total };
+            let asked = match tried - halvings {
+                0 => total.saturating_mul(2),
+                1 | 2 => total,
+                _ => caps::cap(Asset::Journal, config, halvings),
+            };
             let mut settings = self.settings(Asset::Journal, config, asked);
             settings["metadata"][HALVINGS] = halvings.to_string().into();
             settings["metadata"][PROBING] = "true".into();
@@ -123,6 +127,10 @@ impl Broker {
                 Ok(()) => {}
                 // The last try is made twice, in case it met another service's probe.
                 Err(error) if lacks_room(&error) && tried <= caps::MOST_HALVINGS + 1 => tried += 1,
+                // A limit on each stream says nothing of the room for all of them.
+                Err(error) if error.code() == Some(code::STREAM_TOO_LARGE) && asked == total => {
+                    tried += 1;
+                }
                 Err(error) if lacks_room(&error) => {
                     return Err(no_room(&error, &self.subjects().stream(Asset::Journal), total));
                 }
@@ -168,7 +176,13 @@ impl Broker {
     async fn write_stream(&self, verb: &str, settings: Value) -> Result<(), BrokerError> {
         let stream = settings["name"].as_str().unwrap_or_default().to_owned();
         let written = self.api::<Value>(&format!("STREAM.{verb}.{stream}"), settings).await;
-        written.map(drop).map_err(|error| explain(error, &stream))
+        written.map(drop).map_err(|error| match error {
+            // Often only one service has this right, and it may be the last to start.
+            BrokerError::Denied(_) => BrokerError::Unreachable(format!(
+                "{error}, or start a service that may set up the streams"
+            )),
+            error => explain(error, &stream),
+        })
     }
 
     async fn info_if_any(&self, stream: &str) -> Result<Option<StreamInfo>, BrokerError> {
