@@ -62,6 +62,15 @@ impl Pipeline {
         self.stream(label).await.cached_info().state.clone()
     }
 
+    /// Waits until the stream holds nothing, but for the last message, which INBOX keeps.
+    pub async fn emptied(&self, label: &str) {
+        eventually(&format!("{label} to be empty"), || async {
+            let state = self.stream_state(label).await;
+            if state.messages <= u64::from(label == "INBOX") { Ok(()) } else { Err(state) }
+        })
+        .await;
+    }
+
     /// Tells the checker of a fault, before the test causes it.
     pub fn note_loss(&self, loss: Loss) {
         self.state().history.losses.push(loss);

@@ -1,0 +1,109 @@
+//! One coordinator is active, and another takes over without losing or repeating anything.
+
+use std::time::Duration;
+
+use keylane_tests::{Answer, Broker, Pipeline, Process, Proxy, RECORDED, eventually};
+
+async fn pipeline_with_takeover(broker: &Broker, takeover: &str) -> Pipeline {
+    let pipeline =
+        Pipeline::new(&broker.url(), &format!("takeover = '{takeover}'\n{RECORDED}")).await;
+    pipeline.receiver().answer(|call| {
+        let fails = call.seq % 5 == 0 && call.attempt == 1;
+        Answer::status(if fails { 500 } else { 200 }).after(Duration::from_millis(2))
+    });
+    pipeline
+}
+
+async fn send(pipeline: &Pipeline, tag: &str) {
+    let events = (0..200).map(|n| (format!("key{}", n % 10), format!("{tag}-{n}")));
+    pipeline.publish_all("job", events, "").await;
+}
+
+/// Ends the leader in the midst of work, with one task running across the takeover.
+async fn take_over(takeover: &str, end: impl AsyncFnOnce(&Process)) {
+    let broker = Broker::start().await;
+    let pipeline = pipeline_with_takeover(&broker, takeover).await;
+    let gate = pipeline.receiver().hold(|call| call.id == "before-50");
+    let leader = pipeline.start_all().await.coordinator;
+    let standby = pipeline.coordinator().await;
+    send(&pipeline, "before").await;
+    pipeline.receiver().call("before-50").await;
+
+    end(&leader).await;
+    send(&pipeline, "between").await;
+    send(&pipeline, "before").await;
+    standby.logged("active").await;
+    gate.open();
+
+    pipeline.check_all_done().await;
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_after_a_crash() {
+    take_over("1s", Process::kill).await;
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_after_a_clean_stop_without_waiting_for_silence() {
+    take_over("10m", Process::stop).await;
+}
+
+#[tokio::test]
+async fn of_coordinators_that_start_together_one_is_active() {
+    let broker = Broker::start().await;
+    let pipeline = pipeline_with_takeover(&broker, "10m").await;
+    let all = futures_util::future::join_all((0..3).map(|_| pipeline.coordinator())).await;
+    pipeline.executor("first").await;
+    send(&pipeline, "event").await;
+
+    pipeline.check_all_done().await;
+    assert_eq!(all.iter().filter(|coordinator| coordinator.is_active()).count(), 1);
+}
+
+#[tokio::test]
+async fn a_frozen_leader_that_wakes_changes_nothing() {
+    let broker = Broker::start().await;
+    let pipeline = pipeline_with_takeover(&broker, "1s").await;
+    let leader = pipeline.start_all().await.coordinator;
+    send(&pipeline, "before").await;
+    pipeline.receiver().call("before-50").await;
+
+    leader.freeze();
+    let successor = pipeline.coordinator().await;
+    successor.logged("active").await;
+    // The sleeper finds these in its socket, and would dispatch them a second time.
+    send(&pipeline, "between").await;
+    pipeline.receiver().call("between-50").await;
+    leader.thaw();
+    send(&pipeline, "after").await;
+
+    eventually("one leader", || async { leader.is_active() != successor.is_active() }).await;
+    pipeline.check_all_done().await;
+
+    // It follows again, so it can take over in its turn.
+    successor.kill().await;
+    send(&pipeline, "last").await;
+    pipeline.check_all_done().await;
+}
+
+#[tokio::test]
+async fn a_commit_whose_ack_is_lost_counts_once() {
+    let broker = Broker::start().await;
+    let pipeline = pipeline_with_takeover(&broker, "1s").await;
+    let link = Proxy::to(broker.addr());
+    pipeline.spawn(&["coordinator", "--nats", &link.url()]).logged("active").await;
+    pipeline.executor("first").await;
+
+    for round in 0..3 {
+        send(&pipeline, &format!("round{round}")).await;
+        pipeline.receiver().call(&format!("round{round}-20")).await;
+        link.stall_replies();
+        // Long enough for a heartbeat, if no other commit is under way.
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        link.cut();
+        tokio::task::yield_now().await;
+        link.mend();
+    }
+
+    pipeline.check_all_done().await;
+}

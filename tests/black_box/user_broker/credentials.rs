@@ -1,0 +1,116 @@
+//! Each way of telling the broker who we are.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use keylane_tests::{Broker, Pipeline};
+use nkeys::KeyPair;
+use serde_json::{Value, json};
+
+use super::{pipeline_with, refused, works};
+
+const SECRET: &str = "s3cret/p@ss";
+const SECRET_IN_URL: &str = "s3cret%2Fp%40ss";
+
+async fn password_broker() -> Broker {
+    Broker::down()
+        .config(&format!("authorization {{ user: app, password: {SECRET:?} }}"))
+        .started()
+        .await
+}
+
+async fn works_and_logs_no_secret(pipeline: &Pipeline) {
+    pipeline.set_env("KEYLANE_LOG", "debug");
+    let services = works(pipeline).await;
+    for service in [services.ingest, services.coordinator, services.executor] {
+        assert!(!service.stderr().contains("s3cret"));
+    }
+}
+
+#[tokio::test]
+async fn a_user_and_password() {
+    let broker = password_broker().await;
+    let nats =
+        format!("url = '{}'\nuser = 'app'\npassword = {{ file = 'password' }}", broker.url());
+    let pipeline = pipeline_with(&nats).await;
+    pipeline.write("password", format!("{SECRET}\n"));
+    works_and_logs_no_secret(&pipeline).await;
+}
+
+#[tokio::test]
+async fn a_user_and_password_in_the_url() {
+    let broker = password_broker().await;
+    let pipeline = pipeline_with("").await;
+    pipeline.set_env("NATS_URL", format!("nats://app:{SECRET_IN_URL}@{}", broker.addr()));
+    works_and_logs_no_secret(&pipeline).await;
+}
+
+#[tokio::test]
+async fn a_token_in_the_config_or_the_url() {
+    for in_url in [false, true] {
+        let config = format!("authorization {{ token: {SECRET:?} }}");
+        let broker = Broker::down().config(&config).started().await;
+        let pipeline = pipeline_with(&match in_url {
+            false => format!("url = '{}'\ntoken = {{ env = 'BROKER_TOKEN' }}", broker.url()),
+            true => format!("url = 'nats://{SECRET_IN_URL}@{}'", broker.addr()),
+        })
+        .await;
+        pipeline.set_env("BROKER_TOKEN", SECRET);
+        works_and_logs_no_secret(&pipeline).await;
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_password_is_named_as_the_cause_but_not_shown() {
+    let broker = password_broker().await;
+    let pipeline = pipeline_with(&format!("url = 'nats://app:mistyped@{}'", broker.addr())).await;
+    refused(&pipeline, &["refused the credentials"]).await;
+    let output = pipeline.run(&["status"]).await.expect(1).says("refused the credentials");
+    assert!(!output.stderr.contains("mistyped"));
+}
+
+#[tokio::test]
+async fn an_nkey() {
+    let user = KeyPair::new_user();
+    let config = format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key());
+    let broker = Broker::down().config(&config).started().await;
+    let pipeline =
+        pipeline_with(&format!("url = '{}'\nnkey = {{ file = 'seed' }}", broker.url())).await;
+    pipeline.write("seed", user.seed().unwrap() + "\n");
+    works(&pipeline).await;
+}
+
+/// A NATS JWT of the given type, with no limits but those in `claims`.
+fn jwt(kind: &str, subject: &KeyPair, issuer: &KeyPair, mut claims: Value) -> String {
+    (claims["type"], claims["version"]) = (kind.into(), 2.into());
+    let header = json!({ "typ": "JWT", "alg": "ed25519-nkey" });
+    let body = json!({ "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
+    let signed =
+        [header, body].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+#[tokio::test]
+async fn a_credentials_file_under_an_operator() {
+    let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
+    let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
+    let unlimited = json!({ "subs": -1, "data": -1, "payload": -1 });
+    let limits = json!({ "limits": {
+        "subs": -1, "data": -1, "payload": -1, "conn": -1,
+        "disk_storage": -1, "streams": -1, "consumer": -1,
+    }});
+    let config = format!(
+        "operator: {:?}\nsystem_account: {system}\nresolver: MEMORY\n\
+         resolver_preload {{ {system}: {:?}, {}: {:?} }}",
+        jwt("operator", &operator, &operator, json!({})),
+        jwt("account", &system, &operator, json!({})),
+        account.public_key(),
+        jwt("account", &account, &operator, limits),
+        system = system.public_key(),
+    );
+    let broker = Broker::down().config(&config).started().await;
+    let pipeline = pipeline_with(&format!("url = '{}'\ncreds = 'app.creds'", broker.url())).await;
+    let block = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n\n");
+    let creds = block("NATS USER JWT", jwt("user", &user, &account, unlimited))
+        + &block("USER NKEY SEED", user.seed().unwrap());
+    pipeline.write("app.creds", creds);
+    works(&pipeline).await;
+}

@@ -1,0 +1,164 @@
+//! The permissions in docs/broker.md are enough, and one that is missing is named.
+
+use keylane_tests::{Broker, Pipeline, Process, RECORDED, eventually, repository};
+
+const USERS: [&str; 5] = ["ingest", "coordinator", "executor", "sender", "operator"];
+
+/// What the page's table lets `user` do: `right` is `publish` or `subscribe`.
+fn documented(user: &str, right: &str) -> Vec<String> {
+    let page = std::fs::read_to_string(repository().join("docs/broker.md")).unwrap();
+    let rows = page.lines().map(|line| line.split('|').map(str::trim).collect::<Vec<_>>());
+    let cells = rows.filter_map(|row| match row[..] {
+        ["", who, may, subjects, ""] if who.contains(user) && may == right => Some(subjects),
+        _ => None,
+    });
+    let subjects: Vec<_> =
+        cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).flat_map(expand).collect();
+    assert!(!subjects.is_empty(), "the page lets {user} {right} nothing");
+    subjects
+}
+
+/// Expands braces as a shell does.
+fn expand(pattern: &str) -> Vec<String> {
+    let Some((before, rest)) = pattern.split_once('{') else { return vec![pattern.into()] };
+    let (choices, after) = rest.split_once('}').unwrap();
+    choices.split(',').flat_map(|choice| expand(&format!("{before}{choice}{after}"))).collect()
+}
+
+/// A broker with the documented users, less one subject for one of them. The test's own
+/// connection needs no credentials and may do anything.
+async fn broker_without(missing: (&str, &str)) -> Broker {
+    let users = USERS.map(|user| {
+        let [publish, subscribe] = ["publish", "subscribe"].map(|right| {
+            let mut subjects = documented(user, right);
+            subjects.retain(|subject| (user, &**subject) != missing);
+            // To the server, an empty list allows everything.
+            subjects.push("unused".into());
+            subjects
+        });
+        format!(
+            "{{ user: {user}, password: {user}, \
+             permissions: {{ publish: {publish:?}, subscribe: {subscribe:?} }} }}"
+        )
+    });
+    let users = users.join("\n");
+    let config = format!(
+        "authorization {{ users: [\n{users}\n{{ user: test, password: test }}] }}\nno_auth_user: test"
+    );
+    Broker::down().config(&config).started().await
+}
+
+fn spawn_as(pipeline: &Pipeline, broker: &Broker, user: &str, args: &[&str]) -> Process {
+    let url = format!("nats://{user}:{user}@{}", broker.addr());
+    pipeline.spawn(&[args, &["--nats", &url]].concat())
+}
+
+#[tokio::test]
+async fn the_documented_permissions_are_enough() {
+    let broker = broker_without(("", "")).await;
+    let config = format!("lease = '2s'\ntakeover = '1s'\nnats.inbox_size = '1MiB'\n{RECORDED}");
+    let pipeline = Pipeline::new(&broker.url(), &config).await;
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    let run = async |user, args: &[&str]| {
+        spawn_as(&pipeline, &broker, user, args).exited().await.expect(0)
+    };
+    let leader = start("coordinator");
+    leader.logged("active").await;
+    let executor = start("executor");
+    pipeline.send_to(&start("ingest")).await;
+    // A small journal calls for snapshots soon.
+    super::tune(&pipeline, "JOURNAL", |journal| journal.max_bytes = 256 << 10).await;
+
+    // Large bodies, a wait, a dead letter, and bodies that are moved aside behind a paused key.
+    let large = pipeline.request("/in/job/web?wait=100s").body(vec![b'x'; 2 << 20]);
+    assert_eq!(large.send().await.unwrap().status(), 200);
+    run("sender", &["send", "job", "web", "--body", "small", "--wait"]).await;
+    run("sender", &["send", "nowhere", "--id", "dead", "--body", "small"]).await;
+    run("operator", &["pause", "held"]).await;
+    for n in 0..100 {
+        pipeline.publish("job", "held", &format!("{n:0>1000}-held"), vec![b'x'; 15 << 10]).await;
+    }
+
+    // A takeover from a snapshot, and a lease that is revoked.
+    let trimmed = || async { pipeline.stream_state("JOURNAL").await.first_sequence > 1 };
+    eventually("JOURNAL to be trimmed", trimmed).await;
+    let standby = start("coordinator");
+    standby.logged("standing by").await;
+    leader.stop().await;
+    standby.logged("active").await;
+    executor.kill().await;
+    let executor = start("executor");
+    let operations: [&[&str]; 5] = [
+        &["status"],
+        &["why", "held"],
+        &["show", "dead"],
+        &["dead", "drop", "dead"],
+        &["resume", "held"],
+    ];
+    for args in operations {
+        run("operator", args).await;
+    }
+    let tail = spawn_as(&pipeline, &broker, "operator", &["tail", "--json"]);
+    pipeline.history().await.check();
+    eventually("tail to show the last", || async { tail.stdout().contains("99-held") }).await;
+    for label in ["INBOX", "WORK", "BODIES", "ASIDE"] {
+        pipeline.emptied(label).await;
+    }
+    executor.stop().await;
+
+    let violations = broker.process().logs("Violation");
+    assert!(violations.is_empty(), "{violations:#?}");
+}
+
+#[tokio::test]
+async fn services_that_may_not_create_the_streams_wait_for_one_that_may() {
+    let broker = broker_without(("", "")).await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    let [ingest, executor] = ["ingest", "executor"].map(start);
+    executor.logged("waiting for the broker").await;
+    pipeline.send_to(&ingest).await;
+    pipeline.post("job", "web", "early", "").await;
+
+    start("coordinator");
+
+    pipeline.check_all_done().await;
+}
+
+#[tokio::test]
+async fn a_missing_permission_is_named() {
+    let cases = [
+        ("ingest", "keylane.ingest", "keylane.ingest"),
+        ("ingest", "_INBOX.>", "_INBOX."),
+        ("coordinator", "$JS.API.STREAM.CREATE.keylane_JOURNAL", "CREATE.keylane_JOURNAL"),
+        ("coordinator", "keylane.journal.*", "keylane.journal.commit"),
+        ("executor", "keylane.control.lease.>", "keylane.control.lease.default.0"),
+        ("executor", "$JS.API.CONSUMER.MSG.NEXT.keylane_WORK.*", "NEXT.keylane_WORK"),
+    ];
+    for (service, missing, named) in cases {
+        let broker = broker_without((service, missing)).await;
+        let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+        if service != "coordinator" {
+            pipeline.coordinator().await;
+        }
+        let process = spawn_as(&pipeline, &broker, service, &[service]);
+        if missing == "keylane.ingest" {
+            pipeline.send_to(&process).await;
+            pipeline.post("job", "web", "spooled", "").await;
+        }
+        let names_it = |log: &keylane_tests::Log| {
+            log.line.contains("permission")
+                && log.line.to_lowercase().contains(&named.to_lowercase())
+        };
+        process.log_where(&format!("that it lacks {missing}"), names_it).await;
+    }
+}
+
+#[tokio::test]
+async fn a_sender_without_the_permission_is_told_which() {
+    let broker = broker_without(("sender", "keylane.in.>")).await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    pipeline.coordinator().await;
+    let send = spawn_as(&pipeline, &broker, "sender", &["send", "job", "--body", "x"]);
+    send.exited().await.expect(1).says("permission").says("keylane.in.job");
+}
