@@ -85,7 +85,7 @@ impl Context {
             tokio::select! {
                 () = tenure.all_reported() => {}
                 () = self.out_of_patience() => bail!(
-                    "{} results were not stored; the coordinator will count their tasks as lost",
+                    "results are not stored ({} of them); the coordinator counts those tasks lost",
                     self.unfinished()
                 ),
             }

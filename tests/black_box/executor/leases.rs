@@ -104,14 +104,15 @@ async fn a_cut_off_executor_hangs_up_before_its_successor_calls() {
 #[tokio::test]
 async fn a_short_outage_or_lost_answers_interrupt_nothing() {
     let rig =
-        Rig::new("lease = '30s'\n[routes.job]\nshell = 'echo run >>runs; sh hold.sh job'").await;
+        Rig::new("lease = '1m'\n[routes.job]\nshell = 'echo run >>runs; sh hold.sh job'").await;
     let proxy = Proxy::to(rig.broker.addr());
     let executor = executor_behind(&rig, &proxy).await;
     rig.publish("job", "key", "one", "").await;
     rig.held("job").await;
 
-    // The renewal lands, so its retry conflicts with it.
+    // A reload renews at once. That renewal lands unanswered, so its retry conflicts with it.
     proxy.stall_replies();
+    executor.signal(Signal::HUP);
     executor.mentioned("cannot renew").await;
     proxy.cut();
     proxy.mend();
