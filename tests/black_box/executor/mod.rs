@@ -7,6 +7,7 @@ mod leases;
 mod library;
 mod publish;
 mod slots;
+#[cfg(target_os = "linux")]
 mod state_lock;
 
 use std::ops::Deref;

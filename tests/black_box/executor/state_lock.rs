@@ -6,7 +6,6 @@ use keylane_tests::{eventually, repository};
 
 use super::{Rig, SHORT_LEASE, expect_done};
 
-#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_dead_holder_s_lock_frees_itself_and_its_late_write_is_refused() {
     let file = |name| {
