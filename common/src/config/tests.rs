@@ -229,6 +229,7 @@ fn wrong_settings_are_refused() {
             ("[ingest]\ntoken = []", "is empty"),
             ("[ingest]\ntoken = { env = '$A' }", "no $"),
             ("[ingest]\ntls = { cert = 'c' }", "`key` is missing"),
+            ("[nats]\nurl = 'nats://a,nats://'", "not a NATS URL"),
             ("[nats]\npassword = 'a'", "needs `user`"),
             ("[nats]\ncreds = 'a'\ntoken = 'b'", "one way to sign in"),
             ("[nats]\ntls = { cert = 'c' }", "needs `key`"),

@@ -16,7 +16,7 @@ use crate::{
 pub fn check_nats_urls(urls: &str) -> Result<(), &'static str> {
     let valid = |url: &str| {
         let address = url.trim().parse::<ServerAddr>();
-        address.is_ok_and(|address| !address.is_websocket())
+        address.is_ok_and(|address| !address.is_websocket() && address.into_inner().has_host())
     };
     if urls.split(',').all(valid) {
         return Ok(());
