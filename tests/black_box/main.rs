@@ -4,6 +4,7 @@
 mod bad_input;
 mod bridges;
 mod cli;
+mod console;
 mod coordinators;
 mod executor;
 mod harness;

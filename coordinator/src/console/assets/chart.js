@@ -20,7 +20,7 @@ const HEIGHT = 100;
  */
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return power * ([1, 2, 5].find((step) => step * power >= value) || 10);
+  return power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= value) || 10);
 }
 
 /**

@@ -14,6 +14,8 @@ import { href } from "./parts.js";
 const REFRESH_MS = 1000;
 /** An answer that takes this long is announced as late. */
 const LATE_MS = 4000;
+/** How long rows stay put under a moving pointer, so that a click lands on the row that was meant. */
+const STEADY_MS = 1500;
 
 /** @type {Map<string, Draw>} */
 const PAGES = new Map(Object.entries({ keys, key, event, dead, search }));
@@ -25,7 +27,7 @@ const searchText = byId("search-text", HTMLInputElement);
 /** Counts refreshes, so that an overtaken one draws nothing. */
 let turn = 0;
 let timer = 0;
-let pointerDown = false;
+let steadyUntil = 0;
 /** @type {{address: string, at: number} | null} */
 let shown = null;
 
@@ -77,8 +79,7 @@ function askForToken() {
 function show(address, drawn, status) {
   if ("redirect" in drawn) return location.replace(drawn.redirect);
   const moved = shown && shown.address !== address;
-  // Rows must not slip away in the middle of a click.
-  if (pointerDown && !moved) return;
+  if (shown && !moved && Date.now() < steadyUntil) return;
   const otherPage = shown && shown.address.split("?")[0] !== address.split("?")[0];
   if (otherPage) patch(page, null);
   patch(page, drawn.content);
@@ -92,6 +93,7 @@ async function refresh() {
   clearTimeout(timer);
   if (!signIn.hidden) return;
   const own = ++turn;
+  const began = Date.now();
   const address = location.hash;
   const [name, ...query] = address.replace(/^#\/?/, "").split("?");
   const late = setTimeout(() => own === turn && drawConnection("the answer is late"), LATE_MS);
@@ -115,23 +117,30 @@ async function refresh() {
   } finally {
     clearTimeout(late);
   }
-  refreshSoon();
+  refreshSoon(Date.now() - began);
 }
 
-function refreshSoon() {
-  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+/** @param {number} took What the last refresh took: a busy coordinator is asked less often. */
+function refreshSoon(took) {
+  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS + Math.min(2 * took, LATE_MS));
 }
 
-addEventListener("hashchange", refresh);
+addEventListener("hashchange", () => {
+  byId("confirm", HTMLDialogElement).close();
+  refresh();
+});
 document.addEventListener("visibilitychange", refresh);
-for (const kind of ["pointerdown", "pointerup", "pointercancel", "contextmenu", "blur"]) {
-  addEventListener(kind, () => (pointerDown = kind === "pointerdown"));
+for (const kind of ["pointermove", "pointerdown"]) {
+  page.addEventListener(kind, ({ target }) => {
+    steadyUntil = target instanceof Element && target.closest("a, td.controls") ? Date.now() + STEADY_MS : 0;
+  });
 }
 
 page.addEventListener("click", async ({ target }) => {
   const button = target instanceof Element && target.closest("button[data-command]");
   if (!(button instanceof HTMLElement)) return;
   await press(button);
+  steadyUntil = 0;
   await refresh();
   if (!button.isConnected && document.activeElement === document.body) page.focus({ preventScroll: true });
 });

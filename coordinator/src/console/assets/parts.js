@@ -1,7 +1,7 @@
 // What several pages show.
 
 import { h } from "./dom.js";
-import { absolute, capital, relative } from "./format.js";
+import { absolute, age, capital, now, relative } from "./format.js";
 
 /**
  * The address of a page. Names go in the query, where any text is safe.
@@ -16,14 +16,31 @@ export function href(page, params = {}) {
   return String(query) ? `#/${page}?${query}` : `#/${page}`;
 }
 
+/**
+ * A key or id on one line, on which it still differs from every other.
+ * @param {string} name
+ */
+export function oneLine(name) {
+  return name.replace(/[\n\r\t]/g, (c) => JSON.stringify(c).slice(1, -1));
+}
+
 /** @param {string} key */
 export function keyLink(key) {
-  return h("a.name", { href: href("key", { key }), title: key }, key);
+  return h("a.name", { href: href("key", { key }), title: key }, oneLine(key));
 }
 
 /** @param {string} id */
 export function eventLink(id) {
-  return h("a.name", { href: href("event", { id }), title: id }, id);
+  return h("a.name", { href: href("event", { id }), title: id }, oneLine(id));
+}
+
+/**
+ * One of the coordinator's messages, with its `code` set as code. What it quotes stays as it is.
+ * @param {string} text
+ */
+export function sentence(text) {
+  const parts = capital(text).split(/("(?:[^"\\]|\\.)*"|`[^`]+`)/);
+  return parts.map((part, at) => (at % 2 && part.startsWith("`") ? h("code", {}, part.slice(1, -1)) : part));
 }
 
 /** @param {Time} at */
@@ -70,7 +87,13 @@ export function stateBadge(event) {
  */
 export function reason({ obstacle, running }) {
   if (obstacle) {
-    return [capital(obstacle.detail), obstacle.until && h("span.dim", {}, " (", time(obstacle.until), ")")];
+    const { kind, detail, until } = obstacle;
+    const left = until ? Date.parse(until) - now() : 0;
+    return [
+      // The badge beside it already names the kind.
+      sentence(detail.startsWith(`${kind}: `) ? detail.slice(kind.length + 2) : detail),
+      until && left >= 1000 && h("span.dim", { title: `Until ${absolute(until)}` }, ` (${age(left)} to go)`),
+    ];
   }
   if (!running) return null;
   const { attempt, slot, pool, started } = running;
@@ -123,6 +146,19 @@ export function table(columns, rows) {
   const body = rows.map(({ key, cells }) => h("tr", { "data-key": key },
     cells.map((cell, at) => h("td", { class: parts[at][1], "data-label": parts[at][0] }, cell))));
   return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
+}
+
+/** @param {string} route */
+export function routeName(route) {
+  return route === "_" ? "no route" : route;
+}
+
+/** @param {Outcome[]} outcomes */
+export function outcomeTable(outcomes) {
+  return table(["Event.lead", "Key", "Route.word", "Outcome", "Ended.when"], outcomes.map((own) => ({
+    key: own.seq,
+    cells: [eventLink(own.id), keyLink(own.key), routeName(own.route), outcomeBadge(own), time(own.finished)],
+  })));
 }
 
 /**

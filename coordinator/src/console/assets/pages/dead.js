@@ -3,8 +3,10 @@
 import { ask } from "../api.js";
 import { control, deadControls } from "../controls.js";
 import { h } from "../dom.js";
-import { capital, counted } from "../format.js";
-import { badge, choices, empty, eventLink, heading, href, keyLink, pager, table, time } from "../parts.js";
+import { counted } from "../format.js";
+import {
+  badge, choices, empty, eventLink, heading, href, keyLink, pager, routeName, sentence, table, time,
+} from "../parts.js";
 
 const ROWS = 50;
 
@@ -33,23 +35,18 @@ export async function dead(params, coming) {
     heading("Dead letters", `${counted(status.dead, "event")} kept until replayed or dropped`, controls),
     status.dead > 0 && filter,
     h("section.card", {}, rows.length
-      ? table(["Event.lead", "Key", "Route", "Why.wide", "Died.when", "Controls.controls"], rows.map(row))
+      ? table(["Event.lead", "Key", "Route.word", "Why.wide", "Died.when", "Controls.controls"], rows.map(row))
       : empty("No dead letters here", "An event that fails for good, or that no route can use, is kept on this page.")),
     pager(!!before && href("dead", { route }), more && href("dead", { route, before: rows[rows.length - 1].seq })),
   ];
   return { title: "Dead letters", content };
 }
 
-/** @param {string} route */
-function routeName(route) {
-  return route === "_" ? "no route" : route;
-}
-
 /** @param {Outcome} letter */
 function row(letter) {
   const { id, key, route, reason, detail, attempts, finished } = letter;
   const tries = !!attempts && h("span.dim", {}, ` (${counted(attempts, "attempt")})`);
-  const why = h("div.why", {}, badge("bad", reason), h("span.clamped", {}, capital(detail || ""), tries));
+  const why = h("div.why", {}, badge("bad", reason), h("span.clamped", {}, sentence(detail || ""), tries));
   return {
     key: letter.seq,
     cells: [eventLink(id), keyLink(key), routeName(route), why, time(finished), deadControls(letter)],

@@ -1,10 +1,10 @@
 // One event's life: its arrival, each route, and each attempt.
 
 import { ask } from "../api.js";
-import { cancelControl, deadControls } from "../controls.js";
+import { cancelControl, control, deadControls } from "../controls.js";
 import { h } from "../dom.js";
 import { absolute, bytes, capital, count, duration } from "../format.js";
-import { card, empty, heading, keyLink, outcomeBadge, time } from "../parts.js";
+import { card, empty, heading, keyLink, oneLine, outcomeBadge, sentence, time } from "../parts.js";
 import { verdict } from "./keys.js";
 
 /** An id that a sender keeps repeating has any number of outcomes. */
@@ -14,7 +14,7 @@ const OUTCOMES = 30;
 export async function event(params, coming) {
   const id = params.get("id") || "";
   const [status, life, letters] = await Promise.all([coming, ask.show(id), ask.dead({ id }, OUTCOMES)]);
-  const title = [h("span.kind", {}, "Event"), h("span.whole", {}, id)];
+  const title = [h("span.kind", {}, "Event"), h("span.whole", {}, oneLine(id))];
   const arrivals = [...life.unfinished, ...life.outcomes].map((own) => own.received).sort();
   if (!arrivals.length) {
     const unknown = empty("No event has this id", "It has not been admitted yet, or is older than the history.");
@@ -71,7 +71,7 @@ function block(text) {
 function attempted(tone, { attempt, slot, fence, started, ended: end, error, output }) {
   const took = duration(Date.parse(end) - Date.parse(started));
   return step(tone, `Attempt ${attempt}`, [time(started), ` · took ${took} · slot ${slot} · fence ${fence}`],
-    error && h("p", {}, capital(error)), block(output));
+    error && h("p", {}, sentence(error)), block(output));
 }
 
 /**
@@ -79,9 +79,10 @@ function attempted(tone, { attempt, slot, fence, started, ended: end, error, out
  * @param {Status} status
  */
 function unfinished(view, status) {
-  const { running } = view;
+  const { running, key } = view;
+  const resume = status.paused_keys.includes(key) && control("Resume the key", { resume: { key } });
   return onRoute(view, null,
-    verdict(view, status, cancelControl(view)),
+    verdict(view, status, [resume, cancelControl(view)]),
     h("ol.steps", {},
       step("plain", "Arrived", time(view.received)),
       view.earlier.map((attempt) => attempted("bad", attempt)),
@@ -101,7 +102,7 @@ function ended(outcome, isLetter) {
       step("plain", "Arrived", time(outcome.received)),
       (outcome.earlier || []).map((attempt) => attempted("bad", attempt)),
       started && attempted(tone, { attempt: attempts, slot, fence, started, ended: finished, error: "", output }),
-      step(tone, capital(outcome.outcome), time(finished), detail && h("p", {}, capital(detail)))),
+      step(tone, capital(outcome.outcome), time(finished), detail && h("p", {}, sentence(detail)))),
     isLetter && h("div.buttons", {}, deadControls(outcome)));
 }
 

@@ -2,8 +2,8 @@
 
 import { control } from "../controls.js";
 import { h } from "../dom.js";
-import { capital, count } from "../format.js";
-import { badge, card, remedy } from "../parts.js";
+import { count } from "../format.js";
+import { badge, card, remedy, sentence } from "../parts.js";
 
 /** The status lists no more members than this. */
 const MEMBERS = 100;
@@ -31,7 +31,7 @@ function group(view) {
     h("ol.members", {},
       Array.from({ length }, (_, index) => member(index, byIndex.get(index), version)),
       view.count > MEMBERS && h("li.dim", {}, `and ${count(view.count - MEMBERS)} more`)),
-    halted && h("p.bad-text", {}, capital(halted)),
+    halted && h("p.bad-text", {}, sentence(halted)),
     !halted && stuck && stuck.obstacle && [
       h("p.dim", {}, `Member ${stuck.index}: ${stuck.obstacle.detail}`),
       remedy(stuck.obstacle),

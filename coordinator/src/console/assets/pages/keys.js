@@ -5,12 +5,16 @@ import { cancelControl, clearControls, control, pauseControl } from "../controls
 import { h } from "../dom.js";
 import { count, counted } from "../format.js";
 import {
-  badge, card, empty, eventLink, heading, href, keyLink, pager, reason, remedy, stateBadge, table, time, toneOf,
+  badge, card, empty, eventLink, heading, href, keyLink, oneLine, outcomeTable, pager, reason, remedy, stateBadge,
+  table, time, toneOf,
 } from "../parts.js";
 
 const ROWS = 50;
 /** Events that a lane draws. */
 const CARS = 16;
+/** The newest dead letters that are searched for a key, and the outcomes that are shown of it. */
+const LETTERS = 100;
+const OUTCOMES = 10;
 
 /**
  * The event that explains the lane: the first that waits for more than its turn, else the front.
@@ -90,10 +94,20 @@ export function verdict(event, status, more) {
     h("div.buttons", {}, clearControls(event), resume, more));
 }
 
+/**
+ * Outcomes are not indexed by key, so these are only the key's among the latest of all.
+ * @param {string} name
+ */
+export async function latestOutcomes(name) {
+  const [recent, letters] = await Promise.all([ask.recent(), ask.dead({}, LETTERS)]);
+  const bySeq = new Map([...recent, ...letters.rows].filter((own) => own.key === name).map((own) => [own.seq, own]));
+  return [...bySeq.values()].sort((a, b) => b.seq - a.seq).slice(0, OUTCOMES);
+}
+
 /** @type {Draw} */
 export async function key(params, coming) {
   const name = params.get("key") || "";
-  const [status, view] = await Promise.all([coming, ask.why(name)]);
+  const [status, view, outcomes] = await Promise.all([coming, ask.why(name), latestOutcomes(name)]);
   const event = telling(view);
   const unseen = view.waiting + view.running - view.events.length;
   const rows = view.events.map((own) => ({
@@ -105,14 +119,15 @@ export async function key(params, coming) {
       "even if it is older or unchanged.",
   });
   const content = [
-    heading([h("span.kind", {}, "Key"), h("span.whole", {}, name), view.paused && badge("warn", "paused")],
+    heading([h("span.kind", {}, "Key"), h("span.whole", {}, oneLine(name)), view.paused && badge("warn", "paused")],
       `${count(view.running)} running, ${count(view.waiting)} waiting`,
       [pauseControl({ key: name }, view.paused), forget]),
     event && verdict(event, status),
     card("Lane", rows.length
-      ? table(["Event.lead", "Route", "Arrived.when", "Why.wide", "Controls.controls"], rows)
+      ? table(["Event.lead", "Route.word", "Arrived.when", "Why.wide", "Controls.controls"], rows)
       : empty("Nothing waits on this key", "Every event that was admitted for it has ended."),
     unseen > 0 && `and ${count(unseen)} more behind these`),
+    outcomes.length > 0 && card("Among the latest outcomes and dead letters", outcomeTable(outcomes)),
   ];
   return { title: `Key ${name}`, content };
 }

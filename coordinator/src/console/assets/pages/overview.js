@@ -4,9 +4,9 @@ import { ask } from "../api.js";
 import { chart } from "../chart.js";
 import { pauseControl } from "../controls.js";
 import { h } from "../dom.js";
-import { age, bytes, capital, count, counted, duration, now, rounded } from "../format.js";
+import { age, bytes, count, counted, duration, now, rounded } from "../format.js";
 import {
-  badge, card, choices, empty, eventLink, gauge, heading, href, keyLink, outcomeBadge, table, time,
+  badge, card, choices, empty, gauge, heading, href, keyLink, outcomeTable, routeName, sentence, table, time,
 } from "../parts.js";
 import { groups } from "./groups.js";
 
@@ -39,7 +39,8 @@ const SERIES = [
 /** @type {Draw} */
 export async function overview(params, coming) {
   const [status, samples, recent] = await Promise.all([coming, ask.samples(), ask.recent()]);
-  const minutes = RANGES.find((range) => String(range) === params.get("minutes")) || RANGES[1];
+  const fitting = samples.length < 120 ? RANGES[0] : RANGES[1];
+  const minutes = RANGES.find((range) => String(range) === params.get("minutes")) || fitting;
   const ranges = RANGES.map((range) =>
     ({ text: `${range} min`, href: href("", { minutes: range }), chosen: range === minutes }));
   const content = [
@@ -47,8 +48,8 @@ export async function overview(params, coming) {
     attention(status),
     tiles(status),
     h("div.charts", { "data-key": "charts" }, SERIES.map((series) => chart(series, samples, minutes))),
-    routes(status.routes),
     groups(status.groups),
+    routes(status.routes),
     h("div.columns", { "data-key": "columns" },
       h("div", {}, outcomes(recent), fights(status), incidents(status)),
       h("div", {}, executors(status), storage(status))),
@@ -64,14 +65,20 @@ function attention(status) {
     keys.slice(0, FEW).map((key, at) => [at > 0 && ", ", keyLink(key)]),
     total > FEW && ` and ${count(total - FEW)} more`,
   ];
+  const pausedRoutes = status.routes.filter(({ paused }) => paused).map(({ route }) => route);
   const lines = [
-    status.warnings.map((warning) => line("bad", "warning", capital(warning))),
+    status.warnings.map((warning) => line("bad", "warning", sentence(warning))),
     status.held > 0 && line("bad", "held", "An action's end is unknown, so these keys wait to be unlocked: ",
       some(status.held_keys, status.held)),
     status.blocked > 0 && line("bad", "blocked", "A failed event blocks ",
       h("a", { href: href("keys") }, counted(status.blocked, "key"))),
     status.groups.map(({ name, halted }) => halted && line("bad", "halted", `Group ${name}: ${halted}`)),
-    status.paused_keys.length > 0 && line("warn", "paused", some(status.paused_keys, status.paused_keys.length)),
+    status.pools.map(({ pool, executors, runnable }) => executors === 0 && runnable > 0 && line("bad", "stalled",
+      `${pool === "_unknown" ? "An unknown pool" : `The pool ${pool}`} has no executor for `,
+      h("a", { href: href("keys") }, counted(runnable, "event")))),
+    pausedRoutes.length > 0 && line("warn", "paused", `Nothing starts on these routes: ${pausedRoutes.join(", ")}`),
+    status.paused_keys.length > 0 && line("warn", "paused", "Nothing starts on these keys: ",
+      some(status.paused_keys, status.paused_keys.length)),
     status.services.map(({ service, name, config_differs: differs }) =>
       differs && line("warn", "config", `The ${service} ${name} has other rules than those in force`)),
   ].flat().filter(Boolean);
@@ -95,16 +102,17 @@ function tiles({ waiting, running, dead, keys, unread, slots, oldest_waiting: ol
 
 /** @param {RouteView[]} all */
 function routes(all) {
-  const rows = all.map((route) => ({
+  // The steps of groups have no source, and come last.
+  const rows = [...all].sort((a, b) => Number(!a.source) - Number(!b.source)).map((route) => ({
     key: route.route,
     cells: [
       [
-        h("strong", {}, route.route),
+        h("strong", {}, routeName(route.route)),
         route.paused && badge("warn", "paused"),
         route.removed && badge("bad", "not in the config"),
         !route.removed && route.executors === 0 && route.waiting > 0 && badge("bad", "no executor"),
       ],
-      h("span.dim", {}, route.source),
+      h("span.dim", {}, route.source || "–"),
       figure(route.waiting),
       figure(route.running),
       figure(route.done),
@@ -120,12 +128,8 @@ function routes(all) {
 
 /** @param {Outcome[]} recent */
 function outcomes(recent) {
-  const rows = recent.slice(-FEW).reverse().map((outcome) => ({
-    key: `${outcome.route} ${outcome.seq}`,
-    cells: [eventLink(outcome.id), keyLink(outcome.key), outcome.route, outcomeBadge(outcome), time(outcome.finished)],
-  }));
-  return card("Latest outcomes", rows.length
-    ? table(["Event.lead", "Key", "Route", "Outcome", "Ended.when"], rows)
+  return card("Latest outcomes", recent.length
+    ? outcomeTable(recent.slice(-FEW).reverse())
     : empty("Nothing has ended yet", "Send an event: ", h("code", {}, "keylane send SOURCE KEY --body '{}'")));
 }
 
@@ -143,7 +147,7 @@ function fights(status) {
 function incidents(status) {
   const rows = status.incidents.slice(-FEW).reverse().map(({ kind, detail, at }) => ({
     key: at + detail,
-    cells: [badge("warn", kind.replace(/_/g, " ")), capital(detail), time(at)],
+    cells: [badge("warn", kind.replace(/_/g, " ")), sentence(detail), time(at)],
   }));
   return rows.length > 0 && card("Incidents", table(["Kind.lead", "What happened.wide", "When.when"], rows));
 }
@@ -158,14 +162,15 @@ function executors({ pools, slots }) {
       h("span.figure", {}, room ? `${running} / ${room}` : running));
   const pool = (/** @type {PoolView} */ { pool: name, slots: fixed, runnable }) => {
     const held = slots.filter((slot) => slot.pool === name);
+    const known = name !== "_unknown";
     const vacant = fixed === null ? 0 : fixed - held.length;
     return h("div.pool", { "data-key": name },
-      h("h3", {}, name === "_unknown" ? "Unknown pools" : `Pool ${name}`,
+      h("h3", {}, known ? `Pool ${name}` : "Unknown pools",
         runnable > 0 && badge(held.length ? "plain" : "bad", `${count(runnable)} could start`),
         vacant > 0 && badge("warn", `${counted(vacant, "slot")} vacant`)),
       held.length
         ? h("ul.rows", {}, held.map(holder))
-        : h("p.dim", {}, "No executor. Start one with ", h("code", {}, "keylane executor"), "."));
+        : h("p.dim", {}, "No executor. ", h("code", {}, `keylane executor --pool ${known ? name : "…"}`)));
   };
   const shown = pools.filter(({ pool: name, runnable }) => name !== "_unknown" || runnable > 0);
   return card("Slots", shown.length ? shown.map(pool) : empty("No executor", h("code", {}, "keylane executor")),

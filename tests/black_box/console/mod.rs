@@ -1,0 +1,12 @@
+//! The web console: in a real browser, and its guards over plain HTTP.
+
+mod browser;
+mod guards;
+mod pages;
+
+use keylane_tests::Process;
+
+/// Where a browser on this machine finds the coordinator's console.
+async fn console_url(coordinator: &Process) -> String {
+    format!("http://127.0.0.1:{}", coordinator.addr("admin").await.port())
+}

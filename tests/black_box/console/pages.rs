@@ -1,0 +1,140 @@
+//! An operator's work, in a browser.
+
+use keylane_tests::{Answer, Broker, OutcomeKind, Pipeline, RECORDED, eventually, skip};
+use serde_json::Value;
+
+use super::{
+    browser::{Browser, ENTER, MISSING},
+    console_url,
+};
+
+const MARKUP: &str = "<img src=x onerror=alert(1)></td><b>&amp;";
+const ROW: &str = "//main//tr";
+
+async fn assert_only_text(browser: &Browser) {
+    browser.sees(MARKUP).await;
+    assert_eq!(browser.eval("document.querySelectorAll('main img, main b').length").await, 0);
+}
+
+#[tokio::test]
+async fn a_dead_letter_is_found_shown_as_text_and_replayed() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    pipeline.receiver().answer(|_| Answer::status(422).body(format!("output {MARKUP}\x1b[2J")));
+    let services = pipeline.start_all().await;
+    let body = format!(r#"{{"total":10.50,"note":"{MARKUP}"}}"#);
+    for id in ["order#1", "order#2"] {
+        pipeline.post("job", MARKUP, id, body.clone()).await;
+        assert_eq!(pipeline.outcome(id).await.outcome, OutcomeKind::Dead);
+    }
+
+    browser.open(&console_url(&services.coordinator).await).await;
+    assert_only_text(&browser).await;
+    browser.press(&format!("/order#1{ENTER}")).await;
+    browser.sees(&format!("output {MARKUP}\\u{{1b}}[2J")).await;
+    browser.sees(r#""total": 10.50"#).await;
+    assert_only_text(&browser).await;
+    browser.click("//nav", "Dead letters").await;
+    browser.sees("2 events kept").await;
+    assert_only_text(&browser).await;
+
+    pipeline.receiver().answer(|_| Answer::ok());
+    browser.click(&format!("{ROW}[contains(., 'order#1')]"), "Replay").await;
+    let done = pipeline.wait_for_outcomes(1, |outcome| outcome.outcome == OutcomeKind::Done).await;
+    assert_eq!(&*done[0].id, "order#1");
+    assert_eq!(pipeline.receiver().calls()[2].text(), body);
+
+    browser.sees("1 event kept").await;
+    browser.click(ROW, "Drop").await;
+    browser.click("//dialog", "Go back").await;
+    assert_eq!(pipeline.json(&["status"]).await["dead"], 1);
+
+    // More than one command takes at a time.
+    pipeline.publish_all("nowhere", (0..1100).map(|n| ("k".into(), format!("lost-{n}"))), "").await;
+    browser.sees("1,101 events kept").await;
+    browser.click("//main", "Next page").await;
+    browser.sees("lost-1000").await;
+    browser.click("//main", "Drop all").await;
+    browser.click("//dialog", "Drop all").await;
+    browser.sees("No dead letters").await;
+    assert_eq!(pipeline.receiver().ids(), ["order#1", "order#2", "order#1"]);
+
+    browser.resize_to_a_phone().await;
+    for (page, text) in [("", "Arrivals"), ("event?id=order%232", "Attempt 1")] {
+        browser.eval(&format!("location.hash = '#/{page}'")).await;
+        browser.sees(text).await;
+        assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth").await, true);
+    }
+    assert_eq!(browser.errors().await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_standby_signs_in_steers_keys_and_says_when_it_is_cut_off() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let config = format!("console.token = 'sésame 100%'\n{RECORDED}");
+    let pipeline = Pipeline::new(&broker.url(), &config).await;
+    pipeline.start_all().await;
+    let standby = pipeline.coordinator().await;
+
+    browser.open(&format!("{}/#/key?key=web", console_url(&standby).await)).await;
+    browser.type_into("token", &format!("wrong{ENTER}")).await;
+    browser.sees("That token is not").await;
+    browser.type_into("token", &format!("sésame 100%{ENTER}")).await;
+    browser.click("//main", "Pause").await;
+    browser.sees("Resume").await;
+
+    pipeline.post("job", "web", "waits", "{}").await;
+    browser.click("//nav", "Keys").await;
+    browser.sees("1 key with unfinished events").await;
+    assert_eq!(pipeline.receiver().ids(), [] as [&str; 0]);
+    browser.click(&format!("{ROW}[contains(., 'paused')]"), "Resume").await;
+    assert_eq!(pipeline.outcome("waits").await.outcome, OutcomeKind::Done);
+
+    broker.stop().await;
+    browser.sees("Connection lost. The broker").await;
+    broker.up().await;
+    eventually("the page to recover", || async {
+        browser.eval("document.getElementById('trouble').hidden").await == true
+    })
+    .await;
+    standby.kill().await;
+    browser.sees("this console does not answer").await;
+}
+
+#[tokio::test]
+async fn a_held_key_is_unlocked_and_a_rollout_shows_its_members() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let config = r#"
+        lease = "2s"
+        [routes.job]
+        http = { url = "$RECEIVER/job" }
+        idempotent = false
+        [groups.db]
+        count = 2
+        max = 2
+        version = "v7"
+        start = { http = { url = "$RECEIVER/start" }, pool = "db" }
+        stop = { http = { url = "$RECEIVER/stop" }, pool = "db" }
+    "#;
+    let pipeline = Pipeline::new(&broker.url(), config).await;
+    let _gate = pipeline.receiver().hold(|call| call.uri.path() == "/job");
+    let services = pipeline.start_all().await;
+    pipeline.post("job", "ledger", "pay", "{}").await;
+    pipeline.receiver().call("pay").await;
+    services.executor.kill().await;
+
+    browser.open(&console_url(&services.coordinator).await).await;
+    browser.sees("0 of 2 up at v7").await;
+    pipeline.spawn(&["executor", "--pool", "db"]);
+    browser.sees("2 of 2 up at v7").await;
+    assert_eq!(browser.eval("document.querySelectorAll('.member.good').length").await, 2);
+
+    browser.click("//ul[@aria-label='Needs attention']", "ledger").await;
+    browser.click("//main", "Unlock as done").await;
+    browser.click("//dialog", "Unlock as done").await;
+    assert_eq!(pipeline.outcome("pay").await.outcome, OutcomeKind::Done);
+    assert_eq!(browser.errors().await, [] as [Value; 0]);
+}
