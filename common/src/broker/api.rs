@@ -158,7 +158,7 @@ impl Broker {
             headers.insert(name, seq.to_string());
             headers
         });
-        self.store_with_headers(subject, headers, payload).await
+        self.minding_silence(self.store_with_headers(subject, headers, payload)).await
     }
 
     pub async fn store_with_headers(
@@ -190,7 +190,9 @@ impl Broker {
         body: Value,
     ) -> Result<T, BrokerError> {
         let payload = if body.is_null() { Bytes::new() } else { body.to_string().into() };
-        parse(&self.request(&self.api_subject(call), None, payload).await?.payload)
+        let subject = self.api_subject(call);
+        let answer = async { parse(&self.request(&subject, None, payload).await?.payload) };
+        self.minding_silence(answer).await
     }
 
     pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, BrokerError> {

@@ -100,7 +100,13 @@ impl Broker {
             Some(domain) => format!("$JS.{domain}.API"),
             None => "$JS.API".into(),
         };
-        let shared = Shared { nats: nats.clone(), subjects: subjects.clone(), api_prefix, events };
+        let shared = Shared {
+            nats: nats.clone(),
+            subjects: subjects.clone(),
+            api_prefix,
+            events,
+            silence: Default::default(),
+        };
         Ok(Self { client, shared: Arc::new(shared), timeout: Duration::from_secs(5) })
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 pub mod code {
     pub const ACCOUNT_FULL: u32 = 10002;
     pub const NO_PEERS: u32 = 10005;
+    pub const UNAVAILABLE: u32 = 10008;
     pub const CONSUMER_NOT_FOUND: u32 = 10014;
     pub const SERVER_FULL: u32 = 10023;
     pub const TOO_MANY_CONSUMERS: u32 = 10026;

@@ -14,6 +14,7 @@ mod objects;
 mod presence;
 mod reader;
 mod retry;
+mod silence;
 
 use std::{sync::Arc, time::Duration};
 
@@ -40,6 +41,7 @@ struct Shared {
     subjects: Subjects,
     api_prefix: String,
     events: Arc<connection::Events>,
+    silence: std::sync::Mutex<silence::Silence>,
 }
 
 impl Broker {
