@@ -7,6 +7,7 @@ mod cli;
 mod console;
 mod coordinators;
 mod executor;
+mod faults;
 mod harness;
 mod ingest;
 mod lost_writes;
