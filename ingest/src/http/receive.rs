@@ -11,8 +11,10 @@ use tokio::time::{Instant, timeout_at};
 use super::{answer::Refusal, budget::Share};
 
 /// A sender has `PATIENCE` for each `PROGRESS` bytes.
-pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(15);
 const PROGRESS: usize = 16 << 10;
+/// A sender that has got this far is believed about the length.
+const GROWN: usize = 1 << 20;
 
 pub(super) async fn body(
     mut incoming: Incoming,
@@ -37,6 +39,10 @@ pub(super) async fn body(
         }
         let asked = Instant::now();
         share.grow_to(len).await;
+        if len > GROWN {
+            // Untouched pages cost nothing, while each doubling would hold the body twice.
+            body.reserve_exact((declared as usize).saturating_sub(body.len()));
+        }
         body.extend_from_slice(data);
         // Time spent waiting for memory is not the sender's fault.
         deadline += asked.elapsed();

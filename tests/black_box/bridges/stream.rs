@@ -1,11 +1,13 @@
 use async_nats::jetstream::{
     Context,
+    message::PublishMessage,
     stream::{Config, RetentionPolicy, Stream},
 };
 use futures_util::TryStreamExt;
-use keylane_tests::{Broker, Reason, eventually};
+use keylane_tests::{Broker, Cluster, Pipeline, RECORDED, Reason, eventually};
 
 use super::{bodies_up_to, config, holder, pipeline_with, rival};
+use crate::user_broker::permissions::documented;
 
 const ORDERS: &str = "stream = \"ORDERS\"";
 
@@ -57,7 +59,7 @@ async fn a_work_queue_keeps_what_the_inbox_cannot_take() {
     let jetstream = broker.jetstream().await;
     let stream = orders(&jetstream, RetentionPolicy::WorkQueue).await;
     let config = format!("{}\n[nats]\ninbox_size = \"1MiB\"", config(ORDERS));
-    let pipeline = keylane_tests::Pipeline::new(&broker.url(), &config).await;
+    let pipeline = Pipeline::new(&broker.url(), &config).await;
     let bodies: Vec<_> = (0..60).map(|number| format!("{number:50000}")).collect();
     for body in &bodies {
         publish(&jetstream, "orders.a", body).await;
@@ -161,7 +163,7 @@ async fn a_reload_changes_only_its_bridge_and_destroy_removes_only_our_consumers
                  [routes.other]\nshell = \"true\""
         )
     };
-    let pipeline = keylane_tests::Pipeline::new(&broker.url(), &config(&bridges("orders.a"))).await;
+    let pipeline = Pipeline::new(&broker.url(), &config(&bridges("orders.a"))).await;
     let services = pipeline.start_all().await;
     services.ingest.logged_times("holding bridge", 2).await;
     publish(&jetstream, "orders.b", "not yet").await;
@@ -179,7 +181,60 @@ async fn a_reload_changes_only_its_bridge_and_destroy_removes_only_our_consumers
 
     tokio::join!(services.ingest.stop(), services.executor.stop());
     services.coordinator.stop().await;
-    pipeline.configure(keylane_tests::RECORDED);
+    pipeline.configure(RECORDED);
     pipeline.run(&["destroy", "--yes"]).await.expect(0);
     assert_eq!(stream.consumer_names().try_collect::<Vec<_>>().await.unwrap(), ["theirs"]);
+}
+
+#[tokio::test]
+async fn a_replicated_stream_is_read_on_through_the_loss_of_its_leader() {
+    let cluster = Cluster::start().await;
+    let jetstream = cluster.jetstream().await;
+    let subjects = vec!["orders.>".into()];
+    let orders = Config { name: "ORDERS".into(), subjects, num_replicas: 3, ..Config::default() };
+    eventually("a stream", || jetstream.create_stream(&orders)).await;
+    let config = format!("{}\n[nats]\nreplicas = 3", config(ORDERS));
+    let pipeline = Pipeline::new(&cluster.url(), &config).await;
+    holder(&pipeline).await;
+    let expected: Vec<_> = (0..40).map(|number| number.to_string()).collect();
+
+    for body in &expected {
+        if body == "20" {
+            cluster.nodes[cluster.leader_of("ORDERS").await].kill().await;
+        }
+        // The id makes a repeat harmless when only the ack was lost.
+        let message =
+            PublishMessage::build().header("Keylane-Id", &**body).payload(body.clone().into());
+        eventually("an ack", || async {
+            jetstream.send_publish("orders.a", message.clone()).await?.await
+        })
+        .await;
+    }
+
+    tokio::join!(pipeline.coordinator(), pipeline.executor("first"));
+    assert_eq!(bodies_up_to(&pipeline, "39").await, expected);
+}
+
+#[tokio::test]
+async fn the_documented_permissions_are_enough() {
+    let ingests = |right| documented("docs/broker.md", "ingest", right);
+    let bridges = ["any", "stream"].map(|kind| documented("docs/bridges.md", kind, "publish"));
+    let bridges = bridges.iter().flatten().map(|subject| subject.replace("NAME", "ORDERS"));
+    let (may_publish, subscribe): (Vec<_>, _) =
+        (bridges.chain(ingests("publish")).collect(), ingests("subscribe"));
+    let users = format!(
+        "authorization {{ users: [{{ user: test, password: test }}, {{ user: ingest, password: i, \
+         permissions: {{ publish: {may_publish:?}, subscribe: {subscribe:?} }} }}] }}\nno_auth_user: test"
+    );
+    let broker = Broker::down().config(&users).started().await;
+    let (jetstream, pipeline) = (broker.jetstream().await, pipeline_with(&broker, ORDERS).await);
+    let stream = orders(&jetstream, RetentionPolicy::WorkQueue).await;
+    broker.publish_raw(b"orders.\xff", b"", b"broken").await;
+    publish(&jetstream, "orders.a", "good").await;
+
+    pipeline.spawn(&["ingest", "--nats", &format!("nats://ingest:i@{}", broker.addr())]);
+
+    assert_eq!(bodies_up_to(&pipeline, "good").await, ["good"]);
+    eventually("acks", || async { stream.get_info().await.unwrap().state.messages == 0 }).await;
+    assert!(broker.process().logs("Violation").is_empty());
 }

@@ -1,7 +1,7 @@
 //! The broker that users already have, with its own credentials, rules, limits and streams.
 
 mod credentials;
-mod permissions;
+pub(crate) mod permissions;
 mod quotas;
 mod sharing;
 mod tls;

@@ -5,8 +5,8 @@ use keylane_tests::{Broker, Pipeline, Process, RECORDED, eventually, repository}
 const USERS: [&str; 5] = ["ingest", "coordinator", "executor", "sender", "operator"];
 
 /// What the page's table lets `user` do: `right` is `publish` or `subscribe`.
-fn documented(user: &str, right: &str) -> Vec<String> {
-    let page = std::fs::read_to_string(repository().join("docs/broker.md")).unwrap();
+pub(crate) fn documented(page: &str, user: &str, right: &str) -> Vec<String> {
+    let page = std::fs::read_to_string(repository().join(page)).unwrap();
     let rows = page.lines().map(|line| line.split('|').map(str::trim).collect::<Vec<_>>());
     let cells = rows.filter_map(|row| match row[..] {
         ["", who, may, subjects, ""] if who.contains(user) && may == right => Some(subjects),
@@ -30,7 +30,7 @@ fn expand(pattern: &str) -> Vec<String> {
 async fn broker_without(missing: (&str, &str)) -> Broker {
     let users = USERS.map(|user| {
         let [publish, subscribe] = ["publish", "subscribe"].map(|right| {
-            let mut subjects = documented(user, right);
+            let mut subjects = documented("docs/broker.md", user, right);
             subjects.retain(|subject| (user, &**subject) != missing);
             // To the server, an empty list allows everything.
             subjects.push("unused".into());
