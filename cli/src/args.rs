@@ -13,6 +13,7 @@ use keylane_common::{
 };
 
 use crate::{
+    bench,
     commands::{controls, dead, destroy, group, lanes, send, show, tail, trial},
     services,
 };
@@ -63,6 +64,10 @@ pub enum Command {
     Check(Format),
     /// Show what each route would do with an event, with no broker and running nothing
     Try(trial::Args),
+    /// Measure Keylane beside plain JetStream, on a broker of its own or with --nats on yours
+    Bench(bench::Args),
+    #[command(hide = true)]
+    BenchWorker(bench::WorkerArgs),
     /// Print the config's JSON Schema, for editors
     Schema,
     /// Print completions for a shell

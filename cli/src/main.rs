@@ -6,6 +6,7 @@
 //! - Everything for a terminal goes through `output`, so no sender's control character does.
 
 mod args;
+mod bench;
 mod commands;
 mod output;
 mod pipeline;
@@ -71,6 +72,8 @@ async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Try(args) => trial::run(global, args),
         Command::Schema => config::schema(),
         Command::Completions { shell } => manual::completions(shell),
+        Command::Bench(args) => bench::run(global, args).await,
+        Command::BenchWorker(args) => bench::work(global, args).await,
         Command::Man => manual::man(),
         Command::Destroy(args) => destroy::run(global, args).await,
     }

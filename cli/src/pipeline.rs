@@ -31,15 +31,24 @@ pub fn load_config(global: &Global) -> Result<Config> {
     Ok(Config::load(&global.config_path()).map_err(UsageError::from)?)
 }
 
+fn is_configured(global: &Global) -> bool {
+    global.named_config().is_some() || global.config_path().exists()
+}
+
+/// The config file if there is one, else the defaults, with `--nats` applied.
+pub fn config(global: &Global) -> Result<Config> {
+    let mut config = if is_configured(global) { load_config(global)? } else { Config::default() };
+    if let Some(urls) = global.nats() {
+        process::check_nats_flag(urls)?;
+        config.nats.urls = vec![Secret::Literal(urls.into())];
+    }
+    Ok(config)
+}
+
 impl Pipeline {
     /// Needs no config file, and reads no secret but the broker's.
     pub async fn connect(global: &Global) -> Result<Self> {
-        let configured = global.named_config().is_some() || global.config_path().exists();
-        let mut config = if configured { load_config(global)? } else { Config::default() };
-        if let Some(urls) = global.nats() {
-            process::check_nats_flag(urls)?;
-            config.nats.urls = vec![Secret::Literal(urls.into())];
-        }
+        let (config, configured) = (config(global)?, is_configured(global));
         let broker = Broker::connect(&config, "command line").await?;
         Ok(Self { broker, config, configured })
     }

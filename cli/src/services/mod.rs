@@ -19,6 +19,7 @@ use keylane_common::{
     process::{self, LogFormat},
     service::Service,
 };
+pub use nats_server::NatsServer;
 use tokio::net::TcpListener;
 
 use crate::args::{self, Global};

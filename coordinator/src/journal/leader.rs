@@ -189,6 +189,10 @@ impl Leader {
         self.wants_snapshot = true;
     }
 
+    pub fn wants_snapshot(&self) -> bool {
+        self.wants_snapshot
+    }
+
     pub fn handle_snapshot_written(&mut self, newest: Snapshot) {
         let replaced = self.snapshots.and_then(|old| old.previous);
         self.snapshots = Some(Snapshots { newest, previous: self.snapshots.map(|old| old.newest) });

@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     core::{Fact, IncidentKind},
-    journal::{Committed, Leader},
+    journal::{Committed, Leader, Now, Write},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -113,7 +113,7 @@ pub async fn lead(
             if resign_by.is_some() {
                 term.resign_once_sent();
             }
-            match term.leader.poll_write(now) {
+            match term.poll_write(now) {
                 Some(write) => writing = commit::write(shell.clone(), write).boxed().fuse(),
                 None => wake.as_mut().reset(Instant::now() + term.leader.idle_for(now)),
             }
@@ -168,6 +168,16 @@ async fn control_end(shell: Arc<Shell>) -> u64 {
 }
 
 impl Term {
+    fn poll_write(&mut self, now: Now) -> Option<Write> {
+        let takes_snapshot = self.leader.wants_snapshot();
+        let write = self.leader.poll_write(now);
+        if takes_snapshot && !self.leader.wants_snapshot() {
+            let stall = self.shell.now().elapsed - now.elapsed;
+            tracing::debug!(stall_ms = stall.as_secs_f64() * 1e3, "snapshot taken");
+        }
+        write
+    }
+
     fn may_start_intake(&self, control_end: u64) -> bool {
         let state = self.leader.state();
         // After lost writes that end may never come.

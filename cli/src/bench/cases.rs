@@ -1,0 +1,282 @@
+//! The cases. Each run measures the baseline, then Keylane, on a broker emptied in between.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use keylane_common::{broker::Expect, model::Time, subjects::Asset};
+
+use super::{
+    Load,
+    baseline::{self, SPAWNS_AT_ONCE},
+    check::History,
+    growth,
+    load::{self, Events},
+    report::Row,
+    rig::Rig,
+    worker::{Role, SLOW_ACTION},
+};
+
+const CONNECTIONS: u64 = 64;
+const PARTITIONS: u64 = 16;
+/// Long enough for every process to have gone back to sleep.
+const IDLE: Duration = Duration::from_millis(3);
+const PER_SECOND: &str = "/s";
+pub const NOTHING: &str = r#"handler = "nothing""#;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Case {
+    /// NATS in, to outcome
+    Nats,
+    /// HTTP in, to outcome
+    Http,
+    /// The same, with a broker that syncs before it acks
+    HttpFsync,
+    /// Requests accepted
+    Ingest,
+    /// The same, with a broker that syncs before it acks
+    IngestFsync,
+    /// The same, with the broker down
+    Spool,
+    /// An action that takes 10 ms
+    Slow,
+    /// From publish to the action's start, when idle
+    Latency,
+    /// exec = ["true"]
+    Exec,
+    /// Every event on one key
+    HotKey,
+    /// Memory, snapshots, takeover and cold start with a large state
+    State,
+    /// Memory and disk under a steady load
+    Steady,
+}
+
+impl Case {
+    pub const USUAL: [Self; 10] = {
+        use Case::*;
+        [Nats, Http, HttpFsync, Ingest, IngestFsync, Spool, Slow, Latency, Exec, HotKey]
+    };
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Nats => "NATS in, to outcome",
+            Self::Http => "HTTP in, to outcome",
+            Self::HttpFsync => "HTTP in, to outcome, fsync",
+            Self::Ingest => "Ingest alone",
+            Self::IngestFsync => "Ingest alone, fsync",
+            Self::Spool => "Ingest alone, broker down",
+            Self::Slow => "10 ms action",
+            Self::Latency => "Idle latency",
+            Self::Exec => "exec true",
+            Self::HotKey => "One hot key",
+            Self::State => "Large state",
+            Self::Steady => "Steady load",
+        }
+    }
+
+    pub fn syncs(self) -> bool {
+        matches!(self, Self::HttpFsync | Self::IngestFsync)
+    }
+
+    pub fn needs_own_broker(self) -> bool {
+        self.syncs() || self == Self::Spool
+    }
+
+    pub async fn run(self, rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
+        let events = |usual| Events {
+            ids: 0..load.events(usual),
+            keys: load.keys.into(),
+            routes: load.routes.into(),
+        };
+        let relay = async |rig: &Rig, usual| {
+            baseline::relay(rig, &events(usual), 1, false, Duration::ZERO).await
+        };
+        let row = match self {
+            Self::Nats | Self::Http | Self::HttpFsync => {
+                let relay = relay(rig, if self.syncs() { 5_000 } else { 100_000 }).await?;
+                let events = events(if self.syncs() { 40_000 } else { 100_000 });
+                self.pipeline(rig, load, &events, NOTHING).await?.beside("relay", relay)
+            }
+            Self::Ingest | Self::IngestFsync | Self::Spool => {
+                let bare = events(if self.syncs() { 6_000 } else { 50_000 });
+                let bare = baseline::bare_ingest(rig, &bare, CONNECTIONS).await?;
+                self.ingest(rig, &events(50_000)).await?.beside("one acked publish a request", bare)
+            }
+            Self::Slow => {
+                let partitioned =
+                    baseline::relay(rig, &events(3_000), PARTITIONS, true, SLOW_ACTION).await?;
+                let row = self.pipeline(rig, load, &events(50_000), r#"handler = "slow""#).await?;
+                row.beside("16 partitions, max_ack_pending = 1", partitioned)
+            }
+            Self::HotKey => {
+                let events = |usual| Events { keys: 1, ..events(usual) };
+                let consumer =
+                    baseline::relay(rig, &events(8_000), 1, true, Duration::ZERO).await?;
+                let row = self.pipeline(rig, load, &events(3_000), NOTHING).await?;
+                row.beside("one consumer, max_ack_pending = 1", consumer)
+            }
+            Self::Exec => {
+                let events = events(4_000);
+                let (bare, webhook) = (
+                    baseline::spawning(events.count()).await?,
+                    baseline::webhook(rig, &events).await?,
+                );
+                let load = Load { concurrency: SPAWNS_AT_ONCE.div_ceil(load.executors), ..*load };
+                let row = self.pipeline(rig, &load, &events, r#"exec = ["true"]"#).await?;
+                // The commands and their guards are not counted.
+                let row = Row { cpu_us_per_event: None, ..row };
+                let beside_webhook =
+                    webhook.map(|webhook| row.clone().beside("the program webhook", webhook));
+                return Ok([row.beside("bare spawning, 32 at once", bare)]
+                    .into_iter()
+                    .chain(beside_webhook)
+                    .collect());
+            }
+            Self::Latency => return latency(rig, load).await,
+            Self::State => return growth::state(rig, load).await,
+            Self::Steady => return growth::steady(rig, load).await,
+        };
+        Ok(vec![row])
+    }
+
+    async fn pipeline(
+        self,
+        rig: &mut Rig,
+        load: &Load,
+        events: &Events,
+        action: &str,
+    ) -> Result<Row> {
+        rig.reset().await?;
+        rig.configure(&routes(events, action))?;
+        rig.start(Role::Coordinator).await?;
+        let ingest = match self {
+            Self::Http | Self::HttpFsync => Some(rig.start(Role::Ingest).await?.address()?),
+            _ => None,
+        };
+        let (broker, mut history) = (rig.broker.clone(), History::follow(&rig.broker).await?);
+        let send = async || match ingest {
+            Some(addr) => load::post(addr, CONNECTIONS, events, path).await,
+            None => publish(&broker, events).await,
+        };
+        let start_executors = async |rig: &mut Rig| {
+            for _ in 0..load.executors {
+                rig.start(Role::Executor { concurrency: load.concurrency }).await?;
+            }
+            anyhow::Ok(())
+        };
+        if !load.backlog {
+            start_executors(rig).await?;
+        }
+        let meter = Meter::start(rig);
+        if load.backlog {
+            send().await?;
+            tokio::try_join!(start_executors(rig), history.expect(events))?;
+        } else {
+            tokio::try_join!(send(), history.expect(events))?;
+        }
+        Ok(meter.stop(rig, self, events))
+    }
+
+    async fn ingest(self, rig: &mut Rig, events: &Events) -> Result<Row> {
+        rig.reset().await?;
+        rig.configure(&routes(events, NOTHING))?;
+        // Bound but never listening, so that connections to it are refused.
+        let nowhere = tokio::net::TcpSocket::new_v4()?;
+        nowhere.bind(([127, 0, 0, 1], 0).into())?;
+        let url = (self == Self::Spool)
+            .then_some(nowhere.local_addr()?)
+            .map(|addr| rig.swap_url(format!("nats://{addr}").into()));
+        let addr = rig.start(Role::Ingest).await?.address()?;
+        let inbox = rig.broker.subjects().stream(Asset::Inbox);
+        match url {
+            Some(url) => drop(rig.swap_url(url)),
+            // Until it has connected, it would be the spool that is measured.
+            None => {
+                load::post(addr, 1, &Events { ids: 0..1, ..events.clone() }, path).await?;
+                let start = Instant::now();
+                while !rig
+                    .broker
+                    .stream_info(&inbox)
+                    .await
+                    .is_ok_and(|info| info.state.messages > 0)
+                {
+                    ensure!(start.elapsed() < super::rig::PATIENCE, "the ingest stores nothing");
+                    tokio::time::sleep(IDLE).await;
+                }
+            }
+        }
+        let meter = Meter::start(rig);
+        load::post(addr, CONNECTIONS, events, path).await?;
+        Ok(meter.stop(rig, self, events))
+    }
+}
+
+pub fn routes(events: &Events, action: &str) -> String {
+    (0..events.routes)
+        .map(|route| format!("[routes.{}]\n{action}\n", events.source(route)))
+        .collect()
+}
+
+fn path(events: &Events, id: u64) -> String {
+    format!("/in/{}/k{}", events.source(id), events.key(id))
+}
+
+pub async fn publish(broker: &keylane_common::broker::Broker, events: &Events) -> Result<()> {
+    let prefix = broker.subjects().direct("");
+    let subject = |id| format!("{prefix}{}.k{}", events.source(id), events.key(id));
+    load::publish(broker, events.ids.clone(), load::body(""), subject).await
+}
+
+struct Meter(Instant, Option<Duration>);
+
+impl Meter {
+    fn start(rig: &Rig) -> Self {
+        Self(Instant::now(), rig.cpu())
+    }
+
+    fn stop(self, rig: &Rig, case: Case, events: &Events) -> Row {
+        let (count, Self(start, cpu)) = (events.count() as f64, self);
+        let row = Row::new(case.title(), PER_SECOND, count / start.elapsed().as_secs_f64());
+        let cpu =
+            rig.cpu().zip(cpu).map(|(after, before)| (after - before).as_secs_f64() * 1e6 / count);
+        Row { cpu_us_per_event: cpu, ..row }
+    }
+}
+
+/// Sends one event to the route `probe`, and returns how long its action took to start.
+pub async fn probe(rig: &mut Rig) -> Result<Duration> {
+    let (subject, sent) = (rig.broker.subjects().direct("probe"), Time::now());
+    rig.broker.store(&subject, load::body(""), Expect::Anything).await?;
+    let executors =
+        rig.workers.iter_mut().filter(|worker| matches!(worker.role, Role::Executor { .. }));
+    let started =
+        futures_util::future::select_all(executors.map(|it| Box::pin(it.logged(&["started"]))))
+            .await
+            .0?;
+    Ok(Time(started["at"].as_u64().context("no time")?).since(sent))
+}
+
+pub const PROBE: &str = "[routes.probe]\nhandler = \"probe\"\n";
+
+async fn latency(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
+    let count = load.events(500);
+    let mut relay = baseline::relay_latencies(rig, count, IDLE).await?;
+    rig.reset().await?;
+    rig.configure(PROBE)?;
+    rig.start(Role::Coordinator).await?;
+    for _ in 0..load.executors {
+        rig.start(Role::Executor { concurrency: load.concurrency }).await?;
+    }
+    let mut own = Vec::new();
+    for _ in 0..count {
+        tokio::time::sleep(IDLE).await;
+        own.push(probe(rig).await?);
+    }
+    relay.sort();
+    own.sort();
+    Ok(Vec::from([50, 99].map(|percent| {
+        let millis = |sorted: &[Duration]| sorted[sorted.len() * percent / 100].as_secs_f64() * 1e3;
+        Row::new(format!("Idle latency, p{percent}"), "ms", millis(&own))
+            .beside("relay", millis(&relay))
+    })))
+}

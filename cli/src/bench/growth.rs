@@ -1,0 +1,132 @@
+//! What a large state costs, and whether a steady load levels off.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use keylane_common::{
+    client,
+    subjects::Asset,
+    view::{Query, Status},
+};
+
+use super::{
+    Load,
+    cases::{self, NOTHING, PROBE},
+    check::History,
+    load::{self, Events},
+    report::Row,
+    rig::{PATIENCE, Rig},
+    worker::Role,
+};
+
+const MIB: f64 = (1 << 20) as f64;
+const IDS_PER_MESSAGE: u64 = 1000;
+/// Inputs are aside and freed memory is returned by then.
+const SETTLE: Duration = Duration::from_secs(6);
+const STEADY_RATE: u64 = 2000;
+const STEADY_SAMPLES: u32 = 10;
+
+/// `ids` leaves nothing but its ids, since all have one value. Nothing runs the pool of `r0`.
+const STATE_ROUTES: &str = r#"
+[routes.ids]
+split = "body"
+changed = "same"
+handler = "nothing"
+[routes.r0]
+pool = "none"
+handler = "nothing"
+"#;
+
+pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
+    rig.configure(&format!("{STATE_ROUTES}{PROBE}"))?;
+    let services = [
+        ("coordinator", Role::Coordinator),
+        ("ingest", Role::Ingest),
+        ("executor", Role::Executor { concurrency: 32 }),
+    ];
+    for (_, role) in services {
+        rig.start(role).await?;
+    }
+    cases::probe(rig).await?;
+    let mut memory = settled_memory(rig).await?;
+    let mut rows = Vec::new();
+    for ((name, _), worker) in services.iter().zip(&rig.workers) {
+        rows.push(Row::new(format!("Idle {name}"), "MiB", worker.memory()? / MIB));
+    }
+    let mut grown = async |rig: &Rig, what: String, count: u64| {
+        let before = std::mem::replace(&mut memory, settled_memory(rig).await?);
+        anyhow::Ok(Row::new(what, "bytes", (memory - before) / count as f64))
+    };
+
+    let messages = load.events(1_000_000).div_ceil(IDS_PER_MESSAGE);
+    let (ids, mut history) = (messages * IDS_PER_MESSAGE, History::follow(&rig.broker).await?);
+    let elements = serde_json::to_vec(&vec![0; IDS_PER_MESSAGE as usize])?.into();
+    let send =
+        load::publish(&rig.broker, 0..messages, elements, |_| rig.broker.subjects().direct("ids"));
+    tokio::try_join!(send, history.read(ids, |_| Ok(())))?;
+    rows.push(grown(rig, format!("Each of {ids} ids"), ids).await?);
+
+    let events = Events { ids: 0..load.events(100_000), keys: load.keys.into(), routes: 1 };
+    cases::publish(&rig.broker, &events).await?;
+    let start = Instant::now();
+    while client::query::<Status>(&rig.broker, &Query::Status).await?.waiting < events.count() {
+        ensure!(start.elapsed() < 5 * PATIENCE, "the events were not all admitted");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    rows.push(
+        grown(rig, format!("Each of {} waiting events", events.count()), events.count()).await?,
+    );
+
+    let stalls = rig.workers[0].log().into_iter().filter_map(|line| line["stall_ms"].as_f64());
+    rows.extend(
+        stalls.reduce(f64::max).map(|stall| Row::new("Longest stall for a snapshot", "ms", stall)),
+    );
+    let start = Instant::now();
+    rig.start(Role::Coordinator).await?;
+    rows.push(Row::new("Cold start, until standing by", "s", start.elapsed().as_secs_f64()));
+    let start = Instant::now();
+    rig.workers[0].kill().await?;
+    cases::probe(rig).await?;
+    rows.push(Row::new("Crash to next action (takeover = 3s)", "s", start.elapsed().as_secs_f64()));
+    Ok(rows)
+}
+
+async fn settled_memory(rig: &Rig) -> Result<f64> {
+    tokio::time::sleep(SETTLE).await;
+    rig.workers[0].memory()
+}
+
+/// The dedupe window and the history are each a fifth of the run.
+pub async fn steady(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
+    let window = (load.duration / 5).as_secs().max(1);
+    let mut events = Events { ids: 0..0, keys: load.keys.into(), routes: load.routes.into() };
+    rig.configure(&format!(
+        "dedupe_window = \"{window}s\"\nhistory = \"{window}s\"\n{}",
+        cases::routes(&events, NOTHING)
+    ))?;
+    rig.start(Role::Coordinator).await?;
+    for _ in 0..load.executors {
+        rig.start(Role::Executor { concurrency: load.concurrency }).await?;
+    }
+    let (mut history, mut rows) = (History::follow(&rig.broker).await?, Vec::new());
+    let (start, mut tenths) = (Instant::now(), tokio::time::interval(Duration::from_millis(100)));
+    for sample in 1..=STEADY_SAMPLES {
+        let until = load.duration * sample / STEADY_SAMPLES;
+        while start.elapsed() < until {
+            tenths.tick().await;
+            events.ids = events.ids.end..events.ids.end + load.events(STEADY_RATE / 10);
+            tokio::try_join!(cases::publish(&rig.broker, &events), history.expect(&events))?;
+        }
+        let mut disk = 0;
+        for asset in Asset::ALL {
+            disk += rig.broker.stream_info(&rig.broker.subjects().stream(asset)).await?.state.bytes;
+        }
+        let memory = rig.workers.iter().map(|worker| worker.memory()).sum::<Result<f64>>()?;
+        let at = format!("after {} s and {} events", until.as_secs(), events.ids.end);
+        rows.extend([
+            Row::new(format!("Memory {at}"), "MiB", memory / MIB),
+            Row::new(format!("Streams {at}"), "MiB", disk as f64 / MIB),
+        ]);
+    }
+    Ok(rows)
+}

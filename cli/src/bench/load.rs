@@ -1,0 +1,126 @@
+//! The events of a run, and the senders. Keylane and its baselines get the same.
+
+use std::{net::SocketAddr, ops::Range};
+
+use anyhow::{Context, Result, ensure};
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use futures_util::{StreamExt, future::try_join_all};
+use keylane_common::broker::Broker;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
+
+use super::rig::PATIENCE;
+
+const BODY_BYTES: usize = 256;
+const ACKS_IN_FLIGHT: u64 = 1000;
+
+/// Event `n` has the id `n` and the key `n % keys`.
+#[derive(Clone)]
+pub struct Events {
+    pub ids: Range<u64>,
+    pub keys: u64,
+    pub routes: u64,
+}
+
+impl Events {
+    pub fn count(&self) -> u64 {
+        self.ids.end - self.ids.start
+    }
+
+    pub fn key(&self, id: u64) -> u64 {
+        id % self.keys
+    }
+
+    pub fn source(&self, id: u64) -> String {
+        format!("r{}", id % self.routes)
+    }
+}
+
+pub fn body(text: impl std::fmt::Display) -> Bytes {
+    format!(r#"{{"text":"{text:<0$}"}}"#, BODY_BYTES - r#"{"text":""}"#.len()).into()
+}
+
+/// Pipelined, with every ack checked.
+pub async fn publish(
+    broker: &Broker,
+    ids: Range<u64>,
+    body: Bytes,
+    subject: impl Fn(u64) -> String,
+) -> Result<()> {
+    let (client, mut unacked) = (broker.client(), 0);
+    let inbox = async_nats::Subject::from(client.new_inbox());
+    let mut acks = client.subscribe(inbox.clone()).await?;
+    let mut await_acks = async |count| {
+        let all = async {
+            for _ in 0..count {
+                let ack = acks.next().await.context("the connection closed")?.payload;
+                let stored = ack.starts_with(br#"{"stream""#);
+                ensure!(stored, "the broker refused an event: {}", String::from_utf8_lossy(&ack));
+            }
+            Ok(())
+        };
+        tokio::time::timeout(PATIENCE, all).await.context("the broker stopped acking")?
+    };
+    for id in ids {
+        if unacked == ACKS_IN_FLIGHT {
+            unacked /= 2;
+            await_acks(ACKS_IN_FLIGHT - unacked).await?;
+        }
+        let mut headers = HeaderMap::new();
+        headers.insert("Keylane-Id", id.to_string());
+        client
+            .publish_with_reply_and_headers(subject(id), inbox.clone(), headers, body.clone())
+            .await?;
+        unacked += 1;
+    }
+    await_acks(unacked).await
+}
+
+/// One request at a time on each connection. A key keeps to one, so that it has an order.
+pub async fn post(
+    addr: SocketAddr,
+    connections: u64,
+    events: &Events,
+    path: fn(&Events, u64) -> String,
+) -> Result<()> {
+    let senders = (0..connections).map(|connection| {
+        let events = events.clone();
+        tokio::spawn(async move {
+            let socket = TcpStream::connect(addr).await?;
+            socket.set_nodelay(true)?;
+            let (mut socket, body) = (BufReader::new(socket), body(""));
+            for id in events.ids.clone().filter(|&id| events.key(id) % connections == connection) {
+                let head = format!(
+                    "POST {} HTTP/1.1\r\nHost: {addr}\r\nContent-Type: application/json\r\n\
+                     Keylane-Id: {id}\r\nContent-Length: {BODY_BYTES}\r\n\r\n",
+                    path(&events, id)
+                );
+                socket.write_all(&[head.as_bytes(), &body].concat()).await?;
+                read_answer(&mut socket).await?;
+            }
+            anyhow::Ok(())
+        })
+    });
+    try_join_all(senders).await?.into_iter().collect()
+}
+
+/// A general client would cost more than the servers that it measures.
+async fn read_answer(socket: &mut BufReader<TcpStream>) -> Result<()> {
+    let (mut line, mut length) = (String::new(), 0);
+    socket.read_line(&mut line).await?;
+    ensure!(line.starts_with("HTTP/1.1 20"), "a request was answered {:?}", line.trim());
+    while line.len() > 2 {
+        line.clear();
+        socket.read_line(&mut line).await?;
+        if let Some((_, value)) =
+            line.split_once(':').filter(|(name, _)| name.eq_ignore_ascii_case("content-length"))
+        {
+            length = value.trim().parse()?;
+        }
+    }
+    socket.read_exact(&mut vec![0; length]).await?;
+    Ok(())
+}

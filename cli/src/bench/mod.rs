@@ -1,0 +1,114 @@
+//! `keylane bench`: real services on a real broker, beside baselines measured in the same run.
+
+mod baseline;
+mod cases;
+mod check;
+mod growth;
+mod load;
+mod report;
+mod rig;
+mod worker;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use cases::Case;
+use report::Row;
+use rig::Rig;
+pub use worker::{WorkerArgs, work};
+
+use crate::{
+    args::{self, Format, Global},
+    output, usage,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cases to run [default: all but `state` and `steady`]
+    #[arg(value_enum)]
+    cases: Vec<Case>,
+    /// Runs of each case and of its baseline, taken in turns; the median counts
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=100))]
+    runs: u32,
+    #[command(flatten)]
+    load: Load,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+struct Load {
+    /// Events in a run, as a percentage of each case's usual number
+    #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    size: u32,
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    keys: u32,
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    routes: u32,
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=100))]
+    executors: u32,
+    /// Of each executor, except in the case `exec`, where they share 32
+    #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    concurrency: u32,
+    /// Publish everything before the executors start
+    #[arg(long)]
+    backlog: bool,
+    /// Of the case `steady`
+    #[arg(long, default_value = "20m", value_parser = args::duration)]
+    duration: Duration,
+}
+
+impl Load {
+    fn events(&self, usual: u64) -> u64 {
+        (usual * u64::from(self.size) / 100).max(20)
+    }
+}
+
+pub async fn run(global: &Global, args: Args) -> Result<()> {
+    let theirs = global.nats().is_some() || global.named_config().is_some();
+    let mut cases = args.cases.clone();
+    if cases.is_empty() {
+        cases.extend(Case::USUAL.into_iter().filter(|case| !(theirs && case.needs_own_broker())));
+    }
+    if let Some(case) = cases.iter().find(|case| theirs && case.needs_own_broker()) {
+        return Err(usage(format!(
+            "{:?} sets up a broker of its own; leave out --nats and --config",
+            case.title()
+        )));
+    }
+    if cfg!(debug_assertions) {
+        output::note("this is a debug build, so its figures mean little");
+    }
+    let bar = output::progress(Some(cases.len() as u64 * u64::from(args.runs)));
+    let mut rows = Vec::new();
+    for case in cases {
+        bar.set_message(case.title());
+        let mut rig = Rig::new(theirs.then_some(global), case.syncs()).await?;
+        let measured = tokio::select! {
+            measured = measure(case, &mut rig, &args, &bar) => Some(measured),
+            _ = tokio::signal::ctrl_c() => None,
+        };
+        let cleaned = rig.clean_up().await;
+        let Some(measured) = measured else { bail!("interrupted") };
+        rows.extend(measured?);
+        cleaned?;
+    }
+    drop(bar);
+    report::print(&rows, args.format)
+}
+
+async fn measure(
+    case: Case,
+    rig: &mut Rig,
+    args: &Args,
+    bar: &indicatif::ProgressBar,
+) -> Result<Vec<Row>> {
+    let runs = if matches!(case, Case::State | Case::Steady) { 1 } else { args.runs };
+    let mut rows = Vec::new();
+    for _ in 0..runs {
+        rows.push(case.run(rig, &args.load).await?);
+        rig.reset().await?;
+        bar.inc((args.runs / runs).into());
+    }
+    Ok(report::medians(&rows))
+}
