@@ -17,6 +17,8 @@ const STALL: Duration = Duration::from_secs(3);
 /// Fetched one by one after an interruption, so that a run of messages which break the client
 /// does not cost a connection each.
 const CAREFUL_STEPS: u32 = 16;
+/// Empty reads after which the stream's leader is asked whether there really is nothing.
+const IDLE_READS: u32 = 4;
 
 pub struct Reader {
     /// Carries the deliveries, any of which may drop it.
@@ -26,35 +28,83 @@ pub struct Reader {
     next: u64,
     careful_steps: u32,
     consumer: Option<Consumer>,
+    /// Those of `api` since the last error.
+    disconnects: watch::Receiver<u64>,
+    idle_reads: u32,
+    /// The leader had a message at the last read, and the consumer had not.
+    overdue: bool,
 }
 
 impl Reader {
     /// Where senders can write to the stream, `link` must be a connection that carries nothing else.
     pub fn new(link: Broker, api: Broker, stream: String, from: u64) -> Self {
-        Self { link, api, stream, next: from.max(1), careful_steps: 0, consumer: None }
+        Self {
+            disconnects: api.disconnects(),
+            link,
+            api,
+            stream,
+            next: from.max(1),
+            careful_steps: 0,
+            consumer: None,
+            idle_reads: 0,
+            overdue: false,
+        }
     }
 
     /// Goes on from another sequence.
     pub fn seek(&mut self, from: u64) {
         self.next = from.max(1);
-        self.consumer = None;
+        (self.consumer, self.overdue) = (None, false);
     }
 
     /// The next messages; none, twice a second, at the stream's end. Sequences skip where messages
     /// were removed. After an error the broker may have lost writes; calling again goes on.
     /// A cancelled call must be followed by [`seek`](Self::seek).
     pub async fn next(&mut self) -> Result<Vec<StoredMessage>, BrokerError> {
-        let mut messages = match self.careful_steps {
-            0 => self.pull().await.inspect_err(|_| {
-                self.consumer = None;
+        let read = self.read().await;
+        match &read {
+            Ok(messages) => self.next = messages.last().map_or(self.next, |last| last.seq + 1),
+            Err(_) => {
+                self.seek(self.next);
                 self.careful_steps = CAREFUL_STEPS;
-            })?,
+                self.disconnects.mark_unchanged();
+            }
+        }
+        read
+    }
+
+    async fn read(&mut self) -> Result<Vec<StoredMessage>, BrokerError> {
+        let mut messages = match self.careful_steps {
+            0 => self.pull().await?,
             _ => self.step().await?,
         };
         // 2.10 moves a start that is past the end back to the end.
         messages.retain(|message| message.seq >= self.next);
-        self.next = messages.last().map_or(self.next, |last| last.seq + 1);
-        Ok(messages)
+        if !messages.is_empty() {
+            (self.idle_reads, self.overdue) = (0, false);
+        } else {
+            self.doubt_silence().await?;
+        }
+        // A request outlives a short outage, and may be answered from a store that was restored.
+        match self.disconnects.has_changed() {
+            Ok(false) => Ok(messages),
+            Ok(true) | Err(_) => Err(interrupted("the connection dropped")),
+        }
+    }
+
+    /// A consumer on a node that has lost its cluster goes on sending heartbeats.
+    async fn doubt_silence(&mut self) -> Result<(), BrokerError> {
+        self.idle_reads += 1;
+        if self.idle_reads < IDLE_READS {
+            return Ok(());
+        }
+        self.idle_reads = 0;
+        if self.overdue {
+            return Err(interrupted("its consumer has fallen behind the stream"));
+        }
+        self.overdue =
+            self.api.message(&self.stream, Lookup::From(self.next, ">")).await?.is_some();
+        Ok(())
     }
 
     async fn step(&mut self) -> Result<Vec<StoredMessage>, BrokerError> {
