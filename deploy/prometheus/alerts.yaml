@@ -1,0 +1,144 @@
+# Scrape all of a pipeline's services as one job, whose name starts with `keylane`.
+# docs/operating.md says what to do for each alert.
+groups:
+  - name: keylane
+    rules:
+      - alert: KeylaneServiceDown
+        expr: up{job=~"keylane.*"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: KeylaneNoActiveCoordinator
+        expr: >-
+          count by (job) (up{job=~"keylane.*"})
+          unless max by (job) (keylane_coordinator_active) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No coordinator is active, so nothing new starts."
+      - alert: KeylaneNoExecutor
+        expr: >-
+          max by (job, pool) (keylane_runnable) > 0
+          and max by (job, pool) (keylane_executors) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Events wait for the pool {{ $labels.pool }}, which has no executor."
+      - alert: KeylaneExecutorsBehind
+        expr: >-
+          max by (job, pool) (keylane_runnable) > 0
+          and max by (job, pool) (keylane_executors) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pool {{ $labels.pool }} has had no room for 15 minutes."
+      - alert: KeylaneIntakeBehind
+        expr: max by (job) (keylane_unread_messages) > 1000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Events arrive faster than the coordinator admits them."
+      - alert: KeylaneEventWaitsLong
+        expr: max by (job) (keylane_oldest_waiting_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An event has waited for {{ $value | humanizeDuration }}."
+      - alert: KeylaneKeyHeld
+        expr: max by (job) (keylane_held_events) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The end of an action that is not idempotent is unknown, and its key is held."
+      - alert: KeylaneKeyBlocked
+        expr: max by (job) (keylane_blocked_events) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "An event failed its last attempt, and blocks its key."
+      - alert: KeylaneDeadLetters
+        expr: max by (job) (keylane_dead_letters) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} dead letters wait to be replayed or dropped."
+      - alert: KeylaneContention
+        expr: sum by (job, route) (increase(keylane_outcomes_total{reason="contended"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Writers fight over keys of the route {{ $labels.route }}."
+      - alert: KeylaneGroupHalted
+        expr: max by (job, group) (keylane_group_halted) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A failed start or stop has halted the group {{ $labels.group }}."
+      - alert: KeylaneLeasesLost
+        expr: sum by (job) (increase(keylane_incidents_total{kind="lease_lost"}[15m])) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Executors keep losing their leases, and their actions run again."
+      - alert: KeylaneTakeovers
+        expr: sum by (job) (increase(keylane_takeovers_total[15m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "The coordinators keep taking over from each other."
+      - alert: KeylaneWritesLost
+        expr: sum by (job) (increase(keylane_incidents_total{kind="writes_lost"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker has lost writes that it had acknowledged."
+      - alert: KeylaneMemoryCapHit
+        expr: sum by (job) (increase(keylane_incidents_total{kind="cap"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Ids, versions or dead letters were dropped at their cap."
+      - alert: KeylaneStreamFilling
+        expr: >-
+          max by (job, stream) (keylane_storage_bytes{stream!~".*HISTORY"}
+          / (keylane_storage_cap_bytes > 0)) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The stream {{ $labels.stream }} is {{ $value | humanizePercentage }} full."
+      - alert: KeylaneSpooling
+        expr: rate(keylane_spooled_total[2m]) > 0 or keylane_spool_bytes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps events on its disk that the broker has not taken."
+      - alert: KeylaneSpoolFilling
+        expr: keylane_spool_bytes / (keylane_spool_cap_bytes > 0) > 0.8
+        labels: {severity: critical}
+        annotations:
+          summary: "The spool of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+      - alert: KeylaneSendersRefused
+        expr: increase(keylane_refused_total{status="503"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot store events, and turns senders away."
+      - alert: KeylaneSpoolDamaged
+        expr: keylane_spool_damaged_files > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has set a damaged spool file aside."
+      - alert: KeylaneBridgeDown
+        expr: >-
+          max by (job, source) (keylane_bridge_held) == 0
+          or sum by (job, source) (increase(keylane_bridge_errors_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The bridge {{ $labels.source }} is not held, or keeps failing."
+      - alert: KeylaneBridgeMissed
+        expr: sum by (job, source) (increase(keylane_bridge_missed_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The bridge {{ $labels.source }} has missed messages or ticks."
+      - alert: KeylaneConfigRefused
+        expr: keylane_config_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused its config file, and runs on an older one."
