@@ -1,13 +1,14 @@
 //! From standing to task: what is reviewed, and what goes to which slot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use keylane_common::model::{Seq, Text};
+use keylane_common::model::{Reason, Seq, Text};
 
 use super::{
     Core,
     fact::Fact,
     rules::{batch, expire},
+    schedule::Turn,
     slots::{Seat, choose},
     standing::{Hindrance, Limit, Queue, Standing},
 };
@@ -28,8 +29,12 @@ impl Core {
         self.paced_until = None;
         self.catch_up();
         if self.schedule.has_ready() && self.state.recovering.is_none() && !self.resigning {
-            for (pool, seats) in self.state.seats() {
-                self.fill(&pool, seats);
+            let mut seats = self.state.seats();
+            let mut pools = VecDeque::from_iter(seats.keys().cloned());
+            while let Some(pool) = pools.pop_front() {
+                if self.fill(&pool, &mut seats) {
+                    pools.push_back(pool);
+                }
             }
             self.catch_up();
         }
@@ -72,6 +77,13 @@ impl Core {
             }
             Standing::Waiting(hindrance) => (None, expires.filter(|_| hindrance.can_expire())),
             Standing::Over(ending) => {
+                if ending.reason == Some(Reason::Superseded)
+                    && let Some(lane) = self.state.lanes.get(&record.key)
+                    && let Some(heir) = lane.newest(record.route)
+                {
+                    self.schedule.pass_on(seq, heir);
+                    self.changes.touched.push(heir);
+                }
                 self.end(seq, ending);
                 (None, None)
             }
@@ -80,10 +92,11 @@ impl Core {
         queue
     }
 
-    /// A queue that cannot start is passed over, so it delays no other (P4).
-    fn fill(&mut self, pool: &Text, mut seats: Vec<Seat>) {
-        let mut passed = BTreeSet::new();
-        let mut free: u64 = seats.iter().map(|seat| u64::from(seat.free)).sum();
+    /// A queue that cannot start is passed over, so it delays no other (P4). Returns whether one
+    /// gave way to another of its route, and so needs a second look.
+    fn fill(&mut self, pool: &Text, seats: &mut BTreeMap<Text, Vec<Seat>>) -> bool {
+        let (mut passed, mut gave_way) = (BTreeSet::new(), false);
+        let mut free: u64 = seats[pool].iter().map(|seat| u64::from(seat.free)).sum();
         while free > 0
             && let Some((turn @ (route, slot), seq)) = self.schedule.next(pool, &passed)
         {
@@ -97,9 +110,15 @@ impl Core {
             if self.review(seq) != Some(Queue { pool: pool.clone(), route, slot }) {
                 continue;
             }
+            if self.gives_way(pool, turn, seats) {
+                gave_way = true;
+                passed.insert(turn);
+                continue;
+            }
+            let seats = seats.get_mut(pool).expect("pools come from the seats");
             let record = self.state.events.get(&seq).expect("it is ready");
             let route = self.state.route(route);
-            let Some(seat) = choose(&mut seats, &record.key, &route.name, slot) else {
+            let Some(seat) = choose(seats, &record.key, &route.name, slot) else {
                 passed.insert(turn);
                 continue;
             };
@@ -112,5 +131,23 @@ impl Core {
             self.record(Fact::Dispatched { seq, tenure: seat.tenure, batch });
             self.review_touched();
         }
+        gave_way
+    }
+
+    /// A route's `concurrency` and `rate` are shared by its pools and pinned slots. They go to the
+    /// key that has been ready for longest, or the first pool's flood would take them all.
+    fn gives_way(&self, pool: &Text, turn: Turn, seats: &BTreeMap<Text, Vec<Seat>>) -> bool {
+        let route = self.state.route(turn.0);
+        if route.rule.concurrency.is_none() && route.rule.rate.is_none() {
+            return false;
+        }
+        let own = self.schedule.ticket(pool, turn);
+        seats.iter().any(|(pool, seats)| {
+            seats.iter().filter(|seat| seat.free > 0).any(|seat| {
+                let turn = (turn.0, route.rule.pinned.then_some(seat.slot));
+                let other = self.schedule.ticket(pool, turn);
+                other.is_some() && other < own && seat.offer.runs(&route.name)
+            })
+        })
     }
 }

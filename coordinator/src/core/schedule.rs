@@ -60,6 +60,21 @@ impl Schedule {
         }
     }
 
+    /// Gives an event's place in its queue to the one that supersedes it. A key that changes
+    /// faster than its queue moves would otherwise never reach the front.
+    pub fn pass_on(&mut self, seq: Seq, heir: Seq) {
+        let Some((queue, ticket)) = self.placed.get_mut(&seq).and_then(|it| it.queue.take()) else {
+            return;
+        };
+        let pool = self.pools.entry(queue.pool.clone()).or_default();
+        pool.queues.entry((queue.route, queue.slot)).or_default().insert(ticket, heir);
+        if let Some((own, ticket)) =
+            self.placed.entry(heir).or_default().queue.replace((queue, ticket))
+        {
+            self.dequeue(&own, ticket);
+        }
+    }
+
     fn enqueue(&mut self, queue: Queue, seq: Seq) -> (Queue, u64) {
         self.tickets += 1;
         let pool = self.pools.entry(queue.pool.clone()).or_default();
@@ -91,6 +106,11 @@ impl Schedule {
         let later = pool.queues.range((pool.last_served.map_or(Unbounded, Excluded), Unbounded));
         let (turn, events) = later.chain(&pool.queues).find(|(turn, _)| !passed.contains(turn))?;
         Some((*turn, *events.values().next()?))
+    }
+
+    /// The ticket of a queue's first event. A lower one has been ready for longer.
+    pub fn ticket(&self, pool: &Text, turn: Turn) -> Option<u64> {
+        self.pools.get(pool)?.queues.get(&turn)?.keys().next().copied()
     }
 
     pub fn served(&mut self, pool: &Text, turn: Turn) {
