@@ -11,7 +11,7 @@ use super::{
     controls::{count, did, refused},
     effect::Source,
     fact::Fact,
-    state::{DeadLetter, Details, Place, Record, State},
+    state::{DeadLetter, Details, KeyMemory, Place, Record, State},
 };
 
 impl State {
@@ -97,6 +97,9 @@ impl Core {
         }
         let details = Details { delayed_until: None, burst: None, ..record.details().clone() };
         let record = Record { received: self.now, details: details.boxed(), ..record.clone() };
+        // It will overwrite what the key's last value did, so that value is news again.
+        let digest = KeyMemory::of_key(self.state.route_name(record.route), &record.key);
+        self.remember(digest, KeyMemory { previous: None, ..self.recall(digest) });
         self.record(Fact::Admitted(record));
         self.record(Fact::Cleared(seq));
         true
