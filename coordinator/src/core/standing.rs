@@ -110,7 +110,9 @@ impl State {
             self.check_input(record)?;
             let group = &self.groups[&member.group];
             group.check_step(member.index, record.is_touched())?;
-            return Ok(group.halted.as_ref().map(|_| Hindrance::GroupHalted).or(backoff.flatten()));
+            let halted = group.halted.as_ref().map(|_| Hindrance::GroupHalted);
+            let paused = self.paused_keys.get(&record.key).map(|()| Hindrance::KeyPaused);
+            return Ok(halted.or(paused).or(backoff.flatten()));
         }
 
         let lane = self.lane(record);

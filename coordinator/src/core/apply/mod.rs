@@ -192,6 +192,7 @@ impl State {
                 if let Some(lane) = self.lanes.get(key) {
                     changes.touched.extend(lane.started().chain(lane.next()));
                 }
+                changes.touched.extend(self.step_on(key));
             }
         }
     }

@@ -138,9 +138,11 @@ impl Group {
     }
 
     pub fn is_settled(&self) -> bool {
+        let count = self.count as usize;
         self.halted.is_none()
-            && self.ready() == self.count
-            && self.members.len() == self.count as usize
+            && self.absent.is_empty()
+            && self.outdated.is_empty()
+            && (self.members.len(), self.up.len()) == (count, count)
     }
 
     /// Members that are up as desired.

@@ -82,8 +82,8 @@ impl Core {
     }
 
     fn replace(&mut self, name: &Text, index: u32) -> Result<(bool, String), String> {
-        let group = self.state.groups.get(name).ok_or_else(|| unknown(name))?;
-        if !group.members.contains_key(&index) {
+        self.state.rules.groups.get(name).ok_or_else(|| unknown(name))?;
+        if !self.state.groups[name].members.contains_key(&index) {
             return Err(format!("{name} has no member {index}; see `keylane group status {name}`"));
         }
         self.record(Fact::Condemned { group: name.clone(), index });

@@ -68,10 +68,25 @@ impl Core {
                 .collect(),
             fights: state.fights.iter().cloned().collect(),
             incidents: state.incidents.iter().cloned().collect(),
-            warnings: warnings.into_iter().flatten().map(String::from).collect(),
+            warnings: (warnings.into_iter().flatten().map(String::from))
+                .chain(self.groups_out_of_bounds())
+                .collect(),
             config: state.rules.fingerprint(),
             ..Status::default()
         }
+    }
+
+    /// A reload changes no count, so one above `max` may wait for a host that never comes.
+    fn groups_out_of_bounds(&self) -> impl Iterator<Item = String> {
+        self.state.rules.groups.iter().filter_map(|(name, rule)| {
+            let (count, min, max) = (self.state.groups[name].count, rule.min, rule.max);
+            (count < min || count > max).then(|| {
+                format!(
+                    "the group {name} still wants {count} members, outside its min {min} and \
+                     max {max}; change that with `keylane group scale`"
+                )
+            })
+        })
     }
 
     fn routes(&self) -> Vec<RouteView> {
