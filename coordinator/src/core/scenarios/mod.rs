@@ -1,0 +1,13 @@
+//! Stories of the core, one rule or promise each, told through a [`World`](world::World).
+
+mod controls;
+mod dead_letters;
+mod fights;
+mod groups;
+mod intake;
+mod lanes;
+mod loops;
+mod pacing;
+mod scale;
+mod slots;
+mod world;
