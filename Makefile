@@ -1,10 +1,11 @@
 CARGO ?= cargo
+PROFILE ?= release
 
 # The broker for the demo and the tests. Without one, the script finds or fetches it.
 WITH_BROKER = KEYLANE_NATS_SERVER=$${KEYLANE_NATS_SERVER:-$$(scripts/nats-server.sh)} && \
 	export KEYLANE_NATS_SERVER &&
 
-.PHONY: help demo test soak
+.PHONY: help demo test test-containers soak dist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile
@@ -13,10 +14,20 @@ demo: ## Run examples/quickstart and send it a few events
 	$(CARGO) build --locked
 	@$(WITH_BROKER) scripts/demo.sh
 
-test: ## Run every test
+test: ## Run every test but those in containers
 	$(WITH_BROKER) $(CARGO) test --locked --workspace --no-fail-fast
 
+# The first line builds the binary as `make test` does, so that after it nothing is built twice.
+test-containers: ## Test the image on a three-node broker, in Docker
+	$(CARGO) test --locked --workspace --test black_box --no-run
+	$(WITH_BROKER) $(CARGO) test --locked --workspace --all-features --test containers
+
 # KEYLANE_SOAK_SEED=N replays a schedule of faults.
-soak: ## Break a three-node pipeline under load for ten minutes
+soak: ## Simulate 100,000 seeds, then break a three-node pipeline under load for ten minutes
+	$(CARGO) run --locked --release -p keylane-simulation -- seeds 0 100000
 	$(WITH_BROKER) KEYLANE_SOAK_SECONDS=$${KEYLANE_SOAK_SECONDS:-600} \
 		$(CARGO) test --locked --test black_box -- --ignored --nocapture soak
+
+dist: ## Build a release archive in target/dist
+	$(CARGO) build --locked --profile $(PROFILE)
+	@scripts/dist.sh "$${CARGO_TARGET_DIR:-target}/$(PROFILE:dev=debug)/keylane"

@@ -76,6 +76,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         lease_runtime: lease_thread.handle().clone(),
         offer_changed: Default::default(),
         doubt_streams: Default::default(),
+        too_old: Default::default(),
         aborted_at: Default::default(),
         tenures: Default::default(),
     });

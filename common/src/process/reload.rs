@@ -130,13 +130,7 @@ fn keep_fixed(old: &Config, new: &mut Config) -> Vec<&'static str> {
             name
         })
     }
-    let kept = [
-        keep("name", &old.name, &mut new.name),
-        keep("lease", &old.lease, &mut new.lease),
-        keep("takeover", &old.takeover, &mut new.takeover),
-        keep("history", &old.history, &mut new.history),
-        keep("nats", &old.nats, &mut new.nats),
-    ];
+    let kept = [keep("name", &old.name, &mut new.name), keep("nats", &old.nats, &mut new.nats)];
     kept.into_iter().flatten().collect()
 }
 

@@ -21,6 +21,7 @@ const OUTCOMES_PER_FLUSH: usize = 1024;
 const BODY_BYTES: usize = 1 << 10;
 /// An outcome is written behind at most the unpublished ones, so it is never further than this.
 const MESSAGES_SEARCHED: u64 = 2000;
+const DEAD_LOGGED_A_MINUTE: u32 = 20;
 const SEARCHES_AT_ONCE: usize = 256;
 
 /// An outcome, and its event's input if that is at hand.
@@ -36,7 +37,7 @@ pub async fn publish(
     let (subjects, searches) =
         (shell.broker.subjects(), Arc::new(Semaphore::new(SEARCHES_AT_ONCE)));
     let (history, mut metrics) = (subjects.history(), OutcomeMetrics::default());
-    let mut outgoing = Vec::new();
+    let (mut outgoing, mut log) = (Vec::new(), Log::default());
     while queue.recv_many(&mut outgoing, OUTCOMES_PER_FLUSH).await > 0 {
         let mut rest = &outgoing[..];
         while !rest.is_empty() {
@@ -48,7 +49,7 @@ pub async fn publish(
                 let subject = subjects.out(&outcome.route, outcome.outcome.as_str());
                 send(&shell, subject, lines.slice(start..end - 1)).await;
                 start = end;
-                log(outcome);
+                log.outcome(outcome);
                 metrics.count(outcome);
                 if !finished.waits.is_empty() {
                     answer(&shell, finished, &searches).await;
@@ -99,12 +100,30 @@ pub async fn send(shell: &Shell, subject: String, payload: Bytes) {
     }
 }
 
-fn log(outcome: &Outcome) {
-    let Outcome { id, key, route, detail, .. } = outcome;
-    let (id, key, route, reason) = (&**id, &**key, &**route, outcome.reason.map(Reason::as_str));
-    match outcome.outcome {
-        OutcomeKind::Dead => tracing::warn!(id, key, route, reason, detail, "dead letter"),
-        kind => tracing::debug!(id, key, route, reason, detail, "{}", kind.as_str()),
+/// Warns of dead letters, but not of each one in a flood.
+#[derive(Default)]
+struct Log {
+    minute: u64,
+    dead: u32,
+}
+
+impl Log {
+    fn outcome(&mut self, outcome: &Outcome) {
+        let Outcome { id, key, route, detail, .. } = outcome;
+        let (id, key, route, reason) =
+            (&**id, &**key, &**route, outcome.reason.map(Reason::as_str));
+        if outcome.outcome != OutcomeKind::Dead {
+            return tracing::debug!(id, key, route, reason, detail, "{}", outcome.outcome.as_str());
+        }
+        let minute = outcome.finished.0 / 60_000_000;
+        *self = Self { minute, dead: if minute == self.minute { self.dead + 1 } else { 0 } };
+        match self.dead {
+            ..DEAD_LOGGED_A_MINUTE => tracing::warn!(id, key, route, reason, detail, "dead letter"),
+            DEAD_LOGGED_A_MINUTE => {
+                tracing::warn!("more dead letters this minute; see `keylane dead list`")
+            }
+            _ => tracing::debug!(id, key, route, reason, detail, "dead letter"),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keylane_common::{
     config::{self, ActionKind, Config},
-    model::{Step, Text},
+    model::{Cause, Step, Text},
     template::action::{Action, Compiled},
 };
 use tracing::{info, warn};
@@ -21,6 +21,8 @@ pub(crate) struct Catalog {
     pub(super) pipeline: Text,
     pub(super) environment: Environment,
     routes: HashMap<Text, Arc<Route>>,
+    /// Of every route, whichever pool runs it.
+    sources: HashMap<Text, Text>,
 }
 
 pub(super) struct Route {
@@ -76,11 +78,18 @@ impl Catalog {
             routes.extend(route.map(|route| (name.clone(), route)));
         }
         let environment = Environment::new(config, old.map(|old| &old.environment));
-        (Self { pipeline: config.name.as_str().into(), environment, routes }, mistakes)
+        let sources = config.rules.routes.iter();
+        let sources = sources.map(|(name, rule)| (name.clone(), rule.source.clone())).collect();
+        (Self { pipeline: config.name.as_str().into(), environment, routes, sources }, mistakes)
     }
 
     pub(super) fn route(&self, name: &str) -> Option<&Arc<Route>> {
         self.routes.get(name)
+    }
+
+    /// Whether an event with this cause has been through the source before.
+    pub(super) fn has_passed(&self, cause: &Cause, source: &str) -> bool {
+        cause.path.iter().any(|route| self.sources.get(route).is_some_and(|own| &**own == source))
     }
 
     /// Sorted.

@@ -217,7 +217,7 @@ impl Runner {
             }
             Action::Publish { subject, headers, body, mode } => {
                 let message = publish::Message { subject, headers, body, mode };
-                Box::pin(self.publisher.send(message, facts, limits, secrets)).await
+                Box::pin(self.publisher.send(message, catalog, facts, limits, secrets)).await
             }
         }
     }

@@ -8,13 +8,16 @@ use keylane_common::{
     broker::{Broker, BrokerError},
     config::PublishMode,
     limits::{HEADER_BYTES, OUTPUT_BYTES},
+    model::header,
     subjects::Asset,
     template::action::Value,
     wire::Verdict,
 };
 use tokio::sync::OnceCell;
 
-use super::{Ended, facts::Facts, http::fails_for_good, secrets::Secrets, stop::Limits};
+use super::{
+    Ended, catalog::Catalog, facts::Facts, http::fails_for_good, secrets::Secrets, stop::Limits,
+};
 
 /// JetStream's refusals of the message itself: too large for the stream, headers too large.
 const REFUSED_FOR_GOOD: [u32; 2] = [10054, 10097];
@@ -40,6 +43,7 @@ impl Publisher {
     pub async fn send(
         &self,
         message: Message,
+        catalog: &Catalog,
         mut facts: Facts<'_>,
         limits: &Limits<'_>,
         secrets: &mut Secrets,
@@ -47,8 +51,8 @@ impl Publisher {
         let Message { subject, headers: own, body, mode } = message;
         // The config's check sees only plain subjects, and a sender's value may have made this one.
         let subjects = self.template.subjects();
-        let is_for_users =
-            subjects.parse_direct(&subject).is_some() || subject.starts_with("_INBOX.");
+        let source = subjects.parse_direct(&subject).map(|(source, _)| source);
+        let is_for_users = source.is_some() || subject.starts_with("_INBOX.");
         if !is_for_users && subjects.is_own(&subject) {
             let why = format!("`subject`: {subject} is for Keylane's own use");
             return Err(Ended::new(Verdict::Invalid, why));
@@ -56,6 +60,11 @@ impl Publisher {
         facts.replace_body(body);
         let mut named: Vec<_> =
             facts.headers().map(|(name, value)| (name.to_owned(), value)).collect();
+        if source.is_some_and(|source| catalog.has_passed(&facts.task.cause, source)) {
+            // Under its own id it would end there as a duplicate, and a loop would go unreported.
+            // The idempotency key is then its id.
+            named.retain(|(name, _)| !name.eq_ignore_ascii_case(header::ID));
+        }
         if mode == PublishMode::JetStream {
             // So that the stream drops the copy that a retry would add.
             named.push(("Nats-Msg-Id".into(), facts.idempotency_key()));

@@ -229,6 +229,13 @@ impl Intake {
         let broker = &self.executor.broker;
         let work: Work = match codec::decode(payload) {
             Ok(work) => work,
+            Err(error @ codec::CodecError::Newer(_)) => {
+                // Its tasks go to other executors once this one has released the slot.
+                self.executor
+                    .too_old
+                    .get_or_init(|| format!("cannot read {}: {error}", self.subject));
+                return self.executor.service.drain.cancel();
+            }
             Err(error) => {
                 error!(subject = self.subject, %error, "cannot read a message of tasks");
                 return receipt.ack(broker).await;

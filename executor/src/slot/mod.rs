@@ -59,6 +59,8 @@ pub(crate) struct Context {
     pub doubt_streams: Notify,
     /// When the second signal was first noticed.
     pub aborted_at: OnceLock<Instant>,
+    /// Set once a task has come in a newer format, which is why the executor drains.
+    pub too_old: OnceLock<String>,
     /// Oldest first.
     pub tenures: Mutex<Vec<Arc<Tenure>>>,
 }
@@ -94,7 +96,7 @@ impl Context {
             // Without their last acks, messages would stay until the slot's next holder came.
             let _ = timeout(LAST_TRIES, self.broker.client().flush()).await;
         }
-        refusal
+        self.too_old.get().map_or(refusal, |why| Err(anyhow::anyhow!(why.clone())))
     }
 
     async fn hold(self: &Arc<Self>, tenure: Arc<Tenure>, holder: Holder) -> anyhow::Result<()> {

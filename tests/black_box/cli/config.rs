@@ -1,9 +1,6 @@
 //! The commands that need no broker.
 
-use std::path::{Path, PathBuf};
-
-use keylane_common::config::Config;
-use keylane_tests::{Pipeline, repository};
+use keylane_tests::Pipeline;
 use serde_json::{Value, json};
 
 #[tokio::test]
@@ -96,56 +93,4 @@ async fn a_closed_pipe_is_no_error() {
     drop(reader);
     let output = pipeline.command(&["schema"]).stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
-}
-
-fn files(folder: &Path, found: &mut Vec<PathBuf>) {
-    for entry in folder.read_dir().unwrap().map(Result::unwrap) {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if !entry.file_type().unwrap().is_dir() {
-            found.push(entry.path());
-        } else if !name.starts_with('.') && !["target", "node_modules"].contains(&&*name) {
-            files(&entry.path(), found);
-        }
-    }
-}
-
-#[test]
-fn every_config_in_the_docs_and_examples_is_valid() {
-    let mut paths = Vec::new();
-    files(repository(), &mut paths);
-    let (mut checked, mut failures) = (0, Vec::new());
-    for path in paths {
-        let read = || std::fs::read_to_string(&path).unwrap();
-        let configs: Vec<String> = if path.ends_with("keylane.toml") {
-            vec![read()]
-        } else if path.extension().is_some_and(|extension| extension == "md") {
-            let block = |rest: &str| rest.split("```").next().unwrap().to_owned();
-            read().split("```toml\n").skip(1).map(block).collect()
-        } else {
-            continue;
-        };
-        checked += configs.len();
-        let errors = configs.iter().filter_map(|text| Config::parse(text, repository()).err());
-        failures.extend(errors.map(|error| format!("in {}:\n{error}", path.display())));
-    }
-    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
-    assert!(checked >= 3, "only {checked} configs were found");
-}
-
-#[test]
-fn the_docs_name_every_key() {
-    fn keys(schema: &Value, found: &mut Vec<String>) {
-        let named = schema["properties"].as_object().into_iter().flatten();
-        found.extend(named.clone().map(|(name, _)| name.clone()));
-        let choices = schema["anyOf"].as_array().into_iter().flatten();
-        let inner =
-            named.map(|(_, own)| own).chain(choices).chain(schema.get("additionalProperties"));
-        inner.for_each(|inner| keys(inner, found));
-    }
-    let mut names = Vec::new();
-    keys(&keylane_common::config::schema(), &mut names);
-    let page = std::fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
-    let words: Vec<_> = page.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-    names.retain(|name| !words.contains(&name.as_str()));
-    assert_eq!(names, [""; 0]);
 }

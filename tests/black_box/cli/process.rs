@@ -86,7 +86,7 @@ async fn a_key_that_needs_a_restart_says_so_and_keeps_its_value() {
     let services = pipeline.start_all().await;
     pipeline.configure(&format!("name = 'other'\nlease = '9s'\n{RECORDED}key = 'changed'"));
     for service in [&services.ingest, &services.coordinator, &services.executor] {
-        assert_eq!(service.mentioned("only with a restart").await.field("keys"), "name, lease");
+        assert_eq!(service.mentioned("only with a restart").await.field("keys"), "name");
     }
     eventually("the route's new key", || async {
         let id = keylane_common::model::new_id();

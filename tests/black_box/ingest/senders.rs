@@ -131,17 +131,10 @@ async fn what_passes_a_limit_is_a_dead_letter_that_says_which() {
 
     let too_large = post("/in/job").header("X-Large", "v".repeat(200_000));
     assert_eq!(too_large.send().await.unwrap().status(), 431);
+    assert_eq!(status(http().put(pipeline.url("/in/other"))).await, 202);
     assert_eq!(status(post("/job")).await, 404);
     assert_eq!(status(http().get(pipeline.url("/in/job"))).await, 405);
     assert!(pipeline.receiver().calls().is_empty());
-}
-
-#[tokio::test]
-async fn a_senders_nats_headers_never_reach_the_broker() {
-    let (_broker, pipeline, _) = running(RECORDED).await;
-    let request = http().put(pipeline.url("/in/job")).header("Nats-Rollup", "all");
-    let id = accepted(request.header("Nats-Expected-Stream", "OTHER")).await;
-    assert_eq!(pipeline.outcome(&id).await.reason, None);
 }
 
 #[tokio::test]

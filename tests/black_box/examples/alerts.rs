@@ -1,0 +1,45 @@
+//! examples/alerts, against a real Alertmanager.
+
+use std::process::Command;
+
+use keylane_common::model::Time;
+use keylane_tests::{Port, Reason, eventually, http, skip};
+use serde_json::json;
+
+use super::{example, lines, redirect, sender};
+
+#[tokio::test]
+async fn each_alert_opens_and_closes_one_ticket() {
+    let alertmanager = match sender("alertmanager") {
+        Ok(path) => path,
+        Err(why) => return skip(&why),
+    };
+    let (pipeline, port) = (example("alerts", &[]).await, Port::reserve());
+    pipeline.launch(Command::new(alertmanager).args([
+        format!("--config.file={}", redirect(&pipeline, "alertmanager.yml").display()),
+        format!("--storage.path={}", pipeline.path("data").display()),
+        format!("--web.listen-address={}", port.addr()),
+        "--cluster.listen-address=".into(),
+    ]));
+    let url = format!("http://{}/api/v2/alerts", port.addr());
+    let alert = async |instance: &str, ends: Option<Time>| {
+        let mut alert = json!({"labels": {"alertname": "DiskFull", "instance": instance}});
+        if let Some(ends) = ends {
+            alert["endsAt"] = json!(ends);
+        }
+        eventually("Alertmanager", || async {
+            let request = http().post(&url).header("Content-Type", "application/json");
+            request.body(json!([alert]).to_string()).send().await?.error_for_status()
+        })
+        .await;
+    };
+
+    alert("db-1", None).await;
+    pipeline.wait_for_outcomes(1, |outcome| outcome.reason == Some(Reason::Duplicate)).await;
+    alert("db-2", None).await;
+    lines(&pipeline, "tickets.log", 2).await;
+    alert("db-1", Some(Time::now())).await;
+
+    let tickets = ["opened DiskFull on db-1", "opened DiskFull on db-2", "closed DiskFull on db-1"];
+    assert_eq!(lines(&pipeline, "tickets.log", 3).await, tickets);
+}

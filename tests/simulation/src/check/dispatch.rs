@@ -1,0 +1,175 @@
+//! Every dispatch must be allowed, and none that is allowed may be put off.
+
+use std::collections::BTreeMap;
+
+use keylane_common::{
+    model::{RouteRule, Seq, TenureId, Text, Time},
+    wire::Verdict,
+};
+
+use super::{Checker, Dispatch, Event};
+
+#[derive(Default)]
+pub struct Limits {
+    starts: BTreeMap<Text, Vec<Time>>,
+    /// By route and key.
+    pub last_ends: BTreeMap<(Text, Text), Time>,
+    /// By pool and key.
+    homes: BTreeMap<(Text, Text), u32>,
+}
+
+impl Limits {
+    pub fn forget_times(&mut self) {
+        self.starts.clear();
+        self.last_ends.clear();
+    }
+}
+
+impl Event {
+    pub(super) fn has_expired(&self, rule: &RouteRule, now: Time) -> bool {
+        let since = self.received.max(self.due.unwrap_or_default());
+        rule.expire.is_some_and(|limit| since + limit <= now)
+    }
+}
+
+impl Checker {
+    pub(super) fn dispatched(&mut self, seq: Seq, tenure: TenureId, batch: Option<u32>) {
+        let event = self.event(seq).clone();
+        let rule = self.routes[&event.route].clone();
+        assert!(!event.ended && !event.running, "P2: seq {seq} has ended, or is running");
+        assert!(!event.stuck, "P2: seq {seq} is held or blocked");
+        match event.shared {
+            None => self.leaves_lane(seq, &event, &rule, batch.unwrap_or(0) as usize),
+            Some(_) => self.may_repeat(seq, &event, &rule),
+        }
+        if let Some(member) = &event.member {
+            self.group.dispatched(&event.route, member);
+        } else {
+            assert!(self.is_open(&event), "pause: seq {seq} is paused, or its route removed");
+        }
+        self.keeps_limits(seq, &event, &rule);
+        self.takes_seat(seq, &event, &rule, tenure);
+
+        let (fence, idempotent) = (self.state.fence + 1, rule.run.idempotent);
+        assert!(self.dispatches.range(fence..).next().is_none(), "P6: fence {fence} does not grow");
+        let dispatch = Dispatch { seq, tenure, idempotent, started: false, waived: false };
+        self.dispatches.insert(fence, dispatch);
+        let event = self.event_mut(seq);
+        (event.running, event.fence) = (true, Some(fence));
+    }
+
+    fn is_open(&self, event: &Event) -> bool {
+        self.rules.routes.contains_key(&event.route)
+            && !self.paused_keys.contains(&event.key)
+            && !self.paused_routes.contains(&event.route)
+    }
+
+    /// A first dispatch, with `behind` more events in its batch.
+    fn leaves_lane(&mut self, seq: Seq, event: &Event, rule: &RouteRule, behind: usize) {
+        let (lane, now) = (&self.lanes[&event.key], self.now);
+        let (ahead, rest) = lane.split_at(lane.partition_point(|&other| other < seq));
+        for &other in ahead {
+            let beside = rule.shared && self.event(other).shared == Some(true);
+            assert!(beside, "P3: seq {seq} is dispatched before seq {other} has ended");
+            self.reached.insert("shared");
+        }
+        let size = rule.batch.map_or(1, |batch| batch.size as usize);
+        assert!(behind < size.min(rest.len()), "batch: seq {seq} has {behind} behind it");
+        let batch = rest[..=behind].to_vec();
+        if let Some(wait) = rule.batch.map(|batch| batch.wait) {
+            let can_grow =
+                rest.len() < size && rest.iter().all(|&it| self.event(it).route == event.route);
+            assert!(!can_grow || now >= event.received + wait, "batch: seq {seq} did not wait");
+        }
+        assert!(event.burst.is_none_or(|(_, end)| end <= now), "debounce: seq {seq} is early");
+        let last_end = self.limits.last_ends.get(&(event.route.clone(), event.key.clone()));
+        if let (Some(&end), Some(pause)) = (last_end, rule.cooldown) {
+            assert!(end + pause <= now, "cooldown: seq {seq} is early");
+        }
+        for &seq in &batch {
+            let member = self.event_mut(seq);
+            let alike = member.route == event.route && member.pool == event.pool;
+            assert!(alike, "batch: seq {seq} is of another route or pool");
+            assert!(member.due.is_none_or(|due| due <= now), "delay: seq {seq} is early");
+            assert!(!member.has_expired(rule, now), "expire: seq {seq} is dispatched too late");
+            member.shared = Some(rule.shared);
+        }
+        self.reached.extend((behind > 0).then_some("batch"));
+        self.event_mut(seq).batch = batch[1..].to_vec();
+    }
+
+    fn may_repeat(&mut self, seq: Seq, event: &Event, rule: &RouteRule) {
+        assert!(self.now >= event.not_before, "backoff: seq {seq} is early");
+        // Without a fence, an operator asked for it.
+        let Some(fence) = event.fence else { return };
+        let last = &self.dispatches[&fence];
+        assert!(last.idempotent || !last.started, "P2: seq {seq} is not idempotent, but repeats");
+        let verdict = self.executors.timely_verdict(fence);
+        let is_final = matches!(verdict, Some(Verdict::Done | Verdict::FailedForGood));
+        assert!(!is_final, "P2: seq {seq} runs again after {verdict:?}");
+        assert!(!event.has_expired(rule, self.now), "expire: seq {seq} is repeated too late");
+    }
+
+    fn tasks_of(&self, route: &Text) -> u32 {
+        self.unfinished().filter(|(_, it)| it.running && it.route == *route).count() as u32
+    }
+
+    fn keeps_limits(&mut self, seq: Seq, event: &Event, rule: &RouteRule) {
+        let has_room = rule.concurrency.is_none_or(|most| self.tasks_of(&event.route) < most);
+        assert!(has_room, "concurrency: seq {seq} is one too many");
+        if let Some(rate) = rule.rate {
+            let starts = self.limits.starts.entry(event.route.clone()).or_default();
+            starts.retain(|&start| start + rate.per > self.now);
+            starts.push(self.now);
+            assert!(starts.len() <= rate.count as usize, "rate: seq {seq} is one too many");
+        }
+        if rule.coalesce || rule.debounce.is_some() {
+            let newest = self.intake.newest(event);
+            assert!(
+                newest == seq || self.event(newest).ended,
+                "coalesce: seq {seq} is not the newest"
+            );
+        }
+    }
+
+    fn takes_seat(&mut self, seq: Seq, event: &Event, rule: &RouteRule, tenure: TenureId) {
+        let seat = self.seats.get_mut(&tenure).expect("P5: a task for a tenure that has ended");
+        let fits = seat.pool == event.pool && seat.routes.contains(&event.route);
+        assert!(fits && seat.running < seat.room, "P5: tenure {tenure} cannot take seq {seq}");
+        seat.running += 1;
+        if rule.pinned {
+            let home = self.limits.homes.entry((event.pool.clone(), event.key.clone()));
+            assert_eq!(*home.or_insert(seat.slot), seat.slot, "P5: a pinned key moved");
+            self.reached.insert("pinned");
+        }
+    }
+
+    /// Events under a timer are left to the check on progress.
+    pub(super) fn nothing_waits_needlessly(&self) {
+        for lane in self.lanes.values() {
+            let Some(at) = lane.iter().position(|&seq| self.event(seq).shared.is_none()) else {
+                continue;
+            };
+            let (seq, event) = (lane[at], self.event(lane[at]));
+            let rule = &self.routes[&event.route];
+            let mut ahead = lane[..at].iter().map(|&seq| self.event(seq));
+            let timed = event.due.is_some()
+                || event.burst.is_some()
+                || rule.rate.is_some()
+                || rule.batch.is_some()
+                || rule.cooldown.is_some();
+            let could_start = !timed
+                && self.is_open(event)
+                && ahead.all(|it| rule.shared && it.shared == Some(true) && !it.stuck)
+                && rule.concurrency.is_none_or(|most| self.tasks_of(&event.route) < most);
+            let home = self.limits.homes.get(&(event.pool.clone(), event.key.clone()));
+            let has_seat = self.seats.values().any(|seat| {
+                seat.pool == event.pool
+                    && seat.running < seat.room
+                    && seat.routes.contains(&event.route)
+                    && (!rule.pinned || home == Some(&seat.slot))
+            });
+            assert!(!(could_start && has_seat), "P4: seq {seq} waits while an executor has room");
+        }
+    }
+}

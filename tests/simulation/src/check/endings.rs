@@ -1,0 +1,163 @@
+//! Whatever happens to a dispatched event needs a cause, and each event has one outcome.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use keylane_common::{
+    model::{Reason, Seq},
+    wire::{Command, Verdict},
+};
+use keylane_coordinator::sans_io::Finished;
+
+use super::Checker;
+
+#[derive(Default)]
+pub struct Outcomes {
+    recorded: BTreeMap<Seq, Arc<Finished>>,
+    pub unpublished: BTreeSet<Seq>,
+    messages: u64,
+}
+
+impl Outcomes {
+    pub fn recorded(&mut self, ended: &[(Seq, Option<Reason>)], finished: Vec<Arc<Finished>>) {
+        let found = Vec::from_iter(finished.iter().map(|it| (it.outcome.seq, it.outcome.reason)));
+        assert_eq!(found, ended, "P1: the outcomes are not those of the events that ended");
+        for finished in finished {
+            self.unpublished.insert(finished.outcome.seq);
+            let again = self.recorded.insert(finished.outcome.seq, finished);
+            assert!(again.is_none(), "P1: a second outcome, after {again:?}");
+        }
+    }
+}
+
+impl Checker {
+    /// Returns the message's sequence. An outcome may come twice, but never differ.
+    pub fn history_stored(&mut self, pack: &[Arc<Finished>]) -> u64 {
+        for Finished { outcome, .. } in pack.iter().map(Arc::as_ref) {
+            let recorded = self.outcomes.recorded.get(&outcome.seq).map(|it| &it.outcome);
+            assert_eq!(Some(outcome), recorded, "P1: HISTORY differs from JOURNAL");
+            if !self.outcomes.unpublished.remove(&outcome.seq) {
+                self.reached.insert("outcome published twice");
+            }
+        }
+        self.outcomes.messages += 1;
+        self.outcomes.messages
+    }
+
+    pub(super) fn returned(&mut self, seq: Seq) {
+        let event = self.event(seq);
+        let fence = event.fence.unwrap_or_else(|| panic!("P6: seq {seq} was settled, but returns"));
+        let (tenure, late) = (self.dispatches[&fence].tenure, !event.running);
+        let verdict = match late {
+            true => self.executors.verdict(fence),
+            false => self.executors.timely_verdict(fence),
+        };
+        let caused = verdict.is_some() || (!late && self.executors.has_ended(tenure));
+        assert!(
+            caused,
+            "P6: seq {seq} returns, but fence {fence} has no result and its lease holds"
+        );
+        let backoff = self.routes[&event.route].run.backoff_min;
+        if let Some(seat) = self.seats.get_mut(&tenure).filter(|_| !late) {
+            seat.running -= 1;
+        }
+        self.reached.extend(late.then_some("late result"));
+        let (now, started) = (self.now, self.dispatches[&fence].started);
+        let event = self.event_mut(seq);
+        event.running = false;
+        event.touched |= started;
+        if let Some(Verdict::Failed { retry_after }) = verdict {
+            event.failures += 1;
+            event.not_before = now + backoff.max(retry_after.unwrap_or_default());
+        }
+    }
+
+    /// Called once the fact is applied: which phase it names is not visible from outside.
+    pub(super) fn parked(&mut self, seq: Seq) {
+        let obstacle = self.state.events.get(&seq).and_then(|record| record.phase());
+        let phase = format!("{:?}", obstacle.expect("only what was dispatched is parked"));
+        let stuck = ["Held", "Blocked"].into_iter().find(|name| *name == phase);
+        self.reached.extend(stuck);
+        let event = self.event(seq);
+        let failed = matches!(self.verdict_of(seq), Some(Verdict::Failed { .. }));
+        let attempts = self.routes[&event.route].run.attempts;
+        let spent = failed && attempts.is_some_and(|most| event.failures >= most);
+        assert!(stuck.is_some() || !spent, "attempts: seq {seq} gets one too many");
+        self.event_mut(seq).stuck = stuck.is_some();
+    }
+
+    fn verdict_of(&self, seq: Seq) -> Option<Verdict> {
+        self.executors.verdict(self.event(seq).fence?)
+    }
+
+    fn is_unlocked(&self, seq: Seq) -> bool {
+        let event = self.event(seq);
+        let unlocks = |it: &Command| matches!(it, Command::Unlock { key, .. } if *key == event.key);
+        event.stuck && self.obeying.iter().any(unlocks)
+    }
+
+    /// The operator's word ends its latest dispatch, whatever that is doing.
+    fn waive(&mut self, seq: Seq) {
+        if let Some(fence) = self.event_mut(seq).fence.take() {
+            self.dispatches.entry(fence).and_modify(|it| it.waived = !it.idempotent);
+        }
+    }
+
+    pub(super) fn retried(&mut self, seq: Seq) {
+        let event = self.event(seq);
+        let asked = self.obeying.contains(&Command::Retry { key: event.key.clone() });
+        assert!(!event.running && (asked || self.is_unlocked(seq)), "P2: nobody retried seq {seq}");
+        self.waive(seq);
+        let event = self.event_mut(seq);
+        event.failures = if event.stuck { 0 } else { event.failures };
+        (event.stuck, event.not_before) = Default::default();
+    }
+
+    /// Returns all the events that end with it.
+    pub(super) fn ended(&mut self, seq: Seq, reason: Option<Reason>) -> Vec<(Seq, Option<Reason>)> {
+        let event = self.event(seq).clone();
+        let (rule, verdict) = (&self.routes[&event.route], self.verdict_of(seq));
+        assert!(!event.running, "P3: seq {seq} ends while it runs");
+        let unlocked = self.is_unlocked(seq);
+        let caused = match reason {
+            None => unlocked || verdict == Some(Verdict::Done),
+            Some(Reason::Failed) => {
+                let spent = rule.run.attempts.is_some_and(|most| event.failures >= most);
+                let once = event.fence.is_some_and(|fence| !self.dispatches[&fence].idempotent);
+                let failed = matches!(verdict, Some(Verdict::Failed { .. })) && (spent || once);
+                unlocked || failed || verdict == Some(Verdict::FailedForGood)
+            }
+            Some(Reason::Invalid) => verdict == Some(Verdict::Invalid),
+            Some(Reason::Lost) => self.dispatches.values().filter(|it| it.seq == seq).count() >= 3,
+            Some(Reason::Expired) => event.has_expired(rule, self.now),
+            Some(Reason::Superseded) if event.member.is_some() => true,
+            Some(Reason::Superseded) => {
+                (rule.coalesce || rule.debounce.is_some()) && self.intake.newest(&event) > seq
+            }
+            Some(Reason::Cancelled) => {
+                let mut ids = event.batch.iter().chain([&seq]).map(|&seq| &self.event(seq).id);
+                ids.any(|id| self.executors.was_cancelled(id))
+            }
+            Some(_) => false,
+        };
+        assert!(caused, "P1: seq {seq} ends as {reason:?} for no cause; its result is {verdict:?}");
+
+        if event.touched {
+            self.limits.last_ends.insert((event.route.clone(), event.key.clone()), self.now);
+        }
+        if unlocked {
+            self.waive(seq);
+        }
+        if let Some(member) = &event.member {
+            self.group.step_ended(&event.route, member, reason);
+        }
+        let lane = self.lanes.get_mut(&event.key).expect("P1: an event ends twice");
+        lane.retain(|other| *other != seq && !event.batch.contains(other));
+        if lane.is_empty() {
+            self.lanes.remove(&event.key);
+        }
+        [seq].into_iter().chain(event.batch).map(|seq| self.finish(seq, reason)).collect()
+    }
+}

@@ -1,0 +1,178 @@
+//! A group: the signals folded in order, and the members that really exist.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keylane_common::{
+    model::{GroupRule, Member, Reason, Seq, Text},
+    wire::{GroupCommand, Scale, Task, Verdict},
+};
+use keylane_coordinator::sans_io::State;
+
+use super::Checker;
+use crate::workload::{GROUP, Payload};
+
+#[derive(Default)]
+pub struct Group {
+    /// `None` if the config has no group.
+    rule: Option<GroupRule>,
+    count: u32,
+    version: Text,
+    settled_version: Option<Text>,
+    halted: bool,
+    /// Those that the journal knows to be up.
+    up: BTreeSet<u32>,
+    /// Wanted members that were stopped for a rollout, and are not up again.
+    taken_down: BTreeSet<u32>,
+    /// From the beginning of a start until a stop has succeeded.
+    members: BTreeMap<u32, Existing>,
+    /// The host of each index, while it stays listed.
+    hosts: BTreeMap<u32, Text>,
+    /// Whether the last `replace` counts, which depends on what the core still calls a member.
+    maybe_resumed: bool,
+}
+
+struct Existing {
+    member: Member,
+    start: Seq,
+    healthy: bool,
+}
+
+fn is_start(route: &str) -> bool {
+    route.ends_with(":start")
+}
+
+impl Checker {
+    /// The desired version, if the group is halted.
+    pub fn halted_at(&self) -> Option<Text> {
+        self.group.halted.then(|| self.group.version.clone())
+    }
+}
+
+impl Group {
+    pub fn configure(&mut self, rule: &GroupRule) {
+        if self.rule.replace(rule.clone()).is_none() {
+            (self.count, self.version) = (rule.count, rule.version.clone());
+        }
+        self.hosts.retain(|_, host| rule.hosts.contains(host));
+    }
+
+    pub fn signal(&mut self, scales: bool, payload: &Payload) {
+        self.command(&match scales {
+            true => GroupCommand::Scale(Scale::By(payload.scale as i64)),
+            false => GroupCommand::Deploy(format!("v{}", payload.value).into()),
+        });
+    }
+
+    pub fn command(&mut self, command: &GroupCommand) {
+        let Some(rule) = &self.rule else { return };
+        match command {
+            GroupCommand::Scale(scale) => {
+                let asked = match *scale {
+                    Scale::By(delta) => i64::from(self.count) + delta,
+                    Scale::To(count) => count,
+                };
+                self.count = asked.clamp(rule.min.into(), rule.max.into()) as u32;
+                self.taken_down.split_off(&self.count);
+            }
+            GroupCommand::Deploy(version) => (self.version, self.halted) = (version.clone(), false),
+            GroupCommand::Rollback => {
+                if let Some(version) = self.settled_version.clone() {
+                    self.command(&GroupCommand::Deploy(version));
+                }
+            }
+            GroupCommand::Replace(_) => self.maybe_resumed = true,
+        }
+    }
+
+    pub fn resumed(&mut self) {
+        self.halted &= !self.maybe_resumed;
+    }
+
+    pub fn settled(&mut self) {
+        self.is_as_desired();
+        self.settled_version = Some(self.version.clone());
+    }
+
+    pub fn agrees_with(&mut self, state: &State) {
+        self.maybe_resumed = false;
+        let Some(group) = state.groups.get(GROUP) else { return };
+        let found = (group.count, &group.version, group.halted.is_some());
+        assert_eq!(found, (self.count, &self.version, self.halted), "group: not the signals' fold");
+    }
+
+    pub fn dispatched(&mut self, route: &str, member: &Member) {
+        let Member { index, version, host, .. } = member;
+        let rule = self.rule.as_ref().expect("group: a step without a group");
+        assert!(!self.halted, "group: member {index} is acted on while halted");
+        if is_start(route) {
+            let listed = host.as_ref().is_none_or(|host| rule.hosts.contains(host));
+            let wanted = *index < self.count && *version == self.version && listed;
+            assert!(wanted, "group: {member:?} is started, but not wanted");
+            if let Some(host) = host {
+                let own = self.hosts.entry(*index).or_insert(host.clone());
+                assert_eq!(own, host, "group: member {index} changed its host");
+            }
+        } else if self.up.contains(index) && *index < self.count {
+            self.taken_down.insert(*index);
+            let down = &self.taken_down;
+            assert!(down.len() <= rule.parallel as usize, "group: {down:?} are down at once");
+        }
+    }
+
+    pub fn step_ended(&mut self, route: &str, member: &Member, reason: Option<Reason>) {
+        match reason {
+            None if is_start(route) => {
+                self.up.insert(member.index);
+                self.taken_down.remove(&member.index);
+            }
+            None => drop(self.up.remove(&member.index)),
+            // A stop is withdrawn only if it never ran.
+            Some(Reason::Superseded) if !is_start(route) => {
+                drop(self.taken_down.remove(&member.index))
+            }
+            Some(Reason::Superseded) => {}
+            Some(_) => self.halted = true,
+        }
+    }
+
+    pub fn action_started(&mut self, task: &Task) {
+        let Some(member) = &task.member else { return };
+        let existing = self.members.get_mut(&member.index);
+        if !is_start(&task.route) {
+            if let Some(existing) = existing {
+                assert_eq!(existing.member, *member, "group: a stop names another member");
+                existing.healthy = false;
+            }
+            return;
+        }
+        let free = existing.is_none_or(|existing| existing.start == task.seq);
+        assert!(free, "group: index {} gets a second member", member.index);
+        let mut others = self.members.values().filter(|it| it.member.index != member.index);
+        let shares = member.host.is_some() && others.any(|it| it.member.host == member.host);
+        assert!(!shares, "group: two members share {:?}", member.host);
+        let existing = Existing { member: member.clone(), start: task.seq, healthy: false };
+        self.members.insert(member.index, existing);
+    }
+
+    pub fn action_ended(&mut self, task: &Task, verdict: Verdict) {
+        let Some(member) = task.member.as_ref().filter(|_| verdict == Verdict::Done) else {
+            return;
+        };
+        match is_start(&task.route) {
+            true => drop(self.members.entry(member.index).and_modify(|it| it.healthy = true)),
+            false => drop(self.members.remove(&member.index)),
+        }
+    }
+
+    pub fn is_as_desired(&self) {
+        let hosts = self.rule.as_ref().map_or(&[][..], |rule| &rule.hosts);
+        assert!(self.members.keys().copied().eq(0..self.count), "group: not 0 to {}", self.count);
+        for Existing { member, healthy, .. } in self.members.values() {
+            let listed = member.host.as_ref().is_none_or(|host| hosts.contains(host));
+            assert!(
+                *healthy && listed && member.version == self.version,
+                "group: {member:?} remains"
+            );
+        }
+    }
+}

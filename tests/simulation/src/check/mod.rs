@@ -1,0 +1,271 @@
+//! The checkers. They watch what the broker stores and what actions do, and keep their own record.
+//!
+//! `intake` foretells each arrival's fate, `dispatch` holds every task to its route's rules,
+//! `endings` wants a cause for whatever happens to an event, `executors` watches leases and
+//! running actions, `groups` the members, and `storage` what is kept. A failure's message begins
+//! with the promise or rule that was broken.
+
+mod dispatch;
+mod endings;
+mod executors;
+mod groups;
+mod intake;
+mod storage;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use keylane_common::{
+    codec,
+    model::{Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time},
+    wire::{Command, Target},
+};
+use keylane_coordinator::sans_io::{Changes, Effect, Entry, Fact, IncidentKind, State};
+
+use crate::broker::Broker;
+
+/// An event on one route.
+#[derive(Clone, Debug, Default)]
+struct Event {
+    route: Text,
+    key: Text,
+    id: Text,
+    pool: Text,
+    member: Option<Member>,
+    /// What its action must be given.
+    input: bytes::Bytes,
+    depth: usize,
+    received: Time,
+    due: Option<Time>,
+    /// Under `debounce`: when its burst began, and when it ends.
+    burst: Option<(Time, Time)>,
+
+    /// Set once it has been dispatched, alone or in a batch.
+    shared: Option<bool>,
+    batch: Vec<Seq>,
+    /// Of its latest dispatch, until an operator settles that.
+    fence: Option<Fence>,
+    running: bool,
+    /// An action may have run for it.
+    touched: bool,
+    stuck: bool,
+    failures: u32,
+    not_before: Time,
+    ended: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Dispatch {
+    seq: Seq,
+    tenure: TenureId,
+    idempotent: bool,
+    started: bool,
+    /// An operator vouched that it is over.
+    waived: bool,
+}
+
+/// A tenure, as the journal has it.
+struct Seat {
+    pool: Text,
+    slot: u32,
+    room: u32,
+    routes: Vec<Text>,
+    running: u32,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    /// The journal's facts, applied. It is compared with others, and names routes and places.
+    pub state: State,
+    pub reached: BTreeSet<&'static str>,
+    /// Writers that were told to stop, and so dispatch nothing.
+    pub resigning: BTreeSet<u64>,
+
+    writer: u64,
+    deposed: BTreeSet<u64>,
+    partial: Vec<u8>,
+    /// The leader's wall clock.
+    now: Time,
+    rules: Rules,
+    /// Removed ones too.
+    routes: BTreeMap<Text, RouteRule>,
+    /// Stored commands that are not yet carried out, and those that are.
+    commands: BTreeMap<u64, Command>,
+    obeyed: BTreeSet<u64>,
+    /// The commands of the commit being read.
+    obeying: Vec<Command>,
+    paused_keys: BTreeSet<Text>,
+    paused_routes: BTreeSet<Text>,
+
+    /// By seq, from 1.
+    events: Vec<Event>,
+    /// Unfinished events by key, a group's steps included.
+    lanes: BTreeMap<Text, Vec<Seq>>,
+    dispatches: BTreeMap<Fence, Dispatch>,
+    seats: BTreeMap<TenureId, Seat>,
+
+    intake: intake::Intake,
+    limits: dispatch::Limits,
+    outcomes: endings::Outcomes,
+    executors: executors::Executors,
+    group: groups::Group,
+}
+
+impl Checker {
+    pub fn admitted(&self) -> u64 {
+        self.events.len() as u64
+    }
+
+    fn event(&self, seq: Seq) -> &Event {
+        &self.events[seq as usize - 1]
+    }
+
+    fn event_mut(&mut self, seq: Seq) -> &mut Event {
+        &mut self.events[seq as usize - 1]
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = (Seq, &Event)> {
+        self.lanes.values().flatten().map(|&seq| (seq, self.event(seq)))
+    }
+
+    fn dedupe_window(&self, route: &str) -> Duration {
+        self.routes[route].dedupe_window.unwrap_or(self.rules.dedupe_window)
+    }
+
+    pub fn paused(&self) -> impl Iterator<Item = Target> {
+        let keys = self.paused_keys.iter().cloned().map(Target::Key);
+        keys.chain(self.paused_routes.iter().cloned().map(Target::Route))
+    }
+
+    pub fn stuck_keys(&self) -> BTreeSet<Text> {
+        self.unfinished().filter(|(_, it)| it.stuck).map(|(_, it)| it.key.clone()).collect()
+    }
+
+    /// The facts of the commit that this entry completes.
+    pub fn entry_stored(&mut self, entry: &Entry) -> Vec<Fact> {
+        if entry.writer != self.writer {
+            assert!(!self.deposed.contains(&entry.writer), "P6: a deposed leader wrote to JOURNAL");
+            self.deposed.insert(std::mem::replace(&mut self.writer, entry.writer));
+            self.partial.clear();
+        }
+        self.partial.extend_from_slice(&entry.facts);
+        if !entry.last {
+            self.reached.insert("commit in parts");
+            return Vec::new();
+        }
+        codec::decode(&std::mem::take(&mut self.partial)).expect("P6: a commit is torn")
+    }
+
+    pub fn committed(&mut self, fact: &Fact, next: Option<&Fact>, broker: &Broker) {
+        let mut ended = Vec::new();
+        match fact {
+            Fact::Timed(now) => self.set_time(*now),
+            Fact::Claimed { fence, .. } => {
+                let highest = self.dispatches.keys().next_back();
+                assert!(highest <= Some(fence), "P6: a claim lowered the fence");
+            }
+            Fact::Configured { rules, .. } => self.configure(rules),
+            Fact::Noticed { kind, detail } => {
+                assert!(*kind != IncidentKind::WritesLost, "false alarm of lost writes: {detail}");
+                self.reached.insert(kind.as_str());
+            }
+            Fact::InputLost(seq) => panic!("storage: the input of seq {seq} was given up"),
+            Fact::Handled { nonce } => self.obey(*nonce),
+            Fact::Admitted(_) | Fact::TurnedAway(..) => ended = self.arrived(fact, next, broker),
+            Fact::Joined { tenure, pool, slot, offer, .. } => {
+                let (pool, slot, routes) = (pool.clone(), *slot, offer.routes.to_vec());
+                let taken = self.seats.values().any(|it| it.pool == pool && it.slot == slot);
+                assert!(!taken, "P5: two tenures have slot {slot} of {pool}");
+                self.seats
+                    .insert(*tenure, Seat { pool, slot, room: offer.room, routes, running: 0 });
+            }
+            Fact::Offered { tenure, offer } => {
+                let seat = self.seats.get_mut(tenure).expect("P5: an offer without a tenure");
+                (seat.room, seat.routes) = (offer.room, offer.routes.to_vec());
+            }
+            Fact::Left(tenure) => {
+                let running = self.seats.remove(tenure).map(|seat| seat.running);
+                assert!(
+                    self.executors.has_ended(*tenure),
+                    "P5: tenure {tenure} still has its lease"
+                );
+                assert_eq!(running, Some(0), "P1: tenure {tenure} left with tasks");
+            }
+            Fact::Dispatched { seq, tenure, batch } => self.dispatched(*seq, *tenure, *batch),
+            Fact::Returned { seq, .. } => self.returned(*seq),
+            Fact::Retried(seq) => self.retried(*seq),
+            Fact::Ended(seq, ending) => ended = self.ended(*seq, ending.reason),
+            Fact::Paused { target, paused } => {
+                let (set, name) = match target {
+                    Target::Key(key) => (&mut self.paused_keys, key),
+                    Target::Route(route) => (&mut self.paused_routes, route),
+                };
+                if *paused {
+                    set.insert(name.clone())
+                } else {
+                    set.remove(name)
+                };
+            }
+            Fact::Resumed { .. } => self.group.resumed(),
+            Fact::Settled { .. } => self.group.settled(),
+            _ => {}
+        }
+        let mut changes = Changes::default();
+        self.state.apply(fact, &mut changes);
+        if let Fact::Parked { seq, .. } = fact {
+            self.parked(*seq);
+        }
+        let finished = changes.effects.into_iter().filter_map(|effect| match effect {
+            Effect::Finished { finished, .. } => Some(finished),
+            _ => None,
+        });
+        self.outcomes.recorded(&ended, finished.collect());
+    }
+
+    pub fn commit_ended(&mut self) {
+        self.obeying.clear();
+        self.intake.owes_nothing();
+        self.group.agrees_with(&self.state);
+        if !self.resigning.contains(&self.writer) {
+            self.nothing_waits_needlessly();
+        }
+    }
+
+    fn set_time(&mut self, now: Time) {
+        if now < self.now {
+            // Timers go by this clock, so what they measured means nothing now.
+            self.limits.forget_times();
+        }
+        self.now = now;
+        self.intake.expire(now);
+    }
+
+    fn configure(&mut self, rules: &Rules) {
+        for (name, rule) in &rules.routes {
+            if self.routes.insert(name.clone(), rule.clone()).as_ref() != Some(rule) {
+                self.limits.forget_times();
+            }
+        }
+        for (name, group) in &rules.groups {
+            for (step, run) in [(Step::Start, &group.start), (Step::Stop, &group.stop)] {
+                let rule = RouteRule { run: run.clone(), ..RouteRule::default() };
+                self.routes.insert(step.route(name), rule);
+            }
+            self.group.configure(group);
+        }
+        self.rules = rules.clone();
+    }
+
+    fn obey(&mut self, nonce: u64) {
+        assert!(self.obeyed.insert(nonce), "P2: a command or a body was taken in twice");
+        let Some(command) = self.commands.remove(&nonce) else { return };
+        match &command {
+            Command::Forget { key } => self.intake.forget(key),
+            Command::Group { command, .. } => self.group.command(command),
+            _ => {}
+        }
+        self.obeying.push(command);
+    }
+}
