@@ -27,6 +27,7 @@
 //! | `KEYLANE_NATS_SERVER` | the broker's program; by default `scripts/nats-server.sh` finds one |
 //! | `KEYLANE_TEST_BINARY` | the `keylane` under test; by default the one that cargo just built |
 //! | `KEYLANE_TEST_PATIENCE` | the seconds after which a wait fails |
+//! | `KEYLANE_TEST_LOG_LINES` | how much of each log a failed test prints |
 //! | `CI=true` | a test that would [`skip`] fails |
 
 mod broker;

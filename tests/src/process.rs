@@ -15,7 +15,10 @@ use tempfile::NamedTempFile;
 
 use crate::{eventually, http};
 
-const LINES_SHOWN_ON_FAILURE: usize = 60;
+/// Of each log, when a test fails.
+fn lines_shown() -> usize {
+    std::env::var("KEYLANE_TEST_LOG_LINES").map_or(60, |lines| lines.parse().unwrap())
+}
 
 /// A handle on a process, which is killed when the last clone is dropped.
 #[derive(Clone)]
@@ -264,7 +267,7 @@ impl Drop for Inner {
         if std::thread::panicking() {
             eprintln!("---- {} ({state}) ----", self.name);
             for output in [text(&self.stdout), text(&self.stderr)] {
-                let earlier = output.lines().count().saturating_sub(LINES_SHOWN_ON_FAILURE);
+                let earlier = output.lines().count().saturating_sub(lines_shown());
                 output.lines().skip(earlier).for_each(|line| eprintln!("{line:.600}"));
             }
         }

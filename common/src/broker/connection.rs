@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 use tokio::sync::watch;
 
-use super::{Broker, BrokerError, Retry, Shared};
+use super::{Broker, BrokerError, Retry, Shared, silence::choose_node};
 use crate::{
     config::{Config, Nats, Secret},
     limits::MIN_PAYLOAD,
@@ -79,6 +79,8 @@ impl Broker {
         let servers = servers(nats)?;
         let events = Arc::new(Events::default());
         let (listener, name) = (events.clone(), format!("{} {purpose}", subjects.name()));
+        let silence = Arc::default();
+        let chooser = Arc::clone(&silence);
         let options = credentials(nats, &servers)
             .await?
             .name(&name)
@@ -87,6 +89,9 @@ impl Broker {
             .connection_timeout(Duration::from_secs(2))
             .reconnect_delay_callback(|tries| {
                 Duration::from_millis(25 * tries.saturating_sub(1).min(10) as u64)
+            })
+            .reconnect_to_server_callback(move |nodes, _| {
+                std::future::ready(choose_node(&chooser, &nodes))
             })
             .event_callback(move |event| {
                 listener.handle(event, &name);
@@ -100,13 +105,8 @@ impl Broker {
             Some(domain) => format!("$JS.{domain}.API"),
             None => "$JS.API".into(),
         };
-        let shared = Shared {
-            nats: nats.clone(),
-            subjects: subjects.clone(),
-            api_prefix,
-            events,
-            silence: Default::default(),
-        };
+        let shared =
+            Shared { nats: nats.clone(), subjects: subjects.clone(), api_prefix, events, silence };
         Ok(Self { client, shared: Arc::new(shared), timeout: Duration::from_secs(5) })
     }
 }

@@ -41,7 +41,7 @@ struct Shared {
     subjects: Subjects,
     api_prefix: String,
     events: Arc<connection::Events>,
-    silence: std::sync::Mutex<silence::Silence>,
+    silence: Arc<std::sync::Mutex<silence::Silence>>,
 }
 
 impl Broker {

@@ -4,9 +4,11 @@
 //! the network is mended, while the other nodes have long had new leaders.
 
 use std::{
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
+
+use async_nats::{ReconnectToServer, Server};
 
 use super::{Broker, BrokerError, code};
 
@@ -21,6 +23,10 @@ pub(super) struct Silence {
     /// When the first and the last of them were sent.
     span: Option<(Instant, Instant)>,
     left_at: Option<Instant>,
+    /// It has left, and the next node is yet to be chosen.
+    leaving: bool,
+    /// Where in the client's list the last choice was.
+    chosen: Option<usize>,
 }
 
 impl Silence {
@@ -35,7 +41,19 @@ impl Silence {
         let leave = related.is_some() && now > first + TOO_LONG;
         self.span = (!leave).then_some((first, sent));
         self.left_at = leave.then_some(now).or(self.left_at);
+        self.leaving |= leave;
         leave
+    }
+
+    /// After leaving, the nodes take turns. The client's own choice is the node that has refused it
+    /// least, which may well be the one that it left.
+    fn next_node(&mut self, reached: &[bool]) -> Option<usize> {
+        if !std::mem::take(&mut self.leaving) {
+            return None;
+        }
+        let last = self.chosen.or_else(|| reached.iter().position(|&reached| reached))?;
+        self.chosen = (last + 1).checked_rem(reached.len());
+        self.chosen
     }
 }
 
@@ -56,7 +74,7 @@ impl Broker {
         if unanswered
             && self.is_connected()
             && self.client.server_info().cluster.is_some()
-            && is_time_to_leave(&self.shared.silence, sent)
+            && lock(&self.shared.silence).unanswered(sent, Instant::now())
         {
             tracing::debug!("JetStream does not answer through this node; trying another");
             let _ = self.client.force_reconnect().await;
@@ -65,8 +83,15 @@ impl Broker {
     }
 }
 
-fn is_time_to_leave(silence: &Mutex<Silence>, sent: Instant) -> bool {
-    silence.lock().unwrap_or_else(PoisonError::into_inner).unanswered(sent, Instant::now())
+/// Where to reconnect, or `None` to let the client choose.
+pub(super) fn choose_node(silence: &Mutex<Silence>, nodes: &[Server]) -> Option<ReconnectToServer> {
+    let reached = Vec::from_iter(nodes.iter().map(|node| node.did_connect));
+    let next = lock(silence).next_node(&reached)?;
+    Some(ReconnectToServer { addr: nodes[next].addr.clone(), delay: None })
+}
+
+fn lock(silence: &Mutex<Silence>) -> MutexGuard<'_, Silence> {
+    silence.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -83,5 +108,15 @@ mod tests {
         assert!(!leaves(61, 61), "brief");
         assert!(leaves(63, 63));
         assert!(!leaves(62, 67) && !leaves(62, 67), "sent through the node that was left");
+    }
+
+    #[test]
+    fn each_leaving_goes_on_to_the_next_node() {
+        let (reached, mut silence) = ([false, true, false], Silence::default());
+        for next in [2, 0, 1] {
+            assert_eq!(silence.next_node(&reached), None, "any other reconnect");
+            silence.leaving = true;
+            assert_eq!(silence.next_node(&reached), Some(next));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! From standing to task: what is reviewed, and what goes to which slot.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use keylane_common::model::{Reason, Seq, Text};
 
@@ -30,13 +30,16 @@ impl Core {
         self.catch_up();
         if self.schedule.has_ready() && self.state.recovering.is_none() && !self.resigning {
             let mut seats = self.state.seats();
-            let mut pools = VecDeque::from_iter(seats.keys().cloned());
-            while let Some(pool) = pools.pop_front() {
-                if self.fill(&pool, &mut seats) {
-                    pools.push_back(pool);
+            let pools = Vec::from_iter(seats.keys().cloned());
+            // What happens in one pool can make an event ready in one that has had its turn.
+            while self.schedule.has_ready() {
+                let (decided, mut gave_way) = (self.facts.len(), false);
+                pools.iter().for_each(|pool| gave_way |= self.fill(pool, &mut seats));
+                self.catch_up();
+                if self.facts.len() == decided && !gave_way {
+                    break;
                 }
             }
-            self.catch_up();
         }
     }
 

@@ -1,12 +1,15 @@
 //! The active coordinator: gathers decisions into commits, and holds back their effects.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use keylane_common::{
     codec,
     limits::PACK_BYTES,
-    model::{ObjectRef, Shelf, Text},
+    model::{ObjectRef, Shelf, TenureId, Text},
     wire::Control,
 };
 
@@ -38,6 +41,7 @@ pub struct Committed {
     /// The state to write as a snapshot, and the entry that it covers.
     pub to_snapshot: Option<(State, u64)>,
     pub resigned: bool,
+    distrusted: BTreeSet<TenureId>,
 }
 
 pub struct Leader {
@@ -54,6 +58,9 @@ pub struct Leader {
     inbox: Position,
     control: Position,
     leases: LeaseWatch,
+    /// As of the last commit. To a leader that was replaced, its successor's work looks like lost
+    /// writes, and only a commit tells the two apart.
+    distrusted: BTreeSet<TenureId>,
     snapshots: Option<Snapshots>,
     bytes_since_snapshot: u64,
     wants_snapshot: bool,
@@ -81,6 +88,7 @@ impl Leader {
             inbox: follower.state.inbox,
             control: follower.state.control,
             leases: LeaseWatch::default(),
+            distrusted: BTreeSet::new(),
             snapshots: follower.snapshots,
             bytes_since_snapshot: follower.bytes_since_snapshot,
             wants_snapshot: false,
@@ -173,7 +181,7 @@ impl Leader {
         if self.leases.has_recovered(self.core.state(), now.elapsed) {
             self.core.record(Fact::Recovered);
         }
-        self.leases.due(self.core.state(), self.control.seq, now.elapsed)
+        self.leases.due(self.core.state(), &self.distrusted, self.control.seq, now.elapsed)
     }
 
     pub fn snapshots(&self) -> Option<Snapshots> {
@@ -228,7 +236,9 @@ impl Leader {
     pub fn handle_stored(&mut self) -> Option<Committed> {
         self.last += 1;
         self.sending.as_mut()?.0.pop_front();
-        self.sending.take_if(|(writes, _)| writes.is_empty()).map(|(_, committed)| committed)
+        let (_, mut committed) = self.sending.take_if(|(writes, _)| writes.is_empty())?;
+        self.distrusted = std::mem::take(&mut committed.distrusted);
+        Some(committed)
     }
 
     fn seal(&mut self, now: Now) {
@@ -264,6 +274,12 @@ impl Leader {
             snapshots: self.snapshots,
             to_snapshot: self.wants_snapshot.then(|| (state.clone(), self.last + parts as u64)),
             resigned: state.resigned,
+            distrusted: state
+                .tenures
+                .iter()
+                .filter(|(_, it)| it.distrusted)
+                .map(|(id, _)| *id)
+                .collect(),
         };
         if self.wants_snapshot {
             self.bytes_since_snapshot = 0;

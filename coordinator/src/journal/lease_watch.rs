@@ -1,6 +1,9 @@
 //! When a lease may be revoked. No clock is compared with another.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use keylane_common::{
     broker::Expect,
@@ -57,13 +60,20 @@ impl LeaseWatch {
         *self = Self::default();
     }
 
-    pub fn due(&mut self, state: &State, read_to: u64, now: Duration) -> Vec<Revocation> {
+    /// Also those of `distrusted`, however fresh.
+    pub fn due(
+        &mut self,
+        state: &State,
+        distrusted: &BTreeSet<TenureId>,
+        read_to: u64,
+        now: Duration,
+    ) -> Vec<Revocation> {
         self.watched.retain(|id, _| state.tenures.contains_key(id));
         let mut due = Vec::new();
         for (&id, tenure) in &state.tenures {
             let watched = self.watched.entry(id).or_insert(Watched { seen: now, tried: None });
             let ran_out = now > watched.seen + tenure.offer.duration;
-            if (ran_out || tenure.distrusted)
+            if (ran_out || distrusted.contains(&id))
                 && watched.tried.is_none_or(|at| now >= at + REVOKE_AGAIN_AFTER)
             {
                 watched.tried = Some(now);

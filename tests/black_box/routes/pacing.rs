@@ -13,7 +13,7 @@ async fn folded_events_get_their_outcomes_across_a_takeover() {
         route("newest", "coalesce = true"),
         route("batched", "batch = { size = 3, wait = '1h' }"),
         route("quiet", "debounce = { quiet = '1h' }"),
-        route("bounded", "debounce = { quiet = '1h', max = '100ms' }"),
+        route("bounded", "debounce = { quiet = '100ms', max = '100ms' }"),
     ])
     .await;
     let gate = rig.receiver().hold(|call| call.id == "n1");

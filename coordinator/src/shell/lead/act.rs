@@ -108,6 +108,9 @@ impl Term {
             Effect::Delete(object) => drop(self.outbox.deletions.try_send(object)),
             Effect::Noticed { kind, detail } => {
                 metrics::incidents(kind).increment(1);
+                if kind == IncidentKind::WritesLost && std::mem::take(&mut self.rules_in_doubt) {
+                    self.send_rules();
+                }
                 match kind {
                     IncidentKind::WritesLost => tracing::error!(detail, "the broker lost writes"),
                     IncidentKind::LeaseLost => tracing::warn!(detail, "lease revoked"),

@@ -44,6 +44,9 @@ struct Term {
     outbox: Outbox,
     chores: Chores,
     queries: Queries,
+    /// The rules may be among lost writes. They are sent again once the loss is committed, which a
+    /// leader that was replaced cannot do.
+    rules_in_doubt: bool,
     /// Those that last the whole term. One that returns an error ends the process.
     workers: JoinSet<anyhow::Result<()>>,
 }
@@ -69,6 +72,7 @@ pub async fn lead(
         routing: watch::Sender::new(leader.core(shell.now()).routing().clone()),
         shell: shell.clone(),
         fresh: Fresh::default(),
+        rules_in_doubt: false,
         leader,
         loader,
         workers,
@@ -230,8 +234,7 @@ impl Term {
     fn distrust(&mut self, detail: String) {
         self.leader.core(self.shell.now()).distrust(detail, self.shell.service.config().lease);
         self.leader.handle_outage();
-        // The rules may be among what was lost.
-        self.send_rules();
+        self.rules_in_doubt = true;
     }
 
     fn send_rules(&mut self) {

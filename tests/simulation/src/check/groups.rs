@@ -128,7 +128,7 @@ impl Group {
             None => drop(self.up.remove(&member.index)),
             // A stop is withdrawn only if it never ran.
             Some(Reason::Superseded) if !is_start(route) => {
-                drop(self.taken_down.remove(&member.index))
+                self.taken_down.remove(&member.index);
             }
             Some(Reason::Superseded) => {}
             Some(_) => self.halted = true,

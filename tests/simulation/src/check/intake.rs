@@ -118,6 +118,9 @@ impl Checker {
         if let Some((dead, _)) = revived.filter(|(_, place)| *place == record.place) {
             self.reached.insert("replay");
             event.depth = self.event(dead).depth;
+            // It overwrites what the key's last value did, so that value is news again.
+            let name = (event.route.clone(), event.key.clone());
+            self.intake.keys.entry(name).or_default().previous = None;
             assert_eq!(event.id, self.event(dead).id, "P2: a replay changed its id");
         } else if event.member.is_none() {
             let input: Input = codec::decode(&event.input).expect("the leader encoded it");

@@ -259,8 +259,10 @@ impl Checker {
     }
 
     fn obey(&mut self, nonce: u64) {
-        assert!(self.obeyed.insert(nonce), "P2: a command or a body was taken in twice");
+        assert!(!self.obeyed.contains(&nonce), "P2: a command was carried out twice");
+        // Any other is a body's, which a replay takes in again.
         let Some(command) = self.commands.remove(&nonce) else { return };
+        self.obeyed.insert(nonce);
         match &command {
             Command::Forget { key } => self.intake.forget(key),
             Command::Group { command, .. } => self.group.command(command),
