@@ -12,10 +12,11 @@ mod output;
 mod pipeline;
 mod services;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
 use keylane_common::{process, service::UsageError};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::args::{Cli, Command};
 
@@ -35,8 +36,14 @@ fn main() -> ExitCode {
     keylane_executor::run_guard_if_asked();
     let cli = Cli::parse();
     process::install_tls_provider();
-    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(run(cli));
+    let result = runtime(&cli.command).map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(async {
+            tokio::select! {
+                biased;
+                result = run(cli) => result,
+                never = return_memory() => never,
+            }
+        });
         // A read of stdin may still be blocked.
         runtime.shutdown_background();
         result
@@ -48,6 +55,31 @@ fn main() -> ExitCode {
     let wrong_usage =
         error.is::<UsageError>() || error.chain().any(|cause| cause.is::<UsageError>());
     ExitCode::from(if wrong_usage { 2 } else { 1 })
+}
+
+/// The allocator would keep what a burst or a snapshot has freed until it is next busy.
+async fn return_memory<T>() -> T {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        mimalloc::collect(true);
+    }
+}
+
+/// Waking another thread costs a service more than most of its steps, and pays only where there
+/// are cores to spare for it beside the broker and the other services.
+fn runtime(command: &Command) -> std::io::Result<Runtime> {
+    let is_service = matches!(
+        command,
+        Command::Ingest(_)
+            | Command::Coordinator(_)
+            | Command::Executor(_)
+            | Command::BenchWorker(_)
+    );
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    match is_service && cores <= 2 {
+        true => Builder::new_current_thread().enable_all().build(),
+        false => Runtime::new(),
+    }
 }
 
 async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@
 use std::io::{Read, Write};
 
 use bytes::Bytes;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The format that this build writes, and the newest that it reads.
 pub const FORMAT: u8 = 1;
@@ -27,7 +27,12 @@ pub enum CodecError {
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Bytes {
-    let mut bytes = Vec::with_capacity(512);
+    encode_sized(value, 512)
+}
+
+/// For a large value whose size is roughly known, which saves copying it as it grows.
+pub fn encode_sized<T: Serialize + ?Sized>(value: &T, capacity: usize) -> Bytes {
+    let mut bytes = Vec::with_capacity(capacity);
     encode_into(value, &mut bytes).expect("stored types always encode into memory");
     bytes.into()
 }
@@ -39,11 +44,11 @@ pub fn encode_into<T: Serialize + ?Sized>(value: &T, out: &mut impl Write) -> st
         .map_err(std::io::Error::other)
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, CodecError> {
     let (&format, rest) = bytes.split_first().ok_or_else(|| damaged("empty"))?;
     check_format(format)?;
     let config = bincode::config::standard().with_limit::<MESSAGE_LIMIT>();
-    match bincode::serde::decode_from_slice(rest, config).map_err(damaged)? {
+    match bincode::serde::borrow_decode_from_slice(rest, config).map_err(damaged)? {
         (value, used) if used == rest.len() => Ok(value),
         _ => Err(damaged("bytes left over")),
     }

@@ -156,7 +156,7 @@ impl<M: Clone + PartialEq> Ledger<M> {
     }
 }
 
-fn unrun(number: u64, seq: Seq, fence: Fence, verdict: Verdict) -> TaskResult {
+pub(crate) fn unrun(number: u64, seq: Seq, fence: Fence, verdict: Verdict) -> TaskResult {
     TaskResult { number, seq, fence, verdict, error: String::new(), output: String::new() }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     action::Runner,
     guard, meters,
     name::DefaultName,
-    slot::{Context, HEALTH},
+    slot::{Context, HEALTH, Room},
 };
 
 #[derive(Clone)]
@@ -70,7 +70,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         name: name.into(),
         pool: pool.into(),
         asked_slot: slot,
-        concurrency,
+        room: Room::new(concurrency),
         broker,
         leases,
         lease_runtime: lease_thread.handle().clone(),
@@ -84,6 +84,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         tokio::join!(
             context.mend_streams(),
             context.follow_reloads(reloads),
+            context.room.adapt(&context.offer_changed),
             context.runner.tidy()
         );
     };

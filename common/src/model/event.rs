@@ -104,3 +104,65 @@ pub struct Input {
     pub event: Event,
     pub item: Option<Item>,
 }
+
+/// An encoded [`Input`], field for field, read without copying any of it.
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct InputView<'a> {
+    _names: (&'a str, &'a str, Option<&'a str>, Option<&'a str>),
+    _headers_and_query: [Vec<(&'a str, &'a str)>; 2],
+    body: BodyView<'a>,
+    _rest: (Time, Option<u64>, bool, Option<&'a str>),
+    item: Option<(u32, BodyView<'a>)>,
+}
+
+#[derive(Deserialize)]
+enum BodyView<'a> {
+    Inline(&'a [u8]),
+    Object { _object: ObjectRef, _len: u64 },
+}
+
+impl Input {
+    /// The element of an encoded input, or else its body, unless that is an object.
+    pub fn inline_payload(encoded: &[u8]) -> Option<&[u8]> {
+        let InputView { body, item, .. } = crate::codec::decode(encoded).ok()?;
+        match item.map_or(body, |(_, json)| json) {
+            BodyView::Inline(bytes) => Some(bytes),
+            BodyView::Object { .. } => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::encode;
+
+    #[test]
+    fn the_payload_of_an_encoded_input_is_its_element_or_else_its_body() {
+        let (text, pair) = (Some("text".to_owned()), vec![("a".into(), "b".into())]);
+        let event = Event {
+            source: "source".into(),
+            id: "id".into(),
+            key: text.clone(),
+            subject: text.clone(),
+            headers: pair.clone(),
+            query: pair,
+            body: Body::Inline("body".into()),
+            received: Time(1 << 50),
+            wait: Some(7),
+            direct: true,
+            flaw: text,
+        };
+        let object = Body::Object { object: ObjectRef { shelf: Shelf::Aside, name: 1 }, len: 2 };
+        for (json, payload) in [
+            (None, Some(&b"body"[..])),
+            (Some(Body::Inline("1".into())), Some(b"1")),
+            (Some(object), None),
+        ] {
+            let input =
+                Input { event: event.clone(), item: json.map(|json| Item { index: 3, json }) };
+            assert_eq!(Input::inline_payload(&encode(&input)), payload);
+        }
+    }
+}

@@ -36,13 +36,14 @@ pub struct Digest(pub u128);
 
 impl Digest {
     pub fn of(parts: &[&[u8]]) -> Self {
-        let mut hasher = blake3::Hasher::new();
+        // A hasher takes longer to set up than these few bytes take to hash.
+        let mut framed = Vec::with_capacity(parts.iter().map(|part| 4 + part.len()).sum());
         for part in parts {
-            hasher.update(&(part.len() as u32).to_le_bytes());
-            hasher.update(part);
+            framed.extend((part.len() as u32).to_le_bytes());
+            framed.extend_from_slice(part);
         }
         let mut bytes = [0; 16];
-        bytes.copy_from_slice(&hasher.finalize().as_bytes()[..16]);
+        bytes.copy_from_slice(&blake3::hash(&framed).as_bytes()[..16]);
         Self(u128::from_le_bytes(bytes))
     }
 }

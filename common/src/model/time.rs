@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// Microseconds since 1970. RFC 3339 in JSON. Arithmetic saturates.
@@ -19,6 +20,11 @@ impl Time {
 
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+
+    fn text(self) -> String {
+        static PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+        PRINTER.timestamp_to_string(&self.timestamp())
     }
 
     fn timestamp(self) -> jiff::Timestamp {
@@ -43,14 +49,14 @@ impl Add<Duration> for Time {
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.6}", self.timestamp())
+        f.write_str(&self.text())
     }
 }
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serializer.collect_str(self)
+            serializer.serialize_str(&self.text())
         } else {
             serializer.serialize_u64(self.0)
         }

@@ -56,6 +56,10 @@ impl Routing {
         self.of_source(source).iter().any(Route::needs_body)
     }
 
+    pub fn splits(&self, source: &str) -> bool {
+        self.of_source(source).iter().any(Route::splits)
+    }
+
     pub fn plan(&self, event: &Event, body: &Bytes) -> Plan {
         self.plan_on(self.of_source(&event.source), event, body, None, || {
             let source = head(&event.source, 100);

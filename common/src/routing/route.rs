@@ -150,6 +150,10 @@ impl Route {
         self.needs_body
     }
 
+    pub fn splits(&self) -> bool {
+        self.compiled.as_ref().is_ok_and(|compiled| compiled.split.is_some())
+    }
+
     /// Adds at least one candidate. With `item`, exactly that element's.
     pub fn plan(&self, intake: &mut Intake, item: Option<&Item>) {
         let compiled = match &self.compiled {

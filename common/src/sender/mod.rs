@@ -38,15 +38,15 @@ const CREDENTIAL_HEADERS: [&str; 10] = [
 pub const TOKEN_PARAMETERS: [&str; 2] = ["token", "access_token"];
 
 /// A NATS message as an event. Its body is inline whatever its size, and `direct` is not set.
-pub fn event_from_nats(source: &str, key: Option<&str>, message: &StoredMessage) -> Event {
+pub fn event_from_nats(source: String, key: Option<String>, message: StoredMessage) -> Event {
     let mut event = Event {
-        source: source.into(),
-        key: key.map(String::from),
-        subject: Some(message.subject.clone()),
-        headers: message.headers.clone(),
-        body: Body::Inline(message.payload.clone()),
+        source,
+        key,
+        subject: Some(message.subject),
+        headers: message.headers,
+        body: Body::Inline(message.payload),
         received: message.time,
-        flaw: message.flaw.clone(),
+        flaw: message.flaw,
         ..Event::default()
     };
     interpret(&mut event);

@@ -135,7 +135,7 @@ impl Core {
         released.dedup();
         let unused = released.drain(..).filter(|object| self.state.objects.get(object).is_none());
         effects.extend(unused.map(Effect::Delete));
-        (std::mem::take(&mut self.facts), std::mem::take(effects))
+        (take_and_reserve(&mut self.facts), take_and_reserve(effects))
     }
 
     pub fn configure(&mut self, rules: Rules, capacity: Capacity) {
@@ -195,6 +195,11 @@ impl Core {
             self.record(Fact::Remembered { digest, memory: Box::new(memory) });
         }
     }
+}
+
+/// The next commit is likely to be as large.
+fn take_and_reserve<T>(items: &mut Vec<T>) -> Vec<T> {
+    std::mem::replace(items, Vec::with_capacity(items.len()))
 }
 
 fn evictions(state: &State) -> [u64; 3] {

@@ -138,7 +138,8 @@ impl Core {
     pub(super) fn end(&mut self, seq: Seq, ending: Ending) {
         let Some(record) = self.state.events.get(&seq) else { return };
         let route = self.state.route(record.route);
-        if route.rule.changed.is_some() || route.rule.cooldown.is_some() {
+        // Whatever the rules are now, the event may have been admitted under `changed`.
+        if ending.reason.is_some() || route.rule.cooldown.is_some() {
             let digest = KeyMemory::of_key(&route.name, &record.key);
             let mut memory = self.recall(digest);
             changed::on_end(

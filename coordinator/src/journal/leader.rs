@@ -63,6 +63,7 @@ pub struct Leader {
     distrusted: BTreeSet<TenureId>,
     snapshots: Option<Snapshots>,
     bytes_since_snapshot: u64,
+    saturated: bool,
     wants_snapshot: bool,
     snapshot_to_name: bool,
 }
@@ -91,6 +92,7 @@ impl Leader {
             distrusted: BTreeSet::new(),
             snapshots: follower.snapshots,
             bytes_since_snapshot: follower.bytes_since_snapshot,
+            saturated: false,
             wants_snapshot: false,
             snapshot_to_name: false,
         }
@@ -120,6 +122,11 @@ impl Leader {
             && !state.is_full()
             && state.unpublished.len() < UNPUBLISHED_OUTCOMES
             && self.core.decided().len() < FACTS_PER_COMMIT
+    }
+
+    /// Whether no executor had room as of the last commit.
+    pub fn is_saturated(&self) -> bool {
+        self.saturated
     }
 
     pub fn control_position(&self) -> Position {
@@ -247,7 +254,7 @@ impl Leader {
             self.core.record(Fact::Read { inbox, control });
         }
         let (facts, effects) = self.core.take_decided();
-        let facts = codec::encode(&facts);
+        let facts = codec::encode_sized(&facts, 32 * facts.len());
         let snapshots = self.snapshots.filter(|_| self.snapshot_to_name);
         let parts = facts.len().div_ceil(PACK_BYTES);
         let writes = (0..parts).map(|part| {
@@ -260,12 +267,17 @@ impl Leader {
                 facts: facts.slice(part * PACK_BYTES..facts.len().min((part + 1) * PACK_BYTES)),
             };
             let names_snapshot = entry.snapshots.is_some();
-            Write { after: self.last + part as u64, bytes: codec::encode(&entry), names_snapshot }
+            Write {
+                after: self.last + part as u64,
+                bytes: codec::encode_sized(&entry, entry.facts.len() + 128),
+                names_snapshot,
+            }
         });
         let writes: VecDeque<Write> = writes.collect();
         self.bytes_since_snapshot +=
             writes.iter().map(|write| write.bytes.len() as u64).sum::<u64>();
         let state = self.core.state();
+        self.saturated = state.tenures.values().all(|tenure| tenure.free() == 0);
         let committed = Committed {
             effects,
             inbox,

@@ -53,6 +53,10 @@ impl Fresh {
         self.inputs.keys().rev().copied()
     }
 
+    pub fn count(&self) -> usize {
+        self.inputs.len()
+    }
+
     pub fn is_crowded(&self) -> bool {
         self.bytes > FRESH_CROWDED
     }
@@ -150,7 +154,7 @@ impl Loader {
                     broker.message(&self.shell.stream(Asset::Inbox), Lookup::At(seq)).await?;
                 let message = message.filter(|message| intake::stamp(message) == stamp);
                 let events =
-                    message.and_then(|message| intake::events(broker.subjects(), &message).ok());
+                    message.and_then(|message| intake::events(broker.subjects(), message).ok());
                 let encode = |event| codec::encode(&Input { event, item: None });
                 events.map(|events| events.into_iter().map(encode).collect())
             }

@@ -1,6 +1,9 @@
 //! Reading INBOX into arrivals, apart from the core, so that a huge body stalls no result.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use keylane_common::{
     broker::StoredMessage,
@@ -21,7 +24,9 @@ use super::{
 use crate::core::{Arrival, Place, Position};
 
 /// Candidates after which a batch ends, also inside a message.
-const BATCH: usize = 1024;
+const BATCH: usize = 256;
+/// Slow templates end it sooner, since the leader may share this thread.
+const BATCH_TIME: Duration = Duration::from_millis(20);
 
 pub enum Intake {
     Arrivals(Vec<Arrival>, Position),
@@ -31,9 +36,11 @@ pub enum Intake {
 }
 
 /// The events in one message of INBOX: always the same ones, with the same ids.
-pub fn events(subjects: &Subjects, message: &StoredMessage) -> Result<Vec<Event>, CodecError> {
+pub fn events(subjects: &Subjects, message: StoredMessage) -> Result<Vec<Event>, CodecError> {
+    let StoredMessage { seq, time, .. } = message;
     let mut event = match subjects.parse_direct(&message.subject) {
         Some((source, key)) => {
+            let (source, key) = (source.to_owned(), key.map(String::from));
             Event { direct: true, ..sender::event_from_nats(source, key, message) }
         }
         None => match decode_pack(&message.payload) {
@@ -48,9 +55,9 @@ pub fn events(subjects: &Subjects, message: &StoredMessage) -> Result<Vec<Event>
         },
     };
     if event.id.is_empty() {
-        event.id = format!("{:x}-{}", message.time.0, message.seq);
+        event.id = format!("{:x}-{}", time.0, seq);
     }
-    event.received = message.time;
+    event.received = time;
     Ok(vec![event])
 }
 
@@ -79,8 +86,13 @@ pub async fn read(
     let shell = loader.shell.clone();
     let link = shell.broker.fork("inbox").await?;
     let mut reader = StreamReader::new(shell.clone(), link, Asset::Inbox, from);
-    let mut batch =
-        Batch { preparer: Preparer::new(loader), arrivals: Vec::new(), candidates: 0, out };
+    let mut batch = Batch {
+        preparer: Preparer::new(loader),
+        arrivals: Vec::new(),
+        candidates: 0,
+        began: Instant::now(),
+        out,
+    };
     let mut resume = from.item.map(|item| (from.seq, from.time, item));
     loop {
         let messages = match reader.next().await {
@@ -92,24 +104,24 @@ pub async fn read(
             }
         };
         let mut end = None;
+        batch.began = Instant::now();
         for message in messages {
             let (position, gap) = reader.pass(&message);
             if let Some(detail) = gap {
                 batch.out.send(Intake::Gap(detail)).await.ok();
             }
-            let events = events(shell.broker.subjects(), &message).map_err(|error| {
-                anyhow::anyhow!("cannot read message {} of INBOX: {error}", message.seq)
-            })?;
-            let resumed =
-                resume.take().filter(|(seq, time, _)| (*seq, *time) == (message.seq, message.time));
+            let (seq, time, stamp) = (message.seq, message.time, stamp(&message));
+            let events = events(shell.broker.subjects(), message)
+                .map_err(|error| anyhow::anyhow!("cannot read message {seq} of INBOX: {error}"))?;
+            let resumed = resume.take().filter(|from| (from.0, from.1) == (seq, time));
             let routing = routing.borrow().clone();
             for (event, item) in
                 events.into_iter().zip(0..).skip(resumed.map_or(0, |it| it.2.into()))
             {
-                if batch.candidates >= BATCH || batch.preparer.is_large() {
+                if batch.is_due() {
                     batch.send(Position { item: Some(item), ..position }).await;
                 }
-                let place = Place::Inbox { seq: message.seq, item, stamp: stamp(&message) };
+                let place = Place::Inbox { seq, item, stamp };
                 let arrival = batch.preparer.arrival(&routing, event, place).await;
                 batch.candidates += arrival.candidates.len();
                 batch.arrivals.push(arrival);
@@ -126,14 +138,23 @@ struct Batch {
     preparer: Preparer,
     arrivals: Vec<Arrival>,
     candidates: usize,
+    began: Instant,
     out: mpsc::Sender<Intake>,
 }
 
 impl Batch {
+    fn is_due(&self) -> bool {
+        self.candidates >= BATCH
+            || self.preparer.is_large()
+            || (self.candidates > 0 && self.began.elapsed() > BATCH_TIME)
+    }
+
     async fn send(&mut self, position: Position) {
         self.preparer.flush().await;
         self.candidates = 0;
         // The leader drops its end only as it aborts this task.
         self.out.send(Intake::Arrivals(std::mem::take(&mut self.arrivals), position)).await.ok();
+        tokio::task::yield_now().await;
+        self.began = Instant::now();
     }
 }

@@ -1,13 +1,13 @@
 //! Outcomes: into HISTORY, then to the live feed and to senders that wait.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use async_nats::{Subject, subject::ToSubject};
 use bytes::Bytes;
 use keylane_common::{
     broker::{BrokerError, Lookup},
-    codec,
     limits::PACK_BYTES,
-    model::{Body, Input, Outcome, OutcomeKind, Reason},
+    model::{Input, Outcome, OutcomeKind, Reason, Text},
     subjects::Asset,
     view::Awaited,
 };
@@ -38,6 +38,7 @@ pub async fn publish(
         (shell.broker.subjects(), Arc::new(Semaphore::new(SEARCHES_AT_ONCE)));
     let (history, mut metrics) = (subjects.history(), OutcomeMetrics::default());
     let (mut outgoing, mut log) = (Vec::new(), Log::default());
+    let mut feeds = BTreeMap::<(Text, OutcomeKind), Subject>::new();
     while queue.recv_many(&mut outgoing, OUTCOMES_PER_FLUSH).await > 0 {
         let mut rest = &outgoing[..];
         while !rest.is_empty() {
@@ -46,8 +47,11 @@ pub async fn publish(
             let mut start = 0;
             for ((finished, _), &end) in rest.iter().zip(&ends) {
                 let outcome = &finished.outcome;
-                let subject = subjects.out(&outcome.route, outcome.outcome.as_str());
-                send(&shell, subject, lines.slice(start..end - 1)).await;
+                let subject =
+                    feeds.entry((outcome.route.clone(), outcome.outcome)).or_insert_with(|| {
+                        subjects.out(&outcome.route, outcome.outcome.as_str()).into()
+                    });
+                send(&shell, subject.clone(), lines.slice(start..end - 1)).await;
                 start = end;
                 log.outcome(outcome);
                 metrics.count(outcome);
@@ -67,19 +71,19 @@ pub async fn publish(
 /// As many as fit one message, as JSON lines, and where each line ends.
 fn pack(outgoing: &[Outgoing]) -> (Bytes, Vec<usize>) {
     let (mut lines, mut ends) =
-        (Vec::with_capacity(PACK_BYTES.min(1024 * outgoing.len())), Vec::new());
+        (Vec::with_capacity(PACK_BYTES.min(640 * outgoing.len())), Vec::new());
     for (finished, input) in outgoing {
         let start = lines.len();
         serde_json::to_writer(&mut lines, &finished.outcome).expect("plain data");
-        let input = input.as_ref().and_then(|input| codec::decode::<Input>(input).ok());
-        if let Some(Body::Inline(body)) =
-            input.map(|input| input.item.map_or(input.event.body, |it| it.json))
+        if let Some(body) = input.as_deref().and_then(Input::inline_payload)
             && !body.is_empty()
         {
             // Saves a copy of the outcome, which is shared.
             lines.pop();
             lines.extend_from_slice(br#","body":"#);
-            let text = String::from_utf8_lossy(&body[..body.len().min(BODY_BYTES)]);
+            let start = &body[..body.len().min(BODY_BYTES)];
+            let text =
+                str::from_utf8(start).map_or_else(|_| String::from_utf8_lossy(start), Into::into);
             serde_json::to_writer(&mut lines, &text).expect("plain data");
             lines.push(b'}');
         }
@@ -94,7 +98,7 @@ fn pack(outgoing: &[Outgoing]) -> (Bytes, Vec<usize>) {
 }
 
 /// Plain NATS, with no promise: HISTORY is the record.
-pub async fn send(shell: &Shell, subject: String, payload: Bytes) {
+pub async fn send(shell: &Shell, subject: impl ToSubject, payload: Bytes) {
     if let Err(error) = shell.broker.client().publish(subject, payload).await {
         tracing::debug!(%error, "cannot publish");
     }

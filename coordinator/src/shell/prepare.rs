@@ -158,14 +158,15 @@ fn refuse(plan: &mut Plan, event: &mut Event) {
     };
 }
 
-/// Parsing a large body would hold up a thread that results need.
+/// Parsing a large body, or rendering many elements, would hold up a thread that results need.
 async fn render(
     routing: &Arc<Routing>,
     event: Event,
     body: Bytes,
     plan: impl FnOnce(&Routing, &Event, &Bytes) -> Plan + Send + 'static,
 ) -> (Event, Plan) {
-    let (routing, is_large) = (routing.clone(), body.len() > INLINE_BODY);
+    let (routing, is_large) =
+        (routing.clone(), body.len() > INLINE_BODY || routing.splits(&event.source));
     let render = move || {
         let plan = plan(&routing, &event, &body);
         (event, plan)

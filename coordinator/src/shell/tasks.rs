@@ -79,7 +79,8 @@ impl Writer {
                 packs.last_mut().expect("just made").push(order);
             }
             for orders in packs {
-                let work = codec::encode(&Work { tenure: self.to.tenure, orders });
+                let bytes = 32 + orders.iter().map(size).sum::<usize>();
+                let work = codec::encode_sized(&Work { tenure: self.to.tenure, orders }, bytes);
                 last_seq = self.shell.store("cannot write to WORK", &subject, work).await;
             }
         }

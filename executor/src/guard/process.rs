@@ -207,13 +207,16 @@ struct Running {
 }
 
 impl Running {
-    fn start(launch: Launch, unwritten: Bytes) -> io::Result<Self> {
+    fn start(launch: Launch, mut unwritten: Bytes) -> io::Result<Self> {
         let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let (their_stdin, stdin) = io::pipe()?;
         let (output, their_output) = io::pipe()?;
         rustix::io::ioctl_fionbio(&stdin, true)?;
         rustix::io::ioctl_fionbio(&output, true)?;
-        let stdin = pipe::Sender::from_owned_fd_unchecked(stdin.into())?;
+        // Most bodies fit the pipe, which then needs no watching.
+        unwritten.advance(rustix::io::write(&stdin, &unwritten).unwrap_or(0));
+        let stdin = (!unwritten.is_empty()).then_some(stdin.into());
+        let stdin = stdin.map(pipe::Sender::from_owned_fd_unchecked).transpose()?;
         let output = pipe::Receiver::from_owned_fd_unchecked(output.into())?;
         let mut command = Command::new(program);
         command.args(arguments).current_dir(launch.dir).process_group(0);
@@ -228,7 +231,7 @@ impl Running {
             pid: Pid::from_child(&command.spawn()?),
             reaped: false,
             status: None,
-            stdin: Some(stdin),
+            stdin,
             unwritten,
             output: Some(output),
             tail: Vec::new(),

@@ -12,7 +12,7 @@ use keylane_common::{
     broker::{Broker, BrokerError, Lookup, Retry, code},
     codec,
     subjects::Asset,
-    wire::{Task, Work},
+    wire::{Task, Verdict, Work},
 };
 use metrics::Gauge;
 use serde_json::{Value, json};
@@ -21,7 +21,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
 use super::{Context, Tenure};
-use crate::{ledger::Step, meters};
+use crate::{
+    ledger::{Step, unrun},
+    meters,
+};
 
 pub(super) const HEALTH: &str = "executor's tasks";
 const ACK_WAIT: Duration = Duration::from_secs(30);
@@ -273,7 +276,10 @@ impl Intake {
             tenure.unleased.fetch_add(1, Ordering::SeqCst);
         }
         tokio::spawn(async move {
-            let result = executor.runner.run(&task, &tenure, &cancel).await;
+            let result = match executor.room.enter().await {
+                Some(_place) => executor.runner.run(&task, &tenure, &cancel).await,
+                None => unrun(task.number, task.seq, task.fence, Verdict::NotStarted),
+            };
             if !task.idempotent {
                 tenure.unleased.fetch_sub(1, Ordering::SeqCst);
                 if tenure.lost.is_cancelled() {

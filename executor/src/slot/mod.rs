@@ -3,6 +3,7 @@
 mod intake;
 mod lease;
 mod results;
+mod room;
 mod search;
 mod tenure;
 
@@ -29,7 +30,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
-pub(crate) use self::tenure::Tenure;
+pub(crate) use self::{room::Room, tenure::Tenure};
 use crate::{action::Runner, clock, guard::GRACE, meters};
 
 /// This service's part of `/readyz`.
@@ -46,7 +47,7 @@ pub(crate) struct Context {
     pub name: Text,
     pub pool: Text,
     pub asked_slot: Option<u32>,
-    pub concurrency: u32,
+    pub room: Room,
     pub runner: Runner,
     /// For tasks and results.
     pub broker: Broker,
@@ -187,7 +188,7 @@ impl Context {
         let reported_below = tenure.ledger.reported_below();
         Holding {
             duration,
-            room: if draining { 0 } else { self.concurrency.saturating_sub(taken) },
+            room: if draining { 0 } else { self.room.offered().saturating_sub(taken) },
             routes: self.runner.actions().routes(),
             received_below: tenure.ledger.received_below(),
             reported_below,

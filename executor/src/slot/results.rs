@@ -1,6 +1,9 @@
 //! Stores a tenure's results, one pack in flight, and only then acks their WORK messages.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use keylane_common::{
     broker::{Expect, Retry},
@@ -9,13 +12,19 @@ use keylane_common::{
     model::TenureId,
     wire::{Control, TaskResult},
 };
-use tokio::sync::{Notify, mpsc};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::timeout,
+};
 
 use super::{Context, intake::Receipt};
 use crate::{ledger::Ledger, meters};
 
 /// The most that a result's numbers and lengths take.
 const FIXED_BYTES: usize = 64;
+/// How long acks wait to travel with the next pack. An ack that empties WORK has the broker replace
+/// a file, which costs more than all the rest of a task.
+const ACKS_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) struct Reporter {
     pub executor: Weak<Context>,
@@ -30,39 +39,60 @@ pub(super) async fn run(reporter: Reporter) {
     let Reporter { executor, tenure, ledger, mut queue, stored } = reporter;
     let mut retry = Retry::new("cannot store results; keeping them");
     let tasks = metrics::gauge!(meters::TASKS);
-    while let Some(first) = queue.recv().await {
+    let mut unacked = Vec::new();
+    loop {
+        let next = match unacked.is_empty() {
+            true => Ok(queue.recv().await),
+            false => timeout(ACKS_WAIT, queue.recv()).await,
+        };
+        let Ok(Some(first)) = next else {
+            ack(&executor, &mut unacked).await;
+            if next.is_ok() {
+                return;
+            }
+            continue;
+        };
         // Tasks that are ready to end join this pack.
         tokio::task::yield_now().await;
         let results = pack(first, &mut queue);
         let numbers: Vec<u64> = results.iter().map(|result| result.number).collect();
         let payload = codec::encode(&Control::Results { tenure, results });
-        let broker = loop {
+        ack(&executor, &mut unacked).await;
+        loop {
             let Some(executor) = executor.upgrade() else { return };
             let broker = executor.broker.clone();
-            let timeout = keylane_common::lease::write_timeout(executor.service.config().lease);
+            let patience = keylane_common::lease::write_timeout(executor.service.config().lease);
             let subject = broker.subjects().results();
             // Copies would pile up in the client, to be stored all at once on reconnecting.
             let attempt = match broker.is_connected() {
                 true => {
-                    let broker = broker.with_timeout(timeout * 2);
+                    let broker = broker.with_timeout(patience * 2);
                     broker.store(&subject, payload.clone(), Expect::Anything).await
                 }
                 false => Err(super::lease::disconnected()),
             };
             match attempt {
-                Ok(_) => break broker,
+                Ok(_) => break,
                 Err(error) => {
                     executor.doubt_streams.notify_one();
                     retry.failed(&error).await;
                 }
             }
-        };
+        }
         retry.succeeded();
         tasks.decrement(numbers.len() as f64);
-        for receipt in ledger.handle_stored(numbers) {
-            receipt.ack(&broker).await;
+        unacked = ledger.handle_stored(numbers);
+        if executor.upgrade().is_some_and(|executor| executor.service.drain.is_cancelled()) {
+            ack(&executor, &mut unacked).await;
         }
         stored.notify_waiters();
+    }
+}
+
+async fn ack(executor: &Weak<Context>, receipts: &mut Vec<Receipt>) {
+    let Some(executor) = executor.upgrade() else { return receipts.clear() };
+    for receipt in receipts.drain(..) {
+        receipt.ack(&executor.broker).await;
     }
 }
 

@@ -164,7 +164,8 @@ impl Upstream {
         // The time tells a stream from an earlier one of its name.
         let id = || format!("{}:{}:{}", self.stream, message.seq, message.time.0);
         let Some(bucket) = &self.bucket else {
-            let event = event_from_nats(source, Some(&message.subject), message);
+            let event =
+                event_from_nats(source.to_string(), Some(message.subject.clone()), message.clone());
             return if event.id.is_empty() { Event { id: id(), ..event } } else { event };
         };
         // A mirror keeps the subjects of the bucket that it mirrors.
@@ -177,7 +178,7 @@ impl Upstream {
             entry.headers.push(("kv-operation".into(), operation.into()));
         }
         entry.headers.insert(0, ("kv-revision".into(), message.seq.to_string()));
-        Event { id: id(), ..event_from_nats(source, Some(key), &entry) }
+        Event { id: id(), ..event_from_nats(source.to_string(), Some(key.into()), entry) }
     }
 }
 

@@ -81,6 +81,6 @@ pub(super) async fn run(
 
 fn event(holding: &Holding, message: async_nats::Message) -> Event {
     let message = StoredMessage { time: Time::now(), ..StoredMessage::from_client(message) };
-    let event = event_from_nats(&holding.source, Some(&message.subject), &message);
+    let event = event_from_nats(holding.source.to_string(), Some(message.subject.clone()), message);
     if event.id.is_empty() { Event { id: new_id(), ..event } } else { event }
 }

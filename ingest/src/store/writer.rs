@@ -106,7 +106,11 @@ impl Writer {
                 biased;
                 Ok(()) = config.changed() => metrics::spool_cap(config.borrow().ingest.spool_size),
                 first = queue.recv() => match first {
-                    Some(first) => self.flush(Flush::gather(first, &mut queue)).await,
+                    Some(first) => {
+                        // Requests that are ready to be read join this flush.
+                        tokio::task::yield_now().await;
+                        self.flush(Flush::gather(first, &mut queue)).await;
+                    }
                     None => return,
                 },
                 () = sleep(RECHECK), if self.lacking.is_some() || self.said_spooling => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keylane_tests::{RECORDED, Signal};
+use keylane_tests::{Call, RECORDED, Signal};
 
 use super::{Rig, SHORT_LEASE, expect_done};
 
@@ -90,6 +90,24 @@ async fn a_draining_executor_finishes_what_runs_and_the_rest_moves_on() {
     for run in rig.check_all_done().await.runs {
         assert_eq!((run.slot, run.attempt), (u32::from(run.id != "running"), 1), "{run:?}");
     }
+}
+
+#[tokio::test]
+async fn a_slow_action_in_a_run_of_quick_ones_keeps_no_task_from_another_executor() {
+    let rig = Rig::new(RECORDED).await;
+    for name in ["first", "second"] {
+        rig.spawn(&["executor", "--name", name, "--concurrency", "1"]).slot().await;
+    }
+    let gate = rig.receiver().hold(|call| call.id == "400");
+
+    rig.publish_all("job", (0..500).map(|n| (n.to_string(), n.to_string())), "").await;
+
+    rig.wait_for_outcomes(499, |_| true).await;
+    let slow = rig.receiver().call("400").await;
+    let beside = |call: &Call| call.slot == slow.slot && call.started > slow.started;
+    assert!(rig.receiver().calls_where(beside).is_empty(), "the concurrency holds");
+    gate.open();
+    assert!(rig.check_all_done().await.runs.iter().all(|run| run.attempt == 1));
 }
 
 #[tokio::test]

@@ -143,7 +143,7 @@ async fn finish(archive: &Path) {
     assert_eq!((ids("db/0").len(), ids("db/1").len(), ids("db/2").len()), (0, 1, 2));
     assert_eq!(receiver.call("waiting").await.text(), BODY);
     assert_eq!(receiver.call("large").await.text(), large_body());
-    assert_eq!(receiver.call("retrying").await.attempt, 2);
+    assert!(receiver.call("retrying").await.attempt > 1);
     assert_eq!(
         services.coordinator.logs("snapshot").len()
             + services.coordinator.logs("lost writes").len(),

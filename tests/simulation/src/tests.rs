@@ -3,6 +3,8 @@ use std::collections::BTreeSet;
 use crate::{Options, Sabotage, run};
 
 const SEEDS: u64 = 400;
+/// Later seeds that have each found a fault.
+const FOUND_FAULTS: [u64; 3] = [1036, 1200, 52_791];
 
 /// What the fixed seeds must run into, or they would prove less than they seem to.
 const TURNS: &str = "done, failed, lost, unrouted, invalid, loop, duplicate, filtered, stale, \
@@ -13,7 +15,7 @@ const TURNS: &str = "done, failed, lost, unrouted, invalid, loop, duplicate, fil
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
     let mut reached = BTreeSet::new();
-    for seed in 0..SEEDS {
+    for seed in (0..SEEDS).chain(FOUND_FAULTS) {
         let report = run(seed, Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
         reached.extend(report.reached);
     }

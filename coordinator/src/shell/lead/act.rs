@@ -95,6 +95,9 @@ impl Term {
                 let input =
                     self.fresh.take(finished.outcome.seq).or_else(|| self.loader.cached(place));
                 self.queries.note_outcome(&finished);
+                if finished.outcome.started.is_some() {
+                    self.pace.note_run();
+                }
                 // If the publisher has ended, so is this term about to.
                 let _ = self.outbox.outcomes.send((finished, input));
             }

@@ -112,6 +112,7 @@ impl Chores {
 impl Term {
     pub(super) fn tick(&mut self) {
         let now = self.shell.now();
+        self.pace.tick();
         for revocation in self.leader.tick(now) {
             let shell = self.shell.clone();
             self.chores.running.spawn(async move {

@@ -2,6 +2,7 @@
 
 mod act;
 mod chores;
+mod pace;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
-use self::{act::Outbox, chores::Chores};
+use self::{act::Outbox, chores::Chores, pace::Pace};
 use super::{
     Shell,
     commit::{self, Deposed},
@@ -39,6 +40,7 @@ struct Term {
     shell: Arc<Shell>,
     leader: Leader,
     fresh: Fresh,
+    pace: Pace,
     loader: Arc<Loader>,
     routing: watch::Sender<Arc<Routing>>,
     outbox: Outbox,
@@ -72,6 +74,7 @@ pub async fn lead(
         routing: watch::Sender::new(leader.core(shell.now()).routing().clone()),
         shell: shell.clone(),
         fresh: Fresh::default(),
+        pace: Pace::default(),
         rules_in_doubt: false,
         leader,
         loader,
@@ -194,6 +197,7 @@ impl Term {
         self.leader.takes_arrivals()
             && !(self.fresh.is_full() && self.chores.is_moving())
             && self.journal_has_room()
+            && !(self.leader.is_saturated() && self.pace.holds(self.fresh.count()))
     }
 
     fn hear(&mut self, batch: Vec<Heard>) {
