@@ -9,10 +9,11 @@ use keylane_tests::{Answer, Broker, OutcomeKind, Pipeline, Reason, eventually, r
 
 const CONFIG: &str = r#"
 dedupe_window = "3650d"
+history = "3650d"
 
 [routes.job]
 http = { url = "$RECEIVER/job" }
-backoff = { min = "1h", max = "1h" }
+backoff = { min = "3650d", max = "3650d" }
 version = "body.n"
 
 [routes.pay]

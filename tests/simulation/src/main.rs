@@ -1,6 +1,6 @@
 //! Runs many seeds, or shows one.
 
-use std::{process::ExitCode, time::Instant};
+use std::{collections::BTreeMap, process::ExitCode, time::Instant};
 
 use keylane_simulation::{Options, run};
 
@@ -24,9 +24,13 @@ fn main() -> ExitCode {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let (began, mut events, mut failures) = (Instant::now(), 0, 0);
+    let mut turns = BTreeMap::new();
     for (seed, done) in (first..first.saturating_add(count)).zip(1..) {
         match run(seed, Options { trace, sabotage: None }) {
-            Ok(report) => events += report.events,
+            Ok(report) => {
+                events += report.events;
+                report.reached.into_iter().for_each(|turn| _ = turns.entry(turn).or_insert(seed));
+            }
             Err(failure) => {
                 println!("{failure}");
                 failures += 1;
@@ -40,5 +44,6 @@ fn main() -> ExitCode {
             break;
         }
     }
+    println!("the first seed to reach each turn: {turns:?}");
     ExitCode::from(u8::from(failures > 0))
 }

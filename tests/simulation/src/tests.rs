@@ -33,8 +33,9 @@ fn a_seed_always_gives_the_same_run() {
 
 fn is_caught(sabotage: Sabotage, promise: &str) {
     let options = Options { sabotage: Some(sabotage), ..Options::default() };
-    let failure = (0..SEEDS).find_map(|seed| run(seed, options).err()).expect("nothing noticed");
-    assert!(failure.message.contains(promise), "{failure}");
+    // On some seeds another promise breaks first.
+    let mut failures = (0..SEEDS).filter_map(|seed| run(seed, options).err());
+    assert!(failures.any(|failure| failure.message.contains(promise)), "{promise} noticed nothing");
 }
 
 #[test]

@@ -48,7 +48,7 @@ pub struct DeadLetter {
     pub weight: u64,
 }
 
-/// Cloning is cheap: whatever can grow large is a [`CowMap`].
+/// Cloning is cheap: whatever can grow large is a `CowMap`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
     pub now: Time,

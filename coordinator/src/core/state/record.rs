@@ -35,7 +35,7 @@ pub enum Place {
         object: u64,
         item: u32,
     },
-    /// In [`Details::input`].
+    /// In its record's details.
     Journal,
     /// The broker lost it.
     Gone,

@@ -52,6 +52,8 @@ impl Term {
     }
 }
 
+type Pack = Vec<(Order, Vec<Source>)>;
+
 impl World {
     pub(super) fn term(&mut self, me: Process) -> &mut Term {
         match self.coordinators.get_mut(&me.machine) {
@@ -118,7 +120,7 @@ impl World {
     }
 
     fn act(&mut self, me: Process, mut committed: Committed) {
-        let mut orders: Vec<(Address, Vec<(Order, Vec<Source>)>)> = Vec::new();
+        let mut orders: Vec<(Address, Pack)> = Vec::new();
         for effect in std::mem::take(&mut committed.effects) {
             match effect {
                 Effect::Order { to, order, sources } => {
@@ -148,7 +150,7 @@ impl World {
         }
     }
 
-    fn send_orders(&mut self, me: Process, to: Address, pack: Vec<(Order, Vec<Source>)>) {
+    fn send_orders(&mut self, me: Process, to: Address, pack: Pack) {
         let orders = pack.into_iter().map(|(order, sources)| self.complete(me, order, sources));
         let work = Work { tenure: to.tenure, orders: orders.collect() };
         self.persist(me, move |world| world.store_work((to.pool, to.slot), work), |_, ()| {});
