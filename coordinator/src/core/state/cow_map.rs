@@ -15,7 +15,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::SerializeSeq};
 
 const LEAF: usize = 64;
-/// Leaves grow by this many entries rather than by doubling.
+/// Leaves grow by this many entries rather than by doubling. Its multiples suit the allocator.
 const GROWTH: usize = 8;
 
 type Leaf<K, V> = Arc<Vec<(K, V)>>;
@@ -80,17 +80,24 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
             Ok(at) => return Some(std::mem::replace(&mut leaf[at].1, value)),
             Err(at) => at,
         };
-        if leaf.len() == leaf.capacity() {
-            leaf.reserve_exact(GROWTH);
-        }
-        leaf.insert(at, (key, value));
         self.len += 1;
-        if leaf.len() > LEAF {
-            // Keys that only grow leave full leaves behind them.
-            let upper = leaf.split_off(if at == LEAF { LEAF } else { LEAF / 2 });
-            leaf.shrink_to_fit();
-            self.leaves.insert(upper[0].0.clone(), Arc::new(upper));
+        if leaf.len() < LEAF {
+            if leaf.len() == leaf.capacity() {
+                leaf.reserve_exact(GROWTH);
+            }
+            leaf.insert(at, (key, value));
+            return None;
         }
+        // Keys that only grow leave full leaves behind them.
+        let half = if at == LEAF { LEAF } else { LEAF / 2 };
+        let mut upper = Vec::with_capacity(LEAF - half + GROWTH);
+        upper.extend(leaf.drain(half..));
+        match at.checked_sub(half) {
+            Some(at) => upper.insert(at, (key, value)),
+            None => leaf.insert(at, (key, value)),
+        }
+        leaf.shrink_to(leaf.len().next_multiple_of(GROWTH));
+        self.leaves.insert(upper[0].0.clone(), Arc::new(upper));
         None
     }
 
@@ -104,7 +111,7 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
             let bound = bound.clone();
             self.leaves.remove(&bound);
         } else if leaf.capacity() > leaf.len() + 2 * GROWTH {
-            leaf.shrink_to(leaf.len() + GROWTH / 2);
+            leaf.shrink_to((leaf.len() + 1).next_multiple_of(GROWTH));
         }
         Some(value)
     }

@@ -8,7 +8,7 @@ use keylane_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::CowMap;
+use super::layered_map::LayeredMap;
 
 /// At the cap, the oldest of this many neighbours makes room. Digests are random, so that is
 /// nearly the oldest of all.
@@ -25,7 +25,7 @@ pub trait Aging: Clone {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Memory<V: Clone> {
-    entries: CowMap<Digest, V>,
+    entries: LayeredMap<Digest, V>,
     swept_to: Digest,
     /// Entries dropped before their time.
     pub evicted: u64,
@@ -33,7 +33,7 @@ pub struct Memory<V: Clone> {
 
 impl<V: Clone> Default for Memory<V> {
     fn default() -> Self {
-        Self { entries: CowMap::default(), swept_to: Digest(0), evicted: 0 }
+        Self { entries: LayeredMap::default(), swept_to: Digest(0), evicted: 0 }
     }
 }
 
@@ -52,20 +52,21 @@ impl<V: Aging> Memory<V> {
 
     pub fn put(&mut self, digest: Digest, value: V, now: Time, cap: u64) {
         if value.is_expired(now) {
-            self.entries.remove(&digest);
-        } else if self.entries.insert(digest, value).is_none() && self.count() > cap {
+            self.entries.set(digest, None);
+        } else if !self.entries.set(digest, Some(value)) && self.count() > cap {
             self.evict_near(digest, now);
         }
     }
 
     fn evict_near(&mut self, newest: Digest, now: Time) {
-        let neighbours = self.entries.from(newest).skip(1).chain(self.entries.below(newest));
+        let wrapped = self.entries.iter().take_while(|(digest, _)| **digest < newest);
+        let neighbours = self.entries.from(newest).skip(1).chain(wrapped);
         let oldest = neighbours
             .take(EVICTION_SAMPLE)
             .filter_map(|(digest, value)| Some((!value.is_expired(now), value.touched()?, *digest)))
             .min();
         if let Some((early, _, digest)) = oldest {
-            self.entries.remove(&digest);
+            self.entries.set(digest, None);
             self.evicted += u64::from(early);
         }
     }
@@ -80,7 +81,7 @@ impl<V: Aging> Memory<V> {
         drop(entries);
         self.swept_to = next;
         for digest in expired {
-            self.entries.remove(&digest);
+            self.entries.set(digest, None);
         }
     }
 }

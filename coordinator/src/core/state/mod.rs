@@ -2,6 +2,7 @@
 
 mod cow_map;
 mod lane;
+mod layered_map;
 mod memory;
 mod record;
 mod route;
