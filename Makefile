@@ -24,7 +24,7 @@ test-containers: ## Test the image on a three-node broker, in Docker
 
 # KEYLANE_SOAK_SEED=N replays a schedule of faults.
 soak: ## Simulate 100,000 seeds, then break a three-node pipeline under load for ten minutes
-	$(CARGO) run --locked --release -p keylane-simulation -- seeds 0 100000
+	$(CARGO) run --locked --release -p keylane-simulation --example simulate -- seeds 0 100000
 	$(WITH_BROKER) KEYLANE_SOAK_SECONDS=$${KEYLANE_SOAK_SECONDS:-600} \
 		$(CARGO) test --locked --test black_box -- --ignored --nocapture soak
 

@@ -75,7 +75,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { seed, message } = self;
         writeln!(f, "seed {seed}: {message}")?;
-        write!(f, "  replay it: cargo run -p keylane-simulation -- trace {seed}")
+        write!(f, "  replay it: cargo run -p keylane-simulation --example simulate -- trace {seed}")
     }
 }
 

@@ -3,8 +3,8 @@ use std::collections::BTreeSet;
 use crate::{Options, Sabotage, run};
 
 const SEEDS: u64 = 400;
-/// Later seeds that have each found a fault.
-const FOUND_FAULTS: [u64; 3] = [1036, 1200, 52_791];
+/// Later seeds that have each found a fault, or reach a rare turn.
+const CHOSEN: [u64; 5] = [1036, 1200, 2350, 30_159, 52_791];
 
 /// What the fixed seeds must run into, or they would prove less than they seem to.
 const TURNS: &str = "done, failed, lost, unrouted, invalid, loop, duplicate, filtered, stale, \
@@ -15,7 +15,7 @@ const TURNS: &str = "done, failed, lost, unrouted, invalid, loop, duplicate, fil
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
     let mut reached = BTreeSet::new();
-    for seed in (0..SEEDS).chain(FOUND_FAULTS) {
+    for seed in (0..SEEDS).chain(CHOSEN) {
         let report = run(seed, Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
         reached.extend(report.reached);
     }

@@ -56,6 +56,8 @@ impl Checker {
         self.dispatches.insert(fence, dispatch);
         let event = self.event_mut(seq);
         (event.running, event.fence) = (true, Some(fence));
+        // Its backoff is served, also for a successor whose clock is behind.
+        event.not_before = Time::default();
     }
 
     fn is_open(&self, event: &Event) -> bool {

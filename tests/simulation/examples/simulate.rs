@@ -1,10 +1,12 @@
 //! Runs many seeds, or shows one.
+//!
+//! It is an example, because `cargo install --git` refuses a repository with two binaries.
 
 use std::{collections::BTreeMap, process::ExitCode, time::Instant};
 
 use keylane_simulation::{Options, run};
 
-const USAGE: &str = "usage: keylane-simulation seeds FIRST COUNT | trace SEED";
+const USAGE: &str = "usage: simulate seeds FIRST COUNT | trace SEED";
 const FAILURES_SHOWN: u32 = 20;
 
 fn main() -> ExitCode {
