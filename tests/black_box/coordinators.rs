@@ -107,3 +107,13 @@ async fn a_commit_whose_ack_is_lost_counts_once() {
 
     pipeline.check_all_done().await;
 }
+
+#[tokio::test]
+async fn status_names_the_standby() {
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    let _leader = pipeline.coordinator().await;
+    let _standby = pipeline.coordinator().await;
+    let standbys = async || pipeline.run(&["status"]).await.stdout.matches("standby").count();
+    eventually("one standby", || async { standbys().await == 1 }).await;
+}

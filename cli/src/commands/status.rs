@@ -28,6 +28,10 @@ pub async fn run(global: &Global, format: Format) -> Result<()> {
     let counts = format!(": {running} running, {waiting} waiting, {dead} dead");
     output::toned(&[(Tone::Strong, name), (Tone::Plain, &counts)]);
     output::field("active", &status.coordinator);
+    let coordinators = status.services.iter().filter(|it| it.service == "coordinator");
+    for standby in coordinators.filter(|it| *it.name != *status.coordinator).take(SHOWN) {
+        output::field("standby", &standby.name);
+    }
     if let Some(oldest) = status.oldest_waiting {
         output::field(
             "oldest",

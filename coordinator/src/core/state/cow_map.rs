@@ -5,7 +5,7 @@
 
 use std::{
     borrow::Borrow,
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     fmt,
     marker::PhantomData,
     ops::Bound::{Included, Unbounded},
@@ -18,7 +18,8 @@ const LEAF: usize = 64;
 /// Leaves grow by this many entries rather than by doubling. Its multiples suit the allocator.
 const GROWTH: usize = 8;
 
-type Leaf<K, V> = Arc<Vec<(K, V)>>;
+/// A ring, since events mostly leave in the order in which they came.
+type Leaf<K, V> = Arc<VecDeque<(K, V)>>;
 
 #[derive(Clone, Debug)]
 pub struct CowMap<K, V> {
@@ -33,7 +34,10 @@ impl<K, V> Default for CowMap<K, V> {
     }
 }
 
-fn search<K: Borrow<Q>, V, Q: Ord + ?Sized>(leaf: &[(K, V)], key: &Q) -> Result<usize, usize> {
+fn search<K: Borrow<Q>, V, Q: Ord + ?Sized>(
+    leaf: &VecDeque<(K, V)>,
+    key: &Q,
+) -> Result<usize, usize> {
     leaf.binary_search_by(|(own, _)| own.borrow().cmp(key))
 }
 
@@ -90,7 +94,7 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
         }
         // Keys that only grow leave full leaves behind them.
         let half = if at == LEAF { LEAF } else { LEAF / 2 };
-        let mut upper = Vec::with_capacity(LEAF - half + GROWTH);
+        let mut upper = VecDeque::with_capacity(LEAF - half + GROWTH);
         upper.extend(leaf.drain(half..));
         match at.checked_sub(half) {
             Some(at) => upper.insert(at, (key, value)),
@@ -105,7 +109,7 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
         let (bound, leaf) = self.leaves.range_mut(..=key).next_back()?;
         let at = search(leaf, key).ok()?;
         let leaf = Arc::make_mut(leaf);
-        let (_, value) = leaf.remove(at);
+        let (_, value) = leaf.remove(at)?;
         self.len -= 1;
         if leaf.is_empty() {
             let bound = bound.clone();
@@ -178,7 +182,7 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> de::Vi
             }
             let Some((bound, _)) = leaf.first() else { break };
             len += leaf.len();
-            leaves.push((bound.clone(), Arc::new(leaf)));
+            leaves.push((bound.clone(), Arc::new(leaf.into())));
         }
         Ok(CowMap { leaves: leaves.into_iter().collect(), len })
     }
