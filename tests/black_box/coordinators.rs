@@ -114,6 +114,11 @@ async fn status_names_the_standby() {
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
     let _leader = pipeline.coordinator().await;
     let _standby = pipeline.coordinator().await;
-    let standbys = async || pipeline.run(&["status"]).await.stdout.matches("standby").count();
-    eventually("one standby", || async { standbys().await == 1 }).await;
+    let services = async || pipeline.json(&["status"]).await["services"].as_array().map(Vec::len);
+    eventually("both to announce themselves", || async { services().await == Some(2) }).await;
+
+    let status = pipeline.run(&["status"]).await.stdout;
+    let names = |role| Vec::from_iter(status.lines().filter_map(|it| it.trim().strip_prefix(role)));
+    let (active, standbys) = (names("active"), names("standby"));
+    assert!(standbys.len() == 1 && standbys[0].trim() != active[0].trim(), "{status}");
 }

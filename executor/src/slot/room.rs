@@ -91,13 +91,16 @@ mod tests {
             let slow = room.enter().await;
             assert!(room.enter().await.is_none(), "the concurrency holds");
             drop(slow);
-            for _ in 0..LOOKS_OFF / 2 {
-                for _ in 0..5 {
+            let quick_for = async |looks| {
+                for _ in 0..4 * looks {
                     assert!(room.enter().await.is_some());
+                    sleep(LONGEST_WAIT / 4).await;
                 }
-                sleep(LONGEST_WAIT).await;
-            }
+            };
+            quick_for(LOOKS_OFF / 2).await;
             assert_eq!(room.offered(), 1);
+            quick_for(LOOKS_OFF).await;
+            assert_eq!(room.offered(), 2);
         };
         tokio::select! {
             () = story => {}
