@@ -9,7 +9,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
 use serde_json::{Map, Value};
 use tempfile::NamedTempFile;
 
@@ -109,8 +111,15 @@ impl Process {
         }
     }
 
+    /// Returns once every thread has stopped. On a busy machine some run on after the signal.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        let mut children = self.0.children();
+        if children.status().is_none() {
+            let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let child = Pid::from_child(&children.child);
+            rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), until)).unwrap();
+        }
     }
 
     pub fn thaw(&self) {
