@@ -117,12 +117,14 @@ pub async fn loss(
         return Ok(None);
     }
     let (stream, label, seq) = (broker.subjects().stream(asset), asset.label(), position.seq);
+    // The end comes first. A shortened stream may grow past `seq` between the two requests, and
+    // the other way round the missing message would pass for a trimmed one.
+    let info = broker.stream_info(&stream).await?;
     let message =
         broker.message(&stream, Lookup::At(seq)).await?.filter(|_| position.time != Time(0));
     if message.as_ref().is_some_and(|message| message.time == position.time) {
         return Ok(None);
     }
-    let info = broker.stream_info(&stream).await?;
     Ok(if info.created != position.created {
         Some(format!("{label} was deleted or replaced after its message {seq}"))
     } else if message.is_some() || info.state.last_seq < seq {

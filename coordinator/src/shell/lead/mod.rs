@@ -35,6 +35,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// How long a clean stop waits for the broker. A successor repeats whatever is not out.
 const RESIGN_WITHIN: Duration = Duration::from_secs(3);
+/// How long a new leader's answers wait for the rules in CONTROL, which may name new routes.
+const RULES_WITHIN: Duration = Duration::from_secs(2);
 
 struct Term {
     shell: Arc<Shell>,
@@ -93,6 +95,7 @@ pub async fn lead(
     // Events must not be judged by rules that CONTROL already holds the successor of.
     let mut rules_end = control_end(shell.clone()).boxed().fuse();
     let (mut intake_after, (intake_sender, mut intake)) = (None, mpsc::channel(1));
+    let mut answers_from = Some(Instant::now() + RULES_WITHIN);
     let mut writing: Fuse<BoxFuture<Result<(), Deposed>>> = Fuse::terminated();
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -103,6 +106,7 @@ pub async fn lead(
         (service.drain.cancelled().boxed().fuse(), service.abort.cancelled().boxed());
     loop {
         if intake_after.take_if(|end| term.may_start_intake(*end)).is_some() {
+            answers_from = None;
             let (from, routing) = (term.leader.inbox_position(), term.routing.subscribe());
             term.workers.spawn(intake::read(
                 term.loader.clone(),
@@ -131,9 +135,10 @@ pub async fn lead(
                 if resign_by.is_some_and(|by| Instant::now() > by) {
                     return Ok(None);
                 }
+                answers_from.take_if(|from| Instant::now() > *from);
                 term.tick();
             }
-            Some(request) = requests.next() => term.answer(request),
+            Some(request) = requests.next(), if answers_from.is_none() => term.answer(request),
             Some(presence) = presences.next() => term.queries.note_presence(&presence, shell.now()),
             Some(done) = term.chores.running.join_next() => term.finish_chore(done?),
             Some(listing) = term.chores.listings.recv() => term.release_orphans(listing),
