@@ -14,6 +14,9 @@ const OWNER: &str = "keylane.pipeline";
 const HALVINGS: &str = "keylane.halvings";
 /// Metadata of JOURNAL while its cap is only a test of the room that there is.
 const PROBING: &str = "keylane.probing";
+/// The server reports a stream as gone before it removes its folder, and a stream that is created
+/// in between loses its files for good.
+const DELETION: Duration = Duration::from_secs(1);
 
 /// The settings that a promise rests on, which an operator may not tune.
 fn fixed_settings(asset: Asset) -> Value {
@@ -103,6 +106,25 @@ impl Broker {
             }
         }
         Ok(())
+    }
+
+    /// For a service that is running: creates deleted streams again, once their deletion is over.
+    pub async fn create_deleted(&self, config: &Config) -> Result<(), BrokerError> {
+        let mut waited_for = Vec::new();
+        loop {
+            let mut missing = Vec::new();
+            for asset in Asset::ALL {
+                missing.extend(self.existing(asset).await?.is_none().then_some(asset));
+            }
+            if missing.is_empty() {
+                return Ok(());
+            }
+            if missing.iter().all(|asset| waited_for.contains(asset)) {
+                return self.create_missing(config).await;
+            }
+            waited_for = missing;
+            tokio::time::sleep(DELETION).await;
+        }
     }
 
     /// A server does not tell its clients how much room it has. So JOURNAL first asks for the

@@ -63,7 +63,7 @@ impl BrokerError {
         matches!(self.code(), Some(code::STREAM_FULL | code::ACCOUNT_FULL | code::SERVER_FULL))
     }
 
-    /// Worth a look with [`Broker::create_missing`](super::Broker::create_missing).
+    /// Worth a look with [`Broker::create_deleted`](super::Broker::create_deleted).
     pub fn may_lack_stream(&self) -> bool {
         matches!(self, Self::NoResponders(_)) || self.code() == Some(code::STREAM_NOT_FOUND)
     }

@@ -57,7 +57,7 @@ impl Shell {
     async fn failed(&self, retry: &mut Retry, error: &BrokerError) {
         retry.failed(error).await;
         if error.may_lack_stream()
-            && let Err(error) = self.broker.create_missing(&self.service.config()).await
+            && let Err(error) = self.broker.create_deleted(&self.service.config()).await
             && error.is_fatal()
         {
             retry.failed(&error).await;

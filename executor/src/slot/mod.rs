@@ -216,7 +216,7 @@ impl Context {
         loop {
             self.doubt_streams.notified().await;
             if self.broker.is_connected()
-                && let Err(error) = self.broker.create_missing(&self.service.config()).await
+                && let Err(error) = self.broker.create_deleted(&self.service.config()).await
             {
                 retry.failed(&error).await;
             }

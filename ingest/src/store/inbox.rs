@@ -93,7 +93,7 @@ impl Inbox {
                 }
                 // An election looks the same at first, and passes by itself.
                 if error.may_lack_stream() && tries % 4 == 0 {
-                    let created = self.broker().await.create_missing(&service.config()).await;
+                    let created = self.broker().await.create_deleted(&service.config()).await;
                     if let Err(error) = created {
                         retry.failed(&error).await;
                     }
