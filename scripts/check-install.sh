@@ -2,7 +2,7 @@
 # Installs Keylane in each documented way, and has each copy run an event from an empty folder.
 #
 # The arguments choose among: dist path git package. `git` installs the last commit.
-# The builds are debug builds that share target/, unless PROFILE=release.
+# The installs are debug builds that share target/, unless PROFILE=release.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/lib.sh
@@ -59,7 +59,11 @@ for way in "$@"; do
         ;;
     path) install_by_cargo path --locked --path . ;;
     git) install_by_cargo git --locked --git "file://$PWD" --rev "$(git rev-parse HEAD)" ;;
-    package) cargo package --locked --workspace --allow-dirty ;;
+    package)
+        # In a folder that it has used before, cargo verifies against that run's copy of our crates.
+        cargo package --locked --workspace --allow-dirty --target-dir "$scratch/package" \
+            --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
+        ;;
     *) fail "usage: $0 [dist] [path] [git] [package]" ;;
     esac
 done
