@@ -7,10 +7,9 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand};
-use keylane_common::{
-    config::DEFAULT_FILE,
-    model::{Text, Time, text},
-};
+use keylane_config::DEFAULT_FILE;
+use keylane_model::{Text, Time, text};
+use keylane_service::clock::wall_clock;
 
 use crate::{
     bench,
@@ -158,7 +157,7 @@ pub fn duration(value: &str) -> Result<Duration, &'static str> {
 pub fn moment(value: &str) -> Result<Time, &'static str> {
     if let Ok(ago) = humantime::parse_duration(value) {
         let ago = ago.as_micros().try_into().unwrap_or(u64::MAX);
-        return Ok(Time(Time::now().0.saturating_sub(ago)));
+        return Ok(Time(wall_clock().0.saturating_sub(ago)));
     }
     let local =
         || value.parse::<jiff::civil::DateTime>()?.to_zoned_datetime(jiff::tz::TimeZone::system());

@@ -15,7 +15,7 @@ mod services;
 use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
-use keylane_common::{process, service::UsageError};
+use keylane_service::{process, service::UsageError};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::args::{Cli, Command};

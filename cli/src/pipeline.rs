@@ -3,15 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use keylane_common::{
-    broker::Broker,
-    client::{self, ClientError},
-    config::{Config, Secret},
-    process,
-    service::UsageError,
+use keylane_config::{Config, Secret};
+use keylane_model::{
     view::{Query, Reply},
     wire::Command,
 };
+use keylane_service::{broker::Broker, client, client::ClientError, process, service::UsageError};
 use serde::de::DeserializeOwned;
 
 use crate::args::Global;

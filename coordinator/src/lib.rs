@@ -13,7 +13,7 @@ mod journal;
 mod shell;
 
 pub use console::console;
-use keylane_common::service::Service;
+use keylane_service::service::Service;
 
 pub struct Options {
     /// What `status` calls this coordinator.

@@ -10,8 +10,8 @@ use std::{
 };
 
 use dashmap::DashMap;
-use keylane_common::{
-    model::{Fence, Seq},
+use keylane_model::{
+    Fence, Seq,
     wire::{Order, Task, TaskResult, Verdict},
 };
 use tokio_util::sync::CancellationToken;
@@ -162,7 +162,7 @@ pub(crate) fn unrun(number: u64, seq: Seq, fence: Fence, verdict: Verdict) -> Ta
 
 #[cfg(test)]
 mod tests {
-    use keylane_common::model::Cause;
+    use keylane_model::Cause;
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
@@ -173,9 +173,9 @@ mod tests {
             route: "r".into(),
             key: "k".into(),
             id: "i".into(),
-            seq: number + 1,
+            seq: Seq(number + 1),
             attempt: 1,
-            fence: number + 100,
+            fence: Fence(number + 100),
             idempotent: true,
             cause: Cause { root: 1, path: vec!["r".into()] },
             member: None,
@@ -185,7 +185,7 @@ mod tests {
     }
 
     fn cancel(number: u64) -> Order {
-        Order::Cancel { number, seq: number + 1, fence: number + 100 }
+        Order::Cancel { number, seq: Seq(number + 1), fence: Fence(number + 100) }
     }
 
     #[test]
@@ -206,7 +206,7 @@ mod tests {
         let ledger = Ledger::default();
         let steps = ledger.handle_work("a", vec![run(0), cancel(1), run(1)]).steps;
         let [Step::Start(_, token), Step::Report(result)] = &steps[..] else { panic!("{steps:?}") };
-        assert_eq!(*result, unrun(1, 2, 101, Verdict::Cancelled));
+        assert_eq!(*result, unrun(1, Seq(2), Fence(101), Verdict::Cancelled));
         assert!(!token.is_cancelled());
         assert!(ledger.handle_work("b", vec![cancel(0)]).steps.is_empty());
         assert!(token.is_cancelled());
@@ -219,7 +219,7 @@ mod tests {
         assert_eq!(ledger.close(), 1);
         let steps = ledger.handle_work("b", vec![run(0), run(1)]).steps;
         let [Step::Report(result)] = &steps[..] else { panic!("{steps:?}") };
-        assert_eq!(*result, unrun(1, 2, 101, Verdict::NotStarted));
+        assert_eq!(*result, unrun(1, Seq(2), Fence(101), Verdict::NotStarted));
         assert_eq!(ledger.close(), 1);
     }
 

@@ -27,6 +27,8 @@ mod action;
 mod clock;
 mod guard;
 #[doc(hidden)]
+pub mod lease;
+#[doc(hidden)]
 pub mod ledger;
 mod library;
 mod meters;

@@ -3,10 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
-use keylane_common::{
-    admin,
-    process::{self, LogFormat},
-};
+use keylane_service::{admin, process, process::LogFormat};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Failure, Options, Task};

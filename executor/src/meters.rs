@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_common::wire::Verdict;
+use keylane_model::wire::Verdict;
 use metrics::{
     Counter, Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram,
     histogram,

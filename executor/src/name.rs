@@ -1,6 +1,6 @@
 //! The name of an executor that was given none.
 
-use keylane_common::config::Config;
+use keylane_config::Config;
 
 /// `HOST` for the first executor of a config and pool on this host, then `HOST-2` and so on. One
 /// that starts again so finds its old name, and with it its slot.
@@ -45,7 +45,7 @@ fn bind(
     };
 
     let dir = config.dir.as_os_str().as_encoded_bytes();
-    let scope = keylane_common::model::Digest::of(&[config.name.as_bytes(), dir, pool.as_bytes()]);
+    let scope = keylane_model::Digest::of(&[config.name.as_bytes(), dir, pool.as_bytes()]);
     let name = format!("keylane/executor/{:032x}/{number}", scope.0);
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     socket.shutdown(std::net::Shutdown::Both)?;

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use keylane_common::{
-    broker::Broker,
+use keylane_model::{
+    DEFAULT_POOL,
     limits::{KEY_BYTES, NAME_BYTES, ROOM},
-    model::{DEFAULT_POOL, text},
+    text,
+};
+use keylane_service::{
+    broker::Broker,
     service::{Service, UsageError},
 };
 use tokio::runtime::{self, Runtime};

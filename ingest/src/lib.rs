@@ -21,7 +21,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
 pub use bridge::remove_bridge_consumers;
-use keylane_common::service::Service;
+use keylane_service::service::Service;
 use spool::Spool;
 use store::Store;
 use tokio::{net::TcpSocket, task::JoinSet};

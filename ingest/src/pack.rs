@@ -1,10 +1,10 @@
 //! How many events travel in one broker message.
 
-use keylane_common::{
+use keylane_model::{
+    Event,
     limits::{INLINE_BODY, PACK_BYTES},
-    model::Event,
-    sender,
 };
+use keylane_service::sender;
 
 /// More than an event's lengths, tags and numbers take, with a share of its pack's own.
 const OVERHEAD: usize = 96;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use keylane_common::config::Config;
+use keylane_config::Config;
 use keylane_tests::repository;
 use serde_json::Value;
 
@@ -58,7 +58,7 @@ fn the_docs_name_every_key() {
         inner.for_each(|inner| keys(inner, found));
     }
     let mut names = Vec::new();
-    keys(&keylane_common::config::schema(), &mut names);
+    keys(&keylane_config::schema(), &mut names);
     let page = std::fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
     let words: Vec<_> = page.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
     names.retain(|name| !words.contains(&name.as_str()));

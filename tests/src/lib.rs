@@ -45,7 +45,7 @@ mod wait;
 pub use broker::Broker;
 pub use cluster::Cluster;
 pub use history::{Breach, History, Loss, Run, Sent, Violation};
-pub use keylane_common::model::{Outcome, OutcomeKind, Reason};
+pub use keylane_model::{Outcome, OutcomeKind, Reason};
 pub use outcomes::Outcomes;
 pub use pipeline::{Pipeline, RECORDED, Services};
 pub use port::Port;

@@ -35,7 +35,7 @@ impl Outcomes {
             self.next = message.sequence + 1;
             for line in str::from_utf8(&message.payload).unwrap().lines() {
                 let outcome: Outcome = serde_json::from_str(line).unwrap();
-                let identity = (outcome.route.to_string(), outcome.id.to_string(), outcome.seq);
+                let identity = (outcome.route.to_string(), outcome.id.to_string(), outcome.seq.0);
                 if self.seen.insert(identity) {
                     self.list.push(outcome);
                 }

@@ -16,7 +16,7 @@ use async_nats::jetstream::{
     stream,
 };
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
-use keylane_common::broker::{Broker, Expect};
+use keylane_service::broker::{Broker, Expect};
 use tokio::{net::TcpStream, process::Command, sync::mpsc, task::JoinSet};
 
 use super::{

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use keylane_common::{broker::Expect, model::Time, subjects::Asset};
+use keylane_model::{Time, subjects::Asset};
+use keylane_service::{broker::Expect, clock::wall_clock};
 
 use super::{
     Load,
@@ -221,7 +222,7 @@ fn path(events: &Events, id: u64) -> String {
     format!("/in/{}/k{}", events.source(id), events.key(id))
 }
 
-pub async fn publish(broker: &keylane_common::broker::Broker, events: &Events) -> Result<()> {
+pub async fn publish(broker: &keylane_service::broker::Broker, events: &Events) -> Result<()> {
     let prefix = broker.subjects().direct("");
     let subject = |id| format!("{prefix}{}.k{}", events.source(id), events.key(id));
     load::publish(broker, events.ids.clone(), load::body(""), subject).await
@@ -245,7 +246,7 @@ impl Meter {
 
 /// Sends one event to the route `probe`, and returns how long its action took to start.
 pub async fn probe(rig: &mut Rig) -> Result<Duration> {
-    let (subject, sent) = (rig.broker.subjects().direct("probe"), Time::now());
+    let (subject, sent) = (rig.broker.subjects().direct("probe"), wall_clock());
     rig.broker.store(&subject, load::body(""), Expect::Anything).await?;
     let executors =
         rig.workers.iter_mut().filter(|worker| matches!(worker.role, Role::Executor { .. }));

@@ -3,10 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use keylane_common::{
-    broker::{Broker, Reader},
-    subjects::Asset,
-};
+use keylane_model::subjects::Asset;
+use keylane_service::broker::{Broker, Reader};
 use serde::Deserialize;
 use tokio::time::Instant;
 

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use keylane_common::{
-    client,
+use keylane_model::{
     subjects::Asset,
     view::{Query, Status},
 };
+use keylane_service::client;
 
 use super::{
     Load,

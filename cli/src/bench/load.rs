@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use futures_util::{StreamExt, future::try_join_all};
-use keylane_common::broker::Broker;
+use keylane_service::broker::Broker;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,

@@ -3,10 +3,10 @@
 use std::{ffi::OsString, net::SocketAddr, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
-use keylane_common::{
+use keylane_config::{Config, Secret};
+use keylane_service::{
     broker::{Broker, code},
-    config::{Config, Secret},
-    model::nonce,
+    random::nonce,
 };
 use serde_json::Value;
 use tempfile::TempDir;

@@ -5,13 +5,15 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use axum::{Router, extract::State, http::StatusCode, routing::post};
 use bytes::Bytes;
-use keylane_common::{
+use keylane_executor::{Failure, Handlers, Task};
+use keylane_model::DEFAULT_POOL;
+use keylane_service::{
     broker::{Broker, Expect},
-    model::{DEFAULT_POOL, Time},
-    process::{self, LogFormat},
+    clock::wall_clock,
+    process,
+    process::LogFormat,
     service::Service,
 };
-use keylane_executor::{Failure, Handlers, Task};
 use tokio::net::TcpListener;
 
 use super::baseline;
@@ -81,7 +83,7 @@ async fn slow(_: Task) -> Result<(), Failure> {
 
 /// Tells the benchmark, which runs on the same clock, when the action started.
 async fn probe(_: Task) -> Result<(), Failure> {
-    tracing::info!(at = Time::now().0, "started");
+    tracing::info!(at = wall_clock().0, "started");
     Ok(())
 }
 

@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use keylane_common::{config::Config, service::UsageError};
+use keylane_config::Config;
+use keylane_service::service::UsageError;
 use serde_json::json;
 
 use crate::{
@@ -62,5 +63,5 @@ pub fn check(global: &Global, format: Format) -> Result<()> {
 }
 
 pub fn schema() -> Result<()> {
-    output::json(&keylane_common::config::schema())
+    output::json(&keylane_config::schema())
 }

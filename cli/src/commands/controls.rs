@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
-use keylane_common::{
-    model::Text,
+use keylane_model::{
+    Text,
     view::Reply,
     wire::{Command, Settlement, Target},
 };
@@ -109,7 +109,7 @@ pub fn report(reply: &Reply, format: Format) -> Result<()> {
         output::line(message);
     }
     if !ok {
-        bail!("{}", keylane_common::model::text::printable(message));
+        bail!("{}", keylane_model::text::printable(message));
     }
     Ok(())
 }

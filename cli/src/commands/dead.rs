@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use keylane_common::{
-    model::{Outcome, Text, Time},
+use keylane_model::{
+    Outcome, Text, Time,
     view::{PAGE_ROWS, Page, Query, Reply},
-    wire::{self, DeadFilter},
+    wire,
+    wire::DeadFilter,
 };
 
 use super::controls;

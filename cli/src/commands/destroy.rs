@@ -3,10 +3,8 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
-use keylane_common::{
-    client,
-    view::{Query, Status},
-};
+use keylane_model::view::{Query, Status};
+use keylane_service::client;
 use serde_json::json;
 
 use crate::{

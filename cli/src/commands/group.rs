@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, Subcommand};
-use keylane_common::{
-    client::ClientError,
-    model::{Text, text::printable},
+use keylane_model::{
+    Text,
+    text::printable,
     view::{GroupView, Query, Status},
-    wire::{self, GroupCommand, Scale},
+    wire,
+    wire::{GroupCommand, Scale},
 };
+use keylane_service::client::ClientError;
 
 use super::controls;
 use crate::{

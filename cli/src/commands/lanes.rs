@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use keylane_common::{
-    model::Text,
+use keylane_model::{
+    Text,
     view::{EventView, KeyView, Page, Query, Status},
 };
 

@@ -1,8 +1,8 @@
 //! `show`: one event's life.
 
 use anyhow::{Result, bail};
-use keylane_common::{
-    model::{Attempt, Outcome, Text},
+use keylane_model::{
+    Attempt, Outcome, Text,
     view::{Arrival, EventView, Life, Query},
 };
 

@@ -1,8 +1,8 @@
 //! `status`: the whole pipeline, with what needs attention first.
 
 use anyhow::Result;
-use keylane_common::{
-    model::Text,
+use keylane_model::{
+    Text,
     view::{Query, Status},
 };
 

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use keylane_common::{
+use keylane_model::{Outcome, Text, subjects::Asset, view::Query};
+use keylane_service::{
     broker::{Broker, BrokerError, Lookup, Reader, StoredMessage, code},
-    client::{self, ClientError},
-    model::{Outcome, Text},
-    subjects::Asset,
-    view::Query,
+    client,
+    client::ClientError,
 };
 
 use crate::{

@@ -7,17 +7,20 @@ use std::{
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use keylane_common::{
-    config::{Config, PublishMode, Secret},
-    model::{self, Body, Event, Text, Time},
-    routing::{Candidate, Delay, Fit, Routing, Signal, Terms},
-    sender,
+use keylane_config::{
+    Config, PublishMode, Secret,
+    routing::Routing,
     template::{
         Scope,
         action::{Action, Compiled, Rendered, Value},
     },
+};
+use keylane_model::{
+    Body, Event, Text,
+    plan::{Candidate, Delay, Fit, RuleValues, Signal},
     wire::Scale,
 };
+use keylane_service::{clock::wall_clock, sender};
 use serde::Serialize;
 use serde_json::{Map, json};
 
@@ -90,13 +93,13 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         headers: args.header,
         query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
         body: Body::Inline(body.clone()),
-        received: Time::now(),
+        received: wall_clock(),
         ..Event::default()
     };
     sender::interpret(&mut event);
     match args.id {
         Some(id) => event.id = id.to_string(),
-        None if event.id.is_empty() => event.id = model::new_id(),
+        None if event.id.is_empty() => event.id = keylane_service::random::new_id(),
         None => {}
     }
     let scope = Scope::new(&event, &body);
@@ -182,7 +185,7 @@ fn facts(object: serde_json::Value) -> impl Iterator<Item = (String, serde_json:
     entries.into_iter().filter(|(_, value)| !value.is_null() && *value != json!({}))
 }
 
-fn describe_terms(terms: &Terms) -> impl Iterator<Item = (String, serde_json::Value)> {
+fn describe_terms(terms: &RuleValues) -> impl Iterator<Item = (String, serde_json::Value)> {
     let signal = terms.signal.clone().unwrap_or(Signal { scale: None, deploy: None });
     facts(json!({
         "pool": terms.pool,
@@ -299,7 +302,7 @@ fn print(verdict: &Verdict, first: bool) {
     if !first {
         output::line("");
     }
-    let routed = &*verdict.route != model::NO_ROUTE;
+    let routed = &*verdict.route != keylane_model::NO_ROUTE;
     let route = if routed { format!("{}: ", verdict.route) } else { String::new() };
     output::toned(&[(Tone::Strong, &route), (tone, verdict.result)]);
     verdict.detail.iter().for_each(|detail| output::field("why", detail));

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use jiff::{Timestamp, tz::TimeZone};
-use keylane_common::{
-    model::{Outcome, OutcomeKind, Time, text},
+use keylane_model::{
+    Outcome, OutcomeKind, Time, text,
     view::{EventView, Obstacle},
 };
+use keylane_service::clock::wall_clock;
 
 use super::Tone;
 
@@ -23,7 +24,7 @@ pub fn span(duration: Duration) -> String {
 }
 
 pub fn age(time: Time) -> String {
-    span(Time::now().since(time))
+    span(wall_clock().since(time))
 }
 
 /// In the local time zone.
@@ -35,7 +36,7 @@ pub fn clock(time: Time) -> String {
 
 /// The local time, and how far off it is.
 pub fn moment(time: Time) -> String {
-    let now = Time::now();
+    let now = wall_clock();
     match time > now {
         true => format!("{} (in {})", clock(time), span(time.since(now))),
         false => format!("{} ({} ago)", clock(time), span(now.since(time))),

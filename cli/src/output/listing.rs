@@ -3,8 +3,8 @@
 use std::io::IsTerminal;
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
-use keylane_common::{
-    model::text::{printable, printable_json},
+use keylane_model::{
+    text::{printable, printable_json},
     view::PAGE_ROWS,
 };
 use serde::Serialize;

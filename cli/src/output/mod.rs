@@ -10,7 +10,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use keylane_common::model::text::{printable, printable_json};
+use keylane_model::text::{printable, printable_json};
 pub use listing::{Listing, table};
 use serde::Serialize;
 

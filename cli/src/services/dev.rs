@@ -8,12 +8,9 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use keylane_common::{
-    config::{Nats, Secret},
-    model::DEFAULT_POOL,
-    process,
-    service::Service,
-};
+use keylane_config::{Nats, Secret};
+use keylane_model::DEFAULT_POOL;
+use keylane_service::{process, service::Service};
 use tokio_util::sync::CancellationToken;
 
 use super::{CONCURRENCY, LISTEN, Logs, nats_server::NatsServer, room};

@@ -12,13 +12,8 @@ use std::{
 use anyhow::{Context, Result};
 use clap::Args;
 pub use dev::{DevArgs, dev};
-use keylane_common::{
-    admin,
-    limits::ROOM,
-    model::DEFAULT_POOL,
-    process::{self, LogFormat},
-    service::Service,
-};
+use keylane_model::{DEFAULT_POOL, limits::ROOM};
+use keylane_service::{admin, process, process::LogFormat, service::Service};
 pub use nats_server::NatsServer;
 use tokio::net::TcpListener;
 
@@ -54,7 +49,7 @@ pub struct IngestArgs {
 pub struct CoordinatorArgs {
     /// Its name in status and logs [default: the host's name and the process id]
     #[arg(long, env = "KEYLANE_COORDINATOR_NAME", value_parser = args::key)]
-    name: Option<keylane_common::model::Text>,
+    name: Option<keylane_model::Text>,
     /// Serve the console, /healthz, /readyz and /metrics here [default: 127.0.0.1:7071]
     #[arg(long, env = "KEYLANE_COORDINATOR_ADMIN", value_name = "ADDR", value_parser = args::address)]
     admin: Option<SocketAddr>,
@@ -66,7 +61,7 @@ pub struct CoordinatorArgs {
 pub struct ExecutorArgs {
     /// A name gets its old slot back after a restart [default: from the host's name]
     #[arg(long, env = "KEYLANE_EXECUTOR_NAME", value_parser = args::key)]
-    name: Option<keylane_common::model::Text>,
+    name: Option<keylane_model::Text>,
     /// The pool to join
     #[arg(long, env = "KEYLANE_EXECUTOR_POOL", default_value = DEFAULT_POOL, value_parser = args::pool)]
     pool: String,

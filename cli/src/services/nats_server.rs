@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use keylane_common::broker::{OLDEST_SERVER, is_supported_server};
+use keylane_service::broker::{OLDEST_SERVER, is_supported_server};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Split},

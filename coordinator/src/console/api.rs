@@ -9,13 +9,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use keylane_common::{
-    broker::Broker,
-    client::{self, ClientError},
-    service::Service,
+use keylane_model::{
     view::{Query, Reply},
     wire::Command,
 };
+use keylane_service::{broker::Broker, client, client::ClientError, service::Service};
 use serde_json::{json, value::RawValue};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 

@@ -11,7 +11,8 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use keylane_common::{config::Config, model::text::decode_header};
+use keylane_config::Config;
+use keylane_model::text::decode_header;
 use secrecy::ExposeSecret;
 use tokio::sync::watch;
 

@@ -1,6 +1,6 @@
 //! The web console: a page and its scripts, and two endpoints that relay to the active coordinator.
 //!
-//! - It knows nothing but what [`keylane_common::client`] tells it, so a standby's works as well.
+//! - It knows nothing but what [`keylane_service::client`] tells it, so a standby's works as well.
 //! - No request passes the [`guard`] unchecked, and no answer leaves without its headers.
 //! - The scripts build nodes and never parse markup, so a sender's text stays text.
 
@@ -11,7 +11,7 @@ mod guard;
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::{Router, middleware, routing::get};
-use keylane_common::service::{Service, UsageError};
+use keylane_service::service::{Service, UsageError};
 
 use self::guard::Guard;
 

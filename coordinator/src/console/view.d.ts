@@ -1,4 +1,4 @@
-// The JSON of common/src/view.rs and of an outcome, as far as the console reads it.
+// The JSON of common/model/src/view.rs and of an outcome, as far as the console reads it.
 
 /** RFC 3339. */
 type Time = string;

@@ -1,10 +1,9 @@
 //! Intake: which arrivals join a lane, and which end at once.
 
 use bytes::Bytes;
-use keylane_common::{
-    codec,
-    model::{Cause, Event, Input, ObjectRef, Reason, Time},
-    routing::{Candidate, Delay, Fit, Plan, Terms},
+use keylane_model::{
+    Cause, Event, Input, ObjectRef, Reason, Time, codec,
+    plan::{Candidate, Delay, Fit, Plan, RuleValues},
 };
 
 use super::{
@@ -96,7 +95,7 @@ impl Core {
                 Some(ending) => Err(ending),
                 None => self.judge(&mut record, candidate.fit, &mut opened),
             };
-            let seq = self.state.last_seq + 1;
+            let seq = self.state.last_seq.next();
             let input = (!matches!(stored.place, Place::Aside { .. })).then_some(stored.input);
             self.changes.effects.push(Effect::Arrived { seq, input });
             self.record(match verdict {
@@ -180,7 +179,7 @@ impl Core {
     fn compare_with_key(
         &mut self,
         record: &Record,
-        terms: &Terms,
+        terms: &RuleValues,
         first: bool,
     ) -> Result<(), Ending> {
         let unless_first = || match first {
@@ -202,7 +201,7 @@ impl Core {
     fn check_values(
         &mut self,
         record: &Record,
-        terms: &Terms,
+        terms: &RuleValues,
         memory: &mut KeyMemory,
     ) -> Result<(), Ending> {
         terms.version.map_or(Ok(()), |version| version::check(memory, version))?;
@@ -220,7 +219,7 @@ impl Core {
             verdict?;
         }
         if let Some(value) = terms.changed {
-            memory.previous = Some((value, self.state.last_seq + 1));
+            memory.previous = Some((value, self.state.last_seq.next()));
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! An operator's commands. Each reply says what was really done.
 
-use keylane_common::{
-    model::{Reason, Seq, Text},
+use keylane_model::{
+    Reason, Seq, Text,
     view::Reply,
     wire::{Command, Settlement, Target},
 };

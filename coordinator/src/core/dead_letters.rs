@@ -1,7 +1,7 @@
 //! Listing, replaying and dropping dead letters.
 
-use keylane_common::{
-    model::{Reason, Seq},
+use keylane_model::{
+    Reason, Seq,
     view::{PAGE_ROWS, Reply},
     wire::DeadFilter,
 };
@@ -20,10 +20,10 @@ impl State {
         filter: &'a DeadFilter,
         newest_first: bool,
     ) -> impl Iterator<Item = &'a (Seq, DeadLetter)> {
-        let (after, before) = (filter.after.unwrap_or(0), filter.before.unwrap_or(Seq::MAX));
+        let (after, before) = (filter.after.unwrap_or(Seq(0)), filter.before.unwrap_or(Seq::MAX));
         let letters: Box<dyn Iterator<Item = _>> = match newest_first {
             true => Box::new(self.dead.below(before)),
-            false => Box::new(self.dead.from(after.saturating_add(1))),
+            false => Box::new(self.dead.from(after.next())),
         };
         letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(|(seq, letter)| {
             let outcome = &letter.finished.outcome;
@@ -47,7 +47,7 @@ impl Core {
     /// One page of the filter's dead letters, and a reply that leads to the next.
     fn page(&self, mut filter: DeadFilter) -> (Vec<Seq>, Reply) {
         // What dies again while the pages are taken is not taken again.
-        filter.before.get_or_insert(self.state.last_seq + 1);
+        filter.before.get_or_insert(self.state.last_seq.next());
         let mut letters = self.state.dead_letters(&filter, false).map(|(seq, _)| *seq);
         let page: Vec<Seq> = letters.by_ref().take(PAGE_ROWS).collect();
         let remaining = letters.count() as u64;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylane_common::model::{Reason, Seq, Text};
+use keylane_model::{Reason, Seq, Text};
 
 use super::{
     Core,

@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keylane_common::{
-    model::{Cause, ObjectRef, Seq, TenureId, Text},
-    view::Reply,
-    wire::Order,
-};
+use keylane_model::{Cause, ObjectRef, Seq, TenureId, Text, view::Reply, wire::Order};
 
 use super::{
     fact::IncidentKind,
@@ -93,7 +89,7 @@ impl State {
             sources: Vec::new(),
         });
         let route = self.route_name(record.route);
-        let task = keylane_common::wire::Task {
+        let task = keylane_model::wire::Task {
             number,
             route: route.clone(),
             key: record.key.clone(),

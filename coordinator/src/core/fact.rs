@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use keylane_common::{
-    model::{Digest, Fence, Member, Rules, Seq, Step, TenureId, Text, Time},
+use keylane_model::{
+    Digest, Fence, Member, Rules, Seq, Step, TenureId, Text, Time,
     wire::{Capacity, Target},
 };
 use serde::{Deserialize, Serialize};

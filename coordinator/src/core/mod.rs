@@ -30,11 +30,8 @@ use std::{sync::Arc, time::Duration};
 pub use admission::{Arrival, Stored};
 pub use effect::{Address, Changes, Effect, Source};
 pub use fact::{Fact, IncidentKind};
-use keylane_common::{
-    model::{Digest, ObjectRef, Rules, Seq, Text, Time},
-    routing::Routing,
-    wire::Capacity,
-};
+use keylane_config::routing::Routing;
+use keylane_model::{Digest, Fence, ObjectRef, Rules, Seq, Text, Time, wire::Capacity};
 use schedule::Schedule;
 use state::KeyMemory;
 pub use state::{Finished, Place, Position, State, Wait};
@@ -73,12 +70,12 @@ impl Core {
             facts: Vec::new(),
             changes: Changes::default(),
             schedule: Schedule::default(),
-            review_from: Some(0),
+            review_from: Some(Seq(0)),
             paced_until: None,
             resigning: false,
         };
         // With the clock, fences also grow past those of a journal that was restored or lost.
-        core.record(Fact::Claimed { coordinator, fence: core.state.fence.max(now.0) });
+        core.record(Fact::Claimed { coordinator, fence: core.state.fence.max(Fence(now.0)) });
         for tenure in Vec::from_iter(core.state.tenures.keys().copied()) {
             core.resend(tenure, 0, Duration::ZERO);
         }
@@ -117,7 +114,7 @@ impl Core {
         self.facts.push(fact);
         if std::mem::take(&mut self.changes.reconfigured) {
             self.routing = Arc::new(Routing::new(&self.state.rules));
-            self.review_from = Some(0);
+            self.review_from = Some(Seq(0));
         }
     }
 

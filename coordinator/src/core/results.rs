@@ -1,8 +1,9 @@
 //! What a result leads to: an outcome, another attempt, or a key that waits for an operator.
 
-use keylane_common::{
+use keylane_model::{
+    Reason, Seq, TenureId,
     limits::OUTPUT_BYTES,
-    model::{Reason, Seq, TenureId, text},
+    text,
     wire::{TaskResult, Verdict},
 };
 

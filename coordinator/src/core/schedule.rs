@@ -8,7 +8,7 @@ use std::{
     ops::Bound::{Excluded, Unbounded},
 };
 
-use keylane_common::model::{Seq, Text, Time};
+use keylane_model::{Seq, Text, Time};
 
 use super::{standing::Queue, state::RouteId};
 

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keylane_common::{
+use keylane_model::{
+    TenureId, Text,
     limits::ROOM,
-    model::{TenureId, Text},
     wire::{Holding, Lease, LeaseState},
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};

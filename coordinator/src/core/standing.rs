@@ -1,6 +1,6 @@
 //! Whether an event may start, and if not, why. Dispatch and `why` both go by this.
 
-use keylane_common::model::{Reason, Seq, Text, Time};
+use keylane_model::{Reason, Seq, Text, Time};
 
 use super::{
     rules::{batch, coalesce, cooldown, expire},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_common::codec::{self, CodecError};
+use keylane_model::{codec, codec::CodecError};
 
 use super::{Entry, Snapshots};
 use crate::core::{Changes, Fact, State};

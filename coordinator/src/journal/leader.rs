@@ -6,11 +6,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use keylane_common::{
-    codec,
-    limits::PACK_BYTES,
-    model::{ObjectRef, Shelf, TenureId, Text},
-    wire::Control,
+use keylane_model::{
+    ObjectRef, ObjectStore, TenureId, Text, codec, limits::PACK_BYTES, wire::Control,
 };
 
 use super::{Entry, Follower, Now, Revocation, Snapshot, Snapshots, lease_watch::LeaseWatch};
@@ -213,7 +210,7 @@ impl Leader {
         self.snapshots = Some(Snapshots { newest, previous: self.snapshots.map(|old| old.newest) });
         self.snapshot_to_name = true;
         if let Some(old) = replaced {
-            self.core.release(ObjectRef { shelf: Shelf::Snapshots, name: old.object });
+            self.core.release(ObjectRef { store: ObjectStore::Snapshots, name: old.object });
         }
     }
 

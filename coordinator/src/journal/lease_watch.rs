@@ -5,11 +5,11 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::{
-    broker::Expect,
-    model::TenureId,
+use keylane_model::{
+    TenureId,
     wire::{Lease, LeaseState},
 };
+use keylane_service::broker::Expect;
 
 use crate::core::State;
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use entry::{Entry, Snapshot, Snapshots};
 pub use follower::{FollowError, Follower};
-use keylane_common::model::Time;
+use keylane_model::Time;
 pub use leader::{Committed, Leader, Write};
 pub use lease_watch::Revocation;
 

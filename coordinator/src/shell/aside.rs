@@ -2,11 +2,8 @@
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use keylane_common::{
-    broker::BrokerError,
-    codec,
-    model::{Seq, nonce},
-};
+use keylane_model::{Seq, codec};
+use keylane_service::{broker::BrokerError, random::nonce};
 
 use super::{
     Shell,
@@ -52,8 +49,8 @@ impl Packer {
 pub fn choose(state: &State, fresh: &Fresh, old: Seq) -> Vec<Source> {
     let is_old = |(_, seq): &(u64, Seq)| *seq <= old;
     let from = |start| state.unmoved.from(start).map(|(key, ())| *key);
-    let in_journal = from((0, 0)).take_while(|key| key.0 == 0 && is_old(key));
-    let old = in_journal.chain(from((1, 0)).take_while(is_old)).map(|(_, seq)| seq);
+    let in_journal = from((0, Seq(0))).take_while(|key| key.0 == 0 && is_old(key));
+    let old = in_journal.chain(from((1, Seq(0))).take_while(is_old)).map(|(_, seq)| seq);
     let newest = fresh.newest().take_while(|_| fresh.is_crowded());
     let records = old.chain(newest).filter_map(|seq| Some((seq, state.keeper(seq)?)));
     let mut bytes = 0;

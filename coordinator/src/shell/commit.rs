@@ -2,10 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_common::{
-    broker::{BrokerError, Expect, Lookup},
-    subjects::Asset,
-};
+use keylane_model::subjects::Asset;
+use keylane_service::broker::{BrokerError, Expect, Lookup};
 
 use super::Shell;
 use crate::journal::Write;

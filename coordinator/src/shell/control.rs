@@ -2,12 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_common::{
-    broker::{BrokerError, Expect, Lookup},
-    codec::{self, CodecError},
-    subjects::Asset,
-    wire::Control,
-};
+use keylane_model::{codec, codec::CodecError, subjects::Asset, wire::Control};
+use keylane_service::broker::{BrokerError, Expect, Lookup};
 use tokio::sync::mpsc;
 
 use super::{

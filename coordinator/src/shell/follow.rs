@@ -2,11 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_common::{
+use keylane_model::{Time, codec, codec::CodecError, subjects::Asset};
+use keylane_service::{
     broker::{BrokerError, Lookup, Reader, Retry, StoredMessage},
-    codec::{self, CodecError},
-    model::{Time, nonce},
-    subjects::Asset,
+    random::nonce,
 };
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;

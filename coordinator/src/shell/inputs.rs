@@ -7,12 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use keylane_common::{
-    broker::{BrokerError, Lookup},
-    codec,
-    model::{Input, Seq},
-    subjects::Asset,
-};
+use keylane_model::{Input, Seq, codec, subjects::Asset};
+use keylane_service::broker::{BrokerError, Lookup};
 
 use super::{Shell, intake};
 use crate::core::{Place, Source};

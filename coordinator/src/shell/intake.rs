@@ -5,15 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use keylane_common::{
-    broker::StoredMessage,
-    codec::{self, CodecError},
+use keylane_config::routing::Routing;
+use keylane_model::{
+    Body, Event, ObjectStore, codec,
+    codec::CodecError,
     limits::INLINE_BODY,
-    model::{Body, Event, Shelf},
-    routing::Routing,
-    sender,
     subjects::{Asset, Subjects},
 };
+use keylane_service::{broker::StoredMessage, sender};
 use tokio::sync::{mpsc, watch};
 
 use super::{
@@ -64,8 +63,10 @@ pub fn events(subjects: &Subjects, message: StoredMessage) -> Result<Vec<Event>,
 fn decode_pack(payload: &[u8]) -> Result<Vec<Event>, CodecError> {
     let events: Vec<Event> = codec::decode(payload)?;
     // The coordinator deletes what an event refers to.
-    let own_bodies =
-        events.iter().filter_map(|event| event.body.object()).all(|it| it.shelf == Shelf::Bodies);
+    let own_bodies = events
+        .iter()
+        .filter_map(|event| event.body.object())
+        .all(|it| it.store == ObjectStore::Bodies);
     match own_bodies && events.len() <= usize::from(u16::MAX) {
         true => Ok(events),
         false => Err(CodecError::Damaged("no ingest writes such a message".into())),

@@ -2,10 +2,7 @@
 
 use std::collections::HashMap;
 
-use keylane_common::{
-    model::{Outcome, Reason, Text},
-    view::Status,
-};
+use keylane_model::{Outcome, Reason, Text, view::Status};
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram,
     gauge, histogram,

@@ -25,11 +25,11 @@ mod trim;
 
 use std::{sync::Arc, time::Instant};
 
-use keylane_common::{
+use keylane_model::{Text, subjects::Asset};
+use keylane_service::{
     broker::{Broker, BrokerError, Expect, Retry},
-    model::{Text, Time},
+    clock::wall_clock,
     service::Service,
-    subjects::Asset,
 };
 
 use crate::journal::Now;
@@ -46,7 +46,7 @@ pub struct Shell {
 
 impl Shell {
     fn now(&self) -> Now {
-        Now { wall: Time::now(), elapsed: self.started.elapsed() }
+        Now { wall: wall_clock(), elapsed: self.started.elapsed() }
     }
 
     fn stream(&self, asset: Asset) -> String {

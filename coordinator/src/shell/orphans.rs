@@ -6,11 +6,8 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::{
-    broker::BrokerError,
-    model::{ObjectRef, Shelf},
-    subjects::Asset,
-};
+use keylane_model::{ObjectRef, ObjectStore, subjects::Asset};
+use keylane_service::broker::BrokerError;
 use tokio::sync::{mpsc, watch};
 
 use super::{Shell, snapshots, trim::Floors};
@@ -41,8 +38,8 @@ pub async fn keep_listing(
 
 async fn list(shell: &Shell, newest: Option<ObjectRef>) -> Result<Listing, BrokerError> {
     let mut objects = BTreeSet::new();
-    for shelf in [Shelf::Bodies, Shelf::Aside, Shelf::Snapshots] {
-        objects.extend(shell.broker.objects(shelf).await?);
+    for store in [ObjectStore::Bodies, ObjectStore::Aside, ObjectStore::Snapshots] {
+        objects.extend(shell.broker.objects(store).await?);
     }
     let inbox_end = shell.broker.stream_info(&shell.stream(Asset::Inbox)).await?.state.last_seq;
     let missing_snapshot = newest.filter(|newest| !objects.contains(newest));
@@ -73,7 +70,7 @@ impl Orphans {
         for object in listing.objects.into_iter().filter(|&object| !is_used(object)) {
             let suspect = match before.get(&object).copied() {
                 // Only the leader writes snapshots, and these take the room of its next one.
-                _ if object.shelf == Shelf::Snapshots => Suspect::UntilRead(0),
+                _ if object.store == ObjectStore::Snapshots => Suspect::UntilRead(0),
                 None => Suspect::Since(now),
                 Some(Suspect::Since(since)) if now > since + GRACE => {
                     Suspect::UntilRead(listing.inbox_end)
@@ -95,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_body_is_an_orphan_only_after_its_grace_and_once_inbox_is_read() {
-        let [used, unused] = [1, 2].map(|name| ObjectRef { shelf: Shelf::Bodies, name });
+        let [used, unused] = [1, 2].map(|name| ObjectRef { store: ObjectStore::Bodies, name });
         let mut orphans = Orphans::default();
         let mut sift = |seconds, inbox_end, inbox_read| {
             let listing =

@@ -4,13 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_nats::{Subject, subject::ToSubject};
 use bytes::Bytes;
-use keylane_common::{
-    broker::{BrokerError, Lookup},
-    limits::PACK_BYTES,
-    model::{Input, Outcome, OutcomeKind, Reason, Text},
-    subjects::Asset,
-    view::Awaited,
+use keylane_model::{
+    Input, Outcome, OutcomeKind, Reason, Text, limits::PACK_BYTES, subjects::Asset, view::Awaited,
 };
+use keylane_service::broker::{BrokerError, Lookup};
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::{Shell, metrics::OutcomeMetrics};

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keylane_common::{
-    codec,
+use keylane_config::routing::Routing;
+use keylane_model::{
+    Body, Event, Input, Item, ObjectStore, codec,
     limits::{INLINE_BODY, PACK_BYTES},
-    model::{Body, Event, Input, Item, ObjectRef, Shelf},
-    routing::{Candidate, Fit, Plan, Routing},
+    plan::{Candidate, Fit, Plan},
 };
+use keylane_service::random::new_object;
 
 use super::{Shell, aside::Packer, inputs::Loader};
 use crate::core::{Arrival, Place, Stored};
@@ -81,7 +82,7 @@ impl Preparer {
 
     async fn spill(&self, body: &mut Body) {
         if let Body::Inline(bytes) = body {
-            let object = ObjectRef::new(Shelf::Aside);
+            let object = new_object(ObjectStore::Aside);
             let put = || self.shell.broker.put_object(object, bytes.clone());
             *body = self.shell.persist("cannot write to ASIDE", put).await;
         }
@@ -145,9 +146,8 @@ fn refuse(plan: &mut Plan, event: &mut Event) {
     for candidate in &mut plan.candidates {
         (candidate.item, candidate.fit) = (None, Fit::Invalid(why.into()));
     }
-    let cut = |text: &str| {
-        keylane_common::model::text::head(text, keylane_common::limits::KEY_BYTES).to_owned()
-    };
+    let cut =
+        |text: &str| keylane_model::text::head(text, keylane_model::limits::KEY_BYTES).to_owned();
     *event = Event {
         source: cut(&event.source),
         id: cut(&event.id),

@@ -7,12 +7,14 @@ use std::{
 };
 
 use async_nats::Message;
-use keylane_common::{
-    broker::{ANNOUNCE_EVERY, BrokerError},
-    client,
-    model::{Body, Input, Outcome},
+use keylane_model::{
+    Body, Input, Outcome,
     subjects::Asset,
     view::{Arrival, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
+};
+use keylane_service::{
+    broker::{ANNOUNCE_EVERY, BrokerError},
+    client,
 };
 use serde::Serialize;
 use tokio::task::JoinSet;

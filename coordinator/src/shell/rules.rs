@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use keylane_common::{
-    codec,
-    model::Shelf,
+use keylane_model::{
+    ObjectStore, codec,
     subjects::Asset,
     wire::{Capacity, Control},
 };
@@ -30,7 +29,8 @@ fn capacity(store: u64) -> Capacity {
 }
 
 pub async fn send(shell: &Shell) -> anyhow::Result<()> {
-    let (config, store) = (shell.service.config(), shell.stream(Asset::Objects(Shelf::Snapshots)));
+    let (config, store) =
+        (shell.service.config(), shell.stream(Asset::Objects(ObjectStore::Snapshots)));
     let info = shell.persist("cannot send the rules", || shell.broker.stream_info(&store)).await;
     let capacity = capacity(info.cap().unwrap_or(u64::MAX));
     let message = codec::encode(&Control::Rules { rules: config.rules.clone(), capacity });

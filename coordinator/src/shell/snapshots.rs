@@ -4,12 +4,8 @@ use std::io::{self, BufWriter, Read, Write};
 
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
-use keylane_common::{
-    broker::BrokerError,
-    codec::{self, CodecError},
-    limits::PACK_BYTES,
-    model::{ObjectRef, Shelf},
-};
+use keylane_model::{ObjectRef, ObjectStore, codec, codec::CodecError, limits::PACK_BYTES};
+use keylane_service::{broker::BrokerError, random::new_object};
 use tokio::sync::mpsc;
 
 use super::Shell;
@@ -18,11 +14,11 @@ use crate::{core::State, journal::Snapshot};
 const CHUNKS_IN_FLIGHT: usize = 4;
 
 pub fn object(snapshot: Snapshot) -> ObjectRef {
-    ObjectRef { shelf: Shelf::Snapshots, name: snapshot.object }
+    ObjectRef { store: ObjectStore::Snapshots, name: snapshot.object }
 }
 
 pub async fn write(shell: &Shell, state: State, covers: u64) -> Result<Snapshot, BrokerError> {
-    let object = ObjectRef::new(Shelf::Snapshots);
+    let object = new_object(ObjectStore::Snapshots);
     let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
     let encoding = tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(PACK_BYTES, ChunkWriter(sender));

@@ -2,11 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_common::{
-    broker::{Broker, BrokerError, Lookup, Reader, Retry, StoredMessage},
-    model::Time,
-    subjects::Asset,
-};
+use keylane_model::{Time, subjects::Asset};
+use keylane_service::broker::{Broker, BrokerError, Lookup, Reader, Retry, StoredMessage};
 
 use super::Shell;
 use crate::core::Position;

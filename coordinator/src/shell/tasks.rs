@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use keylane_common::{
-    codec,
+use keylane_model::{
+    TenureId, codec,
     limits::{PACK_BYTES, ROOM},
-    model::TenureId,
     subjects::Asset,
     wire::{Order, Work},
 };

@@ -3,11 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
-use keylane_common::{
-    broker::{BrokerError, Lookup, Retry, StreamInfo},
-    model::ObjectRef,
-    subjects::Asset,
-};
+use keylane_model::{ObjectRef, subjects::Asset};
+use keylane_service::broker::{BrokerError, Lookup, Retry, StreamInfo};
 use tokio::sync::{mpsc, watch};
 
 use super::{Shell, stream};
@@ -91,8 +88,8 @@ async fn names(shell: &Shell, snapshots: Option<Snapshots>) -> Result<bool, Brok
     let subject = shell.broker.subjects().snapshot_commits();
     let last =
         shell.broker.message(&shell.stream(Asset::Journal), Lookup::LastOn(&subject)).await?;
-    let entry = last
-        .and_then(|it| keylane_common::codec::decode::<crate::journal::Entry>(&it.payload).ok());
+    let entry =
+        last.and_then(|it| keylane_model::codec::decode::<crate::journal::Entry>(&it.payload).ok());
     Ok(entry.is_some_and(|entry| entry.snapshots == snapshots))
 }
 

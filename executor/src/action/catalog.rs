@@ -2,11 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use keylane_common::{
-    config::{self, ActionKind, Config},
-    model::{Cause, Step, Text},
+use keylane_config::{
+    ActionKind, Config,
     template::action::{Action, Compiled},
 };
+use keylane_model::{Cause, Step, Text};
 use tracing::{info, warn};
 
 use super::{
@@ -111,7 +111,11 @@ fn may_run_in(config: &Config, route: &str, pool: &str) -> bool {
     rule.is_none_or(|rule| rule.pool == pool || rule.pool.contains('{'))
 }
 
-fn compile(name: &str, source: &config::Action, handlers: &Handlers) -> Result<Route, String> {
+fn compile(
+    name: &str,
+    source: &keylane_config::Action,
+    handlers: &Handlers,
+) -> Result<Route, String> {
     for secret in secrets::of_action(&source.kind) {
         secret.read()?;
     }

@@ -5,7 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keylane_common::{limits::OUTPUT_BYTES, model::text, template::action::Value, wire::Verdict};
+use keylane_config::template::action::Value;
+use keylane_model::{limits::OUTPUT_BYTES, text, wire::Verdict};
 use rustix::io::Errno;
 use tracing::info;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ffi::OsString};
 
-use keylane_common::config::{Config, Secret};
+use keylane_config::{Config, Secret};
 use secrecy::ExposeSecret;
 
 use super::{facts, secrets};

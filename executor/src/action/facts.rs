@@ -1,10 +1,7 @@
 //! What an action is told of its task, as variables or as headers.
 
 use bytes::Bytes;
-use keylane_common::{
-    model::{Digest, Event, header, text},
-    wire::Task,
-};
+use keylane_model::{Digest, Event, header, text, wire::Task};
 
 use super::input::Payload;
 

@@ -3,10 +3,7 @@
 use std::{any::Any, collections::HashMap, error::Error, fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use keylane_common::{
-    model::{Cause, Event, Member, Text},
-    wire::{self, Verdict},
-};
+use keylane_model::{Cause, Event, Member, Text, wire, wire::Verdict};
 use tokio_util::sync::CancellationToken;
 
 use super::{Ended, facts, input::Payload, stop::Limits};
@@ -211,9 +208,9 @@ pub(super) async fn call(
         route: task.route.clone(),
         key: task.key.clone(),
         id: task.id.clone(),
-        seq: task.seq,
+        seq: task.seq.0,
         attempt: task.attempt,
-        fence: task.fence,
+        fence: task.fence.0,
         slot: limits.slot(),
         cause: task.cause.clone(),
         member: task.member.clone(),

@@ -5,9 +5,9 @@ use std::{sync::OnceLock, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
-use keylane_common::{
-    config::Secret, limits::OUTPUT_BYTES, model::Time, template::action::Value, wire::Verdict,
-};
+use keylane_config::{Secret, template::action::Value};
+use keylane_model::{Time, limits::OUTPUT_BYTES, wire::Verdict};
+use keylane_service::clock::wall_clock;
 use reqwest::{
     Method, Response, StatusCode, Url,
     header::{CONTENT_LENGTH, DATE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
@@ -59,7 +59,7 @@ impl Client {
 }
 
 fn connect() -> Result<reqwest::Client, String> {
-    keylane_common::process::install_tls_provider();
+    keylane_service::process::install_tls_provider();
     let builder = || {
         reqwest::Client::builder()
             .user_agent(concat!("keylane/", env!("CARGO_PKG_VERSION")))
@@ -117,7 +117,7 @@ fn build(
     }
     if let Some(secret) = &request.sign {
         let key = signing_key(secret, secrets).map_err(Ended::failed)?;
-        let (id, seconds) = (facts.idempotency_key(), (Time::now().0 / 1_000_000).to_string());
+        let (id, seconds) = (facts.idempotency_key(), (wall_clock().0 / 1_000_000).to_string());
         set("webhook-signature", &signature(&key, &id, &seconds, &body))?;
         set("webhook-id", &id)?;
         set("webhook-timestamp", &seconds)?;
@@ -163,7 +163,7 @@ fn judge(response: &Response) -> Ended {
     } else if fails_for_good(status.as_u16()) {
         Ended::for_good(error)
     } else {
-        let retry_after = retry_after(response.headers(), Time::now());
+        let retry_after = retry_after(response.headers(), wall_clock());
         Ended::new(Verdict::Failed { retry_after }, error)
     }
 }

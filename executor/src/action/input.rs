@@ -7,17 +7,16 @@ use std::{
 };
 
 use bytes::Bytes;
-use keylane_common::{
-    broker::{Broker, Retry},
-    codec,
+use keylane_config::template::{
+    Scope,
+    action::{Action, Rendered},
+};
+use keylane_model::{
+    Body, Event, ObjectRef, codec, header,
     limits::INLINE_BODY,
-    model::{self, Body, Event, ObjectRef, header},
-    template::{
-        Scope,
-        action::{Action, Rendered},
-    },
     wire::{Task, Verdict},
 };
+use keylane_service::broker::{Broker, Retry};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 use super::{Ended, catalog::Route};
@@ -88,12 +87,12 @@ impl Bodies {
 
     pub async fn load(&self, task: &Task, route: &Arc<Route>) -> Result<Input, Ended> {
         let decode = |bytes: &Bytes| {
-            codec::decode::<model::Input>(bytes)
+            codec::decode::<keylane_model::Input>(bytes)
                 .map_err(|error| Ended::failed(format!("cannot read the task's event: {error}")))
         };
         let first = match task.inputs.first() {
             Some(bytes) => decode(bytes)?,
-            None => model::Input::default(),
+            None => keylane_model::Input::default(),
         };
         // A handler has no templates, so for an inline body there is nothing to do.
         if let (Action::Handler(_), false, None, Body::Inline(bytes)) =
@@ -115,12 +114,12 @@ impl Bodies {
         &self,
         task: &Task,
         route: Arc<Route>,
-        mut inputs: Vec<model::Input>,
+        mut inputs: Vec<keylane_model::Input>,
     ) -> Result<Input, Ended> {
         let (reads_body, batch) = (route.reads_body, task.batch);
         // In a batch, `body` is the array of what the events would each have sent.
         let payload_needed = route.sends_payload || (batch && reads_body);
-        let body_needed = |input: &model::Input| match input.item {
+        let body_needed = |input: &keylane_model::Input| match input.item {
             Some(_) => reads_body && !batch,
             None => reads_body || payload_needed,
         };

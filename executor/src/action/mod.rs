@@ -19,14 +19,15 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use keylane_common::{
-    broker::Broker,
-    config::Config,
+use keylane_config::{Config, template::action::Action};
+use keylane_model::{
     limits::OUTPUT_BYTES,
-    model::text,
-    service::{Service, UsageError},
-    template::action::Action,
+    text,
     wire::{Task, TaskResult, Verdict},
+};
+use keylane_service::{
+    broker::Broker,
+    service::{Service, UsageError},
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

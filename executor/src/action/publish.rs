@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use bytes::Bytes;
-use keylane_common::{
-    broker::{Broker, BrokerError},
-    config::PublishMode,
+use keylane_config::{PublishMode, template::action::Value};
+use keylane_model::{
+    header,
     limits::{HEADER_BYTES, OUTPUT_BYTES},
-    model::header,
     subjects::Asset,
-    template::action::Value,
     wire::Verdict,
 };
+use keylane_service::broker::{Broker, BrokerError};
 use tokio::sync::OnceCell;
 
 use super::{

@@ -1,10 +1,7 @@
 //! Reads the secrets of one attempt, and keeps them out of what is stored of it.
 
-use keylane_common::{
-    config::{self, ActionKind, Secret},
-    model::text,
-    template::action::Value,
-};
+use keylane_config::{ActionKind, Secret, template::action::Value};
+use keylane_model::text;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Ended;
@@ -83,8 +80,8 @@ pub(super) fn of_action(kind: &ActionKind) -> Vec<&Secret> {
         ActionKind::Handler(_) => (Vec::new(), None),
     };
     let secrets = values.into_iter().filter_map(|value| match value {
-        config::Value::Secret(secret) => Some(secret),
-        config::Value::Template(_) => None,
+        keylane_config::Value::Secret(secret) => Some(secret),
+        keylane_config::Value::Template(_) => None,
     });
     secrets.chain(sign).collect()
 }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::wire::{Task, Verdict};
+use keylane_model::wire::{Task, Verdict};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

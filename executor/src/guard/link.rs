@@ -3,7 +3,7 @@
 use std::{ffi::OsString, io, time::Duration};
 
 use bytes::{Buf, Bytes, BytesMut};
-use keylane_common::codec;
+use keylane_model::codec;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

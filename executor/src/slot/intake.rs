@@ -8,12 +8,12 @@ use std::{
 use async_nats::{Message, StatusCode, Subject};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use keylane_common::{
-    broker::{Broker, BrokerError, Lookup, Retry, code},
+use keylane_model::{
     codec,
     subjects::Asset,
     wire::{Task, Verdict, Work},
 };
+use keylane_service::broker::{Broker, BrokerError, Lookup, Retry, code};
 use metrics::Gauge;
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval};

@@ -2,18 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_common::{
-    broker::{Broker, BrokerError, Expect, Lookup, Retry},
+use keylane_model::{
     codec,
-    lease::{Entry, Holder, Standing, write_timeout},
     subjects::Asset,
     wire::{Control, Lease, LeaseState},
 };
+use keylane_service::broker::{Broker, BrokerError, Expect, Lookup, Retry};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Context, HEALTH, Tenure};
-use crate::clock;
+use crate::{
+    clock,
+    lease::{Entry, Holder, Standing, write_timeout},
+};
 
 /// Between two warnings about renewals.
 const CALM: Duration = Duration::from_secs(30);

@@ -13,13 +13,11 @@ use std::{
 };
 
 use anyhow::bail;
-use keylane_common::{
+use keylane_config::Config;
+use keylane_model::{Text, wire::Holding};
+use keylane_service::{
     broker::{Broker, Retry},
-    config::Config,
-    lease::{Holder, Standing},
-    model::Text,
     service::Service,
-    wire::Holding,
 };
 use metrics::{counter, gauge};
 use tokio::{
@@ -31,7 +29,13 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
 pub(crate) use self::{room::Room, tenure::Tenure};
-use crate::{action::Runner, clock, guard::GRACE, meters};
+use crate::{
+    action::Runner,
+    clock,
+    guard::GRACE,
+    lease::{Holder, Standing},
+    meters,
+};
 
 /// This service's part of `/readyz`.
 pub(crate) const HEALTH: &str = "executor";

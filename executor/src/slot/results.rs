@@ -5,13 +5,12 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::{
-    broker::{Expect, Retry},
-    codec,
+use keylane_model::{
+    TenureId, codec,
     limits::{OUTPUT_BYTES, PACK_BYTES},
-    model::TenureId,
     wire::{Control, TaskResult},
 };
+use keylane_service::broker::{Expect, Retry};
 use tokio::{
     sync::{Notify, mpsc},
     time::timeout,
@@ -61,7 +60,7 @@ pub(super) async fn run(reporter: Reporter) {
         loop {
             let Some(executor) = executor.upgrade() else { return };
             let broker = executor.broker.clone();
-            let patience = keylane_common::lease::write_timeout(executor.service.config().lease);
+            let patience = crate::lease::write_timeout(executor.service.config().lease);
             let subject = broker.subjects().results();
             // Copies would pile up in the client, to be stored all at once on reconnecting.
             let attempt = match broker.is_connected() {
@@ -111,7 +110,7 @@ fn pack(first: TaskResult, queue: &mut mpsc::UnboundedReceiver<TaskResult>) -> V
 
 #[cfg(test)]
 mod tests {
-    use keylane_common::wire::Verdict;
+    use keylane_model::{Fence, Seq, wire::Verdict};
 
     use super::*;
 
@@ -119,8 +118,8 @@ mod tests {
     fn a_pack_of_the_largest_results_fits_one_message() {
         let largest = TaskResult {
             number: u64::MAX,
-            seq: u64::MAX,
-            fence: u64::MAX,
+            seq: Seq(u64::MAX),
+            fence: Fence(u64::MAX),
             verdict: Verdict::Failed { retry_after: Some(std::time::Duration::MAX) },
             error: "e".repeat(OUTPUT_BYTES),
             output: "o".repeat(OUTPUT_BYTES),
@@ -129,7 +128,7 @@ mod tests {
         (0..1000).for_each(|_| sender.send(largest.clone()).unwrap());
         let results = pack(largest, &mut queue);
         assert_eq!(results.len() + queue.len(), 1001);
-        let size = codec::encode(&Control::Results { tenure: u64::MAX, results }).len();
+        let size = codec::encode(&Control::Results { tenure: TenureId(u64::MAX), results }).len();
         assert!((PACK_BYTES / 2..=PACK_BYTES).contains(&size), "{size}");
     }
 }

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::limits::ROOM;
+use keylane_model::limits::ROOM;
 use tokio::{
     sync::{Notify, Semaphore, SemaphorePermit},
     time::{sleep, timeout},

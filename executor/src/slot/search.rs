@@ -3,15 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use keylane_common::{
-    broker::{BrokerError, Retry},
-    lease::{Choice, Entry, Holder, Seeker, Standing},
-    subjects::Asset,
-};
+use keylane_model::subjects::Asset;
+use keylane_service::broker::{BrokerError, Retry};
 use tokio::time::sleep;
 use tracing::info;
 
 use super::{Context, HEALTH, Tenure, lease};
+use crate::lease::{Choice, Entry, Holder, SlotPicker, Standing};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -21,9 +19,9 @@ pub(super) async fn claim(
     former: Option<u32>,
 ) -> Result<Option<(Arc<Tenure>, Holder)>, BrokerError> {
     let drain = &executor.service.drain;
-    let mut seeker = Seeker::new(executor.name.clone(), executor.asked_slot, former);
+    let mut slot_picker = SlotPicker::new(executor.name.clone(), executor.asked_slot, former);
     let mut retry = Retry::new("cannot claim a slot; trying again");
-    while let Some(free) = drain.run_until_cancelled(find(executor, &mut seeker)).await {
+    while let Some(free) = drain.run_until_cancelled(find(executor, &mut slot_picker)).await {
         let (slot, revision) = free?;
         let tenure = Tenure::new(executor, slot);
         let mut holder = Holder::new(tenure.id, revision);
@@ -46,7 +44,7 @@ pub(super) async fn claim(
 }
 
 /// A free slot, and the revision that its claim must expect.
-async fn find(executor: &Context, seeker: &mut Seeker) -> Result<(u32, u64), BrokerError> {
+async fn find(executor: &Context, slot_picker: &mut SlotPicker) -> Result<(u32, u64), BrokerError> {
     let (pool, health) = (&*executor.pool, &executor.service.health);
     let mut retry = Retry::new("cannot read the pool's leases; trying again");
     let mut said = None;
@@ -62,7 +60,7 @@ async fn find(executor: &Context, seeker: &mut Seeker) -> Result<(u32, u64), Bro
             }
         };
         let slots = executor.service.config().rules.pools.get(pool).copied().flatten();
-        let choice = seeker.choose(&entries, slots);
+        let choice = slot_picker.choose(&entries, slots);
         let news = said.replace(choice) != Some(choice);
         match choice {
             Choice::Claim { slot, revision } => return Ok((slot, revision)),

@@ -8,10 +8,8 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::{
-    model::{TenureId, nonce},
-    wire::TaskResult,
-};
+use keylane_model::{TenureId, wire::TaskResult};
+use keylane_service::random::nonce;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -43,7 +41,7 @@ impl Tenure {
     pub(super) fn new(executor: &Arc<Context>, slot: u32) -> Arc<Self> {
         let (results, queue) = mpsc::unbounded_channel();
         let tenure = Self {
-            id: nonce(),
+            id: TenureId(nonce()),
             slot,
             deadline: watch::Sender::new(Duration::ZERO),
             lost: CancellationToken::new(),

@@ -14,11 +14,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use base64::Engine;
 use http::{HeaderMap, header::AUTHORIZATION};
-use keylane_common::{
-    config::{Config, Secret, Source},
-    model::{Text, Time},
-    sender::TOKEN_PARAMETERS,
-};
+use keylane_config::{Config, Secret, Source};
+use keylane_model::{Text, Time};
+use keylane_service::{clock::wall_clock, sender::TOKEN_PARAMETERS};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use signature::{BASE64, Verifier};
@@ -190,5 +188,5 @@ fn read_tokens(secrets: &[Secret]) -> Result<Vec<Token>, String> {
 }
 
 fn now() -> u64 {
-    Time::now().since(Time(0)).as_secs()
+    wall_clock().since(Time(0)).as_secs()
 }

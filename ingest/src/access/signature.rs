@@ -6,7 +6,7 @@ use base64::{
 };
 use hmac::{Hmac, KeyInit, Mac};
 use http::HeaderMap;
-use keylane_common::config::Scheme;
+use keylane_config::Scheme;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 

@@ -1,8 +1,6 @@
 use http::HeaderName;
-use keylane_common::{
-    config::{Bridge, Scheme, Verify},
-    model::RouteRule,
-};
+use keylane_config::{Bridge, Scheme, Verify};
+use keylane_model::RouteRule;
 
 use super::*;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::{StatusCode, Subject, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use keylane_common::broker::{Broker, BrokerError, StoredMessage, code};
+use keylane_service::broker::{Broker, BrokerError, StoredMessage, code};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;

@@ -4,10 +4,8 @@ use std::{iter::successors, time::Duration};
 
 use croner::Cron;
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
-use keylane_common::{
-    broker::BrokerError,
-    model::{Body, Event, Time, header},
-};
+use keylane_model::{Body, Event, Time, header};
+use keylane_service::{broker::BrokerError, clock::wall_clock};
 
 use super::{Cursor, Holding};
 
@@ -59,7 +57,7 @@ impl Schedule {
             id: format!("{source}@{}", local.timestamp()),
             headers: vec![(header::CONTENT_TYPE.into(), "application/json".into())],
             body: Body::Inline(body.into()),
-            received: Time::now(),
+            received: wall_clock(),
             ..Event::default()
         }
     }
@@ -77,19 +75,19 @@ pub(super) async fn run(
     // A new schedule has missed nothing.
     let mut through = match &*holding.cursor.borrow() {
         Some(last @ Cursor::Cron { through, .. }) if *last == cursor(*through) => *through,
-        _ => Time::now(),
+        _ => wall_clock(),
     };
     ready();
     loop {
         holding.cursor.send_replace(Some(cursor(through)));
         let next = ticks.next_after(through).unwrap_or(Time(u64::MAX));
-        while Time::now() < next {
-            let pause = tokio::time::sleep(next.since(Time::now()).min(LONGEST_SLEEP));
+        while wall_clock() < next {
+            let pause = tokio::time::sleep(next.since(wall_clock()).min(LONGEST_SLEEP));
             if holding.stop.run_until_cancelled(pause).await.is_none() {
                 return Ok(());
             }
         }
-        if let Some((tick, missed)) = ticks.due(through, Time::now()) {
+        if let Some((tick, missed)) = ticks.due(through, wall_clock()) {
             if missed > 0 {
                 holding.report_missed(missed, "ticks were missed; only the latest is sent");
             }

@@ -7,11 +7,10 @@
 
 use std::time::Duration;
 
-use keylane_common::{
+use keylane_model::{Time, codec, codec::CodecError, subjects::Asset};
+use keylane_service::{
     broker::{Broker, BrokerError, Expect, Lookup, Retry},
-    codec::{self, CodecError},
-    model::{Time, nonce},
-    subjects::Asset,
+    random::nonce,
 };
 use serde::{Deserialize, Serialize};
 use tokio::{

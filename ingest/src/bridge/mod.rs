@@ -12,10 +12,10 @@ mod subject;
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use futures_util::future::join_all;
-use keylane_common::{
+use keylane_config::Bridge;
+use keylane_model::{Event, Text};
+use keylane_service::{
     broker::{Broker, BrokerError, Retry},
-    config::Bridge,
-    model::{Event, Text},
     service::Service,
 };
 use lease::{Cursor, Lease};

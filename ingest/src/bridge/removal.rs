@@ -1,9 +1,7 @@
 //! Removing what bridges left on users' streams.
 
-use keylane_common::{
-    broker::{Broker, BrokerError, code},
-    config::{Bridge, Config},
-};
+use keylane_config::{Bridge, Config};
+use keylane_service::broker::{Broker, BrokerError, code};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 

@@ -3,10 +3,10 @@
 //! Redelivery would come late and out of order. So after any interruption we first fetch, one by
 //! one, whatever was delivered but not acked. That also gets past messages that break the client.
 
-use keylane_common::{
+use keylane_config::Start;
+use keylane_model::{Event, Time};
+use keylane_service::{
     broker::{Broker, BrokerError, Lookup, StoredMessage, StreamInfo, code},
-    config::Start,
-    model::{Event, Time},
     sender::event_from_nats,
 };
 

@@ -1,11 +1,12 @@
 //! Core NATS subjects. Nothing keeps their messages for us, so each arrives at most once.
 
 use futures_util::{StreamExt, future::OptionFuture};
-use keylane_common::{
+use keylane_model::{Event, subjects::Asset};
+use keylane_service::{
     broker::{Broker, BrokerError, StoredMessage},
-    model::{Event, Time, new_id},
+    clock::wall_clock,
+    random::new_id,
     sender::event_from_nats,
-    subjects::Asset,
 };
 
 use super::{Holding, consumer};
@@ -80,7 +81,7 @@ pub(super) async fn run(
 }
 
 fn event(holding: &Holding, message: async_nats::Message) -> Event {
-    let message = StoredMessage { time: Time::now(), ..StoredMessage::from_client(message) };
+    let message = StoredMessage { time: wall_clock(), ..StoredMessage::from_client(message) };
     let event = event_from_nats(holding.source.to_string(), Some(message.subject.clone()), message);
     if event.id.is_empty() { Event { id: new_id(), ..event } } else { event }
 }

@@ -2,11 +2,8 @@
 
 use std::fmt;
 
-use keylane_common::{
-    limits::SPLIT_ELEMENTS,
-    model::{Body, Event, header, text},
-    sender,
-};
+use keylane_model::{Body, Event, header, limits::SPLIT_ELEMENTS, text};
+use keylane_service::sender;
 use serde::{
     Deserializer,
     de::{Error, SeqAccess, Visitor},

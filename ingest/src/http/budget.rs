@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use keylane_common::limits::INLINE_BODY;
+use keylane_model::limits::INLINE_BODY;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const POOL_BYTES: usize = 96 << 20;

@@ -2,11 +2,9 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
-use keylane_common::{
-    body::{UnpackError, json_fields, unpack},
-    model::{Body, Event, Time, header::WAIT, new_id},
-    sender::{self, TOKEN_PARAMETERS},
-};
+use keylane_config::body::{UnpackError, json_fields, unpack};
+use keylane_model::{Body, Event, header::WAIT};
+use keylane_service::{clock::wall_clock, random::new_id, sender, sender::TOKEN_PARAMETERS};
 use serde_json::{Value, json};
 
 use super::{Settings, answer::Refusal, batch, target::Target};
@@ -42,7 +40,7 @@ impl Delivery {
         let mut event = Event {
             headers: as_text(&headers, settings.access.signature_header(&source), &query),
             body: Body::Inline(body),
-            received: Time::now(),
+            received: wall_clock(),
             source,
             key,
             query,

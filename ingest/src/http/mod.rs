@@ -17,7 +17,8 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 use connections::{Connection, Connections, Phase};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use keylane_common::{limits::HEADER_BYTES, service::Service};
+use keylane_model::limits::HEADER_BYTES;
+use keylane_service::service::Service;
 pub(crate) use request::Handler;
 pub(crate) use settings::Settings;
 use tokio::{

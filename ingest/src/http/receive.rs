@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use keylane_common::limits::INLINE_BODY;
+use keylane_model::limits::INLINE_BODY;
 use tokio::time::{Instant, timeout_at};
 
 use super::{answer::Refusal, budget::Share};

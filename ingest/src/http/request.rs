@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
-use keylane_common::{
-    limits::INLINE_BODY,
-    model::{header, text},
-};
+use keylane_model::{header, limits::INLINE_BODY, text};
 use tokio::{sync::watch, time::Instant};
 
 use super::{

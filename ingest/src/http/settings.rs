@@ -3,11 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use ::metrics::Counter;
-use keylane_common::{
-    config::Config,
-    model::Text,
-    service::{Service, UsageError},
-};
+use keylane_config::Config;
+use keylane_model::Text;
+use keylane_service::service::{Service, UsageError};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Uri;
-use keylane_common::model::text;
+use keylane_model::text;
 use percent_encoding::percent_decode_str;
 
 use super::answer::Refusal;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keylane_common::config::Identity;
+use keylane_config::Identity;
 use rustls::{
     ServerConfig,
     crypto::CryptoProvider,

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use keylane_common::{
-    client::Waiter,
-    model::{Event, Outcome, nonce},
-};
+use keylane_model::{Event, Outcome};
+use keylane_service::{client::Waiter, random::nonce};
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout, timeout_at},

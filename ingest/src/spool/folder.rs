@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use keylane_common::{codec::FORMAT, model::Time};
+use keylane_model::codec::FORMAT;
+use keylane_service::clock::wall_clock;
 
 const PROBE_BYTES: usize = 256 << 10;
 /// Left free on the disk, since even opening a file to drain it writes a little.
@@ -78,7 +79,7 @@ impl Folder {
 
     /// Renames a segment so that it is kept but never read, and gives the new name.
     pub fn set_aside(&self, number: u64) -> io::Result<PathBuf> {
-        let aside = self.path.join(format!("{number:012}-{}.damaged", Time::now().0));
+        let aside = self.path.join(format!("{number:012}-{}.damaged", wall_clock().0));
         match fs::rename(self.segment(number), &aside) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(aside),

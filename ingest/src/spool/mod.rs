@@ -16,7 +16,7 @@ mod tests;
 use std::{collections::VecDeque, io, path::Path};
 
 use folder::Folder;
-use keylane_common::model::Event;
+use keylane_model::Event;
 use segment::{Fault, Segment};
 
 use crate::{metrics, pack};

@@ -10,11 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use keylane_common::{
-    codec,
-    limits::INLINE_BODY,
-    model::{Body, Event},
-};
+use keylane_model::{Body, Event, codec, limits::INLINE_BODY};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
 use crate::pack;

@@ -1,6 +1,6 @@
 use std::{fs, path::PathBuf};
 
-use keylane_common::{codec::FORMAT, limits::INLINE_BODY, model::Body};
+use keylane_model::{Body, codec::FORMAT, limits::INLINE_BODY};
 use proptest::{collection::vec, prelude::*};
 use tempfile::TempDir;
 

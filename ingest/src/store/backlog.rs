@@ -6,9 +6,9 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use keylane_common::{
+use keylane_model::Event;
+use keylane_service::{
     broker::{BrokerError, Retry},
-    model::Event,
     service::Service,
 };
 use tokio::sync::{Notify, watch};

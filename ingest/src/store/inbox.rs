@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use keylane_common::{
+use keylane_model::{Body, Event, ObjectStore, codec, limits::INLINE_BODY, subjects::Asset};
+use keylane_service::{
     broker::{Broker, BrokerError, Expect, Retry},
-    codec,
-    limits::INLINE_BODY,
-    model::{Body, Event, ObjectRef, Shelf},
+    random::new_object,
     service::Service,
-    subjects::Asset,
 };
 use tokio::sync::watch;
 
@@ -135,7 +133,7 @@ async fn store_pack(broker: &Broker, events: &[Event]) -> Result<(), BrokerError
         if let Body::Inline(body) = &event.body
             && body.len() > INLINE_BODY
         {
-            let object = ObjectRef::new(Shelf::Bodies);
+            let object = new_object(ObjectStore::Bodies);
             objects.push(object);
             puts.push(broker.put_object(object, body.clone()));
             event.body = Body::Object { object, len: event.body.size() };
@@ -147,7 +145,7 @@ async fn store_pack(broker: &Broker, events: &[Event]) -> Result<(), BrokerError
             // Even after a time-out the pack may be stored, and need its objects.
             other => return other,
         },
-        Err(error) => naming(error, broker, Asset::Objects(Shelf::Bodies)),
+        Err(error) => naming(error, broker, Asset::Objects(ObjectStore::Bodies)),
     };
     for object in objects {
         // The coordinator sweeps up what this leaves.

@@ -11,7 +11,8 @@ use std::{sync::Arc, time::Duration};
 
 use backlog::Backlog;
 pub(crate) use inbox::{Inbox, disconnected, require_connection};
-use keylane_common::{model::Event, service::Service};
+use keylane_model::Event;
+use keylane_service::service::Service;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,

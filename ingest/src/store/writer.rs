@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_common::{limits::INLINE_BODY, model::Event, service::Service};
+use keylane_model::{Event, limits::INLINE_BODY};
+use keylane_service::service::Service;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep, timeout_at},

@@ -89,7 +89,7 @@ async fn a_key_that_needs_a_restart_says_so_and_keeps_its_value() {
         assert_eq!(service.mentioned("only with a restart").await.field("keys"), "name");
     }
     eventually("the route's new key", || async {
-        let id = keylane_common::model::new_id();
+        let id = keylane_service::random::new_id();
         pipeline.post("job", "web", &id, "{}").await;
         &*pipeline.outcome(&id).await.key == "changed"
     })

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use keylane_common::model::Time;
+use keylane_model::Time;
+use keylane_service::clock::wall_clock;
 use keylane_tests::{Port, Reason, eventually, http, skip};
 use serde_json::json;
 
@@ -38,7 +39,7 @@ async fn each_alert_opens_and_closes_one_ticket() {
     pipeline.wait_for_outcomes(1, |outcome| outcome.reason == Some(Reason::Duplicate)).await;
     alert("db-2", None).await;
     lines(&pipeline, "tickets.log", 2).await;
-    alert("db-1", Some(Time::now())).await;
+    alert("db-1", Some(wall_clock())).await;
 
     let tickets = ["opened DiskFull on db-1", "opened DiskFull on db-2", "closed DiskFull on db-1"];
     assert_eq!(lines(&pipeline, "tickets.log", 3).await, tickets);

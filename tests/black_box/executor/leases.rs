@@ -36,7 +36,7 @@ async fn start_family(rig: &Rig) -> [Pid; 3] {
 async fn expect_rerun_alone(rig: &Rig) {
     let outcome = rig.outcome("one").await;
     expect_done(&outcome);
-    assert!(outcome.fence.unwrap() > rig.read("fence").trim().parse().unwrap());
+    assert!(outcome.fence.unwrap().0 > rig.read("fence").trim().parse().unwrap());
 }
 
 async fn executor_behind(rig: &Rig, proxy: &Proxy) -> Process {

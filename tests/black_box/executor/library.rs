@@ -5,8 +5,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use keylane_common::{config::Config, service::Service};
+use keylane_config::Config;
 use keylane_executor::{Failure, Handlers, Options, Task};
+use keylane_service::service::Service;
 use keylane_tests::{Proxy, Reason, eventually, keylane, skip};
 use tokio::sync::{mpsc, watch};
 
@@ -22,7 +23,7 @@ const HANDLED: &str = r#"
 /// Runs an executor in this process, which is spared the signals that `Executor` takes over.
 fn embed(rig: &Rig, url: &str, handlers: Handlers) {
     let mut config = Config::load(&rig.path("keylane.toml")).unwrap();
-    config.nats.urls = vec![keylane_common::config::Secret::Literal(url.into())];
+    config.nats.urls = vec![keylane_config::Secret::Literal(url.into())];
     let service = Service {
         config: watch::channel(Arc::new(config)).1,
         drain: Default::default(),

@@ -4,7 +4,7 @@
 
 use std::{path::Path, process::Command};
 
-use keylane_common::codec::FORMAT;
+use keylane_model::codec::FORMAT;
 use keylane_tests::{Answer, Broker, OutcomeKind, Pipeline, Reason, eventually, repository};
 
 const CONFIG: &str = r#"

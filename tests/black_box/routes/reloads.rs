@@ -10,7 +10,7 @@ impl Rig {
         for process in self.processes() {
             process.logged_times("config reloaded", nth).await;
         }
-        let rules = keylane_common::config::Config::load(&self.path("keylane.toml")).unwrap().rules;
+        let rules = keylane_config::Config::load(&self.path("keylane.toml")).unwrap().rules;
         let fingerprint = rules.fingerprint();
         eventually("the new rules", || async {
             self.json(&["status"]).await["config"] == fingerprint

@@ -3,14 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use keylane_common::{
-    broker::Expect,
-    codec,
-    lease::Entry,
-    model::{Body, Event, Input, ObjectRef, Text},
+use keylane_coordinator::sans_io::{Place, Snapshots, Source};
+use keylane_executor::lease::Entry;
+use keylane_model::{
+    Body, Event, Input, ObjectRef, Text, codec,
     wire::{Control, Work},
 };
-use keylane_coordinator::sans_io::{Place, Snapshots, Source};
+use keylane_service::broker::Expect;
 
 use crate::world::{Process, Step, World};
 

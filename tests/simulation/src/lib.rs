@@ -1,6 +1,6 @@
 //! A whole pipeline in one thread, on virtual time, with every choice drawn from one seed.
 //!
-//! The core, the journal's leader and follower, routing, the codec, the lease's holder and seeker
+//! The core, the journal's leader and follower, routing, the codec, the lease's holder and slot_picker
 //! and the executor's ledger are the real ones. `coordinator` and `executor` drive them as the
 //! services do, over a `network` and a `broker` that are models. A `workload` and `faults` run for
 //! a while; then they stop, and everything must finish.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keylane_common::model::{Fence, TenureId, Time};
+use keylane_model::{Fence, TenureId, Time};
 
 use crate::{
     Options, Report, Sabotage,

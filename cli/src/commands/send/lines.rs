@@ -14,7 +14,8 @@ use futures_util::{
     stream::{FuturesOrdered, FuturesUnordered},
 };
 use indicatif::ProgressBar;
-use keylane_common::{broker::BrokerError, client::Waiter, model::Outcome};
+use keylane_model::Outcome;
+use keylane_service::{broker::BrokerError, client::Waiter};
 use serde_json::json;
 use tokio::sync::mpsc;
 

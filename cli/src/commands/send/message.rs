@@ -5,12 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use keylane_common::{
+use keylane_model::{
+    header,
+    limits::{HEADER_BYTES, KEY_BYTES},
+    subjects::Asset,
+    text,
+};
+use keylane_service::{
     broker::{BrokerError, code},
     client::Waiter,
-    limits::{HEADER_BYTES, KEY_BYTES},
-    model::{self, header, text},
-    subjects::Asset,
 };
 
 use super::Args;
@@ -39,8 +42,8 @@ pub struct Message {
 impl<'a> Sender<'a> {
     pub fn new(pipeline: &'a Pipeline, args: &Args) -> Result<Self> {
         // An id among the headers would be outranked by the one that every message gets.
-        let mut event = model::Event { headers: args.header.clone(), ..Default::default() };
-        keylane_common::sender::interpret(&mut event);
+        let mut event = keylane_model::Event { headers: args.header.clone(), ..Default::default() };
+        keylane_service::sender::interpret(&mut event);
         let id = args.id.as_deref().or(Some(&*event.id).filter(|id| !id.is_empty()));
 
         let mut headers = args.header.clone();
@@ -86,7 +89,7 @@ impl<'a> Sender<'a> {
         let id = match (&self.id, line) {
             (Some(id), Some(line)) => format!("{id}-{line}"),
             (Some(id), None) => id.clone(),
-            (None, _) => model::new_id(),
+            (None, _) => keylane_service::random::new_id(),
         };
         if !text::is_key(&id) {
             return Err(usage("--id leaves no room for the line's number; shorten it"));

@@ -11,13 +11,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use keylane_common::{
+use keylane_config::nearest;
+use keylane_model::{Outcome, OutcomeKind, Text, Time, subjects::Asset, view::Query};
+use keylane_service::{
     broker::Lookup,
     client::{ClientError, Waiter},
-    config::nearest,
-    model::{Outcome, OutcomeKind, Text, Time},
-    subjects::Asset,
-    view::Query,
 };
 use message::Sender;
 use serde_json::json;

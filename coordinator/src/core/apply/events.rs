@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keylane_common::model::{Outcome, OutcomeKind, Reason, Seq};
+use keylane_model::{Outcome, OutcomeKind, Reason, Seq};
 
 use crate::core::{
     effect::{Changes, Effect},
@@ -24,7 +24,7 @@ impl State {
     }
 
     pub(super) fn admit(&mut self, mut record: Record, changes: &mut Changes) {
-        self.last_seq += 1;
+        self.last_seq = self.last_seq.next();
         let seq = self.last_seq;
         if record.details().member.is_none() {
             match self.lanes.entry(&record.key) {
@@ -55,7 +55,7 @@ impl State {
     }
 
     pub(super) fn turn_away(&mut self, record: Record, ending: &Ending, changes: &mut Changes) {
-        self.last_seq += 1;
+        self.last_seq = self.last_seq.next();
         let (route, here) = (self.route_name(record.route), Trace::HistoryAfter(self.history_seq));
         let mut original_after = None;
         match ending.reason {

@@ -1,6 +1,6 @@
 //! Who still needs which INBOX message and which object.
 
-use keylane_common::model::Seq;
+use keylane_model::Seq;
 
 use crate::core::{
     effect::Changes,

@@ -6,8 +6,8 @@ mod tasks;
 
 use std::sync::Arc;
 
-use keylane_common::{
-    model::{RouteRule, Rules, Step, Text},
+use keylane_model::{
+    RouteRule, Rules, Step, Text,
     view::{Fight, Incident},
     wire::{Capacity, Target},
 };
@@ -126,7 +126,7 @@ impl State {
                 self.change_group(group, changes, |group| group.condemn(*index));
             }
             Fact::Stepped { member, step } => {
-                let seq = self.last_seq + 1;
+                let seq = self.last_seq.next();
                 let group = self.groups.entry(member.group.clone());
                 group.and_modify(|group| group.begin(member, *step, seq));
             }

@@ -1,6 +1,6 @@
 //! An event between its ends: dispatched, returned and parked.
 
-use keylane_common::model::{Attempt, Seq, TenureId};
+use keylane_model::{Attempt, Seq, TenureId};
 
 use crate::core::{
     effect::Changes,
@@ -26,7 +26,7 @@ impl State {
         let (number, route) = (tenure.next, &mut self.routes[record.route.0 as usize]);
         tenure.next += 1;
         tenure.running.insert(number, seq);
-        self.fence += 1;
+        self.fence = self.fence.next();
 
         let mut gathered = batch.map(|_| Vec::new());
         if record.progress.is_none()

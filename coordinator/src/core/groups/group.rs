@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use keylane_common::model::{GroupRule, Member, Reason, Seq, Step, Text};
+use keylane_model::{GroupRule, Member, Reason, Seq, Step, Text};
 use serde::{Deserialize, Serialize};
 
 use crate::core::state::Ending;

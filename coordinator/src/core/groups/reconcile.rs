@@ -1,9 +1,6 @@
 //! The reconciler: the next step, from the difference between what is and what is desired.
 
-use keylane_common::{
-    codec,
-    model::{Body, Event, Input, Member, Reason, Seq, Step, Text, header, text},
-};
+use keylane_model::{Body, Event, Input, Member, Reason, Seq, Step, Text, codec, header, text};
 
 use super::{Group, Presence};
 use crate::core::{
@@ -79,7 +76,7 @@ impl Core {
     }
 
     fn take_step(&mut self, member: Member, step: Step, templated_pool: bool) {
-        let (route, seq) = (step.route(&member.group), self.state.last_seq + 1);
+        let (route, seq) = (step.route(&member.group), self.state.last_seq.next());
         let (key, id) = (
             format!("{}/{}", member.group, member.index),
             format!("{route}:{}:{seq}", member.index),

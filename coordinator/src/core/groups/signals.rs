@@ -1,8 +1,9 @@
 //! Signals and commands only change what is desired, so none is refused for a rollout.
 
-use keylane_common::{
-    model::{Reason, Text, text},
-    routing::Signal,
+use keylane_model::{
+    Reason, Text,
+    plan::Signal,
+    text,
     view::Reply,
     wire::{GroupCommand, Scale},
 };

@@ -1,9 +1,6 @@
 //! `batch`: a key's consecutive events of one route run as one task.
 
-use keylane_common::{
-    limits::PACK_BYTES,
-    model::{Batch, Time},
-};
+use keylane_model::{Batch, Time, limits::PACK_BYTES};
 
 use super::expire;
 use crate::core::state::{Lane, Record, State};

@@ -1,6 +1,6 @@
 //! `changed`: a value equal to the last admitted one is no news.
 
-use keylane_common::model::{Digest, Reason, Seq};
+use keylane_model::{Digest, Reason, Seq};
 
 use crate::core::state::{Ending, KeyMemory};
 

@@ -1,6 +1,6 @@
 //! `coalesce`, which `debounce` implies: of a key's waiting events only the newest runs.
 
-use keylane_common::model::{Reason, RouteRule, Seq};
+use keylane_model::{Reason, RouteRule, Seq};
 
 use crate::core::state::{Ending, Lane, Record};
 

@@ -1,9 +1,6 @@
 //! `contention`: writers that disagree would overwrite each other for ever (P7).
 
-use keylane_common::{
-    model::{Contention, Digest, Reason, Text, Time, text},
-    routing::Write,
-};
+use keylane_model::{Contention, Digest, Reason, Text, Time, plan::Write, text};
 
 use crate::core::state::{Ending, KeyMemory, LastWrite};
 

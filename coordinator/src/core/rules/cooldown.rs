@@ -1,6 +1,6 @@
 //! `cooldown`: a pause on a key between the end of one event and the start of the next.
 
-use keylane_common::model::{RouteRule, Time};
+use keylane_model::{RouteRule, Time};
 
 use crate::core::state::{KeyMemory, Record, State};
 

@@ -1,6 +1,6 @@
 //! `debounce`: the newest event of a burst runs once the key is quiet, or the burst too long.
 
-use keylane_common::model::{Debounce, Time};
+use keylane_model::{Debounce, Time};
 
 use crate::core::state::{Burst, RouteId, State};
 

@@ -1,6 +1,6 @@
 //! `expire`: an event that has waited too long, in backoff too, is skipped.
 
-use keylane_common::model::{RouteRule, Time};
+use keylane_model::{RouteRule, Time};
 
 use crate::core::state::Record;
 

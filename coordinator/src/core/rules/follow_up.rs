@@ -1,10 +1,7 @@
 //! `on_done` and `on_dead`: an outcome becomes an event, in the same commit.
 
 use bytes::Bytes;
-use keylane_common::{
-    limits::KEY_BYTES,
-    model::{Body, Cause, Event, Outcome, header, text},
-};
+use keylane_model::{Body, Cause, Event, Outcome, header, limits::KEY_BYTES, text};
 
 /// The event and its body. Its id is new for each outcome, that of a replay too.
 pub fn event(source: &str, outcome: &Outcome, cause: &Cause) -> (Event, Bytes) {

@@ -1,6 +1,6 @@
 //! A chain of actions that grows too deep or too wide is stopped (P7).
 
-use keylane_common::model::{Cause, Reason};
+use keylane_model::{Cause, Reason};
 
 use crate::core::state::{Chain, Ending, State};
 

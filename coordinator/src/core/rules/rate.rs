@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use keylane_common::model::{Rate, Time};
+use keylane_model::{Rate, Time};
 use serde::{Deserialize, Serialize};
 
 /// How far the spacing may catch up after a late wake, without which a high rate is never reached.

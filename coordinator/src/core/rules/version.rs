@@ -1,6 +1,6 @@
 //! `version`: an event below its key's highest is out of date.
 
-use keylane_common::{model::Reason, routing::Version};
+use keylane_model::{Reason, plan::Version};
 
 use crate::core::state::{Ending, KeyMemory};
 

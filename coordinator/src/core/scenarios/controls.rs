@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_common::wire::{Command, Settlement, Target, Verdict};
+use keylane_model::wire::{Command, Settlement, Target, Verdict};
 
 use super::world::World;
 

@@ -1,6 +1,6 @@
 //! Dead letters: kept, capped, paged, replayed and dropped.
 
-use keylane_common::{
+use keylane_model::{
     view::PAGE_ROWS,
     wire::{Command, DeadFilter},
 };

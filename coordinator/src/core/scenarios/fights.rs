@@ -1,5 +1,7 @@
 //! `contention`.
 
+use keylane_model::TenureId;
+
 use super::world::World;
 
 fn world() -> World {
@@ -25,7 +27,7 @@ fn round(world: &mut World, keys: usize) -> usize {
 #[test]
 fn three_writers_over_many_keys_get_three_times_the_limit_while_the_first_sync_is_queued() {
     let mut world = world();
-    world.lose(0);
+    world.lose(TenureId(0));
     assert_eq!(round(&mut world, 40), 120);
     for _window in 0..2 {
         let admitted = round(&mut world, 40);

@@ -1,6 +1,7 @@
 //! Groups: signals converge, indexes are stable, and a failure halts.
 
-use keylane_common::{
+use keylane_model::{
+    TenureId,
     view::{GroupView, Reply},
     wire::{Command, GroupCommand, Scale, Target, Verdict},
 };
@@ -75,7 +76,7 @@ fn growth_takes_the_lowest_index_and_the_highest_leaves_first() {
 #[test]
 fn a_step_that_is_no_longer_wanted_never_runs() {
     let mut world = settled("max = 9\ncount = 1");
-    world.lose(0);
+    world.lose(TenureId(0));
     scale(&mut world, 5);
     scale(&mut world, 0);
     scale(&mut world, 1);
@@ -114,7 +115,7 @@ fn a_stop_succeeds_before_the_next_start_whatever_is_lost() {
     world.fail("stop0@v1");
     deploy(&mut world, "v1");
     world.advance("2s");
-    let lost = world.lose(0);
+    let lost = world.lose(TenureId(0));
     world.restart();
     world.join(0, 10);
     world.report(&lost[0], Verdict::Done);

@@ -1,6 +1,6 @@
 //! Only real changes run: dedupe, `split`, `when`, `version`, `changed` and `first`.
 
-use keylane_common::wire::{Command, DeadFilter};
+use keylane_model::wire::{Command, DeadFilter};
 
 use super::world::{World, job};
 

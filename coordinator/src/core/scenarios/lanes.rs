@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use keylane_common::wire::{Command, LeaseState, Settlement, Verdict};
+use keylane_model::{
+    TenureId,
+    wire::{Command, LeaseState, Settlement, Verdict},
+};
 
 use super::world::World;
 
@@ -98,7 +101,7 @@ fn a_blocked_key_waits_for_an_operator() {
 fn a_late_result_counts_until_the_event_goes_out_again() {
     let mut world = World::with("");
     world.send("web", "a b");
-    let lost = world.lose(0);
+    let lost = world.lose(TenureId(0));
     world.report(&lost[0], Verdict::Done);
     assert_eq!(world.ended(), "a:done");
 
@@ -116,7 +119,7 @@ fn losses_use_no_attempts_but_the_third_is_fatal() {
     world.send("web", "a");
     for tenure in 0..3 {
         assert_eq!(world.running(), "a");
-        world.lose(tenure);
+        world.lose(TenureId(tenure));
         world.join(0, 1);
     }
     assert_eq!(world.ended(), "a:lost");
@@ -126,7 +129,7 @@ fn losses_use_no_attempts_but_the_third_is_fatal() {
 fn a_task_that_never_started_is_no_attempt() {
     let mut world = World::with("idempotent = false");
     world.send("web", "a");
-    world.end_tenure(0, LeaseState::Released { started_below: 0 });
+    world.end_tenure(TenureId(0), LeaseState::Released { started_below: 0 });
     world.join(0, 1);
     assert_eq!(world.run("a").task.attempt, 1);
 }
@@ -134,7 +137,7 @@ fn a_task_that_never_started_is_no_attempt() {
 fn held() -> (World, super::world::Run) {
     let mut world = World::with("idempotent = false");
     world.send("web", "a b");
-    let lost = world.lose(0).remove(0);
+    let lost = world.lose(TenureId(0)).remove(0);
     world.join(0, 10);
     world.restart();
     assert_eq!(world.why("web"), "held behind");

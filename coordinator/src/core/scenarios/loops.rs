@@ -1,7 +1,7 @@
 //! Follow-ups, and chains that would never end.
 
-use keylane_common::{
-    model::{Cause, Reason, header},
+use keylane_model::{
+    Cause, Reason, header,
     wire::{Command, DeadFilter},
 };
 

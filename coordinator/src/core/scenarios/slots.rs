@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use keylane_model::TenureId;
+
 use super::world::{World, job};
 
 fn slots_of_many_keys(world: &mut World, round: &str) -> Vec<u32> {
@@ -48,7 +50,7 @@ fn a_pinned_key_waits_for_its_own_slot() {
     world.join(1, 100);
     let homes = slots_of_many_keys(&mut world, "a");
     let [stays, waits] = [0, 1].map(|slot| homes.iter().position(|&it| it == slot).unwrap());
-    world.lose(1);
+    world.lose(TenureId(1));
     world.send(&waits.to_string(), "waits");
     world.send(&stays.to_string(), "stays");
     assert_eq!(world.running(), "stays");

@@ -6,10 +6,9 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use bytes::Bytes;
-use keylane_common::{
-    codec,
-    config::Config,
-    model::{Body, Event, Input, Outcome, TenureId, Text, Time},
+use keylane_config::Config;
+use keylane_model::{
+    Body, Event, Input, Outcome, TenureId, Text, Time, codec,
     view::{Obstacle, Reply, Status},
     wire::{Capacity, Command, Holding, Lease, LeaseState, Order, Task, TaskResult, Verdict},
 };
@@ -45,7 +44,7 @@ pub struct World {
     pub runs: Vec<Run>,
     pub capacity: Capacity,
     now: Time,
-    fences: BTreeSet<u64>,
+    fences: BTreeSet<keylane_model::Fence>,
     leases: Vec<Lease>,
     reply: Option<Reply>,
     tokens: u64,
@@ -128,7 +127,7 @@ impl World {
     }
 
     pub fn join_pool(&mut self, pool: &str, slot: u32, room: u32) -> TenureId {
-        let tenure = self.leases.len() as TenureId;
+        let tenure = TenureId(self.leases.len() as u64);
         let state = LeaseState::Held(Holding {
             duration: Duration::from_secs(20),
             room,
@@ -150,7 +149,7 @@ impl World {
 
     pub fn end_tenure(&mut self, tenure: TenureId, state: LeaseState) -> Vec<Run> {
         let lost = self.runs.extract_if(.., |run| run.tenure == tenure).collect();
-        self.core.handle_lease(&Lease { state, ..self.leases[tenure as usize].clone() });
+        self.core.handle_lease(&Lease { state, ..self.leases[tenure.0 as usize].clone() });
         self.commit();
         lost
     }

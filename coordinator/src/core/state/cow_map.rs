@@ -190,7 +190,7 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> de::Vi
 
 #[cfg(test)]
 mod tests {
-    use keylane_common::codec;
+    use keylane_model::codec;
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;

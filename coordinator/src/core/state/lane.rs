@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use keylane_common::model::Seq;
+use keylane_model::Seq;
 use serde::{Deserialize, Serialize};
 
 use super::RouteId;

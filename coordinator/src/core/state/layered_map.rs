@@ -131,7 +131,7 @@ impl<'de, K: Ord + Copy + Deserialize<'de>, V: Clone + Deserialize<'de>> Deseria
 mod tests {
     use std::collections::BTreeMap;
 
-    use keylane_common::codec;
+    use keylane_model::codec;
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_common::{
-    model::{Digest, Seq, Text, Time},
-    routing::Version,
-};
+use keylane_model::{Digest, Seq, Text, Time, plan::Version};
 use serde::{Deserialize, Serialize};
 
 use super::layered_map::LayeredMap;
@@ -109,7 +106,7 @@ impl Seen {
     pub fn new(trace: Trace, now: Time, window: Duration) -> Self {
         let seconds = |time: Time| time.0.div_ceil(1_000_000).min(u64::from(u32::MAX - 1)) as u32;
         let (expires, at) = match trace {
-            Trace::Unfinished(seq) => (Self::UNFINISHED, seq),
+            Trace::Unfinished(seq) => (Self::UNFINISHED, seq.0),
             Trace::HistoryAfter(seq) => (seconds(now + window), seq),
         };
         Self { sighted: seconds(now), expires, at }
@@ -117,7 +114,7 @@ impl Seen {
 
     pub fn trace(&self) -> Trace {
         match self.expires {
-            Self::UNFINISHED => Trace::Unfinished(self.at),
+            Self::UNFINISHED => Trace::Unfinished(Seq(self.at)),
             _ => Trace::HistoryAfter(self.at),
         }
     }

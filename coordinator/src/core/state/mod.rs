@@ -15,8 +15,8 @@ use std::{
 };
 
 pub use cow_map::CowMap;
-use keylane_common::{
-    model::{DEFAULT_POOL, Fence, NO_ROUTE, ObjectRef, Rules, Seq, TenureId, Text, Time},
+use keylane_model::{
+    DEFAULT_POOL, Fence, NO_ROUTE, ObjectRef, Rules, Seq, TenureId, Text, Time,
     view::{Fight, Incident},
     wire::Capacity,
 };
@@ -113,8 +113,8 @@ impl Default for State {
             coordinator: Text::default(),
             resigned: true,
             claims: 0,
-            last_seq: 0,
-            fence: 0,
+            last_seq: Seq(0),
+            fence: Fence(0),
             inbox: Position::default(),
             control: Position::default(),
             rules: Arc::default(),
@@ -193,7 +193,7 @@ impl State {
 
     /// The first INBOX message that is still needed. The last one read stays, to be recognised.
     pub fn inbox_floor(&self) -> u64 {
-        let kept = self.unmoved.from((1, 0)).next();
+        let kept = self.unmoved.from((1, Seq(0))).next();
         kept.map_or(self.inbox.seq, |((seq, _), ())| self.inbox.seq.min(*seq))
     }
 

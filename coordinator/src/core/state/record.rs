@@ -1,8 +1,8 @@
 //! An event on one route, as the core holds it: small, whatever its body.
 
 use bytes::Bytes;
-use keylane_common::model::{
-    Attempt, Cause, Member, ObjectRef, Outcome, Reason, Seq, Shelf, TenureId, Text, Time,
+use keylane_model::{
+    Attempt, Cause, Member, ObjectRef, ObjectStore, Outcome, Reason, Seq, TenureId, Text, Time,
 };
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +43,7 @@ pub enum Place {
 
 impl Place {
     pub fn aside(object: u64) -> ObjectRef {
-        ObjectRef { shelf: Shelf::Aside, name: object }
+        ObjectRef { store: ObjectStore::Aside, name: object }
     }
 }
 
@@ -136,7 +136,7 @@ pub struct Finished {
 
 /// An outcome leaves out empty fields, which the binary codec cannot.
 mod as_json {
-    use keylane_common::model::Outcome;
+    use keylane_model::Outcome;
     use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
     pub fn serialize<S: Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
@@ -196,7 +196,7 @@ impl Record {
     /// What events that it leads to carry. `route` is the name of its own.
     pub fn lineage(&self, seq: Seq, route: &Text) -> Cause {
         let mut cause = self.details().cause.clone().unwrap_or_else(|| {
-            let seed = self.received.0.rotate_left(32) ^ seq;
+            let seed = self.received.0.rotate_left(32) ^ seq.0;
             Cause {
                 root: xxhash_rust::xxh3::xxh3_64_with_seed(self.id.as_bytes(), seed),
                 path: vec![],

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keylane_common::model::{DEFAULT_POOL, RouteRule, Text, text};
+use keylane_model::{DEFAULT_POOL, RouteRule, Text, text};
 use serde::{Deserialize, Serialize};
 
 use crate::core::rules::rate::Pace;

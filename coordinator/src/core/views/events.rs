@@ -1,7 +1,7 @@
 //! Keys, events and dead letters.
 
-use keylane_common::{
-    model::{Outcome, Seq, Text, Time},
+use keylane_model::{
+    Outcome, Seq, Text, Time,
     view::{EventView, KeyView, Life, PAGE_ROWS, Page, RunningView},
     wire::DeadFilter,
 };

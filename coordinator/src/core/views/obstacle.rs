@@ -1,9 +1,6 @@
 //! Why an event is not running, in words, with the command that clears it.
 
-use keylane_common::{
-    model::{Seq, Time},
-    view::Obstacle,
-};
+use keylane_model::{Seq, Time, view::Obstacle};
 
 use crate::core::{
     Core,
@@ -141,7 +138,7 @@ impl Core {
     fn executor_obstacle(
         &self,
         pool: &str,
-        route: &keylane_common::model::Text,
+        route: &keylane_model::Text,
         slot: Option<u32>,
     ) -> Obstacle {
         let holders =

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use keylane_common::{
-    model::Text,
+use keylane_model::{
+    Text,
     view::{GroupView, MemberView, PoolView, RouteView, SlotView, Status},
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keylane_common::model::ObjectRef;
+use keylane_model::ObjectRef;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,

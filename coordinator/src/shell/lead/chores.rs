@@ -3,11 +3,8 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use keylane_common::{
-    broker::BrokerError,
-    model::{Seq, Shelf},
-    subjects::Asset,
-};
+use keylane_model::{ObjectStore, Seq, subjects::Asset};
+use keylane_service::broker::BrokerError;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -96,7 +93,7 @@ impl Chores {
             orphans: Orphans::default(),
             gauges: Gauges::default(),
             sampled: None,
-            ages: VecDeque::from([0; OLD_AFTER]),
+            ages: VecDeque::from([Seq(0); OLD_AFTER]),
             snapshot: Turn::Free,
             snapshot_lost: false,
             moving: Turn::Free,
@@ -277,7 +274,7 @@ impl Term {
         let is_used = |object| {
             state.objects.get(&object).is_some()
                 || named.contains(&object)
-                || (writing && object.shelf == Shelf::Snapshots)
+                || (writing && object.store == ObjectStore::Snapshots)
         };
         let lost = listing.missing_snapshot.is_some_and(|missing| named.first() == Some(&missing));
         let orphans = self.chores.orphans.sift(

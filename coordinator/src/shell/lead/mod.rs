@@ -10,7 +10,8 @@ use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, Fuse, FusedFuture},
 };
-use keylane_common::{routing::Routing, subjects::Asset};
+use keylane_config::routing::Routing;
+use keylane_model::subjects::Asset;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,

@@ -5,11 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use keylane_common::{
-    model::{Reason, Seq},
+use keylane_coordinator::sans_io::Finished;
+use keylane_model::{
+    Reason, Seq,
     wire::{Command, Verdict},
 };
-use keylane_coordinator::sans_io::Finished;
 
 use super::Checker;
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylane_common::{
-    model::{Fence, TenureId, Text},
+use keylane_model::{
+    Fence, TenureId, Text,
     wire::{Command, Control, Lease, LeaseState, Order, Task, Verdict, Work},
 };
 
@@ -94,7 +94,7 @@ impl Checker {
             "P6: tenure {tenure} starts a task after its end"
         );
 
-        let event = &self.events[seq as usize - 1];
+        let event = &self.events[seq.0 as usize - 1];
         assert_eq!(
             (&task.id, &task.key),
             (&event.id, &event.key),

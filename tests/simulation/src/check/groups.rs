@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylane_common::{
-    model::{GroupRule, Member, Reason, Seq, Text},
+use keylane_coordinator::sans_io::State;
+use keylane_model::{
+    GroupRule, Member, Reason, Seq, Text,
     wire::{GroupCommand, Scale, Task, Verdict},
 };
-use keylane_coordinator::sans_io::State;
 
 use super::Checker;
 use crate::workload::{GROUP, Payload};

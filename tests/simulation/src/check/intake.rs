@@ -5,13 +5,10 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::{
-    codec,
-    model::{
-        self, Cause, DEFAULT_POOL, Input, NO_ROUTE, Reason, RouteRule, Seq, Text, Time, header,
-    },
-};
 use keylane_coordinator::sans_io::{Fact, Source};
+use keylane_model::{
+    Cause, DEFAULT_POOL, Input, NO_ROUTE, Reason, RouteRule, Seq, Text, Time, codec, header,
+};
 
 use super::{Checker, Event};
 use crate::{
@@ -82,7 +79,9 @@ impl Intake {
     }
 
     pub fn newest(&self, event: &Event) -> Seq {
-        self.keys.get(&(event.route.clone(), event.key.clone())).map_or(0, |values| values.newest)
+        self.keys
+            .get(&(event.route.clone(), event.key.clone()))
+            .map_or(Seq(0), |values| values.newest)
     }
 }
 
@@ -106,7 +105,9 @@ impl Checker {
             id: record.id.clone(),
             pool: record.details().pool.clone().unwrap_or(DEFAULT_POOL.into()),
             member: record.details().member.clone(),
-            input: broker.input(&Source::of(seq, record)).expect("storage: admitted with no input"),
+            input: broker
+                .input(&Source::of(Seq(seq), record))
+                .expect("storage: admitted with no input"),
             received: record.received,
             ..Event::default()
         };
@@ -136,13 +137,15 @@ impl Checker {
             assert!(fate == foretold, "{promise}: seq {seq} was {fate:?}, not {foretold:?}");
         }
         if fate.is_ok() {
-            self.intake.ids.insert((event.route.clone(), event.id.clone()), Seen::Unfinished(seq));
+            self.intake
+                .ids
+                .insert((event.route.clone(), event.id.clone()), Seen::Unfinished(Seq(seq)));
             self.intake.keys.entry((event.route.clone(), event.key.clone())).or_default().newest =
-                seq;
-            self.lanes.entry(event.key.clone()).or_default().push(seq);
+                Seq(seq);
+            self.lanes.entry(event.key.clone()).or_default().push(Seq(seq));
         }
         self.events.push(event);
-        Vec::from_iter(fate.err().map(|reason| self.finish(seq, reason)))
+        Vec::from_iter(fate.err().map(|reason| self.finish(Seq(seq), reason)))
     }
 
     /// Every event reaches each of its routes and elements once, in the order in which it came.
@@ -296,7 +299,7 @@ impl Checker {
             assert!(conflicts.len() <= most, "P7: seq {seq} is one conflict more than {most}");
         }
         if rule.changed.is_some() {
-            values.previous = Some((payload.value, seq));
+            values.previous = Some((payload.value, Seq(seq)));
         }
         Ok(())
     }
@@ -330,6 +333,6 @@ impl Checker {
 }
 
 /// A replay begins a new chain.
-fn cause(event: &model::Event) -> Option<Cause> {
+fn cause(event: &keylane_model::Event) -> Option<Cause> {
     event.header(header::CAUSE).filter(|_| event.header(REPLAYED).is_none())?.parse().ok()
 }

@@ -17,12 +17,11 @@ use std::{
     time::Duration,
 };
 
-use keylane_common::{
-    codec,
-    model::{Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time},
+use keylane_coordinator::sans_io::{Changes, Effect, Entry, Fact, IncidentKind, State};
+use keylane_model::{
+    Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time, codec,
     wire::{Command, Target},
 };
-use keylane_coordinator::sans_io::{Changes, Effect, Entry, Fact, IncidentKind, State};
 
 use crate::broker::Broker;
 
@@ -119,11 +118,11 @@ impl Checker {
     }
 
     fn event(&self, seq: Seq) -> &Event {
-        &self.events[seq as usize - 1]
+        &self.events[seq.0 as usize - 1]
     }
 
     fn event_mut(&mut self, seq: Seq) -> &mut Event {
-        &mut self.events[seq as usize - 1]
+        &mut self.events[seq.0 as usize - 1]
     }
 
     fn unfinished(&self) -> impl Iterator<Item = (Seq, &Event)> {

@@ -1,10 +1,7 @@
 //! Nothing that is needed is removed, and in the end nothing else is kept.
 
-use keylane_common::{
-    codec,
-    model::{ObjectRef, Shelf},
-};
 use keylane_coordinator::sans_io::{Place, Source};
+use keylane_model::{ObjectRef, ObjectStore, codec};
 
 use super::Checker;
 use crate::broker::Broker;
@@ -33,7 +30,7 @@ impl Checker {
             "storage: CONTROL was trimmed early"
         );
         for snapshot in broker.snapshots.into_iter().flat_map(|named| named.iter()) {
-            let object = ObjectRef { shelf: Shelf::Snapshots, name: snapshot.object };
+            let object = ObjectRef { store: ObjectStore::Snapshots, name: snapshot.object };
             let usable = broker.objects.contains_key(&object)
                 && broker.journal.first() <= snapshot.covers + 1;
             assert!(usable, "storage: {snapshot:?} is gone, or the entries behind it");
@@ -65,7 +62,7 @@ impl Checker {
         let state = &self.state;
         let routes = state.routes.iter();
         // Only the shell's sweep finds the objects that a deposed leader did not delete.
-        let objects = broker.objects.keys().filter(|it| it.shelf != Shelf::Snapshots);
+        let objects = broker.objects.keys().filter(|it| it.store != ObjectStore::Snapshots);
         let left_over = [
             ("events", state.events.len() as u64),
             ("lanes", state.lanes.len() as u64),

@@ -2,15 +2,10 @@
 
 use std::time::Duration;
 
-use keylane_common::{
-    codec,
-    limits::PACK_BYTES,
-    model::{ObjectRef, Shelf},
-    wire::Control,
-};
 use keylane_coordinator::sans_io::{
     Committed, Fact, IncidentKind, Place, Revocation, Snapshot, Snapshots, Source, State,
 };
+use keylane_model::{ObjectRef, ObjectStore, codec, limits::PACK_BYTES, wire::Control};
 
 use super::Coordinator;
 use crate::world::{Process, World};
@@ -89,7 +84,7 @@ impl World {
         let snapshot = Snapshot { object, chunks: 1, bytes: bytes.len() as u64, covers };
         self.broker
             .objects
-            .insert(ObjectRef { shelf: Shelf::Snapshots, name: object }, vec![bytes]);
+            .insert(ObjectRef { store: ObjectStore::Snapshots, name: object }, vec![bytes]);
         let pause = self.dice.millis(0..400);
         self.sleep(me, pause, move |world| {
             world.term(me).leader.handle_snapshot_written(snapshot);

@@ -2,13 +2,8 @@
 
 use std::time::Duration;
 
-use keylane_common::{
-    codec,
-    model::{Event, Input},
-    routing::Plan,
-    wire::Control,
-};
 use keylane_coordinator::sans_io::{Arrival, Place, Position, Source, Stored};
+use keylane_model::{Event, Input, codec, plan::Plan, wire::Control};
 
 use crate::{
     Sabotage,

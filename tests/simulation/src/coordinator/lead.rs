@@ -2,12 +2,12 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use keylane_common::{
-    codec,
-    wire::{Order, Work},
-};
 use keylane_coordinator::sans_io::{
     Address, Committed, Core, Effect, Fact, Finished, Leader, Source,
+};
+use keylane_model::{
+    codec,
+    wire::{Order, Work},
 };
 
 use super::{COMPARED, Coordinator, chores::Chores};

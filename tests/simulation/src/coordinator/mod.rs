@@ -6,13 +6,9 @@ mod lead;
 
 use std::time::Duration;
 
-use keylane_common::{
-    broker::Expect,
-    codec,
-    model::{ObjectRef, Shelf, Time},
-    wire::Control,
-};
 use keylane_coordinator::sans_io::{Entry, FollowError, Follower, Leader, Now, State, Write};
+use keylane_model::{ObjectRef, ObjectStore, Time, codec, wire::Control};
+use keylane_service::broker::Expect;
 use lead::Term;
 
 use crate::{
@@ -63,7 +59,7 @@ impl World {
             // The one before the newest must do too.
             let named = world.broker.snapshots.into_iter().flat_map(|named| named.iter());
             let snapshot = world.dice.any(named).map(|snapshot| {
-                let object = ObjectRef { shelf: Shelf::Snapshots, name: snapshot.object };
+                let object = ObjectRef { store: ObjectStore::Snapshots, name: snapshot.object };
                 (world.broker.objects[&object][0].clone(), snapshot.covers)
             });
             (snapshot, world.broker.journal.last)

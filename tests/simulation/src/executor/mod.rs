@@ -4,13 +4,15 @@ mod tasks;
 
 use std::time::Duration;
 
-use keylane_common::{
-    broker::Expect,
-    lease::{Choice, Holder, Seeker, Standing},
-    model::{DEFAULT_POOL, TenureId, Text},
+use keylane_executor::{
+    lease::{Choice, Holder, SlotPicker, Standing},
+    ledger::Ledger,
+};
+use keylane_model::{
+    DEFAULT_POOL, TenureId, Text,
     wire::{Control, Holding, Lease, LeaseState, TaskResult, Verdict},
 };
-use keylane_executor::ledger::Ledger;
+use keylane_service::broker::Expect;
 pub use tasks::Action;
 
 use crate::{
@@ -106,18 +108,18 @@ impl World {
 
     fn begin_search(&mut self, me: Process, former: Option<u32>) {
         let executor = self.executor(me);
-        let seeker = Seeker::new(executor.name.clone(), executor.asked, former);
-        self.search(me, seeker);
+        let slot_picker = SlotPicker::new(executor.name.clone(), executor.asked, former);
+        self.search(me, slot_picker);
     }
 
-    fn search(&mut self, me: Process, mut seeker: Seeker) {
+    fn search(&mut self, me: Process, mut slot_picker: SlotPicker) {
         if self.executor(me).draining {
             return match self
                 .tenures
                 .values()
                 .any(|it| it.owner == me && it.ledger.unfinished() > 0)
             {
-                true => self.sleep(me, WHILE_REPORTING, move |world| world.search(me, seeker)),
+                true => self.sleep(me, WHILE_REPORTING, move |world| world.search(me, slot_picker)),
                 false => self.exit(me.machine),
             };
         }
@@ -127,9 +129,9 @@ impl World {
         let look = |world: &mut Self| {
             Vec::from_iter(world.broker.leases.range(range).map(|(_, entry)| entry.clone()))
         };
-        self.persist(me, look, move |world, entries| match seeker.choose(&entries, slots) {
+        self.persist(me, look, move |world, entries| match slot_picker.choose(&entries, slots) {
             Choice::Claim { slot, revision } => {
-                let id = world.tenures.len() as TenureId + 1;
+                let id = TenureId(world.tenures.len() as u64 + 1);
                 let tenure = Tenure {
                     owner: me,
                     slot: (pool, slot),
@@ -146,7 +148,7 @@ impl World {
                 world.keep_lease(me, id);
             }
             Choice::Await { .. } | Choice::StandBy => {
-                world.sleep(me, LOOK_EVERY, move |world| world.search(me, seeker));
+                world.sleep(me, LOOK_EVERY, move |world| world.search(me, slot_picker));
             }
         });
     }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use keylane_common::{
-    broker::Expect,
-    model::TenureId,
+use keylane_executor::ledger::{Ledger, Step};
+use keylane_model::{
+    Fence, TenureId,
     wire::{Control, Task, TaskResult, Verdict, Work},
 };
-use keylane_executor::ledger::{Ledger, Step};
+use keylane_service::broker::Expect;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -102,7 +102,7 @@ impl World {
     }
 
     /// A guard is a process of its own, so it goes on while its executor is frozen.
-    fn guard(&mut self, fence: u64, end: Duration) {
+    fn guard(&mut self, fence: Fence, end: Duration) {
         let Some(action) = self.actions.get(&fence) else { return };
         let leased = action.task.idempotent && !self.sabotages(Sabotage::LeaseDeadline);
         let dead_by = if leased { self.tenures[&action.tenure].deadline + DYING } else { end };
@@ -131,7 +131,7 @@ impl World {
         }
     }
 
-    fn end_action(&mut self, fence: u64, verdict: Verdict) {
+    fn end_action(&mut self, fence: Fence, verdict: Verdict) {
         let Action { owner, tenure, task, .. } = self.actions.remove(&fence).expect("it runs");
         trace!(self, "tenure {tenure} ends seq {}, fence {fence}: {verdict:?}", task.seq);
         self.check.action_ended(&task, verdict);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keylane_common::config::Config;
+use keylane_config::Config;
 
 use crate::dice::Dice;
 

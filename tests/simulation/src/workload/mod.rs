@@ -7,7 +7,8 @@ mod senders;
 use std::rc::Rc;
 
 pub use config::{EDGE_POOL, GROUP};
-use keylane_common::{config::Config, wire::Capacity};
+use keylane_config::Config;
+use keylane_model::wire::Capacity;
 pub use senders::{BAD_POOL, Payload, REPLAYED, SERIAL};
 
 use crate::{

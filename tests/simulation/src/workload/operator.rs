@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use keylane_common::{
-    broker::Expect,
-    model::Text,
+use keylane_model::{
+    Text,
     wire::{Command, Control, DeadFilter, GroupCommand, Scale, Settlement, Target},
 };
+use keylane_service::broker::Expect;
 
 use super::GROUP;
 use crate::world::World;

@@ -1,9 +1,7 @@
 //! Events: from outside, and from actions that feed their own source.
 
-use keylane_common::{
-    codec,
-    model::{Body, DEFAULT_POOL, Event, Input, ObjectRef, Shelf, header},
-    wire::Task,
+use keylane_model::{
+    Body, DEFAULT_POOL, Event, Input, ObjectRef, ObjectStore, codec, header, wire::Task,
 };
 use serde::{Deserialize, Serialize};
 
@@ -106,7 +104,7 @@ impl World {
     }
 
     fn store_body(&mut self, event: &mut Event) {
-        let object = ObjectRef { shelf: Shelf::Bodies, name: self.dice.nonce() };
+        let object = ObjectRef { store: ObjectStore::Bodies, name: self.dice.nonce() };
         self.broker.objects.insert(object, self.broker.body(&event.body).into_iter().collect());
         event.body = Body::Object { object, len: event.body.size() };
     }

@@ -1,0 +1,191 @@
+//! Gathers a config's mistakes, and shows each on its line.
+//!
+//! A line is shown with everything masked but what is known to be no secret. So a secret stays
+//! hidden under a misspelled key, in a comment and in a line that does not parse.
+
+use std::{
+    cell::RefCell,
+    fmt,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use keylane_model::text::printable;
+
+use super::keys;
+
+pub(super) type Span = Range<usize>;
+
+/// Further mistakes are only counted.
+const MOST_SHOWN: usize = 100;
+/// Characters of a long line, on each side of the mistake's start.
+const CONTEXT: usize = 100;
+
+#[derive(Debug)]
+pub struct ConfigError {
+    pub file: PathBuf,
+    /// In the order of the file. Never empty.
+    pub mistakes: Vec<Mistake>,
+}
+
+#[derive(Debug)]
+pub struct Mistake {
+    /// From 1.
+    pub line: Option<usize>,
+    pub message: String,
+    pub hint: String,
+    /// The masked line, and the characters to underline.
+    excerpt: Option<(String, Span)>,
+}
+
+impl ConfigError {
+    pub fn whole(file: &Path, message: &str, hint: &str) -> Self {
+        let mistake =
+            Mistake { line: None, message: message.into(), hint: hint.into(), excerpt: None };
+        Self { file: file.into(), mistakes: vec![mistake] }
+    }
+
+    /// One line for each mistake, for logs.
+    pub fn brief(&self) -> impl Iterator<Item = String> {
+        let shown = self.mistakes.iter().take(MOST_SHOWN);
+        shown.map(|mistake| format!("{}; {}", self.heading(mistake), mistake.hint))
+    }
+
+    fn heading(&self, mistake: &Mistake) -> String {
+        let line = mistake.line.map(|line| format!(":{line}")).unwrap_or_default();
+        format!("{}{line}: {}", self.file.display(), mistake.message)
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.mistakes.len() > 1 {
+            write!(f, "{} mistakes in {}\n\n", self.mistakes.len(), self.file.display())?;
+        }
+        for (index, mistake) in self.mistakes.iter().take(MOST_SHOWN).enumerate() {
+            let gap = if index == 0 { "" } else { "\n\n" };
+            writeln!(f, "{gap}{}", printable(&self.heading(mistake)))?;
+            if let (Some(line), Some((text, under))) = (mistake.line, &mistake.excerpt) {
+                let (indent, marks) = (" ".repeat(under.start), "^".repeat(under.len().max(1)));
+                writeln!(f, "{line:>5} | {text}\n      | {indent}{marks}")?;
+            }
+            write!(f, "  hint: {}", printable(&mistake.hint))?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+#[derive(Default)]
+pub(super) struct Report {
+    mistakes: RefCell<Vec<(Span, String, String)>>,
+    public: RefCell<Vec<Span>>,
+}
+
+impl Report {
+    pub fn add(&self, span: &Span, message: impl Into<String>, hint: impl Into<String>) {
+        self.mistakes.borrow_mut().push((span.clone(), message.into(), hint.into()));
+    }
+
+    /// Lets excerpts show this part of the file.
+    pub fn publish(&self, span: &Span) {
+        self.public.borrow_mut().push(span.clone());
+    }
+
+    pub fn forget_mistakes(&self) {
+        self.mistakes.borrow_mut().clear();
+    }
+
+    pub fn into_mistakes(self, text: &str) -> Vec<Mistake> {
+        let mut found = self.mistakes.into_inner();
+        found.sort_by_key(|(span, ..)| span.start);
+        let public = self.public.into_inner();
+        let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let locate = |(index, (span, message, hint)): (usize, (Span, String, String))| {
+            let line = breaks.partition_point(|&at| at < span.start);
+            let start = line.checked_sub(1).map_or(0, |before| breaks[before] + 1);
+            let end = breaks.get(line).copied().unwrap_or(text.len());
+            let excerpt = (index < MOST_SHOWN)
+                .then(|| excerpt(text[start..end].trim_end(), start, &span, &public));
+            Mistake { line: Some(line + 1), message, hint, excerpt }
+        };
+        found.into_iter().enumerate().map(locate).collect()
+    }
+}
+
+/// `line` starts at byte `start` of the file, to which the spans refer.
+fn excerpt(line: &str, start: usize, span: &Span, public: &[Span]) -> (String, Span) {
+    let public: Vec<&Span> =
+        public.iter().filter(|own| own.end > start && own.start < start + line.len()).collect();
+    let opening = opening(line);
+    let mut shown: Vec<char> = Vec::new();
+    let (mut from, mut to) = (None, 0);
+    // While masking: where the mask starts in `shown`, and the quote that is open.
+    let (mut mask, mut quote, mut escaped) = (None, None, false);
+    for (offset, character) in line.char_indices() {
+        let at = start + offset;
+        let known = offset < opening || public.iter().any(|own| own.contains(&at));
+        if !known && quote.is_none() && character == '#' && at > span.start {
+            break;
+        }
+        let structure = quote.is_none() && " \t=[]{},.".contains(character);
+        let position = if known || structure {
+            (mask, quote) = (None, None);
+            shown.push(if character.is_control() { ' ' } else { character });
+            shown.len() - 1
+        } else {
+            quote = match (quote, character) {
+                (None, '"' | '\'') => Some(character),
+                (Some(open), _) if open == character && !escaped => None,
+                _ => quote,
+            };
+            escaped = character == '\\' && !escaped;
+            *mask.get_or_insert_with(|| {
+                shown.extend(['*'; 3]);
+                shown.len() - 3
+            })
+        };
+        if span.contains(&at) || span.start == at {
+            from.get_or_insert(position);
+            to = shown.len();
+        }
+    }
+    let from = from.unwrap_or(shown.len());
+    let window = from.saturating_sub(CONTEXT)..shown.len().min(from + CONTEXT);
+    let under = from - window.start..to.clamp(from, window.end) - window.start;
+    (shown[window].iter().collect::<String>().trim_end().into(), under)
+}
+
+/// How much of a line's start is plainly a header or one of our keys, even if it does not parse.
+fn opening(line: &str) -> usize {
+    let indent = line.len() - line.trim_start().len();
+    let rest = &line[indent..];
+    let bare = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    let word = rest.trim_start_matches('[').split(|c| !bare(c)).next().unwrap_or_default();
+    if keys::search(word).is_empty() {
+        0
+    } else if rest.starts_with('[') {
+        indent + rest.find([']', '#', '=']).unwrap_or(rest.len())
+    } else {
+        indent + word.len()
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = keylane_model::text::head(word, 100).to_lowercase();
+    let distances =
+        candidates.into_iter().map(|candidate| (strsim::osa_distance(&word, candidate), candidate));
+    let (distance, candidate) = distances.min()?;
+    (distance <= word.len().div_ceil(4) && distance < candidate.len()).then_some(candidate)
+}
+
+/// A did-you-mean, or else `otherwise`.
+pub(super) fn suggest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+    otherwise: impl Into<String>,
+) -> String {
+    nearest(word, candidates).map_or(otherwise.into(), |near| format!("did you mean `{near}`?"))
+}

@@ -1,0 +1,203 @@
+//! A config as the services use it: defaults filled in, paths absolute, every template valid.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use keylane_model::{Rules, Text};
+
+use super::Secret;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: String,
+    /// The config file, by an absolute path.
+    pub file: PathBuf,
+    /// The config file's folder.
+    pub dir: PathBuf,
+    pub lease: Duration,
+    pub takeover: Duration,
+    pub history: Duration,
+    pub nats: Nats,
+    /// As the file has it, whatever a flag has since put in its place.
+    pub nats_in_file: Nats,
+    pub ingest: Ingest,
+    pub console_token: Option<Secret>,
+    pub sources: BTreeMap<Text, Source>,
+    pub rules: Rules,
+    /// By route, those of groups' steps included. A route whose action is `group` has none.
+    pub actions: BTreeMap<Text, Action>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: "keylane".into(),
+            file: PathBuf::from(super::DEFAULT_FILE),
+            dir: PathBuf::from("."),
+            lease: Duration::from_secs(20),
+            takeover: Duration::from_secs(3),
+            history: Duration::from_secs(7 * 24 * 3600),
+            nats: Nats::default(),
+            nats_in_file: Nats::default(),
+            ingest: Ingest::default(),
+            console_token: None,
+            sources: BTreeMap::new(),
+            rules: Rules::default(),
+            actions: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Nats {
+    /// Each may hold several URLs with commas between. None at all means 127.0.0.1:4222.
+    pub urls: Vec<Secret>,
+    pub creds: Option<PathBuf>,
+    pub nkey: Option<Secret>,
+    pub user: Option<Secret>,
+    pub password: Option<Secret>,
+    pub token: Option<Secret>,
+    /// Requires TLS.
+    pub tls: Option<NatsTls>,
+    pub domain: Option<String>,
+    pub replicas: Option<u8>,
+    pub inbox_size: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NatsTls {
+    pub ca: Option<PathBuf>,
+    pub identity: Option<Identity>,
+}
+
+/// PEM files.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ingest {
+    /// Any of them is accepted.
+    pub tokens: Vec<Secret>,
+    pub open: bool,
+    pub max_body: u64,
+    pub spool_size: u64,
+    pub tls: Option<Identity>,
+}
+
+impl Default for Ingest {
+    fn default() -> Self {
+        Self {
+            tokens: Vec::new(),
+            open: false,
+            max_body: 32 << 20,
+            spool_size: 10 << 30,
+            tls: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub verify: Option<Verify>,
+    /// Any of them is accepted.
+    pub tokens: Vec<Secret>,
+    pub bridge: Option<Bridge>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Verify {
+    pub scheme: Scheme,
+    pub secrets: Vec<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scheme {
+    Github,
+    Gitlab,
+    Stripe,
+    Slack,
+    Standard,
+    /// The header's name is in lower case.
+    Hmac {
+        header: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Bridge {
+    Subject(String),
+    Stream { stream: String, filter: Option<String>, start: Start },
+    Kv { bucket: String, start: Start },
+    Cron { schedule: String, timezone: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    New,
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub struct Action {
+    pub kind: ActionKind,
+    /// `None` under `idempotent = false`.
+    pub timeout: Option<Duration>,
+}
+
+/// Strings are templates unless their comment says otherwise.
+#[derive(Clone, Debug)]
+pub enum ActionKind {
+    Exec {
+        argv: Vec<String>,
+        process: Process,
+    },
+    /// The script is never a template.
+    Shell {
+        script: String,
+        process: Process,
+    },
+    Http(Http),
+    Publish(Publish),
+    /// The name of a registered function.
+    Handler(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub env: BTreeMap<String, Value>,
+    pub dir: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Http {
+    pub url: Value,
+    /// In upper case; no template.
+    pub method: String,
+    pub headers: BTreeMap<String, Value>,
+    pub body: Option<String>,
+    pub sign: Option<Secret>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Publish {
+    pub subject: String,
+    pub headers: BTreeMap<String, Value>,
+    pub body: Option<String>,
+    pub mode: PublishMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PublishMode {
+    JetStream,
+    Core,
+    Request,
+}
+
+/// A secret is used as it is, never as a template.
+#[derive(Clone, Debug)]
+pub enum Value {
+    Template(String),
+    Secret(Secret),
+}

@@ -1,0 +1,380 @@
+use std::{path::Path, time::Duration};
+
+use keylane_model::{Batch, Debounce, Rate, RouteRule, RunRule};
+
+use super::*;
+
+fn parse(text: &str) -> Config {
+    Config::parse(text, Path::new("/etc/keylane")).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn refusal(text: &str) -> ConfigError {
+    Config::parse(text, Path::new("/")).err().unwrap_or_else(|| panic!("accepted:\n{text}"))
+}
+
+/// Each case is one mistake, and words of its report.
+fn assert_refused(before: &str, cases: &[(&str, &str)]) {
+    for (text, words) in cases {
+        let error = refusal(&format!("{before}\n{text}\n"));
+        assert_eq!(error.mistakes.len(), 1, "{text}:\n{error}");
+        assert!(error.to_string().contains(words), "{text}: no {words:?} in\n{error}");
+    }
+}
+
+fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+const ROUTE: &str = "[routes.a]\nexec = ['true']";
+const GROUP: &str = "[groups.db]\nstart = { shell = 'a' }\nstop = { shell = 'b' }";
+
+#[test]
+fn the_smallest_config_gets_the_defaults() {
+    let config = parse(ROUTE);
+    assert_eq!(config.rules.routes["a"], RouteRule { source: "a".into(), ..RouteRule::default() });
+    assert_eq!((&*config.name, config.lease), ("keylane", seconds(20)));
+    assert_eq!(config.actions["a"].timeout, Some(seconds(3600)));
+    let ActionKind::Exec { argv, process } = &config.actions["a"].kind else { panic!() };
+    assert_eq!((&argv[..], &*process.dir), (&["true".to_owned()][..], Path::new("/etc/keylane")));
+}
+
+#[test]
+fn settings_and_sources_are_resolved() {
+    let config = parse(
+        r#"
+        name = "shop"
+        lease = "5s"
+        takeover = "1s"
+        history = "2d"
+        dedupe_window = "365d"
+        loop = { depth = 4, events = 50 }
+        [nats]
+        url = ["nats://a:4222,tls://b", { env = "URL" }]
+        user = "me"
+        password = { file = "password" }
+        tls = { ca = "ca.pem", cert = "/c.pem", key = "/k.pem" }
+        domain = "hub"
+        replicas = 3
+        inbox_size = "2GiB"
+        [ingest]
+        token = [{ env = "OLD" }, { env = "NEW" }]
+        max_body = 1000
+        spool_size = "1 MB"
+        [console]
+        token = { env = "ADMIN" }
+        [sources.signed]
+        verify = { scheme = "hmac", header = "X-Sig", secret = ["a", "b"] }
+        [sources.orders]
+        stream = "ORDERS"
+        subject = "orders.*.paid"
+        start = "all"
+        [sources.nightly]
+        cron = "0 3 * * *"
+        timezone = "Europe/Berlin"
+        "#,
+    );
+    let durations = [config.lease, config.takeover, config.history, config.rules.dedupe_window];
+    assert_eq!(durations, [5, 1, 2 * 86400, 365 * 86400].map(seconds));
+    assert_eq!((config.rules.loop_depth, config.rules.loop_events), (4, 50));
+    let identity = Identity { cert: "/c.pem".into(), key: "/k.pem".into() };
+    let nats = Nats {
+        urls: vec![Secret::Literal("nats://a:4222,tls://b".into()), Secret::Env("URL".into())],
+        user: Some(Secret::Literal("me".into())),
+        password: Some(Secret::File("/etc/keylane/password".into())),
+        tls: Some(NatsTls { ca: Some("/etc/keylane/ca.pem".into()), identity: Some(identity) }),
+        domain: Some("hub".into()),
+        replicas: Some(3),
+        inbox_size: Some(2 << 30),
+        ..Nats::default()
+    };
+    assert_eq!(config.nats, nats);
+    assert_eq!(config.ingest.tokens, [Secret::Env("OLD".into()), Secret::Env("NEW".into())]);
+    assert_eq!((config.ingest.max_body, config.ingest.spool_size), (1000, 1_000_000));
+    assert_eq!(config.console_token, Some(Secret::Env("ADMIN".into())));
+    assert_eq!(Vec::from_iter(&config.rules.sealed), [&"signed".into()]);
+    let verify = config.sources["signed"].verify.as_ref().unwrap();
+    assert_eq!(
+        (&verify.scheme, verify.secrets.len()),
+        (&Scheme::Hmac { header: "x-sig".into() }, 2)
+    );
+    let (stream, filter) = ("ORDERS".into(), Some("orders.*.paid".into()));
+    assert_eq!(
+        config.sources["orders"].bridge,
+        Some(Bridge::Stream { stream, filter, start: Start::All })
+    );
+    let (schedule, timezone) = ("0 3 * * *".into(), "Europe/Berlin".into());
+    assert_eq!(config.sources["nightly"].bridge, Some(Bridge::Cron { schedule, timezone }));
+    assert_eq!(parse("nats.tls = true").nats.tls, Some(NatsTls::default()));
+    assert_eq!(parse("nats.tls = false").nats.tls, None);
+}
+
+#[test]
+fn route_keys_are_resolved() {
+    let config = parse(
+        r#"
+        pools.default.slots = 3
+        [routes.a]
+        source = "in"
+        split = "body.alerts"
+        key = "{{ item.name }}"
+        first = "skip"
+        debounce = { quiet = "5s", max = "1m" }
+        rate = "100/5m"
+        pinned = true
+        attempts = "unlimited"
+        backoff = { min = "10m" }
+        on_failure = "block"
+        on_dead = "b"
+        shell = "docker ps --format '{{.ID}}'"
+        [routes.b]
+        idempotent = false
+        batch = { size = 10 }
+        http = { url = { env = "URL" }, method = "put", headers = { X-Try = 1 } }
+        "#,
+    );
+    let run = RunRule {
+        attempts: None,
+        backoff_min: seconds(600),
+        backoff_max: seconds(600),
+        ..RunRule::default()
+    };
+    let expected = RouteRule {
+        source: "in".into(),
+        split: Some("body.alerts".into()),
+        key: Some("{{ item.name }}".into()),
+        skip_first: true,
+        debounce: Some(Debounce { quiet: seconds(5), max: Some(seconds(60)) }),
+        rate: Some(Rate { count: 100, per: seconds(300) }),
+        pinned: true,
+        run,
+        block: true,
+        on_dead: Some("b".into()),
+        ..RouteRule::default()
+    };
+    assert_eq!(config.rules.routes["a"], expected);
+    let once = &config.rules.routes["b"];
+    assert_eq!((once.run.attempts, config.actions["b"].timeout), (Some(1), None));
+    assert_eq!(once.batch, Some(Batch { size: 10, wait: Duration::ZERO }));
+    assert!(matches!(&config.actions["b"].kind, ActionKind::Http(http) if http.method == "PUT"));
+}
+
+#[test]
+fn a_group_gets_its_steps_as_actions_and_its_signals_none() {
+    let config = parse(&format!(
+        "{GROUP}\nhosts = ['a', 'b']\nmin = 1\n[routes.up]\ngroup = 'db'\nscale_by = '+2'"
+    ));
+    let group = &config.rules.groups["db"];
+    assert_eq!((group.min, group.max, group.count, group.parallel), (1, 2, 1, 1));
+    assert_eq!(Vec::from_iter(config.actions.keys().map(|name| &**name)), ["db:start", "db:stop"]);
+    assert_eq!(config.rules.routes["up"].signal.as_ref().unwrap().scale_by.as_deref(), Some("+2"));
+}
+
+#[test]
+fn every_mistake_is_reported_on_its_line() {
+    let error = refusal("lease = 20\r\n[routes.a]\r\nexec = ['x']\r\n\ttimout = '1s'\r\n");
+    let expected = r#"2 mistakes in keylane.toml
+
+keylane.toml:1: `lease` must be a duration such as "30s", "5m" or "7d"
+    1 | lease = 20
+      |         ^^
+  hint: give a number and a unit (ms, s, m, h or d), in quotes
+
+keylane.toml:4: unknown key `timout`
+    4 |  timout = ***
+      |  ^^^^^^
+  hint: did you mean `timeout`?"#;
+    assert_eq!(error.to_string(), expected);
+}
+
+#[test]
+fn no_report_shows_a_secret() {
+    for text in [
+        "[ingest]\ntokn = 'hunter2'",
+        "[ingest]\ntoken = hunter2",
+        "[ingest]\ntoken = \"hunter2",
+        "[ingest]\ntoken = 'a'\ntoken = 'hunter2'",
+        "[ingest]\ntoken = ['hunter2', 5]",
+        "[ingest]\ntoken = { value = 'hunter2' }",
+        "[ingest]\nhunter2",
+        "[ingest]\nopen = 5 # was hunter2",
+        "[console]\ntoken = ['hunter2']",
+        "nats = 'nats://me:hunter2@host'",
+        "[nats]\nurl = 'http://me:hunter2@host'",
+        "[sources.a]\nverify = { scheme = 'githb', secret = 'a, b = # hunter2' }",
+        "[sources.a]\nverify = 'hunter2'",
+        "[routes.a]\nhttp = { url = 'ftp://host/hunter2' }",
+        "[routes.a]\nhttp = { url = 'https://host/hunter2/{{ body' }",
+        "[routes.a]\nhttp = { url = 'https://host', headers = { 'a b' = 'hunter2' } }",
+        "[routes.a]\nshell = 'x'\nenv = { A = 'hunter2 {{' }",
+    ] {
+        let error = refusal(text);
+        assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn wrong_settings_are_refused() {
+    assert_refused(
+        "",
+        &[
+            ("name = 'a.b'", "cannot name a pipeline"),
+            ("lease = '0s'", "from 500ms to 1h"),
+            ("history = '9999y'", "out of range"),
+            ("loop.depth = 101", "from 1 to 100"),
+            ("[route.a]\nexec = ['x']", "did you mean `routes`?"),
+            ("[routes]\nexec = ['x']", "[routes.NAME]"),
+            ("[[routes]]\nexec = ['x']", "[routes.NAME]"),
+            ("[ingest]\nlease = '5s'", "top-level key"),
+            ("[ingest]\nmax_body = 0", "out of range"),
+            ("[ingest]\nopen = true\ntoken = 'a'", "keep one"),
+            ("[ingest]\ntoken = []", "is empty"),
+            ("[ingest]\ntoken = { env = '$A' }", "no $"),
+            ("[ingest]\ntls = { cert = 'c' }", "`key` is missing"),
+            ("[nats]\nurl = 'nats://a,nats://'", "not a NATS URL"),
+            ("[nats]\npassword = 'a'", "needs `user`"),
+            ("[nats]\ncreds = 'a'\ntoken = 'b'", "one way to sign in"),
+            ("[nats]\ntls = { cert = 'c' }", "needs `key`"),
+            ("[pools.eu.west]", "a dot nests"),
+            ("```toml", "Markdown"),
+            ("lease = '1s'\rhistory = '1d'", "carriage return"),
+            ("[pools.'a b']", "cannot name a pool"),
+            ("[routes.a]\nexec = [“x”]", "curly"),
+        ],
+    );
+}
+
+#[test]
+fn wrong_sources_are_refused() {
+    assert_refused(
+        "[sources.a]",
+        &[
+            ("verify = { scheme = 'githb', secret = 'a' }", "did you mean `github`?"),
+            ("verify = { scheme = 'hmac', secret = 'a' }", "needs `header`"),
+            ("verify = { scheme = 'slack', secret = 'a', header = 'b' }", "only hmac"),
+            ("subject = 'a.>.b'", "not a subject"),
+            ("subject = '>'", "own traffic"),
+            ("subject = '*.out.a.dead'", "own traffic"),
+            ("subject = '_INBOX.>'", "own traffic"),
+            ("stream = 'keylane_HISTORY'", "own stream"),
+            ("stream = 'a.b'", "cannot name a stream"),
+            ("kv = 'a'\nsubject = 'b'", "one bridge"),
+            ("kv = 'a'\ntimezone = 'UTC'", "needs `cron`"),
+            ("subject = 'a'\nstart = 'all'", "needs `stream` or `kv`"),
+            ("cron = '61 * * * *'", "not a schedule"),
+            ("cron = '0 0 30 2 *'", "never comes due"),
+            ("cron = '@daily'\ntimezone = 'Mars'", "not a time zone"),
+        ],
+    );
+    parse("[sources.a]\nsubject = '*.created'");
+}
+
+#[test]
+fn wrong_routes_are_refused() {
+    assert_refused(
+        ROUTE,
+        &[
+            ("shell = 'x'", "one action"),
+            ("pinned = true", "[pools.default]"),
+            ("batch.size = 2\ncoalesce = true", "`coalesce`"),
+            ("batch.size = 2\ndebounce.quiet = '1s'", "`debounce`"),
+            ("batch.size = 2\nlock = 'shared'", "side by side"),
+            ("batch.size = 10001", "from 1 to 10000"),
+            ("cooldown = '1s'\nlock = 'shared'", "side by side"),
+            ("idempotent = false\nattempts = 2", "one attempt"),
+            ("idempotent = false\ntimeout = '1s'", "one attempt"),
+            ("attempts = 0", "out of range"),
+            ("attempts = '3'", "without quotes"),
+            ("key = '{{\u{a0}body }}'", "non-breaking space"),
+            ("attempts = -1", "out of range"),
+            ("retries = 3", "did you mean `attempts`?"),
+            ("backoff = { min = '2s', max = '1s' }", "above"),
+            ("debounce = { quiet = '2s', max = '1s' }", "below"),
+            ("rate = '0/s'", "not a rate"),
+            ("delay = 'soon'", "neither"),
+            ("pool = 'a b'", "cannot name a pool"),
+            ("on_done = 'nobody'", "no route reads"),
+            ("key = '{{ item.name }}'", "`split`"),
+            ("split = 'item.list'", "`split`"),
+            ("key = '{{ bodi.name }}'", "did you mean `body`?"),
+            ("key = 'body.name'", "{{ body.name }}"),
+            ("key = '{{ body.name'", "double braces"),
+            ("when = '{{ body.ok }}'", "leave out"),
+            ("scale_by = 1", "needs `group`"),
+            ("env = { 'A=B' = 'c' }", "cannot name a variable"),
+        ],
+    );
+    assert_refused(
+        "[routes.a]",
+        &[
+            ("", "no action"),
+            ("command = ['x']", "did you mean `exec`?"),
+            ("exec = 'make deploy'", "use `shell`"),
+            ("handler = 'h'\ndir = '.'", "needs `exec` or `shell`"),
+            ("http.url = 'example.com'", "no scheme"),
+            ("http = { url = 'http://a', headers = { A = 'x', a = 'y' } }", "twice"),
+            ("publish.subject = 'a.*'", "`subject`"),
+            ("publish.subject = 'keylane.control.commands'", "own use"),
+        ],
+    );
+}
+
+#[test]
+fn wrong_groups_are_refused() {
+    assert_refused(
+        GROUP,
+        &[
+            ("", "`max` is missing"),
+            ("max = 100001", "from 1 to 100000"),
+            ("max = 2\nmin = 3", "above `max`"),
+            ("max = 2\ncount = 3", "outside"),
+            ("max = 3\nhosts = ['a', 'b']", "host of its own"),
+            ("hosts = ['a', 'a']", "repeated"),
+        ],
+    );
+    assert_refused(
+        &format!("{GROUP}\nmax = 3\n[routes.up]"),
+        &[
+            ("group = 'db'", "needs `scale_by`"),
+            ("group = 'dv'\nscale_by = 1", "did you mean `db`?"),
+            ("group = 'db'\nscale_by = 1\nscale_to = 2", "one way"),
+            ("group = 'db'\nscale_by = 1\ncooldown = '1m'", "at once"),
+            ("group = 'db'\nscale_by = 1\nattempts = 2", "at once"),
+        ],
+    );
+    let step = "[groups.db]\nmax = 1\nstop.shell = 'x'";
+    assert_refused(step, &[("start.exec = ['{{ body }}']", "group, index, version, host")]);
+}
+
+#[test]
+fn files_are_read_as_windows_saves_them() {
+    let text = "\u{feff}[routes.a]\r\nshell = '''\r\necho é\r\ntrue'''\r\n";
+    let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    for bytes in [text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        let config = Config::from_file(Path::new("k.toml"), &bytes).unwrap();
+        let ActionKind::Shell { script, .. } = &config.actions["a"].kind else { panic!() };
+        assert_eq!(script, "echo é\ntrue");
+    }
+    let error = Config::from_file(Path::new("k.toml"), b"\n# \xe9\n").unwrap_err();
+    assert!(error.to_string().starts_with("k.toml:2: this is not UTF-8"), "{error}");
+}
+
+#[test]
+fn a_file_cut_anywhere_is_judged_without_a_panic() {
+    let text = format!(
+        "name = \"é\\\"\" # ü\r\n{GROUP}\nmax = 1\n{ROUTE}\nkey = \"\"\"{{{{ 'ключ'\n}}}}\"\"\""
+    );
+    for (end, _) in text.char_indices() {
+        if let Err(error) = Config::parse(&text[..end], Path::new("/")) {
+            assert!(error.to_string().contains("hint: "));
+        }
+    }
+}
+
+#[test]
+fn the_schema_describes_the_keys() {
+    let route = &schema()["properties"]["routes"]["additionalProperties"];
+    assert_eq!(route["additionalProperties"], false);
+    assert_eq!(route["properties"]["batch"]["properties"]["size"]["maximum"], 10_000);
+    assert_eq!(route["properties"]["http"]["required"][0], "url");
+    assert_eq!(route["properties"]["lock"]["enum"][1], "shared");
+}

@@ -1,0 +1,140 @@
+//! What each route makes of an event: `split`, `when`, key, id and the other templates.
+//!
+//! Pure, and the same for the coordinator and for `keylane try`. Planning never fails: whatever
+//! is wrong with an event or a rule becomes a candidate that says so.
+
+mod route;
+mod rule_values;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use bytes::Bytes;
+use keylane_model::{
+    Cause, Event, Item, Member, NO_ROUTE, Rules, Step, Text, header,
+    plan::{Fit, Plan},
+    text::head,
+};
+use route::{Intake, Route};
+pub use rule_values::parse_delay;
+
+use crate::template::{Scope, Template};
+
+/// The steps that one route's templates may take over all elements of one event.
+pub const ROUTE_STEPS: u64 = 20_000_000;
+
+/// A pipeline's rules, compiled.
+#[derive(Debug)]
+pub struct Routing {
+    /// By source, each in the order of their names.
+    routes: HashMap<Text, Vec<Route>>,
+    sources: HashMap<Text, Text>,
+    sealed: BTreeSet<Text>,
+    /// Of each group's start and stop.
+    pools: BTreeMap<Text, [Result<Template, String>; 2]>,
+}
+
+impl Routing {
+    pub fn new(rules: &Rules) -> Self {
+        let mut routes: HashMap<Text, Vec<Route>> = HashMap::new();
+        for (name, rule) in &rules.routes {
+            routes.entry(rule.source.clone()).or_default().push(Route::new(name, rule));
+        }
+        let sources = rules.routes.iter().map(|(name, rule)| (name.clone(), rule.source.clone()));
+        let pools = rules.groups.iter().map(|(name, group)| {
+            (name.clone(), [&group.start, &group.stop].map(|run| Template::compile(&run.pool)))
+        });
+        Self {
+            routes,
+            sources: sources.collect(),
+            sealed: rules.sealed.clone(),
+            pools: pools.collect(),
+        }
+    }
+
+    /// If not, [`Self::plan`] may be given an empty body for this source.
+    pub fn needs_body(&self, source: &str) -> bool {
+        self.of_source(source).iter().any(Route::needs_body)
+    }
+
+    pub fn splits(&self, source: &str) -> bool {
+        self.of_source(source).iter().any(Route::splits)
+    }
+
+    pub fn plan(&self, event: &Event, body: &Bytes) -> Plan {
+        self.plan_on(self.of_source(&event.source), event, body, None, || {
+            let source = head(&event.source, 100);
+            let known =
+                self.routes.keys().map(|own| (strsim::damerau_levenshtein(source, own), own));
+            let hint = match known.min() {
+                Some((..=2, near)) => format!(" (did the sender mean {near:?}?)"),
+                _ => String::new(),
+            };
+            format!("no route has the source {source:?}{hint}; add one, then replay this event")
+        })
+    }
+
+    /// Plans a dead letter again, by today's rules: on its route and for its element if it has
+    /// them, and otherwise on all.
+    pub fn replan(&self, route: &str, event: &Event, body: &Bytes, item: Option<&Item>) -> Plan {
+        if route == NO_ROUTE {
+            return self.plan(event, body);
+        }
+        let routes = self.sources.get(route).map_or(&[][..], |source| self.of_source(source));
+        let found = routes.iter().find(|own| &*own.name == route);
+        self.plan_on(found.map_or(&[], std::slice::from_ref), event, body, item, || {
+            format!("the route {route:?} no longer exists; restore it, then replay this event")
+        })
+    }
+
+    /// The pool in which a member's start or stop runs.
+    pub fn member_pool(&self, member: &Member, step: Step) -> Result<Text, String> {
+        let [start, stop] = (self.pools.get(&member.group))
+            .ok_or_else(|| format!("the group {:?} is not configured", member.group))?;
+        let template = match step {
+            Step::Start => start,
+            Step::Stop => stop,
+        };
+        let pool = template.clone().and_then(|own| rule_values::pool(&own, &Scope::member(member)));
+        pool.map_err(|why| format!("`pool`: {why}"))
+    }
+
+    fn of_source(&self, source: &str) -> &[Route] {
+        self.routes.get(source).map_or(&[], Vec::as_slice)
+    }
+
+    fn plan_on(
+        &self,
+        routes: &[Route],
+        event: &Event,
+        body: &Bytes,
+        item: Option<&Item>,
+        why_unrouted: impl FnOnce() -> String,
+    ) -> Plan {
+        let cause = event.header(header::CAUSE).filter(|cause| !cause.is_empty());
+        let cause = cause.map(str::parse::<Cause>).transpose();
+        let flaw = event.flaw.as_ref().or(cause.as_ref().err());
+        let mut intake = Intake::new(event, body);
+        if event.direct && self.sealed.contains(event.source.as_str()) {
+            let why = format!(
+                "the source {:?} has credentials, which a direct publish cannot show; \
+                 send it through ingest",
+                event.source
+            );
+            intake.refuse(&NO_ROUTE.into(), item, Fit::Unrouted(why));
+        } else if routes.is_empty() {
+            let fit = flaw.cloned().map_or_else(|| Fit::Unrouted(why_unrouted()), Fit::Invalid);
+            intake.refuse(&NO_ROUTE.into(), item, fit);
+        } else {
+            for route in routes {
+                match flaw {
+                    Some(flaw) => intake.refuse(&route.name, item, Fit::Invalid(flaw.clone())),
+                    None => route.plan(&mut intake, item),
+                }
+            }
+        }
+        Plan { cause: cause.ok().flatten(), candidates: intake.candidates }
+    }
+}
+
+#[cfg(test)]
+mod tests;

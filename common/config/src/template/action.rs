@@ -1,0 +1,219 @@
+//! An action's templates, compiled once and rendered to plain data for each task.
+
+use std::path::PathBuf;
+
+use super::{Scope, Template};
+use crate::{
+    file,
+    file::{ActionKind, PublishMode, Secret},
+};
+
+/// An action whose templated parts are `T`.
+#[derive(Clone, Debug)]
+pub enum Action<T> {
+    Exec {
+        argv: Vec<T>,
+        env: Vec<(String, Value<T>)>,
+        dir: PathBuf,
+    },
+    Shell {
+        script: String,
+        env: Vec<(String, Value<T>)>,
+        dir: PathBuf,
+    },
+    /// Without a `body`, the event's own is sent.
+    Http {
+        url: Value<T>,
+        method: String,
+        headers: Vec<(String, Value<T>)>,
+        body: Option<T>,
+        sign: Option<Secret>,
+    },
+    /// Without a `body`, the event's own is sent.
+    Publish {
+        subject: T,
+        headers: Vec<(String, Value<T>)>,
+        body: Option<T>,
+        mode: PublishMode,
+    },
+    Handler(String),
+}
+
+/// A secret is not read here, so that a rendered action can be shown.
+#[derive(Clone, Debug)]
+pub enum Value<T = String> {
+    Text(T),
+    Secret(Secret),
+}
+
+pub type Compiled = Action<Template>;
+pub type Rendered = Action<String>;
+
+/// Where in an action a template stands.
+#[derive(Clone, Copy)]
+enum Spot<'a> {
+    Argument(usize),
+    Env(&'a str),
+    Url,
+    Subject,
+    Header(&'a str),
+    Body,
+}
+
+impl Spot<'_> {
+    fn blame(self, why: String) -> String {
+        match self {
+            Self::Argument(place) => format!("`exec[{place}]`: {why}"),
+            Self::Env(name) => format!("`env.{name}`: {why}"),
+            Self::Url => format!("`url`: {why}"),
+            Self::Subject => format!("`subject`: {why}"),
+            Self::Header(name) => format!("`headers.{name}`: {why}"),
+            Self::Body => format!("`body`: {why}"),
+        }
+    }
+}
+
+impl Compiled {
+    pub fn compile(kind: &ActionKind) -> Result<Self, String> {
+        Action::sources(kind).convert(|spot, source| match spot {
+            Spot::Argument(_) | Spot::Env(_) | Spot::Body => Template::compile(source),
+            Spot::Url => Template::compile_url(source),
+            Spot::Subject => Template::compile_subject(source),
+            Spot::Header(_) => Template::compile_header(source),
+        })
+    }
+
+    /// An error here would come again on every attempt.
+    pub fn render(&self, scope: &Scope) -> Result<Rendered, String> {
+        self.convert(|spot, template| {
+            let text = template.render(scope)?;
+            if matches!(spot, Spot::Argument(_) | Spot::Env(_)) && text.contains('\0') {
+                return Err("a command cannot be given a NUL character; read it from stdin".into());
+            }
+            Ok(text)
+        })
+    }
+
+    /// Whether any of its templates reads `name`. This walks the action: ask once.
+    pub fn uses(&self, name: &str) -> bool {
+        let mut used = false;
+        let _ = self.convert(|_, template| {
+            used |= template.uses(name);
+            Ok(())
+        });
+        used
+    }
+
+    pub fn uses_body(&self) -> bool {
+        self.uses("body")
+    }
+}
+
+impl<'a> Action<&'a str> {
+    fn sources(kind: &'a ActionKind) -> Self {
+        let value = |value: &'a file::Value| match value {
+            file::Value::Template(source) => Value::Text(source.as_str()),
+            file::Value::Secret(secret) => Value::Secret(secret.clone()),
+        };
+        let named = |values: &'a std::collections::BTreeMap<String, file::Value>| {
+            values.iter().map(|(name, own)| (name.clone(), value(own))).collect()
+        };
+        match kind {
+            ActionKind::Exec { argv, process } => Self::Exec {
+                argv: argv.iter().map(String::as_str).collect(),
+                env: named(&process.env),
+                dir: process.dir.clone(),
+            },
+            ActionKind::Shell { script, process } => Self::Shell {
+                script: script.clone(),
+                env: named(&process.env),
+                dir: process.dir.clone(),
+            },
+            ActionKind::Http(http) => Self::Http {
+                url: value(&http.url),
+                method: http.method.clone(),
+                headers: named(&http.headers),
+                body: http.body.as_deref(),
+                sign: http.sign.clone(),
+            },
+            ActionKind::Publish(publish) => Self::Publish {
+                subject: &publish.subject,
+                headers: named(&publish.headers),
+                body: publish.body.as_deref(),
+                mode: publish.mode,
+            },
+            ActionKind::Handler(name) => Self::Handler(name.clone()),
+        }
+    }
+}
+
+struct Converter<F>(F);
+
+impl<F> Converter<F> {
+    fn one<T, U>(&mut self, spot: Spot, from: &T) -> Result<U, String>
+    where
+        F: FnMut(Spot, &T) -> Result<U, String>,
+    {
+        self.0(spot, from).map_err(|why| spot.blame(why))
+    }
+
+    fn value<T, U>(&mut self, spot: Spot, from: &Value<T>) -> Result<Value<U>, String>
+    where
+        F: FnMut(Spot, &T) -> Result<U, String>,
+    {
+        match from {
+            Value::Text(text) => self.one(spot, text).map(Value::Text),
+            Value::Secret(secret) => Ok(Value::Secret(secret.clone())),
+        }
+    }
+
+    fn named<'a, T, U>(
+        &mut self,
+        spot: fn(&'a str) -> Spot<'a>,
+        from: &'a [(String, Value<T>)],
+    ) -> Result<Vec<(String, Value<U>)>, String>
+    where
+        F: FnMut(Spot, &T) -> Result<U, String>,
+    {
+        from.iter()
+            .map(|(name, value)| Ok((name.clone(), self.value(spot(name), value)?)))
+            .collect()
+    }
+}
+
+impl<T> Action<T> {
+    fn convert<U>(
+        &self,
+        f: impl FnMut(Spot, &T) -> Result<U, String>,
+    ) -> Result<Action<U>, String> {
+        let mut each = Converter(f);
+        Ok(match self {
+            Self::Exec { argv, env, dir } => Action::Exec {
+                argv: (argv.iter().enumerate())
+                    .map(|(place, argument)| each.one(Spot::Argument(place), argument))
+                    .collect::<Result<_, _>>()?,
+                env: each.named(Spot::Env, env)?,
+                dir: dir.clone(),
+            },
+            Self::Shell { script, env, dir } => Action::Shell {
+                script: script.clone(),
+                env: each.named(Spot::Env, env)?,
+                dir: dir.clone(),
+            },
+            Self::Http { url, method, headers, body, sign } => Action::Http {
+                url: each.value(Spot::Url, url)?,
+                method: method.clone(),
+                headers: each.named(Spot::Header, headers)?,
+                body: body.as_ref().map(|body| each.one(Spot::Body, body)).transpose()?,
+                sign: sign.clone(),
+            },
+            Self::Publish { subject, headers, body, mode } => Action::Publish {
+                subject: each.one(Spot::Subject, subject)?,
+                headers: each.named(Spot::Header, headers)?,
+                body: body.as_ref().map(|body| each.one(Spot::Body, body)).transpose()?,
+                mode: *mode,
+            },
+            Self::Handler(name) => Action::Handler(name.clone()),
+        })
+    }
+}

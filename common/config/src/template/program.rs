@@ -1,0 +1,262 @@
+//! Compiles a source to minijinja's instructions, and runs them.
+//!
+//! The engine's own operators round long numbers, print `True` and `None`, and call a missing
+//! value less than 5. So each instruction that would do so is replaced by a call to ours.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use keylane_model::text::head;
+use minijinja::{
+    AutoEscape, Error, ErrorKind, Value,
+    machinery::{self, CodeGenerator, Instruction, Instructions},
+    syntax::SyntaxConfig,
+};
+
+use super::{
+    EVENT_NAMES, MEMBER_NAMES, OUTPUT_BYTES, STEPS, Scope, engine, filters, place,
+    scope::BROKEN_BODY,
+};
+
+/// Names that the engine itself provides.
+const BUILT_IN: [&str; 4] = ["range", "dict", "namespace", "loop"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mode {
+    Text,
+    /// Text in which each value is marked, for [`place`].
+    Pieces,
+    Expression,
+    Condition,
+}
+
+self_cell::self_cell!(
+    struct Code {
+        owner: Box<str>,
+        #[covariant]
+        dependent: Instructions,
+    }
+);
+
+pub(super) struct Program {
+    code: Code,
+    names: BTreeSet<String>,
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.code.borrow_owner().fmt(f)
+    }
+}
+
+impl Program {
+    pub fn compile(source: &str, mode: Mode) -> Result<Self, String> {
+        if source.contains(place::MARK) {
+            return Err("it holds a NUL character; remove that".into());
+        }
+        let mut names = BTreeSet::new();
+        let code = Code::try_new(source.into(), |source| {
+            let plain = generate(source, mode)?;
+            names = survey(&plain)?;
+            rewrite(&plain, mode)
+        })?;
+        Ok(Self { code, names })
+    }
+
+    pub fn uses(&self, name: &str) -> bool {
+        self.names.contains(name)
+    }
+
+    /// Prints into `output`, and returns an expression's value.
+    pub fn run(&self, scope: &Scope, output: &mut String) -> Result<Value, Error> {
+        let blocks = BTreeMap::new();
+        engine::take_steps();
+        let result = machinery::eval(
+            &engine::ENGINE,
+            self.code.borrow_dependent(),
+            scope.root(),
+            &blocks,
+            &mut machinery::make_string_output(output),
+            AutoEscape::None,
+        )
+        .map(|(value, state)| {
+            engine::note_steps(&state);
+            value.unwrap_or_default()
+        });
+        let spent = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel);
+        scope.add_steps(if spent { STEPS } else { engine::take_steps() });
+        if output.len() > OUTPUT_BYTES {
+            return Err(engine::refuse(format!("it prints more than {OUTPUT_BYTES} bytes")));
+        }
+        result
+    }
+
+    pub fn explain(&self, error: &Error, scope: &Scope) -> String {
+        let detail = error.detail().map(|detail| head(detail, 400));
+        match error.kind() {
+            ErrorKind::UndefinedError => {
+                let name = detail.and_then(|detail| detail.split('`').nth(1));
+                let what = match name {
+                    Some(name) => format!("`{name}`"),
+                    None => format!("a value in `{}`", head(self.code.borrow_owner(), 200)),
+                };
+                let in_body = name.is_some_and(|name| name.starts_with("body"));
+                let shape = in_body.then(|| scope.body_shape()).flatten();
+                let shape =
+                    shape.map(|shape| format!(" (the body is {shape})")).unwrap_or_default();
+                format!("{what} is missing{shape}; send it, or add `| default(...)`")
+            }
+            ErrorKind::OutOfFuel => format!("it takes more than {STEPS} steps; simplify it"),
+            kind => detail.map_or_else(|| kind.to_string(), String::from),
+        }
+    }
+}
+
+fn generate(source: &str, mode: Mode) -> Result<Instructions<'_>, String> {
+    let explain = |error: Error| {
+        let detail = error.detail().map_or_else(|| error.kind().to_string(), String::from);
+        match mode {
+            Mode::Expression | Mode::Condition if source.trim_start().starts_with("{{") => {
+                "this is an expression, not a template; leave out the {{ and }}".into()
+            }
+            _ => format!("syntax error: {detail}"),
+        }
+    };
+    let mut generator = CodeGenerator::new("", source);
+    match mode {
+        Mode::Text | Mode::Pieces => {
+            let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
+            let parsed = syntax.and_then(|syntax| machinery::parse(source, "", syntax));
+            generator.compile_stmt(&parsed.map_err(explain)?);
+        }
+        Mode::Expression | Mode::Condition => {
+            generator.compile_expr(&machinery::parse_expr(source).map_err(explain)?);
+        }
+    }
+    Ok(generator.finish().0)
+}
+
+fn each<'a, 's>(code: &'a Instructions<'s>) -> impl Iterator<Item = &'a Instruction<'s>> {
+    (0..).map_while(|at| code.get(at))
+}
+
+/// Finds what the code reads, and refuses whatever could only fail once it runs.
+fn survey(code: &Instructions) -> Result<BTreeSet<String>, String> {
+    use Instruction::*;
+    let is_local = |name: &str| each(code).any(|own| matches!(own, StoreLocal(n) if *n == name));
+    let names = || EVENT_NAMES.into_iter().chain(MEMBER_NAMES);
+    let mut reads = BTreeSet::new();
+    for instruction in each(code) {
+        match *instruction {
+            Lookup(name) if names().any(|known| known == name) => {
+                reads.insert(name.into());
+            }
+            Lookup(name) | CallFunction(name, _)
+                if name != "null" && !BUILT_IN.contains(&name) && !is_local(name) =>
+            {
+                let hint = nearest(name, names())
+                    .unwrap_or_else(|| format!("a field of the body is `body.{name}`"));
+                return Err(format!("`{name}` is unknown; {hint}"));
+            }
+            ApplyFilter(name, ..) if !engine::knows("filter", name) => {
+                let hint = nearest(name, filters::COMMON.into_iter());
+                let hint = hint.unwrap_or_else(|| "see docs/templates.md for the list".into());
+                return Err(format!("the filter `{name}` is unknown; {hint}"));
+            }
+            PerformTest(name, ..) if !engine::knows("test", name) => {
+                return Err(format!("the test `{name}` is unknown; see docs/templates.md"));
+            }
+            BuildMacro(..) | CallBlock(_) | LoadBlocks | Include(_) | PushAutoEscape => {
+                return Err("macros, blocks, includes and autoescape are not available".into());
+            }
+            _ => {}
+        }
+    }
+    Ok(reads)
+}
+
+fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let (distance, best) = known.map(|own| (strsim::damerau_levenshtein(name, own), own)).min()?;
+    (distance <= name.len() / 4).then(|| format!("did you mean `{best}`?"))
+}
+
+/// Whether the code from `at` on takes a field of the value before it.
+fn looks_inside(code: &Instructions, at: u32) -> bool {
+    use Instruction::*;
+    matches!(
+        (code.get(at), code.get(at + 1)),
+        (Some(GetAttr(_) | CallMethod("items" | "keys" | "values", _)), _)
+            | (Some(LoadConst(_) | Lookup(_)), Some(GetItem | CallMethod("get", _)))
+    )
+}
+
+fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>, String> {
+    use Instruction::*;
+    let call = |name, arguments| ApplyFilter(name, Some(arguments), !0);
+    let compare = |operator: &str| {
+        let name = if mode == Mode::Condition { "_compare_or_false" } else { "_compare" };
+        vec![LoadConst(operator.into()), call(name, 3)]
+    };
+    let mut code = Instructions::new("", plain.source());
+    let mut moved = Vec::new();
+    let mut length = 0;
+    let mut captures = 0;
+    for (at, instruction) in (0..).zip(each(plain)) {
+        let own = instruction.clone();
+        captures +=
+            i32::from(matches!(own, BeginCapture(_))) - i32::from(matches!(own, EndCapture));
+        let replacement = match own {
+            Lookup("null") => vec![LoadConst(().into())],
+            Lookup("body") if looks_inside(plain, at + 1) => {
+                vec![Lookup(BROKEN_BODY), DiscardTop, own]
+            }
+            // What `a if b` gives without an `else`.
+            LoadConst(value) if value.is_undefined() => vec![LoadConst("".into())],
+            Emit if mode == Mode::Pieces && captures == 0 => vec![call("_piece", 1), Emit],
+            Emit => vec![call("_print", 1), Emit],
+            StringConcat => vec![call("_concat", 2)],
+            Eq => compare("Eq"),
+            Ne => compare("Ne"),
+            Lt => compare("Lt"),
+            Lte => compare("Lte"),
+            Gt => compare("Gt"),
+            Gte => compare("Gte"),
+            In => compare("In"),
+            // Leaves the right side under the result, for the next link of `a < b < c`.
+            CompareAndPreserve(operator) => {
+                [vec![call("_share", 2), UnpackList(3)], compare(&format!("{operator:?}"))].concat()
+            }
+            Add | Sub | Mul | Div | IntDiv | Rem | Pow => {
+                vec![call("_operands", 2), UnpackList(2), own]
+            }
+            Neg | PushLoop(_) => vec![call("_operands", 1), UnpackList(1), own],
+            Slice => vec![call("_slice", 4), UnpackList(4), own],
+            ApplyFilter(name, Some(arguments), _) => {
+                vec![LoadConst(name.into()), call("_filter", arguments + 1)]
+            }
+            ApplyFilter(name, None, _) => {
+                return Err(format!("the filter `{name}` cannot take *arguments; list them"));
+            }
+            _ => vec![own],
+        };
+        moved.push(length);
+        for instruction in replacement {
+            length = code.add(instruction) + 1;
+        }
+    }
+    moved.push(length);
+    if mode == Mode::Expression {
+        code.add(call("_present", 1));
+    }
+    for at in 0..length {
+        if let Some(
+            Jump(to) | JumpIfFalse(to) | JumpIfFalseOrPop(to) | JumpIfTrueOrPop(to) | Iterate(to),
+        ) = code.get_mut(at)
+        {
+            *to = moved[*to as usize];
+        }
+    }
+    Ok(code)
+}

@@ -1,0 +1,247 @@
+//! The values that a template can name.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicU64, Ordering},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use keylane_model::{Event, Member, Text, header};
+use minijinja::{
+    Value,
+    value::{Enumerator, Object, ValueKind},
+};
+
+use super::engine::{json, refuse};
+use crate::{
+    body,
+    body::{Fields, Reading},
+};
+
+/// A name that no template can spell. Looking it up fails if the body is JSON that does not parse,
+/// so that `when` does not quietly find every field of it missing.
+pub(super) const BROKEN_BODY: &str = "broken body";
+
+/// An event or a group's member, as templates see it.
+///
+/// The body is decoded on first use, once for a scope and all that are derived from it. Cloning
+/// and deriving copy no data.
+#[derive(Clone, Debug)]
+pub struct Scope(Arc<Names>);
+
+#[derive(Clone, Debug, Default)]
+struct Names {
+    shared: Arc<Shared>,
+    key: Option<Text>,
+    id: Option<Text>,
+    item: Option<Arc<Json>>,
+    /// Stands for `body`.
+    batch: Option<Arc<Json>>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    event: Option<Event>,
+    member: Option<Member>,
+    body: Bytes,
+    reading: OnceLock<Result<Reading, String>>,
+    headers: OnceLock<Value>,
+    query: OnceLock<Value>,
+    steps: AtomicU64,
+}
+
+#[derive(Debug)]
+struct Json {
+    bytes: Bytes,
+    value: OnceLock<Value>,
+}
+
+impl Json {
+    fn new(bytes: &Bytes, value: OnceLock<Value>) -> Option<Arc<Self>> {
+        Some(Arc::new(Self { bytes: bytes.clone(), value }))
+    }
+
+    fn value(&self, name: &str) -> Value {
+        let parse = || {
+            let parsed = body::parse_json(&String::from_utf8_lossy(&self.bytes));
+            parsed.unwrap_or_else(|why| refuse(format!("the {name} {why}")).into())
+        };
+        self.value.get_or_init(parse).clone()
+    }
+}
+
+impl Scope {
+    /// `key` and `id` are the sender's. `body` may be empty if no template uses it.
+    pub fn new(event: &Event, body: &Bytes) -> Self {
+        let shared = Shared { event: Some(event.clone()), body: body.clone(), ..Shared::default() };
+        Self(Arc::new(Names {
+            shared: shared.into(),
+            key: event.key.as_deref().filter(|key| !key.is_empty()).map(Text::from),
+            id: Some(event.id.as_str().into()),
+            item: None,
+            batch: None,
+        }))
+    }
+
+    /// For a group's start and stop: `group`, `index`, `version` and `host`.
+    pub fn member(member: &Member) -> Self {
+        let shared = Shared { member: Some(member.clone()), ..Shared::default() };
+        Self(Arc::new(Names { shared: shared.into(), ..Names::default() }))
+    }
+
+    /// With the route's final key and id.
+    pub fn with_key_and_id(&self, key: &Text, id: &Text) -> Self {
+        Self(Arc::new(Names { key: Some(key.clone()), id: Some(id.clone()), ..self.names() }))
+    }
+
+    /// With one element of a `split` as `item`.
+    pub fn with_item(&self, json: &Bytes) -> Self {
+        Self(Arc::new(Names { item: Json::new(json, OnceLock::new()), ..self.names() }))
+    }
+
+    pub(crate) fn with_parsed_item(&self, json: &Bytes, value: Value) -> Self {
+        Self(Arc::new(Names { item: Json::new(json, value.into()), ..self.names() }))
+    }
+
+    /// With a batch's JSON array as `body`. The other names stay those of this, its first event.
+    pub fn with_batch(&self, array: &Bytes) -> Self {
+        Self(Arc::new(Names { batch: Json::new(array, OnceLock::new()), ..self.names() }))
+    }
+
+    /// The JSON array that an action gets for a batch: of each event its element, else its body
+    /// as templates see it. A body that is not text becomes `{"base64": "..."}`.
+    pub fn batch_array<'a>(events: impl IntoIterator<Item = &'a Scope>) -> Bytes {
+        let mut array = vec![b'['];
+        for (place, Self(names)) in events.into_iter().enumerate() {
+            if place > 0 {
+                array.push(b',');
+            }
+            if let Some(item) = &names.item {
+                array.extend_from_slice(&item.bytes);
+                continue;
+            }
+            let read = names.shared.reading().as_ref().ok().and_then(|body| json(&body.value).ok());
+            let opaque = || format!(r#"{{"base64":"{}"}}"#, STANDARD.encode(&names.shared.body));
+            array.extend_from_slice(read.unwrap_or_else(opaque).as_bytes());
+        }
+        array.push(b']');
+        array.into()
+    }
+
+    /// The steps that templates have taken over this event so far.
+    pub(crate) fn steps(&self) -> u64 {
+        self.0.shared.steps.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn add_steps(&self, steps: u64) {
+        self.0.shared.steps.fetch_add(steps, Ordering::Relaxed);
+    }
+
+    pub(super) fn root(&self) -> Value {
+        Value::from_dyn_object(self.0.clone())
+    }
+
+    /// Why the body has no fields, if it was meant to.
+    pub(crate) fn broken_body(&self) -> Option<&str> {
+        self.0.reading()?.broken.as_deref()
+    }
+
+    /// What the body is, if nothing can be inside it.
+    pub(super) fn body_shape(&self) -> Option<&'static str> {
+        let body = &self.0.reading()?.value;
+        match body.kind() {
+            ValueKind::String if body.as_str() == Some("") => Some("empty"),
+            ValueKind::String => Some("plain text"),
+            ValueKind::None => Some("null"),
+            ValueKind::Seq => Some("an array"),
+            _ => None,
+        }
+    }
+
+    fn names(&self) -> Names {
+        Names::clone(&self.0)
+    }
+}
+
+impl Names {
+    fn reading(&self) -> Option<&Reading> {
+        let own_body = self.batch.is_none() && self.shared.event.is_some();
+        own_body.then(|| self.shared.reading().as_ref().ok())?
+    }
+}
+
+impl Shared {
+    fn reading(&self) -> &Result<Reading, String> {
+        self.reading.get_or_init(|| {
+            let header = |name| self.event.as_ref().and_then(|event| event.header(name));
+            body::read(header(header::CONTENT_TYPE), header("content-encoding"), &self.body)
+        })
+    }
+}
+
+impl Object for Names {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        self.get_value_by_str(name.as_str()?)
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, name: &str) -> Option<Value> {
+        let shared = &*self.shared;
+        let (event, member) = (shared.event.as_ref(), shared.member.as_ref());
+        Some(match name {
+            "key" => self.key.clone()?.into(),
+            "id" => self.id.clone()?.into(),
+            "item" => self.item.as_ref()?.value("element"),
+            "body" => match (&self.batch, event) {
+                (Some(batch), _) => batch.value("batch"),
+                (None, None) => return None,
+                (None, Some(_)) => match shared.reading() {
+                    Ok(reading) => reading.value.clone(),
+                    Err(why) => refuse(why).into(),
+                },
+            },
+            BROKEN_BODY => refuse(self.reading()?.broken.as_deref()?).into(),
+            "headers" => {
+                let event = event?;
+                shared.headers.get_or_init(|| Value::from_object(Headers::of(event))).clone()
+            }
+            "query" => {
+                let pairs = event?.query.iter().map(|(name, value)| (name.clone(), value.into()));
+                shared.query.get_or_init(|| Value::from_object(Fields::gather(pairs))).clone()
+            }
+            "subject" => event?.subject.as_deref()?.into(),
+            "source" => event?.source.as_str().into(),
+            "group" => member?.group.clone().into(),
+            "index" => member?.index.into(),
+            "version" => member?.version.clone().into(),
+            "host" => member?.host.clone()?.into(),
+            _ => return None,
+        })
+    }
+}
+
+/// The first value of each header, under its name in any case.
+#[derive(Debug)]
+struct Headers(Arc<Fields>);
+
+impl Headers {
+    fn of(event: &Event) -> Self {
+        let mut fields = Fields::default();
+        for (name, value) in &event.headers {
+            if fields.get(name).is_none() {
+                fields.set(name, value.into());
+            }
+        }
+        Self(fields.into())
+    }
+}
+
+impl Object for Headers {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        self.0.get(&name.as_str()?.to_ascii_lowercase())
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        self.0.enumerate()
+    }
+}

@@ -1,0 +1,31 @@
+//! Keylane's nouns as plain data: events, rules, views, and the formats in which they are stored.
+//!
+//! This crate is internal to Keylane and has no stable API. Its invariants:
+//! - It has no I/O, clock or randomness.
+//! - Whatever is stored goes through [`codec`], so it carries a format version.
+//! - [`Rules`] is all that the broker learns of a config: never an action or a secret.
+//! - Keys and ids never appear in a subject.
+
+mod cause;
+pub mod codec;
+mod digest;
+mod event;
+mod ids;
+pub mod limits;
+mod outcome;
+pub mod plan;
+mod rules;
+pub mod subjects;
+pub mod text;
+mod time;
+pub mod view;
+pub mod wire;
+
+pub use cause::Cause;
+pub use digest::Digest;
+pub use event::{Body, Event, Input, Item, ObjectRef, ObjectStore, header};
+pub use ids::{Fence, Seq, TenureId};
+pub use outcome::{Attempt, Outcome, OutcomeKind, Reason};
+pub use rules::*;
+pub use text::{NO_ROUTE, Text};
+pub use time::Time;

@@ -1,0 +1,71 @@
+//! An event with its templates rendered: all that the core needs to admit it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, Digest, Item, Text, Time, wire::Scale};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub cause: Option<Cause>,
+    /// One per route and element, a route's together and in order. Never empty: without a route
+    /// there is one, under [`NO_ROUTE`](crate::NO_ROUTE).
+    pub candidates: Vec<Candidate>,
+}
+
+/// Id and key are within their limits whatever the fit, falling back to the sender's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    pub route: Text,
+    pub id: Text,
+    pub key: Text,
+    /// Always inline here.
+    pub item: Option<Item>,
+    pub fit: Fit,
+}
+
+/// The texts say why, in at most `OUTPUT_BYTES`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fit {
+    Matched(RuleValues),
+    Filtered(String),
+    Invalid(String),
+    Unrouted(String),
+}
+
+/// Each is set if the route has that rule.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RuleValues {
+    /// Only if `pool` is a template and not plain text.
+    pub pool: Option<Text>,
+    pub version: Option<Version>,
+    pub changed: Option<Digest>,
+    pub delay: Option<Delay>,
+    pub write: Option<Write>,
+    pub signal: Option<Signal>,
+}
+
+/// A number, or a timestamp's seconds since 1970, times 10^9.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version(pub i128);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delay {
+    For(Duration),
+    Until(Time),
+}
+
+/// Who wrote what, for `contention`. A writer's name holds at most `KEY_BYTES`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Write {
+    pub writer: Text,
+    pub value: Digest,
+}
+
+/// A change to a group's desired state. A version holds at most `KEY_BYTES`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Signal {
+    pub scale: Option<Scale>,
+    pub deploy: Option<Text>,
+}

@@ -1,0 +1,283 @@
+//! What the active coordinator tells people and scripts. This is public JSON: fields are only
+//! ever added. Texts may hold a sender's control characters.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Attempt, Fence, Outcome, Seq, Text, Time, wire::DeadFilter};
+
+/// The most rows in one page.
+pub const PAGE_ROWS: usize = 1000;
+
+/// A question, and in its comment the type of the answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Query {
+    /// [`Status`]
+    Status,
+    /// `Page<KeyView>`: keys with unfinished events, in the order of their text.
+    Keys { prefix: Option<Text>, after: Option<Text>, limit: usize },
+    /// [`KeyView`], with the first events of its lane.
+    Why { key: Text },
+    /// [`Life`]
+    Show { id: Text },
+    /// `Page<Outcome>`, oldest first unless `newest_first`.
+    Dead { filter: DeadFilter, limit: usize, newest_first: bool },
+    /// `Option<GroupView>`
+    Group { name: Text },
+    /// `Vec<Outcome>`: the latest few, oldest first.
+    Recent,
+    /// `Vec<Sample>`: one a second, since this coordinator became active, for up to 15 minutes.
+    Samples,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub rows: Vec<T>,
+    /// Whether rows follow the last one.
+    pub more: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub name: String,
+    /// The active coordinator.
+    pub coordinator: Text,
+    pub now: Time,
+    /// Unfinished events that are not running, held and blocked ones included.
+    pub waiting: u64,
+    pub running: u64,
+    pub dead: u64,
+    pub held: u64,
+    pub blocked: u64,
+    pub keys: u64,
+    /// Messages in INBOX that are not yet admitted.
+    pub unread: u64,
+    pub oldest_waiting: Option<Time>,
+    pub remembered_ids: u64,
+    pub stale_results: u64,
+    pub takeovers: u64,
+    pub slots: Vec<SlotView>,
+    pub pools: Vec<PoolView>,
+    pub routes: Vec<RouteView>,
+    /// Without their members past the first hundred.
+    pub groups: Vec<GroupView>,
+    /// The first hundred.
+    pub held_keys: Vec<Text>,
+    /// The first hundred.
+    pub paused_keys: Vec<Text>,
+    /// The latest, one per route and key.
+    pub fights: Vec<Fight>,
+    /// The latest: lost writes, lost leases, stale results, caps that were hit.
+    pub incidents: Vec<Incident>,
+    /// What holds the pipeline back right now.
+    pub warnings: Vec<String>,
+    /// The fingerprint of the rules in force.
+    pub config: String,
+    pub services: Vec<ServiceView>,
+    pub storage: Vec<StorageView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SlotView {
+    pub pool: Text,
+    pub slot: u32,
+    pub name: Text,
+    pub running: u32,
+    /// 0 while it drains.
+    pub room: u32,
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PoolView {
+    /// `_unknown` sums the pools that are not configured and never had an executor.
+    pub pool: Text,
+    pub slots: Option<u32>,
+    pub executors: u32,
+    /// Events that could start now, given an executor with room.
+    pub runnable: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RouteView {
+    pub route: Text,
+    pub source: Text,
+    pub waiting: u64,
+    pub running: u64,
+    /// Outcomes so far.
+    pub done: u64,
+    pub dead: u64,
+    pub skipped: u64,
+    pub paused: bool,
+    /// No longer in the config; listed while events wait for it.
+    pub removed: bool,
+    /// Executors that can run it.
+    pub executors: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupView {
+    pub name: Text,
+    /// The desired count and version.
+    pub count: u32,
+    pub version: Text,
+    pub settled: bool,
+    /// Members that are up as desired.
+    pub ready: u32,
+    /// Which member halted the group, and why.
+    pub halted: Option<String>,
+    /// Where `rollback` goes.
+    pub settled_version: Option<Text>,
+    pub members: Vec<MemberView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberView {
+    pub index: u32,
+    pub version: Text,
+    pub host: Option<Text>,
+    /// `starting`, `up`, `stopping` or `failed`.
+    pub state: String,
+    /// Why its start or stop is not running.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fight {
+    pub route: Text,
+    pub key: Text,
+    pub writers: Vec<Text>,
+    pub skipped: u64,
+    pub last: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Incident {
+    /// `writes_lost`, `lease_lost`, `stale_result`, `unreadable` or `cap`.
+    pub kind: String,
+    pub detail: String,
+    pub at: Time,
+}
+
+/// What every service publishes about itself, every few seconds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Presence {
+    /// `ingest`, `coordinator` or `executor`.
+    pub service: String,
+    pub name: String,
+    pub instance: u64,
+    /// The fingerprint of its rules.
+    pub config: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServiceView {
+    pub service: String,
+    pub name: String,
+    pub config_differs: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StorageView {
+    pub stream: String,
+    pub bytes: u64,
+    pub cap: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyView {
+    pub key: Text,
+    pub waiting: u64,
+    pub running: u64,
+    pub paused: bool,
+    /// The front of its lane, in order.
+    pub events: Vec<EventView>,
+}
+
+/// An unfinished event on one route.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventView {
+    pub id: Text,
+    pub key: Text,
+    pub route: Text,
+    pub seq: Seq,
+    pub received: Time,
+    /// Set while it runs; else `obstacle` is.
+    pub running: Option<RunningView>,
+    pub obstacle: Option<Obstacle>,
+    pub earlier: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunningView {
+    pub attempt: u32,
+    pub pool: Text,
+    pub slot: u32,
+    pub fence: Fence,
+    pub started: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Obstacle {
+    /// `behind`, `backoff`, `paused`, `held`, `blocked`, `removed`, `delay`, `debounce`, `batch`,
+    /// `cooldown`, `concurrency`, `rate`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
+    /// `no_room` or `ready`.
+    pub kind: String,
+    /// A sentence for people.
+    pub detail: String,
+    pub until: Option<Time>,
+    /// The command that clears it, quoted for a shell.
+    pub remedy: Option<String>,
+}
+
+/// One id's life over all routes. Both lists are empty for an id that is not known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Life {
+    pub id: Text,
+    pub unfinished: Vec<EventView>,
+    pub outcomes: Vec<Outcome>,
+    /// Known while the event is unfinished or a dead letter; else see each outcome's `body`.
+    pub arrival: Option<Arrival>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Arrival {
+    pub source: String,
+    pub subject: Option<String>,
+    pub headers: Vec<(String, String)>,
+    /// The start of the body or element, as text.
+    pub body: String,
+    pub body_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    pub at: Time,
+    /// Since the sample before.
+    pub arrived: u64,
+    pub finished: u64,
+    pub waiting: u64,
+    pub running: u64,
+    /// The mean time from arrival to first dispatch, of the events that started.
+    pub wait_ms: f64,
+}
+
+/// What a command really did.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// False if it was refused or found nothing to act on.
+    pub ok: bool,
+    pub changed: u64,
+    pub message: String,
+    /// Of `Replay` and `Drop`: the filter for the next page, and how many still match.
+    pub rest: Option<DeadFilter>,
+    pub remaining: u64,
+}
+
+/// One of the outcomes that a sender waits for. It may be sent twice.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Awaited {
+    pub index: u32,
+    pub total: u32,
+    pub outcome: Outcome,
+}

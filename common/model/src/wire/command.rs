@@ -1,0 +1,76 @@
+//! An operator's controls. The console posts them as JSON.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Seq, Text, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Pause(Target),
+    Resume(Target),
+    Cancel {
+        id: Text,
+    },
+    Retry {
+        key: Text,
+    },
+    Forget {
+        key: Text,
+    },
+    Unlock {
+        key: Text,
+        settlement: Settlement,
+    },
+    /// Takes one page of dead letters; repeat it with the reply's `rest`.
+    Replay(DeadFilter),
+    /// Pages like `Replay`.
+    Drop(DeadFilter),
+    Group {
+        group: Text,
+        command: GroupCommand,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Key(Text),
+    Route(Text),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Settlement {
+    Done,
+    Failed,
+    Retry,
+}
+
+/// Dead letters that match every field that is set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeadFilter {
+    pub id: Option<Text>,
+    pub route: Option<Text>,
+    pub since: Option<Time>,
+    /// Seqs, both exclusive.
+    pub after: Option<Seq>,
+    pub before: Option<Seq>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GroupCommand {
+    Scale(Scale),
+    Deploy(Text),
+    Rollback,
+    Replace(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scale {
+    By(i64),
+    To(i64),
+}

@@ -1,0 +1,103 @@
+//! To the coordinator, which reads all of it in one order.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Command;
+use crate::{Fence, Rules, Seq, TenureId, Text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Control {
+    /// May be stored twice.
+    Results {
+        tenure: TenureId,
+        results: Vec<TaskResult>,
+    },
+    Lease(Lease),
+    /// Runs once per token, and is answered with a [`Reply`](crate::view::Reply) on its subject.
+    Command {
+        token: u64,
+        command: Command,
+    },
+    Rules {
+        rules: Rules,
+        capacity: Capacity,
+    },
+}
+
+/// How much the coordinator may remember, so that its snapshots always fit their store.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub ids: u64,
+    /// Keys with a version, a previous value, a cooldown or contention.
+    pub keys: u64,
+    pub waiting_bytes: u64,
+    pub dead_letters: u64,
+    pub dead_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskResult {
+    pub number: u64,
+    pub seq: Seq,
+    pub fence: Fence,
+    pub verdict: Verdict,
+    /// Why it did not succeed, or empty. This and `output` hold at most `OUTPUT_BYTES` each.
+    pub error: String,
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Done,
+    /// Worth another attempt, not before `retry_after`.
+    Failed {
+        retry_after: Option<Duration>,
+    },
+    FailedForGood,
+    /// A template of the action cannot be rendered for this event.
+    Invalid,
+    /// Stopped, or never started, on [`Order::Cancel`](super::Order::Cancel).
+    Cancelled,
+    /// Handed back untouched: no attempt and no loss.
+    NotStarted,
+    /// Stopped by a second signal or with the lease. It counts as a loss.
+    Interrupted,
+}
+
+/// One entry on a slot's lease subject, written by compare-and-set on that subject.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    pub pool: Text,
+    pub slot: u32,
+    pub tenure: TenureId,
+    /// The executor's name, kept after the tenure so that the name finds its slot again.
+    pub name: Text,
+    pub state: LeaseState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LeaseState {
+    Held(Holding),
+    /// By the holder, once its idempotent actions have stopped and its results are stored. Tasks
+    /// without a result are lost if numbered below `started_below`, and else never started.
+    Released {
+        started_below: u64,
+    },
+    /// By the coordinator.
+    Revoked,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub duration: Duration,
+    /// Tasks that it runs at once; 0 while it drains.
+    pub room: u32,
+    /// The routes that it can run, sorted.
+    pub routes: Vec<Text>,
+    /// Every task numbered below this has arrived. The coordinator sends the rest again.
+    pub received_below: u64,
+    /// Every task numbered below this had its result acked before this entry was sent.
+    pub reported_below: u64,
+}

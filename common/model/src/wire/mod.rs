@@ -1,0 +1,15 @@
+//! What the services store for each other, always through [`crate::codec`].
+//!
+//! | Subject | Holds |
+//! |---|---|
+//! | `ingest` | `Vec<`[`Event`](crate::Event)`>` |
+//! | `work.POOL.SLOT` | [`Work`] |
+//! | `control.results`, `control.commands`, `control.lease.POOL.SLOT` | [`Control`] |
+
+mod command;
+mod control;
+mod work;
+
+pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};
+pub use control::{Capacity, Control, Holding, Lease, LeaseState, TaskResult, Verdict};
+pub use work::{Order, Task, Work};

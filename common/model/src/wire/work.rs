@@ -1,0 +1,47 @@
+//! From the coordinator to one tenure.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, Fence, Member, Seq, TenureId, Text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub tenure: TenureId,
+    pub orders: Vec<Order>,
+}
+
+/// Any order may arrive again, also much later and in another [`Work`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Run(Box<Task>),
+    /// Stop the task with this number and report [`super::Verdict::Cancelled`]. If the number was
+    /// never seen, it counts as seen from now on.
+    Cancel {
+        number: u64,
+        seq: Seq,
+        fence: Fence,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    /// From 0 within the tenure, without gaps. Numbers may arrive out of order.
+    pub number: u64,
+    pub route: Text,
+    pub key: Text,
+    /// Of a batch, id and seq are those of its first event.
+    pub id: Text,
+    pub seq: Seq,
+    pub attempt: u32,
+    pub fence: Fence,
+    /// The coordinator's view, which wins over the executor's config: it decides on repeats.
+    pub idempotent: bool,
+    /// What events sent by this action carry.
+    pub cause: Cause,
+    pub member: Option<Member>,
+    /// The action gets a JSON array of the inputs, even of one.
+    pub batch: bool,
+    /// Each an encoded [`Input`](crate::Input). At least one.
+    pub inputs: Vec<Bytes>,
+}

@@ -1,0 +1,260 @@
+//! Requests: acknowledged writes and JetStream's API.
+
+use std::collections::BTreeMap;
+
+use async_nats::{HeaderMap, Message, Request, RequestErrorKind};
+use bytes::Bytes;
+use keylane_model::Time;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Broker, BrokerError, StoredMessage, code, message::Fetched};
+
+/// The compare of a compare-and-set.
+#[derive(Clone, Copy, Debug)]
+pub enum Expect {
+    Anything,
+    /// The stream's last sequence, which survives a purge.
+    Last(u64),
+    /// The sequence of the subject's last stored message, or 0.
+    LastOnSubject(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Lookup<'a> {
+    At(u64),
+    /// The first at or after the sequence, on subjects that match.
+    From(u64, &'a str),
+    LastOn(&'a str),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct StreamInfo {
+    /// As the server sent it, so that an update keeps what we do not know.
+    pub config: Value,
+    pub created: Time,
+    pub state: StreamState,
+    /// How many subjects matched the request's filter.
+    #[serde(default)]
+    total: usize,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct StreamState {
+    pub messages: u64,
+    pub bytes: u64,
+    pub first_seq: u64,
+    pub last_seq: u64,
+    #[serde(default)]
+    subjects: BTreeMap<String, u64>,
+}
+
+impl StreamInfo {
+    /// `max_bytes`, if the stream has one.
+    pub fn cap(&self) -> Option<u64> {
+        self.config["max_bytes"].as_u64().filter(|&cap| cap > 0)
+    }
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    error: Option<RefusalBody>,
+}
+
+#[derive(Deserialize)]
+struct RefusalBody {
+    #[serde(default)]
+    err_code: u32,
+    #[serde(default)]
+    description: String,
+}
+
+fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<T, BrokerError> {
+    let garbled = |error| {
+        BrokerError::Unreachable(format!("something other than JetStream answered ({error})"))
+    };
+    match serde_json::from_slice::<Refusal>(payload).map_err(garbled)?.error {
+        Some(RefusalBody { err_code, description }) => {
+            Err(BrokerError::Api { code: err_code, description })
+        }
+        None => serde_json::from_slice(payload).map_err(garbled),
+    }
+}
+
+impl Broker {
+    /// A plain request, within this handle's time-out, that names a denied permission at once.
+    pub async fn request(
+        &self,
+        subject: &str,
+        headers: Option<HeaderMap>,
+        payload: Bytes,
+    ) -> Result<Message, BrokerError> {
+        let mut request = Request::new().payload(payload).timeout(None);
+        if let Some(headers) = headers {
+            request = request.headers(headers);
+        }
+        let reply = async {
+            let reply = self.client.send_request(subject.to_owned(), request).await;
+            reply.map_err(|error| match error.kind() {
+                RequestErrorKind::NoResponders => BrokerError::NoResponders(subject.into()),
+                _ => BrokerError::Unreachable(error.to_string()),
+            })
+        };
+        self.unless_denied(subject, reply).await
+    }
+
+    /// Awaits `reply` to something published on `subject`, within this handle's time-out.
+    pub async fn unless_denied<T>(
+        &self,
+        subject: &str,
+        reply: impl Future<Output = Result<T, BrokerError>>,
+    ) -> Result<T, BrokerError> {
+        let mut denials = self.shared.events.denials.subscribe();
+        let before = denials.borrow().1;
+        let denied = async {
+            // A domain's own server checks the subject with the domain taken out.
+            let tail = subject.strip_prefix(&self.shared.api_prefix).unwrap_or(subject);
+            let ours = format!("{tail}\"").to_lowercase();
+            loop {
+                let found = {
+                    let (latest, count) = &*denials.borrow_and_update();
+                    let mut latest = latest.iter().enumerate();
+                    let found = latest.find(|(age, text)| {
+                        let text = text.to_lowercase();
+                        // No reply can come without the inbox, whenever that was denied.
+                        text.contains("subscription to \"_inbox")
+                            || (*age < count - before && text.contains(&ours))
+                    });
+                    found.map(|(_, text)| text.clone())
+                };
+                match found {
+                    Some(text) => return BrokerError::Denied(text),
+                    None => denials.changed().await.expect("`self` holds the sender"),
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            reply = reply => reply,
+            denial = denied => Err(denial),
+            () = tokio::time::sleep(self.timeout) => Err(BrokerError::TimedOut(self.timeout)),
+        }
+    }
+
+    /// Stores a message and returns its sequence. After a time-out it may yet be stored.
+    pub async fn store(
+        &self,
+        subject: &str,
+        payload: Bytes,
+        expect: Expect,
+    ) -> Result<u64, BrokerError> {
+        let compare = match expect {
+            Expect::Anything => None,
+            Expect::Last(seq) => Some(("Nats-Expected-Last-Sequence", seq)),
+            Expect::LastOnSubject(seq) => Some(("Nats-Expected-Last-Subject-Sequence", seq)),
+        };
+        let headers = compare.map(|(name, seq)| {
+            let mut headers = HeaderMap::new();
+            headers.insert(name, seq.to_string());
+            headers
+        });
+        self.minding_silence(self.store_with_headers(subject, headers, payload)).await
+    }
+
+    pub async fn store_with_headers(
+        &self,
+        subject: &str,
+        headers: Option<HeaderMap>,
+        payload: Bytes,
+    ) -> Result<u64, BrokerError> {
+        #[derive(Deserialize)]
+        struct Ack {
+            seq: u64,
+        }
+        match parse::<Ack>(&self.request(subject, headers, payload).await?.payload)?.seq {
+            // A 2.10 cluster acks the retry of a refused publish this way.
+            0 => Err(BrokerError::Unreachable("the broker acked without storing".into())),
+            seq => Ok(seq),
+        }
+    }
+
+    /// The subject of an API call such as `STREAM.INFO.ORDERS`, in the configured domain.
+    pub fn api_subject(&self, call: &str) -> String {
+        format!("{}.{call}", self.shared.api_prefix)
+    }
+
+    /// Calls JetStream's API. `Value::Null` sends no body.
+    pub async fn api<T: DeserializeOwned>(
+        &self,
+        call: &str,
+        body: Value,
+    ) -> Result<T, BrokerError> {
+        let payload = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let subject = self.api_subject(call);
+        let answer = async { parse(&self.request(&subject, None, payload).await?.payload) };
+        self.minding_silence(answer).await
+    }
+
+    pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, BrokerError> {
+        self.api(&format!("STREAM.INFO.{stream}"), Value::Null).await
+    }
+
+    /// The stored subjects that match `filter`, with how many messages each has.
+    pub async fn stored_subjects(
+        &self,
+        stream: &str,
+        filter: &str,
+    ) -> Result<BTreeMap<String, u64>, BrokerError> {
+        let (mut subjects, mut offset) = (BTreeMap::new(), 0);
+        loop {
+            let page = json!({ "subjects_filter": filter, "offset": offset });
+            let info: StreamInfo = self.api(&format!("STREAM.INFO.{stream}"), page).await?;
+            let found = info.state.subjects.len();
+            offset += found;
+            subjects.extend(info.state.subjects);
+            if found == 0 || offset >= info.total {
+                return Ok(subjects);
+            }
+        }
+    }
+
+    /// Reads one message from the stream's leader. No message can break the client this way.
+    pub async fn message(
+        &self,
+        stream: &str,
+        lookup: Lookup<'_>,
+    ) -> Result<Option<StoredMessage>, BrokerError> {
+        let request = match lookup {
+            Lookup::At(seq) => json!({ "seq": seq }),
+            Lookup::From(seq, filter) => json!({ "seq": seq.max(1), "next_by_subj": filter }),
+            Lookup::LastOn(subject) => json!({ "last_by_subj": subject }),
+        };
+        match self.api::<Fetched>(&format!("STREAM.MSG.GET.{stream}"), request).await {
+            Ok(fetched) => fetched.decode().map(Some),
+            Err(error) if error.code() == Some(code::NO_MESSAGE) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes what lies below `seq`, which must not be past the stream's end.
+    pub async fn purge_below(
+        &self,
+        stream: &str,
+        seq: u64,
+        filter: Option<&str>,
+    ) -> Result<(), BrokerError> {
+        // To the server, 0 and 1 mean everything.
+        if seq <= 1 {
+            return Ok(());
+        }
+        self.purge(stream, json!({ "seq": seq, "filter": filter.unwrap_or_default() })).await
+    }
+
+    pub async fn purge_subject(&self, stream: &str, filter: &str) -> Result<(), BrokerError> {
+        self.purge(stream, json!({ "filter": filter })).await
+    }
+
+    async fn purge(&self, stream: &str, request: Value) -> Result<(), BrokerError> {
+        self.api::<Value>(&format!("STREAM.PURGE.{stream}"), request).await.map(drop)
+    }
+}

@@ -1,0 +1,38 @@
+//! How much of the broker's disk each asset may take.
+//!
+//! The broker reserves a stream's cap when it is created, so no flood can take the room that the
+//! journal needs to drain it. On a small broker or account all caps are halved until they fit.
+
+use keylane_config::Config;
+use keylane_model::{ObjectStore, subjects::Asset};
+
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+/// The most times that the caps are halved.
+pub const MOST_HALVINGS: u32 = 6;
+
+pub fn cap(asset: Asset, config: &Config, halvings: u32) -> u64 {
+    let inbox = config.nats.inbox_size;
+    let full = match asset {
+        Asset::Inbox => return inbox.unwrap_or(GIB >> halvings),
+        Asset::Journal | Asset::History => GIB,
+        Asset::Control => 256 * MIB,
+        Asset::Work => 512 * MIB,
+        Asset::Objects(ObjectStore::Bodies) => GIB,
+        // A backlog moves here from INBOX.
+        Asset::Objects(ObjectStore::Aside) => 2 * inbox.unwrap_or(0).max(GIB),
+        Asset::Objects(ObjectStore::Snapshots) => 3 * GIB,
+    };
+    match asset {
+        // With no room for one body, the spool could never drain past it.
+        Asset::Objects(ObjectStore::Bodies | ObjectStore::Aside) => {
+            (full >> halvings).max(config.ingest.max_body.saturating_mul(2))
+        }
+        _ => full >> halvings,
+    }
+}
+
+pub fn total(config: &Config, halvings: u32) -> u64 {
+    Asset::ALL.iter().map(|&asset| cap(asset, config, halvings)).fold(0, u64::saturating_add)
+}

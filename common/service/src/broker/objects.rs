@@ -1,0 +1,81 @@
+//! Objects: immutable bytes in chunks, each chunk on a subject of its own.
+//!
+//! Unlike the broker's own object store, this leaves no marker behind a delete, lists what a
+//! failed put left, and writes chunks side by side. Writing a chunk again replaces it.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use keylane_model::{Body, ObjectRef, ObjectStore, limits::PACK_BYTES, subjects::Asset};
+
+use super::{Broker, BrokerError, Expect, Lookup};
+
+const CHUNKS_IN_FLIGHT: usize = 8;
+
+impl Broker {
+    fn store_stream(&self, store: ObjectStore) -> String {
+        self.subjects().stream(Asset::Objects(store))
+    }
+
+    /// `chunk` holds at most [`PACK_BYTES`].
+    pub async fn put_chunk(
+        &self,
+        object: ObjectRef,
+        index: usize,
+        chunk: Bytes,
+    ) -> Result<(), BrokerError> {
+        self.store(&self.subjects().chunk(object, index), chunk, Expect::Anything).await.map(drop)
+    }
+
+    pub async fn chunk(
+        &self,
+        object: ObjectRef,
+        index: usize,
+    ) -> Result<Option<Bytes>, BrokerError> {
+        let subject = self.subjects().chunk(object, index);
+        let message =
+            self.message(&self.store_stream(object.store), Lookup::LastOn(&subject)).await;
+        Ok(message?.map(|message| message.payload))
+    }
+
+    /// Stores `bytes` under a name from [`new_object`](crate::random::new_object). A failed put may leave chunks.
+    pub async fn put_object(&self, object: ObjectRef, bytes: Bytes) -> Result<Body, BrokerError> {
+        let puts = (0..bytes.len().div_ceil(PACK_BYTES)).map(|index| {
+            let start = index * PACK_BYTES;
+            self.put_chunk(object, index, bytes.slice(start..bytes.len().min(start + PACK_BYTES)))
+        });
+        let puts: Vec<_> = puts.collect();
+        stream::iter(puts).buffer_unordered(CHUNKS_IN_FLIGHT).try_collect::<()>().await?;
+        Ok(Body::Object { object, len: bytes.len() as u64 })
+    }
+
+    /// A body's bytes, or `None` if its object is gone.
+    pub async fn body(&self, body: &Body) -> Result<Option<Bytes>, BrokerError> {
+        let (object, len) = match body {
+            Body::Inline(bytes) => return Ok(Some(bytes.clone())),
+            Body::Object { object, len } => (*object, *len as usize),
+        };
+        let mut chunks = stream::iter(0..len.div_ceil(PACK_BYTES))
+            .map(|index| self.chunk(object, index))
+            .buffered(CHUNKS_IN_FLIGHT);
+        let mut bytes = Vec::new();
+        while let Some(Some(chunk)) = chunks.try_next().await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((bytes.len() == len).then(|| bytes.into()))
+    }
+
+    pub async fn delete_object(&self, object: ObjectRef) -> Result<(), BrokerError> {
+        let chunks = self.subjects().chunk(object, "*");
+        self.purge_subject(&self.store_stream(object.store), &chunks).await
+    }
+
+    /// Every object that has a chunk on the store.
+    pub async fn objects(&self, store: ObjectStore) -> Result<BTreeSet<ObjectRef>, BrokerError> {
+        let chunks = format!("{}.>", self.subjects().store(store));
+        let chunks = self.stored_subjects(&self.store_stream(store), &chunks).await?;
+        let name = |chunk: &String| u64::from_str_radix(chunk.rsplit('.').nth(1)?, 16).ok();
+        Ok(chunks.keys().filter_map(name).map(|name| ObjectRef { store, name }).collect())
+    }
+}

@@ -1,0 +1,38 @@
+//! Each service says that it is there, so that `status` can name one whose config differs.
+
+use std::time::Duration;
+
+use keylane_model::view::Presence;
+
+use super::Broker;
+use crate::{random::nonce, service::Service};
+
+pub const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
+
+impl Broker {
+    /// Announces a service, `ingest`, `coordinator` or `executor`, until it drains.
+    pub fn announce(&self, service: &Service, kind: &str, name: &str) {
+        let (broker, mut service) = (self.clone(), service.clone());
+        let mut presence = Presence {
+            service: kind.into(),
+            name: name.into(),
+            instance: nonce(),
+            config: service.config().rules.fingerprint(),
+        };
+        tokio::spawn(service.drain.clone().run_until_cancelled_owned(async move {
+            loop {
+                if broker.is_connected() {
+                    let json = serde_json::to_vec(&presence).expect("plain data");
+                    // The next announcement makes up for a lost one.
+                    let _ = broker.client.publish(broker.subjects().presence(), json.into()).await;
+                }
+                tokio::select! {
+                    Ok(()) = service.config.changed() => {
+                        presence.config = service.config().rules.fingerprint();
+                    }
+                    () = tokio::time::sleep(ANNOUNCE_EVERY) => {}
+                }
+            }
+        }));
+    }
+}

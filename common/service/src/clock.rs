@@ -1,0 +1,10 @@
+//! The time of day.
+
+use std::time::SystemTime;
+
+use keylane_model::Time;
+
+/// The time on this machine's clock, which may jump in either direction.
+pub fn wall_clock() -> Time {
+    Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

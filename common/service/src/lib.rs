@@ -1,0 +1,12 @@
+//! What each of Keylane's services needs: the broker, signals, reloads, logs and the admin port.
+//!
+//! This crate is internal to Keylane and has no stable API.
+
+pub mod admin;
+pub mod broker;
+pub mod client;
+pub mod clock;
+pub mod process;
+pub mod random;
+pub mod sender;
+pub mod service;

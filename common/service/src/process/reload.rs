@@ -1,0 +1,159 @@
+//! Follows the config file.
+//!
+//! It polls the content by path, which works however the file is replaced: in place, by a rename
+//! or by swapping a link above it.
+
+use std::{sync::Arc, time::Duration};
+
+use keylane_config::{Config, ConfigError};
+use tokio::{signal::unix::Signal, sync::watch};
+
+use super::Origin;
+
+/// A change counts once two reads this far apart agree, so it is in force within twice this.
+const POLL: Duration = Duration::from_millis(500);
+/// The same after SIGHUP, whose sender has most likely finished writing.
+const POLL_WHEN_ASKED: Duration = Duration::from_millis(50);
+
+pub(super) async fn follow(
+    origin: Origin,
+    first: Vec<u8>,
+    sender: watch::Sender<Arc<Config>>,
+    mut hangup: Signal,
+) {
+    metrics::describe_counter!(RELOADS, "Changes of the config file, applied or refused.");
+    metrics::describe_gauge!(
+        REFUSED,
+        "1 while the config file is wrong and an older one in force."
+    );
+    metrics::counter!(RELOADS, "result" => "applied").increment(0);
+    metrics::counter!(RELOADS, "result" => "refused").increment(0);
+    metrics::gauge!(REFUSED).set(0);
+
+    let origin = Arc::new(origin);
+    let mut changes = Changes::new(Some(first));
+    loop {
+        tokio::select! {
+            () = tokio::time::sleep(if changes.asked { POLL_WHEN_ASKED } else { POLL }) => {}
+            Some(()) = hangup.recv() => changes.ask(),
+        }
+        let (origin, sender) = (origin.clone(), sender.clone());
+        let step = tokio::task::spawn_blocking(move || {
+            let content = keylane_config::read(&origin.path);
+            if changes.settled(content.as_ref().ok().cloned()) {
+                apply(&origin, content, &sender);
+            }
+            changes
+        });
+        let Ok(next) = step.await else { return };
+        changes = next;
+    }
+}
+
+const RELOADS: &str = "keylane_config_reloads_total";
+const REFUSED: &str = "keylane_config_refused";
+
+/// `None` if the file cannot be read.
+type Content = Option<Vec<u8>>;
+
+/// Decides which reads to act on.
+struct Changes {
+    judged: Content,
+    previous: Option<Content>,
+    /// SIGHUP came: act even on the same content, so that secrets' files are read again.
+    asked: bool,
+}
+
+impl Changes {
+    fn new(content: Content) -> Self {
+        Self { judged: content, previous: None, asked: false }
+    }
+
+    fn ask(&mut self) {
+        self.asked = true;
+    }
+
+    fn settled(&mut self, content: Content) -> bool {
+        let stable = self.previous.as_ref() == Some(&content);
+        let act = stable && (self.asked || content != self.judged);
+        if act {
+            (self.judged, self.asked) = (content.clone(), false);
+        }
+        self.previous = Some(content);
+        act
+    }
+}
+
+fn apply(
+    origin: &Origin,
+    content: Result<Vec<u8>, ConfigError>,
+    sender: &watch::Sender<Arc<Config>>,
+) {
+    let old = sender.borrow().clone();
+    let result = content.and_then(|bytes| {
+        let new = origin.config(&bytes)?;
+        if bytes.trim_ascii().is_empty() || (old.has_routes() && !new.has_routes()) {
+            let hint = "it may be half written; to run without any, restart";
+            return Err(ConfigError::whole(&origin.path, "it has no routes", hint));
+        }
+        Ok(new)
+    });
+    let label = if result.is_ok() { "applied" } else { "refused" };
+    metrics::counter!(RELOADS, "result" => label).increment(1);
+    metrics::gauge!(REFUSED).set(u8::from(result.is_err()));
+    match result {
+        Ok(mut new) => {
+            let kept = keep_fixed(&old, &mut new);
+            if !kept.is_empty() {
+                tracing::warn!(keys = kept.join(", "), "these keys change only with a restart");
+            }
+            let (routes, rules) = (new.rules.routes.len(), new.rules.fingerprint());
+            sender.send_replace(Arc::new(new));
+            tracing::info!(routes, rules, "config reloaded");
+        }
+        Err(error) => {
+            let mistakes = error.brief().collect::<Vec<_>>().join(" | ");
+            tracing::error!(%mistakes, "config refused; the old one stays in force");
+        }
+    }
+}
+
+/// Puts back what a running service cannot change, and names it.
+fn keep_fixed(old: &Config, new: &mut Config) -> Vec<&'static str> {
+    fn keep<T: Clone + PartialEq>(
+        name: &'static str,
+        old: &T,
+        new: &mut T,
+    ) -> Option<&'static str> {
+        (old != new).then(|| {
+            new.clone_from(old);
+            name
+        })
+    }
+    let kept = [keep("name", &old.name, &mut new.name), keep("nats", &old.nats, &mut new.nats)];
+    kept.into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn acted_on(changes: &mut Changes, reads: &[&str]) -> Vec<String> {
+        let settled = |read: &&&str| changes.settled(Some(read.as_bytes().into()));
+        reads.iter().filter(settled).map(|read| read.to_string()).collect()
+    }
+
+    #[test]
+    fn a_change_counts_once_and_only_when_two_reads_agree() {
+        let mut changes = Changes::new(Some(b"old".into()));
+        let reads = ["old", "old", "", "ne", "new", "new", "new", "x", "new", "new"];
+        assert_eq!(acted_on(&mut changes, &reads), ["new"]);
+    }
+
+    #[test]
+    fn a_signal_reloads_the_same_content_once() {
+        let mut changes = Changes::new(Some(b"old".into()));
+        changes.ask();
+        assert_eq!(acted_on(&mut changes, &["old", "old", "old", "old"]), ["old"]);
+    }
+}

@@ -1,0 +1,54 @@
+//! What a process hands to each service that it runs.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use keylane_config::Config;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone)]
+pub struct Service {
+    /// The config in force; it changes on each good reload.
+    pub config: watch::Receiver<Arc<Config>>,
+    /// The first signal: take nothing new, finish what runs, return.
+    pub drain: CancellationToken,
+    /// The second signal: stop what runs.
+    pub abort: CancellationToken,
+    pub health: Health,
+}
+
+impl Service {
+    pub fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+}
+
+/// What `/readyz` reports: ready when no part has a complaint.
+#[derive(Clone, Default)]
+pub struct Health(Arc<Mutex<BTreeMap<&'static str, String>>>);
+
+impl Health {
+    pub fn ready(&self, part: &'static str) {
+        self.parts().remove(part);
+    }
+
+    pub fn not_ready(&self, part: &'static str, why: impl Into<String>) {
+        self.parts().insert(part, why.into());
+    }
+
+    pub fn complaints(&self) -> Vec<String> {
+        self.parts().iter().map(|(part, why)| format!("{part}: {why}")).collect()
+    }
+
+    fn parts(&self) -> std::sync::MutexGuard<'_, BTreeMap<&'static str, String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Wrong usage or config, found by a service. Anywhere in an error's chain, it means exit 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
