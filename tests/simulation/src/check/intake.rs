@@ -243,7 +243,7 @@ impl Checker {
 
         event.due = rule.delay.map(|_| self.now + Duration::from_millis(payload.delay.into()));
         event.burst = rule.debounce.map(|debounce| {
-            let newest = self.events.get((self.intake.newest(event) as usize).wrapping_sub(1));
+            let newest = self.events.get((self.intake.newest(event).0 as usize).wrapping_sub(1));
             let waiting = newest.filter(|it| !it.ended && it.shared.is_none());
             let began = waiting.and_then(|it| it.burst).map_or(self.now, |(began, _)| began);
             let latest = debounce.max.map_or(Time(u64::MAX), |max| began + max);
