@@ -1,5 +1,5 @@
-//! The clock that leases are counted on. Every process of a machine reads the same one, and it
-//! runs through suspend, as the coordinator's does meanwhile.
+//! The clock that leases are counted on. All processes of a machine share it. It keeps running
+//! while the machine is suspended, because the coordinator's clock runs on too.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub(crate) async fn sleep_until(moment: Duration) {
     if now() < moment && alarm(moment).await.is_ok() {
         return;
     }
-    // The runtime's timers stop during suspend, so look often.
+    // The runtime's timers stop during suspend, so check the clock often.
     while let Some(left) = moment.checked_sub(now()) {
         tokio::time::sleep(left.min(Duration::from_millis(50))).await;
     }

@@ -28,18 +28,20 @@ mod clock;
 mod guard;
 #[doc(hidden)]
 pub mod lease;
-#[doc(hidden)]
-pub mod ledger;
 mod library;
-mod meters;
+mod lifecycle;
+mod metrics;
 mod name;
 mod service;
-mod slot;
+mod state;
+mod tasks;
+mod tenure;
 
 #[doc(hidden)]
 pub use self::{
     action::handler::Handlers,
     service::{Options, run},
+    tasks::ledger,
 };
 pub use self::{
     action::handler::{Failure, Task},

@@ -6,7 +6,10 @@ use anyhow::Context;
 use keylane_service::{admin, process, process::LogFormat};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Failure, Options, Task};
+use crate::{
+    action::handler::{Failure, Task},
+    service::{self, Options},
+};
 
 /// `keylane executor`, with functions of your own among its actions.
 ///
@@ -91,6 +94,6 @@ impl Executor {
             let served = admin::serve(listener, service.health.clone(), Default::default());
             _admin = Some(AbortOnDropHandle::new(tokio::spawn(served)));
         }
-        crate::run(service, self.options).await
+        service::run(service, self.options).await
     }
 }

@@ -2,8 +2,8 @@
 
 use keylane_config::Config;
 
-/// `HOST` for the first executor of a config and pool on this host, then `HOST-2` and so on. One
-/// that starts again so finds its old name, and with it its slot.
+/// `HOST` for the first executor of a config and pool on this host, then `HOST-2` and so on. An
+/// executor that restarts thus gets its old name, and with it its slot.
 pub(crate) struct DefaultName {
     pub text: String,
     /// Keeps the name until the process ends, however it ends.

@@ -15,11 +15,11 @@ use tokio::runtime::{self, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Handlers,
-    action::Runner,
-    guard, meters,
+    action::{Runner, handler::Handlers},
+    guard, metrics,
     name::DefaultName,
-    slot::{Context, HEALTH, Room},
+    state::{ExecutorState, HEALTH},
+    tasks::concurrency::ConcurrencyLimit,
 };
 
 #[derive(Clone)]
@@ -51,9 +51,9 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     let Options { name, pool, slot, concurrency, handlers } = options;
     let reserved = name.is_none().then(|| DefaultName::reserve(&config, &pool));
     let name = name.or(reserved.as_ref().map(|name| name.text.clone())).unwrap_or_default();
-    meters::describe();
+    metrics::describe();
     let _reaper = AbortOnDropHandle::new(tokio::spawn(guard::reap_as_init()));
-    let actions = Runner::first_actions(&config, &pool, &handlers)?;
+    let catalog = Runner::first_catalog(&config, &pool, &handlers)?;
 
     service.health.not_ready(HEALTH, "waiting for the broker");
     let lease_thread = LeaseThread::start()?;
@@ -67,32 +67,32 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     let Some(connected) = service.drain.run_until_cancelled(connect).await else { return Ok(()) };
     let (broker, leases) = connected?;
     broker.announce(&service, "executor", &name);
-    let context = Arc::new(Context {
-        runner: Runner::new(actions, &service, &broker, &pool, handlers),
+    let executor = Arc::new(ExecutorState {
+        runner: Runner::new(catalog, &service, &broker, &pool, handlers),
         service,
         name: name.into(),
         pool: pool.into(),
         asked_slot: slot,
-        room: Room::new(concurrency),
+        concurrency: ConcurrencyLimit::new(concurrency),
         broker,
         leases,
         lease_runtime: lease_thread.handle().clone(),
         offer_changed: Default::default(),
-        doubt_streams: Default::default(),
+        check_streams: Default::default(),
         too_old: Default::default(),
         aborted_at: Default::default(),
         tenures: Default::default(),
     });
     let upkeep = async {
         tokio::join!(
-            context.mend_streams(),
-            context.follow_reloads(reloads),
-            context.room.adapt(&context.offer_changed),
-            context.runner.tidy()
+            executor.recreate_streams(),
+            executor.follow_reloads(reloads),
+            executor.concurrency.adapt(&executor.offer_changed),
+            executor.runner.free_idle()
         );
     };
     tokio::select! {
-        served = context.serve() => served,
+        served = executor.serve() => served,
         () = upkeep => unreachable!("upkeep never ends"),
     }
 }
@@ -118,7 +118,8 @@ fn check(options: &Options, slots: Option<u32>) -> Result<(), UsageError> {
     Err(UsageError(mistake))
 }
 
-/// A handler that blocks its thread cannot be stopped, so it had better keep its lease.
+/// A thread for renewals. A handler that blocks its own thread cannot be stopped, so it must not
+/// cost the executor its lease.
 struct LeaseThread(Option<Runtime>);
 
 impl LeaseThread {

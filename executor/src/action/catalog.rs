@@ -11,39 +11,40 @@ use tracing::{info, warn};
 
 use super::{
     environment::Environment,
-    handler::{Function, Handlers},
+    handler::{HandlerFn, Handlers},
     http,
     secrets::{self, Secrets},
 };
-use crate::{guard::Guards, meters::RouteMeters};
+use crate::{guard::Guards, metrics::RouteMetrics};
 
 pub(crate) struct Catalog {
     pub(super) pipeline: Text,
     pub(super) environment: Environment,
-    routes: HashMap<Text, Arc<Route>>,
-    /// Of every route, whichever pool runs it.
+    routes: HashMap<Text, Arc<RouteAction>>,
+    /// The source of every route, including those that another pool runs.
     sources: HashMap<Text, Text>,
 }
 
-pub(super) struct Route {
+pub(super) struct RouteAction {
     pub action: Compiled,
     pub timeout: Option<Duration>,
-    pub handler: Option<Function>,
+    pub handler: Option<HandlerFn>,
     /// Whether a template reads `body`.
     pub reads_body: bool,
     /// Whether it passes on the event's own body or element.
     pub sends_payload: bool,
-    pub meters: RouteMeters,
+    pub metrics: RouteMetrics,
 }
 
-impl Route {
+impl RouteAction {
     pub fn is_command(&self) -> bool {
         matches!(self.action, Action::Exec { .. } | Action::Shell { .. })
     }
 }
 
 impl Catalog {
-    /// Also lists the mistakes in actions that `pool` may be sent. Those keep their `old` form.
+    /// Also returns the mistakes in the actions that `pool` may be sent. A route with a mistake
+    /// keeps the action that it has in `old`.
     pub(super) fn build(
         config: &Config,
         pool: &str,
@@ -83,7 +84,7 @@ impl Catalog {
         (Self { pipeline: config.name.as_str().into(), environment, routes, sources }, mistakes)
     }
 
-    pub(super) fn route(&self, name: &str) -> Option<&Arc<Route>> {
+    pub(super) fn route(&self, name: &str) -> Option<&Arc<RouteAction>> {
         self.routes.get(name)
     }
 
@@ -92,7 +93,7 @@ impl Catalog {
         cause.path.iter().any(|route| self.sources.get(route).is_some_and(|own| &**own == source))
     }
 
-    /// Sorted.
+    /// The names of the routes that this executor can run, sorted.
     pub fn routes(&self) -> Vec<Text> {
         let mut names: Vec<Text> = self.routes.keys().cloned().collect();
         names.sort();
@@ -100,7 +101,8 @@ impl Catalog {
     }
 }
 
-/// An executor needs no secrets for the routes of another pool.
+/// Whether the route's tasks may be sent to `pool`. If not, this executor does not need its
+/// secrets.
 fn may_run_in(config: &Config, route: &str, pool: &str) -> bool {
     let rule = match route.split_once(':') {
         Some((name, _)) => config.rules.groups.get(name).map(|group| {
@@ -115,7 +117,7 @@ fn compile(
     name: &str,
     source: &keylane_config::Action,
     handlers: &Handlers,
-) -> Result<Route, String> {
+) -> Result<RouteAction, String> {
     for secret in secrets::of_action(&source.kind) {
         secret.read()?;
     }
@@ -131,12 +133,12 @@ fn compile(
             (body.is_none() && http::carries_body(method), None)
         }
     };
-    Ok(Route {
+    Ok(RouteAction {
         reads_body: action.uses_body(),
         action,
         timeout: source.timeout,
         handler,
         sends_payload,
-        meters: RouteMeters::new(name),
+        metrics: RouteMetrics::new(name),
     })
 }

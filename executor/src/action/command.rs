@@ -1,4 +1,4 @@
-//! `exec` and `shell`.
+//! The `exec` and `shell` actions, which run a command under a guard.
 
 use std::{
     io,
@@ -11,13 +11,13 @@ use rustix::io::Errno;
 use tracing::info;
 
 use super::{
-    Ended,
+    context::ActionContext,
+    end::AttemptEnd,
     environment::Environment,
-    facts::Facts,
     secrets::Secrets,
-    stop::{Limits, Stop},
+    stop::{StopConditions, StopReason},
 };
-use crate::guard::{Ending, Guards, Launch, Refusal};
+use crate::guard::{ExitReason, Guards, Launch, StartError};
 
 /// `EX_DATAERR`: the input is wrong, so another attempt would not help.
 const FAILED_FOR_GOOD: i32 = 65;
@@ -33,16 +33,16 @@ impl Command<'_> {
     pub async fn run(
         self,
         guards: &Guards,
-        facts: Facts<'_>,
-        limits: &Limits<'_>,
+        context: ActionContext<'_>,
+        stops: &StopConditions<'_>,
         secrets: &mut Secrets,
-    ) -> Result<Ended, Ended> {
+    ) -> Result<AttemptEnd, AttemptEnd> {
         let Self { argv, env: own, dir, inherited } = self;
         let mut env = inherited.changes.clone();
         env.push(("PWD".into(), Some(dir.clone().into())));
-        for (name, value) in facts.variables() {
+        for (name, value) in context.variables() {
             if value.contains('\0') {
-                return Err(Ended::for_good(format!(
+                return Err(AttemptEnd::for_good(format!(
                     "{name} would hold a NUL character, which a command cannot be given; \
                      send the event without it"
                 )));
@@ -56,7 +56,7 @@ impl Command<'_> {
         let keep = secrets.to_keep(OUTPUT_BYTES);
         let launch = Launch { argv, dir: dir.clone().into(), env, keep };
 
-        let task = facts.task;
+        let task = context.task;
         info!(
             route = &*task.route,
             key = &*task.key,
@@ -64,36 +64,38 @@ impl Command<'_> {
             attempt = task.attempt,
             "action started"
         );
-        let mut reason = Stop::Aborted;
-        let stop = async { reason = limits.asked_to_stop().await };
-        let (deadline, leased) = limits.lease();
-        let exit = guards.run(launch, facts.payload.bytes, deadline, leased, stop).await;
-        let ended = match exit.ending {
-            Ending::Code(0) => Ended::done(),
-            Ending::Code(FAILED_FOR_GOOD) => Ended::for_good("exit status 65"),
-            Ending::Code(code) => Ended::failed(format!("exit status {code}")),
-            Ending::Signal(signal) => Ended::failed(format!("killed by signal {signal}")),
-            Ending::Stopped => reason.into(),
-            Ending::Lapsed => Stop::LeaseLost.into(),
-            Ending::Unguarded => {
-                Ended::new(Verdict::Interrupted, "its guard process died, so its end is unknown")
-            }
-            Ending::NotStarted(Refusal::Lapsed) => Ended::not_started(),
-            Ending::NotStarted(Refusal::System(errno)) => explain(errno, &program, &dir),
-            Ending::NotStarted(Refusal::Other(why)) => {
-                Ended::failed(format!("cannot run {program:?}: {why}"))
+        let mut stop_reason = StopReason::Aborted;
+        let stop = async { stop_reason = stops.asked_to_stop().await };
+        let (deadline, leased) = stops.lease();
+        let exit = guards.run(launch, context.payload.bytes, deadline, leased, stop).await;
+        let ended = match exit.reason {
+            ExitReason::Code(0) => AttemptEnd::done(),
+            ExitReason::Code(FAILED_FOR_GOOD) => AttemptEnd::for_good("exit status 65"),
+            ExitReason::Code(code) => AttemptEnd::failed(format!("exit status {code}")),
+            ExitReason::Signal(signal) => AttemptEnd::failed(format!("killed by signal {signal}")),
+            ExitReason::Stopped => stop_reason.into(),
+            ExitReason::Lapsed => StopReason::LeaseLost.into(),
+            ExitReason::Unguarded => AttemptEnd::new(
+                Verdict::Interrupted,
+                "its guard process died, so its end is unknown",
+            ),
+            ExitReason::NotStarted(StartError::Lapsed) => AttemptEnd::not_started(),
+            ExitReason::NotStarted(StartError::System(errno)) => explain(errno, &program, &dir),
+            ExitReason::NotStarted(StartError::Other(why)) => {
+                AttemptEnd::failed(format!("cannot run {program:?}: {why}"))
             }
         };
         Ok(ended.with_output(exit.output))
     }
 }
 
-/// A missing program is worth another attempt, since it may be on its way.
-fn explain(errno: i32, program: &str, dir: &Path) -> Ended {
+/// Explains why a command did not start. A missing program is retried, since it may be installed
+/// soon.
+fn explain(errno: i32, program: &str, dir: &Path) -> AttemptEnd {
     let is_path = program.contains('/');
     let why = match Errno::from_raw_os_error(errno) {
         Errno::TOOBIG => {
-            return Ended::for_good(format!(
+            return AttemptEnd::for_good(format!(
                 "cannot run {program:?}: an argument or variable is too long for the system; \
                  read the value from stdin instead"
             ));
@@ -113,5 +115,5 @@ fn explain(errno: i32, program: &str, dir: &Path) -> Ended {
         Errno::NOEXEC => "it is no program for this system; begin a script with #!/bin/sh".into(),
         _ => io::Error::from_raw_os_error(errno).to_string(),
     };
-    Ended::failed(format!("cannot run {program:?}: {why}"))
+    AttemptEnd::failed(format!("cannot run {program:?}: {why}"))
 }

@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, ffi::OsString};
 use keylane_config::{Config, Secret};
 use secrecy::ExposeSecret;
 
-use super::{facts, secrets};
+use super::{context, secrets};
 
 const NATS_URL: &str = "NATS_URL";
 
 pub(super) struct Environment {
     /// Variables that a config has named as secrets. They stay secret once it no longer does.
     secret: BTreeSet<String>,
-    /// In order; `None` removes.
+    /// Variables to set, in order. `None` removes the variable.
     pub changes: Vec<(String, Option<OsString>)>,
 }
 
@@ -23,14 +23,14 @@ impl Environment {
             Secret::Env(name) => Some(name.clone()),
             Secret::Literal(_) | Secret::File(_) => None,
         }));
-        // An executor that an action started has that action's variables.
-        let unwanted = secret.iter().map(String::as_str).chain(facts::variables());
+        // If an action started this executor, that action's variables must not be passed on.
+        let unwanted = secret.iter().map(String::as_str).chain(context::variables());
         let mut changes: Vec<_> = unwanted
             .filter(|name| std::env::var_os(name).is_some())
             .map(|name| (name.to_owned(), None))
             .collect();
 
-        // So that `keylane send` finds this pipeline from any folder.
+        // This lets a command's `keylane send` find the pipeline from any folder.
         changes.push(("KEYLANE_CONFIG".into(), Some(config.file.clone().into())));
         let from_flag = config.nats.urls != config.nats_in_file.urls;
         let urls = match &config.nats.urls[..] {

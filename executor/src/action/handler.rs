@@ -6,15 +6,15 @@ use futures_util::future::BoxFuture;
 use keylane_model::{Cause, Event, Member, Text, wire, wire::Verdict};
 use tokio_util::sync::CancellationToken;
 
-use super::{Ended, facts, input::Payload, stop::Limits};
+use super::{context, end::AttemptEnd, input::Payload, stop::StopConditions};
 use crate::guard::GRACE;
 
-pub(super) type Function =
+pub(super) type HandlerFn =
     Arc<dyn Fn(Task) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 
 /// Functions by the names that `handler` gives them.
 #[derive(Clone, Default)]
-pub struct Handlers(HashMap<String, Function>);
+pub struct Handlers(HashMap<String, HandlerFn>);
 
 impl Handlers {
     pub fn with<F, R>(mut self, name: &str, function: F) -> Self
@@ -26,7 +26,7 @@ impl Handlers {
         self
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<Function> {
+    pub(super) fn get(&self, name: &str) -> Option<HandlerFn> {
         self.0.get(name).cloned()
     }
 }
@@ -56,7 +56,7 @@ impl Task {
 
     /// The same on every attempt, and different for each pipeline, route and id.
     pub fn idempotency_key(&self) -> String {
-        facts::idempotency_key(&self.pipeline, &self.route, &self.id)
+        context::idempotency_key(&self.pipeline, &self.route, &self.id)
     }
 
     /// The thing being changed. A key's events come in order.
@@ -195,13 +195,13 @@ pub(super) fn describe_panic(panic: &(dyn Any + Send)) -> String {
 }
 
 pub(super) async fn call(
-    function: &Function,
+    function: &HandlerFn,
     pipeline: Text,
     task: &wire::Task,
     event: Event,
     payload: Payload,
-    limits: &Limits<'_>,
-) -> Ended {
+    stops: &StopConditions<'_>,
+) -> AttemptEnd {
     let cancel = CancellationToken::new();
     let mut running = function(Task {
         pipeline,
@@ -211,7 +211,7 @@ pub(super) async fn call(
         seq: task.seq.0,
         attempt: task.attempt,
         fence: task.fence.0,
-        slot: limits.slot(),
+        slot: stops.slot(),
         cause: task.cause.clone(),
         member: task.member.clone(),
         event,
@@ -222,16 +222,16 @@ pub(super) async fn call(
         let stop = tokio::select! {
             biased;
             returned = &mut running => return Ok(returned),
-            stop = limits.asked_to_stop() => stop,
+            stop = stops.asked_to_stop() => stop,
         };
         cancel.cancel();
-        // Whatever it returns now, it may have cut its work short.
+        // The handler's result is ignored from here on, because it may have cut its work short.
         let _ = tokio::time::timeout(GRACE, &mut running).await;
         Err(stop)
     };
-    match limits.while_leased(graceful).await.flatten() {
-        Ok(Ok(())) => Ended::done(),
-        Ok(Err(Failure { verdict, message })) => Ended::new(verdict, message),
+    match stops.while_leased(graceful).await.flatten() {
+        Ok(Ok(())) => AttemptEnd::done(),
+        Ok(Err(Failure { verdict, message })) => AttemptEnd::new(verdict, message),
         Err(stop) => {
             cancel.cancel();
             stop.into()

@@ -1,4 +1,4 @@
-//! `http`.
+//! The `http` action, which sends one request.
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -15,15 +15,19 @@ use reqwest::{
 };
 use sha2::Sha256;
 
-use super::{Ended, facts::Facts, handler::with_causes, secrets::Secrets, stop::Limits};
+use super::{
+    context::ActionContext, end::AttemptEnd, handler::with_causes, secrets::Secrets,
+    stop::StopConditions,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The status has decided by then, so a response's body gets little patience.
+/// The status alone decides the result, so only this much of a response's body is read, for at most
+/// [`RESPONSE_TIME`].
 const RESPONSE_BYTES: usize = 1 << 20;
 const RESPONSE_TIME: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) struct Request {
+pub(super) struct HttpCall {
     pub url: Value,
     pub method: String,
     pub headers: Vec<(String, Value)>,
@@ -33,28 +37,28 @@ pub(super) struct Request {
 
 /// Made on first use, since loading the system's certificates takes time and memory.
 #[derive(Default)]
-pub(super) struct Client(OnceLock<Result<reqwest::Client, String>>);
+pub(super) struct HttpClient(OnceLock<Result<reqwest::Client, String>>);
 
-impl Client {
+impl HttpClient {
     pub async fn send(
         &self,
-        request: Request,
-        facts: Facts<'_>,
-        limits: &Limits<'_>,
+        request: HttpCall,
+        context: ActionContext<'_>,
+        stops: &StopConditions<'_>,
         secrets: &mut Secrets,
-    ) -> Result<Ended, Ended> {
-        let client = self.0.get_or_init(connect).as_ref().map_err(Ended::failed)?;
-        let request = build(client, request, facts, secrets)?;
+    ) -> Result<AttemptEnd, AttemptEnd> {
+        let client = self.0.get_or_init(connect).as_ref().map_err(AttemptEnd::failed)?;
+        let request = build(client, request, context, secrets)?;
         let keep = secrets.to_keep(OUTPUT_BYTES);
         let exchange = async {
             match request.send().await {
-                Ok(response) => judge(&response).with_output(tail(response, keep).await),
+                Ok(response) => end_from_status(&response).with_output(tail(response, keep).await),
                 // The URL may be a secret, or hold one.
-                Err(error) => Ended::failed(with_causes(&error.without_url())),
+                Err(error) => AttemptEnd::failed(with_causes(&error.without_url())),
             }
         };
-        limits.before_start(async { Ok(()) }).await?;
-        Ok(limits.enforce(exchange).await)
+        stops.before_start(async { Ok(()) }).await?;
+        Ok(stops.enforce(exchange).await)
     }
 }
 
@@ -81,24 +85,24 @@ pub(super) fn carries_body(method: &str) -> bool {
 
 fn build(
     client: &reqwest::Client,
-    request: Request,
-    mut facts: Facts<'_>,
+    request: HttpCall,
+    mut context: ActionContext<'_>,
     secrets: &mut Secrets,
-) -> Result<reqwest::RequestBuilder, Ended> {
+) -> Result<reqwest::RequestBuilder, AttemptEnd> {
     let is_secret = matches!(request.url, Value::Secret(_));
     let url = Url::parse(&secrets.resolve(request.url)?)
-        .map_err(|error| Ended::failed(format!("`url` is not valid: {error}")))?;
+        .map_err(|error| AttemptEnd::failed(format!("`url` is not valid: {error}")))?;
     if is_secret {
-        // Servers quote these in their errors.
+        // Mask the parts of a secret URL too, because servers quote them in their errors.
         let parts = url.path().split('/').chain(url.password());
         let query = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
         parts.chain(query).chain([url.path()]).for_each(|part| secrets.add_part(part));
     }
     let method = Method::from_bytes(request.method.as_bytes())
-        .map_err(|_| Ended::for_good("`method` is not an HTTP method"))?;
+        .map_err(|_| AttemptEnd::for_good("`method` is not an HTTP method"))?;
     let has_body = request.body.is_some() || carries_body(&request.method);
-    facts.replace_body(request.body);
-    let body = facts.payload.bytes.clone();
+    context.replace_body(request.body);
+    let body = context.payload.bytes.clone();
 
     let mut headers = HeaderMap::new();
     let mut set = |name: &str, value: &str| match (
@@ -109,21 +113,21 @@ fn build(
             headers.insert(name, value);
             Ok(())
         }
-        _ => Err(Ended::for_good(format!("the header {name} holds a control character"))),
+        _ => Err(AttemptEnd::for_good(format!("the header {name} holds a control character"))),
     };
-    facts.headers().try_for_each(|(name, value)| set(name, &value))?;
+    context.headers().try_for_each(|(name, value)| set(name, &value))?;
     for (name, value) in request.headers {
         set(&name, &secrets.resolve(value)?)?;
     }
     if let Some(secret) = &request.sign {
-        let key = signing_key(secret, secrets).map_err(Ended::failed)?;
-        let (id, seconds) = (facts.idempotency_key(), (wall_clock().0 / 1_000_000).to_string());
+        let key = signing_key(secret, secrets).map_err(AttemptEnd::failed)?;
+        let (id, seconds) = (context.idempotency_key(), (wall_clock().0 / 1_000_000).to_string());
         set("webhook-signature", &signature(&key, &id, &seconds, &body))?;
         set("webhook-id", &id)?;
         set("webhook-timestamp", &seconds)?;
     }
     if has_body {
-        // Also for an empty body, without which some servers answer 411.
+        // Send the length of an empty body too, because some servers answer 411 without it.
         headers.insert(CONTENT_LENGTH, body.len().into());
     }
     Ok(client.request(method, url).headers(headers).body(body))
@@ -139,7 +143,7 @@ pub(super) fn signing_key(secret: &Secret, secrets: &mut Secrets) -> Result<Vec<
     })
 }
 
-/// As Standard Webhooks has it.
+/// Signs a request by the Standard Webhooks specification.
 fn signature(key: &[u8], id: &str, seconds: &str, body: &[u8]) -> String {
     let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
     mac.update(format!("{id}.{seconds}.").as_bytes());
@@ -152,19 +156,19 @@ pub(super) fn fails_for_good(status: u16) -> bool {
     matches!(status, 400 | 410 | 413 | 415 | 422)
 }
 
-fn judge(response: &Response) -> Ended {
+fn end_from_status(response: &Response) -> AttemptEnd {
     let status: StatusCode = response.status();
     let error = match status.is_redirection() {
         true => format!("HTTP {status}; redirects are not followed, so give the final `url`"),
         false => format!("HTTP {status}"),
     };
     if status.is_success() {
-        Ended::done()
+        AttemptEnd::done()
     } else if fails_for_good(status.as_u16()) {
-        Ended::for_good(error)
+        AttemptEnd::for_good(error)
     } else {
         let retry_after = retry_after(response.headers(), wall_clock());
-        Ended::new(Verdict::Failed { retry_after }, error)
+        AttemptEnd::new(Verdict::Failed { retry_after }, error)
     }
 }
 
@@ -173,7 +177,8 @@ fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
     let date = |name| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text(name)?).ok();
     let wait = match text(RETRY_AFTER)?.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok()?,
-        // By the server's own clock, if it gives it.
+        // Compare a date with the server's `Date` header if there is one, since our clocks may
+        // differ.
         Err(_) => Time::from(date(RETRY_AFTER)?).since(date(DATE).map_or(now, Time::from)),
     };
     Some(wait.min(LONGEST_RETRY_AFTER))

@@ -19,11 +19,12 @@ use keylane_model::{
 use keylane_service::broker::{Broker, Retry};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
-use super::{Ended, catalog::Route};
+use super::{catalog::RouteAction, end::AttemptEnd};
 
 /// Bytes of objects that tasks hold at once. A task that needs more runs alone.
 const BUDGET: u64 = 256 << 20;
-/// Bytes of split bodies that are kept for their other elements. The latest is, whatever its size.
+/// How many bytes of split bodies are cached for their other elements. The latest body is always
+/// cached, whatever its size.
 const SHARED_BYTES: u64 = 64 << 20;
 const SHARED_FOR: Duration = Duration::from_secs(5);
 
@@ -31,7 +32,7 @@ const SHARED_FOR: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct Payload {
     pub bytes: Bytes,
-    /// Its content type, unless it is the sender's own bytes.
+    /// The content type, or `None` if these are the sender's own bytes and its header applies.
     pub label: Option<&'static str>,
 }
 
@@ -47,23 +48,23 @@ impl Payload {
     }
 }
 
-pub(super) struct Input {
+pub(super) struct LoadedInput {
     pub action: Rendered,
-    /// Of a batch, its first.
+    /// The task's event, or the first event of its batch.
     pub event: Event,
     pub payload: Payload,
 }
 
 pub(super) struct Bodies {
     broker: Broker,
-    /// In KiB.
+    /// What is left of [`BUDGET`], in KiB.
     budget: Arc<Semaphore>,
     /// Least recently used first.
-    shared: Mutex<VecDeque<Shared>>,
+    shared: Mutex<VecDeque<SharedBody>>,
 }
 
 /// A split body, fetched and decoded once for all its elements.
-struct Shared {
+struct SharedBody {
     object: ObjectRef,
     bytes: u64,
     used: Instant,
@@ -71,9 +72,12 @@ struct Shared {
 }
 
 /// Bytes that count against the budget until they are dropped.
-struct Counted(Bytes, #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+struct BudgetedBytes(
+    Bytes,
+    #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit,
+);
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for BudgetedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -85,10 +89,15 @@ impl Bodies {
         Self { broker: broker.clone(), budget, shared: Mutex::default() }
     }
 
-    pub async fn load(&self, task: &Task, route: &Arc<Route>) -> Result<Input, Ended> {
+    pub async fn load(
+        &self,
+        task: &Task,
+        route: &Arc<RouteAction>,
+    ) -> Result<LoadedInput, AttemptEnd> {
         let decode = |bytes: &Bytes| {
-            codec::decode::<keylane_model::Input>(bytes)
-                .map_err(|error| Ended::failed(format!("cannot read the task's event: {error}")))
+            codec::decode::<keylane_model::Input>(bytes).map_err(|error| {
+                AttemptEnd::failed(format!("cannot read the task's event: {error}"))
+            })
         };
         let first = match task.inputs.first() {
             Some(bytes) => decode(bytes)?,
@@ -99,7 +108,7 @@ impl Bodies {
             (&route.action, task.batch, &first.item, &first.event.body)
         {
             let payload = Payload { bytes: bytes.clone(), label: None };
-            return Ok(Input {
+            return Ok(LoadedInput {
                 action: Action::Handler(String::new()),
                 event: first.event,
                 payload,
@@ -113,9 +122,9 @@ impl Bodies {
     async fn render(
         &self,
         task: &Task,
-        route: Arc<Route>,
+        route: Arc<RouteAction>,
         mut inputs: Vec<keylane_model::Input>,
-    ) -> Result<Input, Ended> {
+    ) -> Result<LoadedInput, AttemptEnd> {
         let (reads_body, batch) = (route.reads_body, task.batch);
         // In a batch, `body` is the array of what the events would each have sent.
         let payload_needed = route.sends_payload || (batch && reads_body);
@@ -173,42 +182,50 @@ impl Bodies {
                 .unwrap_or_else(|panic| Err(panic.to_string())),
             None => render(),
         };
-        let (action, mut payload) = rendered.map_err(|why| Ended::new(Verdict::Invalid, why))?;
+        let (action, mut payload) =
+            rendered.map_err(|why| AttemptEnd::new(Verdict::Invalid, why))?;
         if let Some(permit) = permit.filter(|_| payload.bytes.len() > INLINE_BODY) {
-            payload.bytes = Bytes::from_owner(Counted(payload.bytes, permit));
+            payload.bytes = Bytes::from_owner(BudgetedBytes(payload.bytes, permit));
         }
-        Ok(Input { action, event: inputs.swap_remove(0).event, payload })
+        Ok(LoadedInput { action, event: inputs.swap_remove(0).event, payload })
     }
 
-    async fn fetch(&self, body: &Body) -> Result<Bytes, Ended> {
+    async fn fetch(&self, body: &Body) -> Result<Bytes, AttemptEnd> {
         let mut retry = Retry::new("cannot fetch a body; trying again");
         loop {
             match self.broker.body(body).await {
                 Ok(Some(bytes)) => return Ok(bytes),
                 Ok(None) => {
                     let gone = "the event's body is no longer in the broker; send the event again";
-                    return Err(Ended::for_good(gone));
+                    return Err(AttemptEnd::for_good(gone));
                 }
                 Err(error) if error.is_fatal() => {
-                    return Err(Ended::failed(format!("cannot fetch the event's body: {error}")));
+                    return Err(AttemptEnd::failed(format!(
+                        "cannot fetch the event's body: {error}"
+                    )));
                 }
                 Err(error) => retry.failed(&error).await,
             }
         }
     }
 
-    async fn shared_scope(&self, event: &Event) -> Result<Scope, Ended> {
+    async fn shared_scope(&self, event: &Event) -> Result<Scope, AttemptEnd> {
         let fetch = async || Ok(Scope::new(event, &self.fetch(&event.body).await?));
         let Some(object) = event.body.object() else { return fetch().await };
         let scope = {
             let mut shared = self.shared();
-            let place = shared.iter().position(|entry| entry.object == object);
-            let scope = place.and_then(|place| shared.remove(place)).map(|entry| entry.scope);
+            let index = shared.iter().position(|entry| entry.object == object);
+            let scope = index.and_then(|index| shared.remove(index)).map(|entry| entry.scope);
             let (scope, bytes) = (scope.unwrap_or_default(), event.body.size());
             while shared.iter().map(|entry| entry.bytes).sum::<u64>() + bytes > SHARED_BYTES
                 && shared.pop_front().is_some()
             {}
-            shared.push_back(Shared { object, bytes, used: Instant::now(), scope: scope.clone() });
+            shared.push_back(SharedBody {
+                object,
+                bytes,
+                used: Instant::now(),
+                scope: scope.clone(),
+            });
             scope
         };
         scope.get_or_try_init(fetch).await.cloned()
@@ -218,7 +235,7 @@ impl Bodies {
         self.shared().retain(|entry| entry.used.elapsed() < SHARED_FOR);
     }
 
-    fn shared(&self) -> MutexGuard<'_, VecDeque<Shared>> {
+    fn shared(&self) -> MutexGuard<'_, VecDeque<SharedBody>> {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

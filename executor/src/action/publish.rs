@@ -1,4 +1,4 @@
-//! `publish`.
+//! The `publish` action, which sends one NATS message.
 
 use std::time::Duration;
 
@@ -15,13 +15,14 @@ use keylane_service::broker::{Broker, BrokerError};
 use tokio::sync::OnceCell;
 
 use super::{
-    Ended, catalog::Catalog, facts::Facts, http::fails_for_good, secrets::Secrets, stop::Limits,
+    catalog::Catalog, context::ActionContext, end::AttemptEnd, http::fails_for_good,
+    secrets::Secrets, stop::StopConditions,
 };
 
 /// JetStream's refusals of the message itself: too large for the stream, headers too large.
 const REFUSED_FOR_GOOD: [u32; 2] = [10054, 10097];
 
-pub(super) struct Message {
+pub(super) struct Publication {
     pub subject: String,
     pub headers: Vec<(String, Value)>,
     pub body: Option<String>,
@@ -41,40 +42,41 @@ impl Publisher {
 
     pub async fn send(
         &self,
-        message: Message,
+        message: Publication,
         catalog: &Catalog,
-        mut facts: Facts<'_>,
-        limits: &Limits<'_>,
+        mut context: ActionContext<'_>,
+        stops: &StopConditions<'_>,
         secrets: &mut Secrets,
-    ) -> Result<Ended, Ended> {
-        let Message { subject, headers: own, body, mode } = message;
+    ) -> Result<AttemptEnd, AttemptEnd> {
+        let Publication { subject, headers: own, body, mode } = message;
         // The config's check sees only plain subjects, and a sender's value may have made this one.
         let subjects = self.template.subjects();
         let source = subjects.parse_direct(&subject).map(|(source, _)| source);
         let is_for_users = source.is_some() || subject.starts_with("_INBOX.");
         if !is_for_users && subjects.is_own(&subject) {
             let why = format!("`subject`: {subject} is for Keylane's own use");
-            return Err(Ended::new(Verdict::Invalid, why));
+            return Err(AttemptEnd::new(Verdict::Invalid, why));
         }
-        facts.replace_body(body);
+        context.replace_body(body);
         let mut named: Vec<_> =
-            facts.headers().map(|(name, value)| (name.to_owned(), value)).collect();
-        if source.is_some_and(|source| catalog.has_passed(&facts.task.cause, source)) {
-            // Under its own id it would end there as a duplicate, and a loop would go unreported.
-            // The idempotency key is then its id.
+            context.headers().map(|(name, value)| (name.to_owned(), value)).collect();
+        if source.is_some_and(|source| catalog.has_passed(&context.task.cause, source)) {
+            // The event has been through this source already, so with the same id it would be
+            // dropped as a duplicate and the loop would go unreported. Without the header, the
+            // idempotency key becomes its id.
             named.retain(|(name, _)| !name.eq_ignore_ascii_case(header::ID));
         }
         if mode == PublishMode::JetStream {
-            // So that the stream drops the copy that a retry would add.
-            named.push(("Nats-Msg-Id".into(), facts.idempotency_key()));
+            // This lets the stream drop the second copy that a retry would add.
+            named.push(("Nats-Msg-Id".into(), context.idempotency_key()));
         }
         for (name, value) in own {
             named.retain(|(other, _)| !other.eq_ignore_ascii_case(&name));
             named.push((name, secrets.resolve(value)?));
         }
-        let broker = limits.before_start(self.connected()).await?;
-        let body = facts.payload.bytes;
-        let headers = fit(named, body.len(), broker.client().max_payload())?;
+        let broker = stops.before_start(self.connected()).await?;
+        let body = context.payload.bytes;
+        let headers = checked_headers(named, body.len(), broker.client().max_payload())?;
         let keep = secrets.to_keep(OUTPUT_BYTES);
         let mut disconnects = broker.disconnects();
         let exchange = async {
@@ -89,13 +91,14 @@ impl Publisher {
             let output = ended.output.slice(ended.output.len().saturating_sub(keep)..);
             ended.with_output(output)
         };
-        Ok(limits.enforce(exchange).await)
+        Ok(stops.enforce(exchange).await)
     }
 
-    /// A message given to a disconnected client would go out after its attempt had ended.
-    async fn connected(&self) -> Result<&Broker, Ended> {
+    /// Waits for the connection, because a disconnected client would queue the message and send it
+    /// after its attempt had ended.
+    async fn connected(&self) -> Result<&Broker, AttemptEnd> {
         let own = self.own.get_or_try_init(|| self.template.fork("executor's publishes")).await;
-        let own = own.map_err(|error| Ended::failed(error.to_string()))?;
+        let own = own.map_err(|error| AttemptEnd::failed(error.to_string()))?;
         while !own.is_connected() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
@@ -103,8 +106,13 @@ impl Publisher {
     }
 }
 
-/// The server hangs up on a message that is too large, so none is sent.
-fn fit(named: Vec<(String, String)>, body: usize, max_payload: usize) -> Result<HeaderMap, Ended> {
+/// Builds the headers, and refuses a message that is too large, on which the server would close the
+/// connection.
+fn checked_headers(
+    named: Vec<(String, String)>,
+    body: usize,
+    max_payload: usize,
+) -> Result<HeaderMap, AttemptEnd> {
     let mut headers = HeaderMap::new();
     let mut bytes = "NATS/1.0\r\n\r\n".len();
     for (name, value) in named {
@@ -112,18 +120,20 @@ fn fit(named: Vec<(String, String)>, body: usize, max_payload: usize) -> Result<
         match (name.parse::<HeaderName>(), value.parse::<HeaderValue>()) {
             (Ok(name), Ok(value)) => headers.insert(name, value),
             _ => {
-                return Err(Ended::for_good(format!("the header {name} does not fit on one line")));
+                return Err(AttemptEnd::for_good(format!(
+                    "the header {name} does not fit on one line"
+                )));
             }
         }
     }
     if bytes >= HEADER_BYTES {
-        return Err(Ended::for_good(format!(
+        return Err(AttemptEnd::for_good(format!(
             "the headers take {bytes} bytes, and NATS allows {HEADER_BYTES}; \
              put large values in the body"
         )));
     }
     if bytes + body > max_payload {
-        return Err(Ended::for_good(format!(
+        return Err(AttemptEnd::for_good(format!(
             "the message takes {} bytes, and the broker's max_payload is {max_payload}; \
              raise that, or publish a smaller `body`",
             bytes + body
@@ -138,11 +148,11 @@ async fn deliver(
     subject: &str,
     headers: HeaderMap,
     body: Bytes,
-) -> Result<Ended, BrokerError> {
+) -> Result<AttemptEnd, BrokerError> {
     match mode {
         PublishMode::JetStream => {
             broker.store_with_headers(subject, Some(headers), body).await?;
-            Ok(Ended::done())
+            Ok(AttemptEnd::done())
         }
         PublishMode::Core => {
             let sent = async {
@@ -156,7 +166,7 @@ async fn deliver(
                     Err(error) => Err(error),
                 }
             };
-            broker.unless_denied(subject, sent).await.map(|()| Ended::done())
+            broker.unless_denied(subject, sent).await.map(|()| AttemptEnd::done())
         }
         PublishMode::Request => {
             // The route's `timeout` is the limit.
@@ -164,13 +174,13 @@ async fn deliver(
             let reply = patient.request(subject, Some(headers), body).await?;
             let header = |name: &str| Some(reply.headers.as_ref()?.get(name)?.as_str());
             let ended = match (header("Nats-Service-Error-Code"), header("Nats-Service-Error")) {
-                (None, None) => Ended::done(),
+                (None, None) => AttemptEnd::done(),
                 (code, text) => {
                     let (code, text) = (code.unwrap_or_default(), text.unwrap_or_default());
                     let error = format!("the service answered with an error: {code} {text}");
                     match code.parse().is_ok_and(fails_for_good) {
-                        true => Ended::for_good(error),
-                        false => Ended::failed(error),
+                        true => AttemptEnd::for_good(error),
+                        false => AttemptEnd::failed(error),
                     }
                 }
             };
@@ -179,19 +189,21 @@ async fn deliver(
     }
 }
 
-fn explain(error: &BrokerError, mode: PublishMode, subject: &str) -> Ended {
+fn explain(error: &BrokerError, mode: PublishMode, subject: &str) -> AttemptEnd {
     let step = "add one, or set `mode` to \"core\" or \"request\"";
     match (error, mode) {
         (BrokerError::NoResponders(_), PublishMode::JetStream) => {
-            Ended::failed(format!("no stream takes {subject}; {step}"))
+            AttemptEnd::failed(format!("no stream takes {subject}; {step}"))
         }
         (BrokerError::TimedOut(_), PublishMode::JetStream) => {
-            Ended::failed(format!("{error}; if no stream takes {subject}, {step}"))
+            AttemptEnd::failed(format!("{error}; if no stream takes {subject}, {step}"))
         }
-        (BrokerError::NoResponders(_), _) => Ended::failed(format!("no responders on {subject}")),
+        (BrokerError::NoResponders(_), _) => {
+            AttemptEnd::failed(format!("no responders on {subject}"))
+        }
         (BrokerError::Api { code, .. }, _) if REFUSED_FOR_GOOD.contains(code) => {
-            Ended::for_good(format!("cannot publish to {subject}: {error}"))
+            AttemptEnd::for_good(format!("cannot publish to {subject}: {error}"))
         }
-        _ => Ended::failed(format!("cannot publish to {subject}: {error}")),
+        _ => AttemptEnd::failed(format!("cannot publish to {subject}: {error}")),
     }
 }

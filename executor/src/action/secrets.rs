@@ -4,10 +4,10 @@ use keylane_config::{ActionKind, Secret, template::action::Value};
 use keylane_model::text;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::Ended;
+use super::end::AttemptEnd;
 
 const MASK: &str = "[secret]";
-/// A shorter part of a secret, such as `Bearer` or `/hook`, is no secret by itself.
+/// Shorter parts of a secret, such as `Bearer` or `/hook`, are not masked by themselves.
 const SHORTEST_PART: usize = 8;
 
 #[derive(Default)]
@@ -24,10 +24,10 @@ impl Secrets {
         Ok(value)
     }
 
-    pub fn resolve(&mut self, value: Value) -> Result<String, Ended> {
+    pub fn resolve(&mut self, value: Value) -> Result<String, AttemptEnd> {
         match value {
             Value::Text(text) => Ok(text),
-            Value::Secret(secret) => self.read(&secret).map_err(Ended::failed),
+            Value::Secret(secret) => self.read(&secret).map_err(AttemptEnd::failed),
         }
     }
 

@@ -11,31 +11,31 @@ use keylane_model::wire::{Task, Verdict};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::Ended;
-use crate::slot::Tenure;
+use super::end::AttemptEnd;
+use crate::tenure::Tenure;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Stop {
+pub(super) enum StopReason {
     TimedOut(Duration),
     Cancelled,
     Aborted,
     LeaseLost,
 }
 
-impl From<Stop> for Ended {
-    fn from(stop: Stop) -> Self {
+impl From<StopReason> for AttemptEnd {
+    fn from(stop: StopReason) -> Self {
         match stop {
-            Stop::TimedOut(after) => {
+            StopReason::TimedOut(after) => {
                 Self::failed(format!("timed out after {}", humantime::format_duration(after)))
             }
-            Stop::Cancelled => Self::new(Verdict::Cancelled, "cancelled"),
-            Stop::Aborted => Self::new(Verdict::Interrupted, "the executor was told to stop"),
-            Stop::LeaseLost => Self::new(Verdict::Interrupted, "the executor lost its lease"),
+            StopReason::Cancelled => Self::new(Verdict::Cancelled, "cancelled"),
+            StopReason::Aborted => Self::new(Verdict::Interrupted, "the executor was told to stop"),
+            StopReason::LeaseLost => Self::new(Verdict::Interrupted, "the executor lost its lease"),
         }
     }
 }
 
-pub(super) struct Limits<'a> {
+pub(super) struct StopConditions<'a> {
     idempotent: bool,
     timeout: Option<Duration>,
     tenure: &'a Tenure,
@@ -43,7 +43,7 @@ pub(super) struct Limits<'a> {
     abort: &'a CancellationToken,
 }
 
-impl<'a> Limits<'a> {
+impl<'a> StopConditions<'a> {
     pub fn new(
         task: &Task,
         timeout: Option<Duration>,
@@ -64,11 +64,11 @@ impl<'a> Limits<'a> {
         (self.tenure.deadline.subscribe(), self.idempotent)
     }
 
-    /// Runs work that has no effect yet, and then checks that the action may start.
+    /// Runs preparations that have no outside effect, and then checks that the action may start.
     pub async fn before_start<T>(
         &self,
-        work: impl Future<Output = Result<T, Ended>>,
-    ) -> Result<T, Ended> {
+        work: impl Future<Output = Result<T, AttemptEnd>>,
+    ) -> Result<T, AttemptEnd> {
         let prepared = tokio::select! {
             biased;
             prepared = work => Some(prepared),
@@ -77,37 +77,37 @@ impl<'a> Limits<'a> {
             () = self.tenure.lost.cancelled() => None,
         };
         match prepared {
-            _ if self.cancel.is_cancelled() => Err(Stop::Cancelled.into()),
+            _ if self.cancel.is_cancelled() => Err(StopReason::Cancelled.into()),
             Some(prepared) if self.tenure.is_held() && !self.abort.is_cancelled() => prepared,
-            Some(_) | None => Err(Ended::not_started()),
+            Some(_) | None => Err(AttemptEnd::not_started()),
         }
     }
 
     /// Completes when the action is to be asked to stop. The time-out counts from the first poll.
-    pub async fn asked_to_stop(&self) -> Stop {
+    pub async fn asked_to_stop(&self) -> StopReason {
         let timeout = async {
             let Some(after) = self.timeout else { return pending().await };
             tokio::time::sleep(after).await;
-            Stop::TimedOut(after)
+            StopReason::TimedOut(after)
         };
         tokio::select! {
             biased;
-            () = self.cancel.cancelled() => Stop::Cancelled,
-            () = self.abort.cancelled() => Stop::Aborted,
+            () = self.cancel.cancelled() => StopReason::Cancelled,
+            () = self.abort.cancelled() => StopReason::Aborted,
             stop = timeout => stop,
         }
     }
 
-    /// Runs `action` within this process, and takes not one more step of it without the lease.
-    pub async fn while_leased<T>(&self, action: impl Future<Output = T>) -> Result<T, Stop> {
+    /// Runs `action` in this process. An idempotent one is not polled again once the lease is lost.
+    pub async fn while_leased<T>(&self, action: impl Future<Output = T>) -> Result<T, StopReason> {
         let (mut action, mut lost) = (pin!(action), pin!(self.tenure.lost.cancelled()));
         poll_fn(|cx| {
             if self.idempotent && !self.tenure.is_held() {
-                return Poll::Ready(Err(Stop::LeaseLost));
+                return Poll::Ready(Err(StopReason::LeaseLost));
             }
             match action.as_mut().poll(cx) {
                 Poll::Pending if self.idempotent => {
-                    lost.as_mut().poll(cx).map(|()| Err(Stop::LeaseLost))
+                    lost.as_mut().poll(cx).map(|()| Err(StopReason::LeaseLost))
                 }
                 polled => polled.map(Ok),
             }
@@ -116,10 +116,10 @@ impl<'a> Limits<'a> {
     }
 
     /// Runs an action that is stopped by dropping it.
-    pub async fn enforce(&self, action: impl Future<Output = Ended>) -> Ended {
+    pub async fn enforce(&self, action: impl Future<Output = AttemptEnd>) -> AttemptEnd {
         tokio::select! {
             biased;
-            ended = self.while_leased(action) => ended.unwrap_or_else(Ended::from),
+            ended = self.while_leased(action) => ended.unwrap_or_else(AttemptEnd::from),
             stop = self.asked_to_stop() => stop.into(),
         }
     }

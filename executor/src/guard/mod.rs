@@ -8,17 +8,11 @@
 //!   is gone. Any other command is stopped only on request.
 //! - What a command left behind after exiting 0 is never signalled, and may go on writing.
 
-mod link;
 mod pool;
 mod process;
+mod protocol;
 mod tree;
 
-pub(crate) use link::{Ending, Launch, Refusal};
 pub(crate) use pool::{Guards, reap_as_init};
 pub use process::run_guard_if_asked;
-
-/// From SIGTERM to SIGKILL.
-pub(crate) const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
-
-/// The only argument of a guard.
-const ARGUMENT: &str = "--guard-commands";
+pub(crate) use protocol::{ExitReason, GRACE, Launch, StartError};

@@ -20,33 +20,35 @@ use tokio::{
 use tracing::error;
 
 use super::{
-    ARGUMENT, GRACE,
-    link::{Answer, Ending, Exit, Launch, Link, Refusal, Request},
-    process::ANSWERS,
-    tree::{self, Family},
+    process::CAN_BE_GUARD,
+    protocol::{
+        ARGUMENT, Exit, ExitReason, GRACE, GuardReply, GuardRequest, GuardSocket, Launch,
+        StartError,
+    },
+    tree::{self, ProcessTree},
 };
 
 /// How long an idle guard is kept, at least.
 const IDLE: Duration = Duration::from_secs(5);
 
-/// Set to 0, it spares each guard 4 MiB of huge pages that the binary's allocator would take.
+/// Setting this to 0 saves each guard the 4 MiB of huge pages that the allocator would take.
 const EAGER_COMMIT: &str = "MIMALLOC_ARENA_EAGER_COMMIT";
 
 #[derive(Default)]
 pub(crate) struct Guards {
-    /// With the time since when each is idle, oldest first.
-    idle: Mutex<Vec<(Guard, Instant)>>,
+    /// Idle guards with the time when each became idle, oldest first.
+    idle: Mutex<Vec<(GuardHandle, Instant)>>,
 }
 
-/// Dropping it closes the link, on which an idle guard exits.
-pub(crate) struct Guard {
-    link: Link,
+/// The executor's end of a guard. Dropping it closes the socket, which makes an idle guard exit.
+pub(crate) struct GuardHandle {
+    socket: GuardSocket,
     child: Child,
 }
 
 impl Guards {
     pub fn are_available() -> bool {
-        ANSWERS.load(Ordering::Relaxed)
+        CAN_BE_GUARD.load(Ordering::Relaxed)
     }
 
     /// Runs a command to its end, and stops it when `stop` completes. If `leased`, it dies at
@@ -60,12 +62,12 @@ impl Guards {
         stop: impl Future<Output = ()>,
     ) -> Exit {
         launch.env.insert(0, (EAGER_COMMIT.into(), std::env::var_os(EAGER_COMMIT)));
-        let request = Request::Run { launch, deadline: *deadline.borrow_and_update(), leased };
+        let request = GuardRequest::Run { launch, deadline: *deadline.borrow_and_update(), leased };
         let mut guard = match self.hand_over(&request, &stdin).await {
             Ok(guard) => guard,
             Err(cause) => {
-                let refusal = Refusal::Other(format!("cannot start a guard process: {cause}"));
-                return Exit { ending: Ending::NotStarted(refusal), output: Bytes::new() };
+                let error = StartError::Other(format!("cannot start a guard process: {cause}"));
+                return Exit { reason: ExitReason::NotStarted(error), output: Bytes::new() };
             }
         };
         drop((request, stdin));
@@ -74,48 +76,50 @@ impl Guards {
         loop {
             let request = tokio::select! {
                 biased;
-                answer = guard.link.receive() => {
-                    let Some((Answer::Ended { exit, reusable }, _)) = answer else { break };
+                answer = guard.socket.receive() => {
+                    let Some((GuardReply::Ended { exit, reusable }, _)) = answer else { break };
                     if reusable {
                         self.idle().push((guard, Instant::now()));
                     }
                     return exit;
                 }
-                Ok(()) = deadline.changed(), if leased => Request::Deadline(*deadline.borrow()),
+                Ok(()) = deadline.changed(), if leased => GuardRequest::Deadline(*deadline.borrow()),
                 () = &mut stop, if !stopping => {
                     stopping = true;
-                    Request::Stop
+                    GuardRequest::Stop
                 }
             };
-            // If the guard is gone, reading says so.
-            let _ = guard.link.send(&request, &[]).await;
+            // If the guard is gone, the next read notices.
+            let _ = guard.socket.send(&request, &[]).await;
         }
         error!("a guard process died while its command ran");
-        metrics::counter!(crate::meters::GUARDS_LOST).increment(1);
+        crate::metrics::guards_lost().increment(1);
         if leased || stopping {
             guard.kill_session().await;
         }
-        Exit { ending: Ending::Unguarded, output: Bytes::new() }
+        Exit { reason: ExitReason::Unguarded, output: Bytes::new() }
     }
 
-    async fn hand_over(&self, request: &Request, stdin: &[u8]) -> io::Result<Guard> {
-        // A failed write means that the guard never had the whole request, so another may.
+    async fn hand_over(&self, request: &GuardRequest, stdin: &[u8]) -> io::Result<GuardHandle> {
+        // After a failed write the guard cannot have the whole request, so it is safe to try
+        // another.
         loop {
             let Some((mut guard, _)) = self.idle().pop() else { break };
-            if guard.link.send(request, stdin).await.is_ok() {
+            if guard.socket.send(request, stdin).await.is_ok() {
                 return Ok(guard);
             }
         }
-        // A new guard is in the executor's process group for a moment, where Ctrl-C can hit it.
-        let mut guard = match Guard::start().await {
+        // Try twice, because a new guard is briefly in the executor's process group, where Ctrl-C
+        // can kill it.
+        let mut guard = match GuardHandle::start().await {
             Ok(guard) => guard,
-            Err(_) => Guard::start().await?,
+            Err(_) => GuardHandle::start().await?,
         };
-        guard.link.send(request, stdin).await?;
+        guard.socket.send(request, stdin).await?;
         Ok(guard)
     }
 
-    /// Lets go of the guards that a burst left idle, but for one.
+    /// Ends the guards that have been idle for a while, but keeps one.
     pub fn shed_idle(&self) {
         let mut idle = self.idle();
         let old = idle.partition_point(|(_, since)| since.elapsed() >= IDLE);
@@ -123,12 +127,12 @@ impl Guards {
         idle.drain(..old.min(spare));
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Guard, Instant)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<(GuardHandle, Instant)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Guard {
+impl GuardHandle {
     async fn start() -> io::Result<Self> {
         // The link still leads to the running binary after an upgrade has replaced the file.
         let running = PathBuf::from("/proc/self/exe");
@@ -143,15 +147,15 @@ impl Guard {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let mut link = Link::new(ours)?;
-        match link.receive().await {
-            Some((Answer::Ready, _)) => Ok(Self { link, child }),
+        let mut socket = GuardSocket::new(ours)?;
+        match socket.receive().await {
+            Some((GuardReply::Ready, _)) => Ok(Self { socket, child }),
             _ => Err(io::Error::other("it exited at once")),
         }
     }
 
-    /// Kills what a dead guard's command still runs. The session's number cannot pass to a
-    /// stranger, since the guard is not yet reaped.
+    /// Kills the processes that a dead guard left running. No other process can have been given the
+    /// session's id, because the guard is not yet reaped.
     async fn kill_session(&self) {
         let Some(session) = self.child.id().filter(|_| tree::is_visible()) else { return };
         let give_up = Instant::now() + GRACE;
@@ -161,8 +165,9 @@ impl Guard {
             if members.is_empty() {
                 return;
             }
-            let mut family = Family::new();
-            let below: Vec<Pid> = members.iter().flat_map(|pid| family.descendants(*pid)).collect();
+            let mut processes = ProcessTree::new();
+            let below: Vec<Pid> =
+                members.iter().flat_map(|pid| processes.descendants(*pid)).collect();
             for pid in members.into_iter().chain(below) {
                 let _ = kill_process(pid, Signal::KILL);
             }
@@ -184,7 +189,7 @@ pub(crate) async fn reap_as_init() {
             continue;
         };
         // Children in this session belong to other code in this process, which awaits them.
-        for child in Family::new().children(own).into_iter().filter_map(tree::stat) {
+        for child in ProcessTree::new().children(own).into_iter().filter_map(tree::stat) {
             if child.zombie && child.session != init.session {
                 let _ = waitpid(Some(child.pid), WaitOptions::NOHANG);
             }

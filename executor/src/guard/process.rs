@@ -23,14 +23,17 @@ use tokio::{
 };
 
 use super::{
-    ARGUMENT, GRACE,
-    link::{Answer, Ending, Exit, Launch, Link, Refusal, Request},
-    tree::{self, Family},
+    protocol::{
+        ARGUMENT, Exit, ExitReason, GRACE, GuardReply, GuardRequest, GuardSocket, Launch,
+        StartError,
+    },
+    tree::{self, ProcessTree},
 };
 use crate::clock;
 
-/// Whether this program would become a guard if asked. If not, it would run its `main` again.
-pub(super) static ANSWERS: AtomicBool = AtomicBool::new(false);
+/// Whether this program has called [`run_guard_if_asked`]. If not, a copy started as a guard would
+/// run its `main` instead.
+pub(super) static CAN_BE_GUARD: AtomicBool = AtomicBool::new(false);
 
 /// How often descendants that are being ended are looked for again.
 const SWEEP: Duration = Duration::from_millis(10);
@@ -42,14 +45,16 @@ const SWEEP: Duration = Duration::from_millis(10);
 /// once.
 pub fn run_guard_if_asked() {
     if std::env::args_os().skip(1).ne([ARGUMENT]) {
-        return ANSWERS.store(true, Ordering::Relaxed);
+        return CAN_BE_GUARD.store(true, Ordering::Relaxed);
     }
-    // Out of reach of the terminal, and of signals to the executor's process group.
+    // A new session keeps signals from the terminal, and those to the executor's process group,
+    // away from the guard.
     let _ = rustix::process::setsid();
     #[cfg(target_os = "linux")]
     {
         let _ = rustix::process::set_child_subreaper(Some(getpid()));
-        // Not "keylane": whoever kills the executor by that name must leave its guards to act.
+        // The name must not contain "keylane", so that killing the executor by name leaves its
+        // guards alive to stop its commands.
         let _ = std::fs::write("/proc/self/comm", "lane-guard");
     }
     let run = || {
@@ -64,41 +69,41 @@ pub fn run_guard_if_asked() {
 }
 
 async fn serve() -> io::Result<()> {
-    // Caught, not ignored: commands would inherit that.
+    // Catch these signals rather than ignore them, because commands would inherit the ignoring.
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
         drop(unix::signal(kind)?);
     }
     let mut guard = Guard {
-        link: Link::new(io::stdin().as_fd().try_clone_to_owned()?.into())?,
+        socket: GuardSocket::new(io::stdin().as_fd().try_clone_to_owned()?.into())?,
         exits: unix::signal(SignalKind::child())?,
         deadline: Duration::ZERO,
         alarm: Box::pin(pending()),
         buffer: vec![0; 16 << 10],
     };
-    guard.link.send(&Answer::Ready, &[]).await?;
-    while let Some((request, stdin)) = guard.link.receive().await {
+    guard.socket.send(&GuardReply::Ready, &[]).await?;
+    while let Some((request, stdin)) = guard.socket.receive().await {
         // Anything else was meant for a command that has ended since.
-        let Request::Run { launch, deadline, leased } = request else { continue };
+        let GuardRequest::Run { launch, deadline, leased } = request else { continue };
         let started = match clock::now() < deadline {
-            false => Err(Refusal::Lapsed),
-            true => Running::start(launch, stdin).map_err(Refusal::from),
+            false => Err(StartError::Lapsed),
+            true => RunningCommand::start(launch, stdin).map_err(StartError::from),
         };
         match started {
             Ok(mut running) => {
                 guard.set_deadline(deadline);
-                let ending = guard.watch(&mut running, leased).await;
+                let reason = guard.watch(&mut running, leased).await;
                 let output = running.take_tail(&mut guard.buffer);
                 let reusable = !running.reap() && running.output.is_none();
-                let answer = Answer::Ended { exit: Exit { ending, output }, reusable };
-                let _ = guard.link.send(&answer, &[]).await;
+                let answer = GuardReply::Ended { exit: Exit { reason, output }, reusable };
+                let _ = guard.socket.send(&answer, &[]).await;
                 if !reusable {
                     guard.retire(running).await;
                     break;
                 }
             }
-            Err(refusal) => {
-                let exit = Exit { ending: Ending::NotStarted(refusal), output: Bytes::new() };
-                guard.link.send(&Answer::Ended { exit, reusable: true }, &[]).await?;
+            Err(error) => {
+                let exit = Exit { reason: ExitReason::NotStarted(error), output: Bytes::new() };
+                guard.socket.send(&GuardReply::Ended { exit, reusable: true }, &[]).await?;
             }
         }
     }
@@ -106,7 +111,7 @@ async fn serve() -> io::Result<()> {
 }
 
 struct Guard {
-    link: Link,
+    socket: GuardSocket,
     exits: unix::Signal,
     deadline: Duration,
     alarm: Pin<Box<dyn Future<Output = ()>>>,
@@ -121,51 +126,53 @@ impl Guard {
         }
     }
 
-    /// Returns when the command has ended, and with it all that must not outlive it.
-    async fn watch(&mut self, running: &mut Running, leased: bool) -> Ending {
+    /// Returns when the command has ended, along with any descendants that must not outlive it.
+    async fn watch(&mut self, running: &mut RunningCommand, leased: bool) -> ExitReason {
         let mut connected = true;
-        // Once set: how the command counts as ended, and when SIGKILL is due.
-        let mut ending: Option<(Ending, Instant)> = None;
+        // Set once the command is being stopped: the reason to report, and when SIGKILL is due.
+        let mut stopping: Option<(ExitReason, Instant)> = None;
         let mut sweep = Box::pin(sleep(Duration::ZERO));
         loop {
             let (mut stop, mut lapse) = (false, false);
             tokio::select! {
                 biased;
-                request = self.link.receive(), if connected => match request {
-                    Some((Request::Deadline(deadline), _)) => self.set_deadline(deadline),
-                    Some((Request::Stop, _)) => stop = true,
-                    Some((Request::Run { .. }, _)) | None => (connected, lapse) = (false, leased),
+                request = self.socket.receive(), if connected => match request {
+                    Some((GuardRequest::Deadline(deadline), _)) => self.set_deadline(deadline),
+                    Some((GuardRequest::Stop, _)) => stop = true,
+                    Some((GuardRequest::Run { .. }, _)) | None => (connected, lapse) = (false, leased),
                 },
                 () = &mut self.alarm, if leased => {
                     self.alarm = Box::pin(pending());
                     lapse = true;
                 }
                 _ = self.exits.recv() => {}
-                () = &mut sweep, if ending.is_some() => {
+                () = &mut sweep, if stopping.is_some() => {
                     sweep.as_mut().reset(Instant::now() + SWEEP);
                 }
                 () = running.pump(&mut self.buffer) => continue,
             }
-            // Before any signal, since a command that has just succeeded must get none.
+            // Reap before signalling, because the children of a command that has just succeeded
+            // must not be signalled.
             let remains = running.reap();
-            if ending.is_none() {
+            if stopping.is_none() {
                 let reason = match running.status.take() {
-                    Some(status) if status == Ending::Code(0) || !leased || !remains => {
+                    Some(status) if status == ExitReason::Code(0) || !leased || !remains => {
                         return status;
                     }
-                    // What a failed attempt left behind would overlap the next one.
+                    // Stop the processes that a failed attempt left, or they would overlap the next
+                    // attempt.
                     Some(status) => status,
-                    None if lapse => Ending::Lapsed,
-                    None if stop => Ending::Stopped,
+                    None if lapse => ExitReason::Lapsed,
+                    None if stop => ExitReason::Stopped,
                     None => continue,
                 };
                 if !lapse {
                     running.signal(Signal::TERM);
                     running.signal(Signal::CONT);
                 }
-                ending = Some((reason, Instant::now() + GRACE));
+                stopping = Some((reason, Instant::now() + GRACE));
             }
-            let Some((reason, mut kill_at)) = ending.take() else { continue };
+            let Some((reason, mut kill_at)) = stopping.take() else { continue };
             let now = Instant::now();
             if lapse {
                 kill_at = kill_at.min(now);
@@ -177,12 +184,13 @@ impl Guard {
             if now >= kill_at {
                 running.signal(Signal::KILL);
             }
-            ending = Some((reason, kill_at));
+            stopping = Some((reason, kill_at));
         }
     }
 
-    /// Reads what the command left behind for as long as it writes, to spare it SIGPIPE.
-    async fn retire(&mut self, mut running: Running) {
+    /// Discards the output of processes that the command left running, so that they do not get
+    /// SIGPIPE.
+    async fn retire(&mut self, mut running: RunningCommand) {
         (running.stdin, running.unwritten) = (None, Bytes::new());
         while running.output.is_some() {
             tokio::select! {
@@ -194,10 +202,10 @@ impl Guard {
 }
 
 /// A command, which leads a process group.
-struct Running {
+struct RunningCommand {
     pid: Pid,
     reaped: bool,
-    status: Option<Ending>,
+    status: Option<ExitReason>,
     stdin: Option<pipe::Sender>,
     unwritten: Bytes,
     /// Stdout and stderr in one, until every writer has closed it.
@@ -206,7 +214,7 @@ struct Running {
     keep: usize,
 }
 
-impl Running {
+impl RunningCommand {
     fn start(launch: Launch, mut unwritten: Bytes) -> io::Result<Self> {
         let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let (their_stdin, stdin) = io::pipe()?;
@@ -280,8 +288,8 @@ impl Running {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.pid && !self.reaped => {
                     self.reaped = true;
-                    let signal = Ending::Signal(status.terminating_signal().unwrap_or(0));
-                    self.status = Some(status.exit_status().map_or(signal, Ending::Code));
+                    let signal = ExitReason::Signal(status.terminating_signal().unwrap_or(0));
+                    self.status = Some(status.exit_status().map_or(signal, ExitReason::Code));
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return true,
@@ -295,13 +303,13 @@ impl Running {
     /// Signals each of the command's processes once.
     fn signal(&self, signal: Signal) {
         let visible = tree::is_visible();
-        // Once its leader is reaped, the group's number may pass to a stranger.
+        // Once its leader is reaped, the group's id may be given to an unrelated process.
         let by_group = !self.reaped || !visible;
         if by_group {
             let _ = kill_process_group(self.pid, signal);
         }
         if visible {
-            for pid in Family::new().descendants(getpid()) {
+            for pid in ProcessTree::new().descendants(getpid()) {
                 if !by_group || getpgid(Some(pid)) != Ok(self.pid) {
                     let _ = kill_process(pid, signal);
                 }

@@ -36,13 +36,13 @@ pub(super) fn all() -> impl Iterator<Item = Stat> {
 }
 
 /// Looks children up. A process may be missed while it changes parents, so callers look again.
-pub(super) enum Family {
+pub(super) enum ProcessTree {
     /// The kernel lists each thread's children.
     Listed,
     Scanned(HashMap<i32, Vec<Pid>>),
 }
 
-impl Family {
+impl ProcessTree {
     pub fn new() -> Self {
         if Path::new("/proc/thread-self/children").exists() {
             return Self::Listed;

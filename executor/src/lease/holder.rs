@@ -1,10 +1,10 @@
-//! One tenure's writes to its lease subject, and how long they let it act.
+//! Decides when a tenure writes its lease, and until when its actions may run.
 
 use std::{fmt, time::Duration};
 
 use keylane_model::TenureId;
 
-use super::Entry;
+use super::stored::StoredLease;
 
 /// How long to wait for the answer to one write. With an eighth of the lease between renewals
 /// and an eighth as margin, an outage of half the lease still leaves time for another try.
@@ -13,7 +13,7 @@ pub fn write_timeout(duration: Duration) -> Duration {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum LeaseStatus {
     /// The first entry is not known to be stored, so nothing may start.
     Claiming,
     /// Idempotent actions must be dead soon after `until`, unless a renewal moves it.
@@ -21,18 +21,18 @@ pub enum Standing {
     /// Another executor claimed the slot first. The tenure never began.
     Refused,
     /// Final, even if a renewal turns out to have landed: the actions were stopped.
-    Lost(Loss),
+    Lost(LeaseLoss),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Loss {
+pub enum LeaseLoss {
     Lapsed,
     Revoked,
-    /// The subject went back in time, so stored results may be gone too.
+    /// The broker lost the latest lease entries, so it may have lost stored results too.
     Forgotten,
 }
 
-impl fmt::Display for Loss {
+impl fmt::Display for LeaseLoss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Lapsed => "it could not be renewed in time",
@@ -42,43 +42,44 @@ impl fmt::Display for Loss {
     }
 }
 
-/// Claim, renewals and release all go the same way, one write at a time: [`Self::begin_write`],
-/// then one `handle_` method with the answer. Write again at [`Self::due`], or sooner.
+/// One tenure's view of its lease. The claim, the renewals and the release are written one at a
+/// time: call [`Self::begin_write`], then one `handle_` method with the answer. Write again at
+/// [`Self::due`], or sooner.
 #[derive(Clone, Debug)]
-pub struct Holder {
+pub struct LeaseHolder {
     tenure: TenureId,
     revision: u64,
-    standing: Standing,
-    /// Whether the subject's last entry is, or may yet become, a holding of this tenure.
-    on_record: bool,
-    /// The deadline that the write in flight would earn.
+    status: LeaseStatus,
+    /// Whether the subject's last entry shows this tenure as holding the slot, or may yet do so.
+    may_be_held: bool,
+    /// The deadline that applies if the write in flight is stored.
     earned: Duration,
     /// The least deadline among the writes that expected `revision`: any of them may have landed.
-    doubted: Option<Duration>,
+    least_earned: Option<Duration>,
     interval: Duration,
     due: Duration,
 }
 
-impl Holder {
+impl LeaseHolder {
     /// `revision` is that of the free slot's last entry, or 0 if it has none.
     pub fn new(tenure: TenureId, revision: u64) -> Self {
         Self {
             tenure,
             revision,
-            standing: Standing::Claiming,
-            on_record: true,
+            status: LeaseStatus::Claiming,
+            may_be_held: true,
             earned: Duration::ZERO,
-            doubted: None,
+            least_earned: None,
             interval: Duration::ZERO,
             due: Duration::ZERO,
         }
     }
 
-    pub fn standing(&mut self, now: Duration) -> Standing {
-        if matches!(self.standing, Standing::Holding { until } if now >= until) {
-            self.standing = Standing::Lost(Loss::Lapsed);
+    pub fn status(&mut self, now: Duration) -> LeaseStatus {
+        if matches!(self.status, LeaseStatus::Holding { until } if now >= until) {
+            self.status = LeaseStatus::Lost(LeaseLoss::Lapsed);
         }
-        self.standing
+        self.status
     }
 
     pub fn due(&self) -> Duration {
@@ -87,7 +88,7 @@ impl Holder {
 
     /// False once another writer has ended the tenure, which leaves nothing to release.
     pub fn can_release(&self) -> bool {
-        self.on_record
+        self.may_be_held
     }
 
     /// Call before sending an entry that states `duration`. Returns the revision to expect.
@@ -95,11 +96,13 @@ impl Holder {
         // The coordinator counts from when it sees the entry, which is after this moment. The
         // last eighth is for actions to die in, and for clocks that run at different rates.
         self.earned = now + duration - duration / 8;
-        self.doubted = Some(self.doubted.map_or(self.earned, |least| least.min(self.earned)));
+        self.least_earned =
+            Some(self.least_earned.map_or(self.earned, |least| least.min(self.earned)));
         self.interval = (duration / 8).min(Duration::from_secs(5));
         self.due = now + self.interval;
-        if let Standing::Holding { until } = &mut self.standing {
-            // A shorter duration binds from the moment that it may be stored.
+        if let LeaseStatus::Holding { until } = &mut self.status {
+            // A shorter duration applies at once, because the entry may be stored without our
+            // knowing.
             *until = self.earned.min(*until);
         }
         self.revision
@@ -115,7 +118,7 @@ impl Holder {
     }
 
     /// The write was refused, and `last` is what the subject held afterwards.
-    pub fn handle_conflict(&mut self, now: Duration, last: Option<&Entry>) {
+    pub fn handle_conflict(&mut self, now: Duration, last: Option<&StoredLease>) {
         let revision = last.map_or(0, |entry| entry.revision);
         let own = last.is_some_and(|entry| entry.lease.tenure == self.tenure && entry.is_held());
         if revision == self.revision {
@@ -125,28 +128,28 @@ impl Holder {
         let forgotten = revision < self.revision;
         self.due = now;
         if own && !forgotten {
-            let earned = self.doubted.unwrap_or_default();
+            let earned = self.least_earned.unwrap_or_default();
             return self.settle(now, revision, earned);
         }
         self.revision = revision;
-        self.on_record = own;
-        self.standing = match self.standing {
-            Standing::Claiming => Standing::Refused,
-            Standing::Holding { .. } if forgotten => Standing::Lost(Loss::Forgotten),
-            Standing::Holding { .. } => Standing::Lost(Loss::Revoked),
-            ended @ (Standing::Refused | Standing::Lost(_)) => ended,
+        self.may_be_held = own;
+        self.status = match self.status {
+            LeaseStatus::Claiming => LeaseStatus::Refused,
+            LeaseStatus::Holding { .. } if forgotten => LeaseStatus::Lost(LeaseLoss::Forgotten),
+            LeaseStatus::Holding { .. } => LeaseStatus::Lost(LeaseLoss::Revoked),
+            ended @ (LeaseStatus::Refused | LeaseStatus::Lost(_)) => ended,
         };
     }
 
     fn settle(&mut self, now: Duration, revision: u64, until: Duration) {
         self.revision = revision;
-        self.doubted = None;
-        match self.standing(now) {
-            Standing::Claiming if now >= until => self.due = now,
-            Standing::Claiming | Standing::Holding { .. } => {
-                self.standing = Standing::Holding { until };
+        self.least_earned = None;
+        match self.status(now) {
+            LeaseStatus::Claiming if now >= until => self.due = now,
+            LeaseStatus::Claiming | LeaseStatus::Holding { .. } => {
+                self.status = LeaseStatus::Holding { until };
             }
-            Standing::Refused | Standing::Lost(_) => {}
+            LeaseStatus::Refused | LeaseStatus::Lost(_) => {}
         }
     }
 }
@@ -162,8 +165,8 @@ mod tests {
     }
 
     /// Claimed at 0 s with revision 1, so good until 14 s.
-    fn holding() -> Holder {
-        let mut holder = Holder::new(TenureId(7), 0);
+    fn holding() -> LeaseHolder {
+        let mut holder = LeaseHolder::new(TenureId(7), 0);
         holder.begin_write(at(0), LEASE);
         holder.handle_stored(at(1), 1);
         holder
@@ -173,8 +176,8 @@ mod tests {
     fn the_lease_counts_from_the_send_and_ends_before_it_can_be_revoked() {
         let mut holder = holding();
         assert_eq!(holder.due(), at(2));
-        assert_eq!(holder.standing(at(13)), Standing::Holding { until: at(14) });
-        assert_eq!(holder.standing(at(14)), Standing::Lost(Loss::Lapsed));
+        assert_eq!(holder.status(at(13)), LeaseStatus::Holding { until: at(14) });
+        assert_eq!(holder.status(at(14)), LeaseStatus::Lost(LeaseLoss::Lapsed));
     }
 
     #[test]
@@ -182,7 +185,7 @@ mod tests {
         let mut holder = holding();
         holder.begin_write(at(13), LEASE);
         holder.handle_stored(at(15), 2);
-        assert_eq!(holder.standing(at(15)), Standing::Lost(Loss::Lapsed));
+        assert_eq!(holder.status(at(15)), LeaseStatus::Lost(LeaseLoss::Lapsed));
         assert!(holder.can_release());
         assert_eq!(holder.begin_write(at(15), LEASE), 2);
     }
@@ -193,8 +196,8 @@ mod tests {
         holder.begin_write(at(2), LEASE);
         holder.handle_unknown(at(4));
         assert_eq!(holder.begin_write(at(5), LEASE), 1);
-        holder.handle_conflict(at(6), Some(&Entry::held(9, 0, "a", 7)));
-        assert_eq!(holder.standing(at(6)), Standing::Holding { until: at(16) });
+        holder.handle_conflict(at(6), Some(&StoredLease::held(9, 0, "a", 7)));
+        assert_eq!(holder.status(at(6)), LeaseStatus::Holding { until: at(16) });
         assert_eq!(holder.due(), at(6));
         assert_eq!(holder.begin_write(at(6), LEASE), 9);
     }
@@ -202,19 +205,23 @@ mod tests {
     #[test]
     fn a_conflict_says_who_wrote_last() {
         let cases = [
-            (Some(Entry::held(5, 0, "a", 7)), Standing::Holding { until: at(16) }, true),
-            (Some(Entry::revoked(6, 0, "a", 7)), Standing::Lost(Loss::Revoked), false),
-            (Some(Entry::held(6, 0, "a", 8)), Standing::Lost(Loss::Revoked), false),
-            (Some(Entry::held(1, 0, "a", 7)), Standing::Lost(Loss::Forgotten), true),
-            (None, Standing::Lost(Loss::Forgotten), false),
+            (Some(StoredLease::held(5, 0, "a", 7)), LeaseStatus::Holding { until: at(16) }, true),
+            (
+                Some(StoredLease::revoked(6, 0, "a", 7)),
+                LeaseStatus::Lost(LeaseLoss::Revoked),
+                false,
+            ),
+            (Some(StoredLease::held(6, 0, "a", 8)), LeaseStatus::Lost(LeaseLoss::Revoked), false),
+            (Some(StoredLease::held(1, 0, "a", 7)), LeaseStatus::Lost(LeaseLoss::Forgotten), true),
+            (None, LeaseStatus::Lost(LeaseLoss::Forgotten), false),
         ];
-        for (last, standing, can_release) in cases {
+        for (last, status, can_release) in cases {
             let mut holder = holding();
             holder.begin_write(at(2), LEASE);
             holder.handle_stored(at(2), 5);
             holder.begin_write(at(4), LEASE);
             holder.handle_conflict(at(4), last.as_ref());
-            assert_eq!((holder.standing(at(4)), holder.can_release()), (standing, can_release));
+            assert_eq!((holder.status(at(4)), holder.can_release()), (status, can_release));
         }
     }
 
@@ -222,27 +229,27 @@ mod tests {
     fn a_shorter_duration_binds_before_it_is_answered() {
         let mut holder = holding();
         holder.begin_write(at(2), at(8));
-        assert_eq!(holder.standing(at(2)), Standing::Holding { until: at(9) });
+        assert_eq!(holder.status(at(2)), LeaseStatus::Holding { until: at(9) });
     }
 
     #[test]
     fn a_claim_found_too_late_starts_nothing_until_it_is_renewed() {
-        let mut holder = Holder::new(TenureId(7), 0);
+        let mut holder = LeaseHolder::new(TenureId(7), 0);
         holder.begin_write(at(0), LEASE);
         holder.handle_unknown(at(2));
         holder.begin_write(at(30), LEASE);
-        holder.handle_conflict(at(30), Some(&Entry::held(1, 0, "a", 7)));
-        assert_eq!(holder.standing(at(30)), Standing::Claiming);
+        holder.handle_conflict(at(30), Some(&StoredLease::held(1, 0, "a", 7)));
+        assert_eq!(holder.status(at(30)), LeaseStatus::Claiming);
         holder.begin_write(at(30), LEASE);
-        holder.handle_conflict(at(30), Some(&Entry::revoked(2, 0, "a", 7)));
-        assert_eq!(holder.standing(at(30)), Standing::Refused);
+        holder.handle_conflict(at(30), Some(&StoredLease::revoked(2, 0, "a", 7)));
+        assert_eq!(holder.status(at(30)), LeaseStatus::Refused);
     }
 
     #[test]
     fn an_outage_of_half_the_lease_never_ends_it() {
         for lease in [1, 3, 20, 300].map(at) {
             for start in (0..100).map(|step| lease * step / 400) {
-                let mut holder = Holder::new(TenureId(7), 0);
+                let mut holder = LeaseHolder::new(TenureId(7), 0);
                 holder.begin_write(at(0), lease);
                 holder.handle_stored(at(0), 1);
                 let mut now = at(0);
@@ -255,7 +262,7 @@ mod tests {
                     } else {
                         holder.handle_stored(now, revision + 1);
                     }
-                    assert!(matches!(holder.standing(now), Standing::Holding { .. }));
+                    assert!(matches!(holder.status(now), LeaseStatus::Holding { .. }));
                 }
             }
         }

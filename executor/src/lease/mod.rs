@@ -1,57 +1,17 @@
-//! An executor's side of a lease, with no I/O and no clock of its own.
+//! An executor's side of a lease.
+//!
+//! `holder` and `slot_picker` decide, with no I/O and no clock of their own, so the simulation runs
+//! them too. `search` and `writer` carry their decisions out on the broker.
 //!
 //! Times are durations since any fixed moment, on one clock that never steps back and runs
 //! through suspend. They are never compared with another machine's.
 
 mod holder;
+pub(crate) mod search;
 mod slot_picker;
+mod stored;
+pub(crate) mod writer;
 
-pub use holder::{Holder, Loss, Standing, write_timeout};
-use keylane_model::wire::{Lease, LeaseState};
-pub use slot_picker::{Choice, SlotPicker};
-
-/// The last entry on a slot's lease subject.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    /// Its sequence in CONTROL, which the next write on the subject must expect.
-    pub revision: u64,
-    pub lease: Lease,
-}
-
-impl Entry {
-    pub fn is_held(&self) -> bool {
-        match self.lease.state {
-            LeaseState::Held(_) => true,
-            LeaseState::Released { .. } | LeaseState::Revoked => false,
-        }
-    }
-}
-
-#[cfg(test)]
-impl Entry {
-    fn held(revision: u64, slot: u32, name: &str, tenure: u64) -> Self {
-        let state = LeaseState::Held(keylane_model::wire::Holding {
-            duration: std::time::Duration::from_secs(16),
-            room: 1,
-            routes: Vec::new(),
-            received_below: 0,
-            reported_below: 0,
-        });
-        Self {
-            revision,
-            lease: Lease {
-                pool: "p".into(),
-                slot,
-                tenure: keylane_model::TenureId(tenure),
-                name: name.into(),
-                state,
-            },
-        }
-    }
-
-    fn revoked(revision: u64, slot: u32, name: &str, tenure: u64) -> Self {
-        let mut entry = Self::held(revision, slot, name, tenure);
-        entry.lease.state = LeaseState::Revoked;
-        entry
-    }
-}
+pub use holder::{LeaseHolder, LeaseLoss, LeaseStatus, write_timeout};
+pub use slot_picker::{SlotChoice, SlotPicker};
+pub use stored::StoredLease;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use keylane_coordinator::sans_io::{Place, Snapshots, Source};
-use keylane_executor::lease::Entry;
+use keylane_executor::lease::StoredLease;
 use keylane_model::{
     Body, Event, Input, ObjectRef, Text, codec,
     wire::{Control, Work},
@@ -51,7 +51,7 @@ pub struct Broker {
     pub journal: Stream<Bytes>,
     pub work: Stream<(Slot, Work)>,
     /// The last entry on each lease's subject.
-    pub leases: BTreeMap<Slot, Entry>,
+    pub leases: BTreeMap<Slot, StoredLease>,
     /// What the last entry that names snapshots says.
     pub snapshots: Option<Snapshots>,
     /// A body or a snapshot is one item; what was moved aside may be many.
@@ -115,7 +115,7 @@ impl World {
         &mut self,
         control: Control,
         expect: Expect,
-    ) -> Result<u64, Option<Entry>> {
+    ) -> Result<u64, Option<StoredLease>> {
         if let (Control::Lease(lease), Expect::LastOnSubject(expected)) = (&control, expect) {
             let slot = (lease.pool.clone(), lease.slot);
             let last = self.broker.leases.get(&slot);
@@ -123,7 +123,7 @@ impl World {
                 return Err(last.cloned());
             }
             let revision = self.broker.control.last + 1;
-            self.broker.leases.insert(slot, Entry { revision, lease: lease.clone() });
+            self.broker.leases.insert(slot, StoredLease { revision, lease: lease.clone() });
         }
         trace!(self, "CONTROL {}: {}", self.broker.control.last + 1, describe(&control));
         self.check.control_stored(&control);

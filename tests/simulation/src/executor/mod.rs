@@ -5,7 +5,7 @@ mod tasks;
 use std::time::Duration;
 
 use keylane_executor::{
-    lease::{Choice, Holder, SlotPicker, Standing},
+    lease::{LeaseHolder, LeaseStatus, SlotChoice, SlotPicker},
     ledger::Ledger,
 };
 use keylane_model::{
@@ -37,7 +37,7 @@ pub struct Executor {
 pub struct Tenure {
     owner: Process,
     slot: Slot,
-    holder: Holder,
+    holder: LeaseHolder,
     ledger: Ledger<u64>,
     /// All that the guards of its actions know of the lease.
     deadline: Duration,
@@ -130,12 +130,12 @@ impl World {
             Vec::from_iter(world.broker.leases.range(range).map(|(_, entry)| entry.clone()))
         };
         self.persist(me, look, move |world, entries| match slot_picker.choose(&entries, slots) {
-            Choice::Claim { slot, revision } => {
+            SlotChoice::Claim { slot, revision } => {
                 let id = TenureId(world.tenures.len() as u64 + 1);
                 let tenure = Tenure {
                     owner: me,
                     slot: (pool, slot),
-                    holder: Holder::new(id, revision),
+                    holder: LeaseHolder::new(id, revision),
                     ledger: Ledger::default(),
                     deadline: Duration::ZERO,
                     pulling: false,
@@ -147,38 +147,38 @@ impl World {
                 world.tenures.insert(id, tenure);
                 world.keep_lease(me, id);
             }
-            Choice::Await { .. } | Choice::StandBy => {
+            SlotChoice::Await { .. } | SlotChoice::StandBy => {
                 world.sleep(me, LOOK_EVERY, move |world| world.search(me, slot_picker));
             }
         });
     }
 
-    fn share_standing(&mut self, id: TenureId) -> Standing {
+    fn share_status(&mut self, id: TenureId) -> LeaseStatus {
         let now = self.now;
         let tenure = self.tenure(id);
-        let standing = tenure.holder.standing(now);
-        match standing {
-            Standing::Holding { until } => {
+        let status = tenure.holder.status(now);
+        match status {
+            LeaseStatus::Holding { until } => {
                 (tenure.deadline, tenure.pulling) = (until, !tenure.over)
             }
-            Standing::Lost(_) => {
+            LeaseStatus::Lost(_) => {
                 tenure.deadline = Duration::ZERO;
                 self.stop_actions(Verdict::Interrupted, |it| it.tenure == id && it.task.idempotent);
             }
-            Standing::Claiming | Standing::Refused => {}
+            LeaseStatus::Claiming | LeaseStatus::Refused => {}
         }
-        standing
+        status
     }
 
     /// Claims, renews, and in the end releases.
     fn keep_lease(&mut self, me: Process, id: TenureId) {
-        let (standing, draining) = (self.share_standing(id), self.executor(me).draining);
+        let (status, draining) = (self.share_status(id), self.executor(me).draining);
         let tenure = self.tenure(id);
-        tenure.over |= match standing {
-            Standing::Claiming | Standing::Holding { .. } => {
+        tenure.over |= match status {
+            LeaseStatus::Claiming | LeaseStatus::Holding { .. } => {
                 draining && tenure.ledger.unfinished() == 0
             }
-            Standing::Refused | Standing::Lost(_) => true,
+            LeaseStatus::Refused | LeaseStatus::Lost(_) => true,
         };
         if !tenure.over {
             let holding = self.holding(me, id);
@@ -227,8 +227,8 @@ impl World {
                     None => holder.handle_unknown(now),
                 }
                 let due = holder.due();
-                let due = match world.share_standing(id) {
-                    Standing::Holding { until } if !releases => due.min(until),
+                let due = match world.share_status(id) {
+                    LeaseStatus::Holding { until } if !releases => due.min(until),
                     _ => now,
                 };
                 world.sleep(me, due.saturating_sub(now), move |world| world.keep_lease(me, id));

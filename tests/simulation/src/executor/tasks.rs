@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_executor::ledger::{Ledger, Step};
+use keylane_executor::ledger::{Instruction, Ledger};
 use keylane_model::{
     Fence, TenureId,
     wire::{Control, Task, TaskResult, Verdict, Work},
@@ -59,20 +59,20 @@ impl World {
             return;
         }
         let forgetful = self.sabotages(Sabotage::TaskDedupe).then(Ledger::default);
-        let mut arrival = self.tenures[&id].ledger.handle_work(message, work.orders.clone());
+        let mut handled = self.tenures[&id].ledger.handle_work(message, work.orders.clone());
         if let Some(ledger) = forgetful {
-            arrival.steps = ledger.handle_work(message, work.orders).steps;
+            handled.instructions = ledger.handle_work(message, work.orders).instructions;
         }
-        for step in arrival.steps {
-            match step {
-                Step::Start(task, cancel) => {
+        for instruction in handled.instructions {
+            match instruction {
+                Instruction::Start(task, cancel) => {
                     self.start(Action { owner: me, tenure: id, task, cancel })
                 }
-                Step::Report(result) => self.report(id, result),
+                Instruction::Report(result) => self.report(id, result),
             }
         }
         self.stop_actions(Verdict::Cancelled, |action| action.cancel.is_cancelled());
-        arrival.ack.into_iter().for_each(|message| self.ack(me, message));
+        handled.ack.into_iter().for_each(|message| self.ack(me, message));
     }
 
     fn ack(&mut self, me: Process, message: u64) {

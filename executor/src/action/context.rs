@@ -6,25 +6,25 @@ use keylane_model::{Digest, Event, header, text, wire::Task};
 use super::input::Payload;
 
 /// A variable, and the header that says the same.
-type Names = (&'static str, &'static str);
+type VariableAndHeader = (&'static str, &'static str);
 
-const ID: Names = ("KEYLANE_ID", "Keylane-Id");
-const IDEMPOTENCY_KEY: Names = ("KEYLANE_IDEMPOTENCY_KEY", "Idempotency-Key");
-const KEY: Names = ("KEYLANE_KEY", "Keylane-Key");
-const ROUTE: Names = ("KEYLANE_ROUTE", "Keylane-Route");
-const SUBJECT: Names = ("KEYLANE_SUBJECT", "Keylane-Subject");
-const SEQ: Names = ("KEYLANE_SEQ", "Keylane-Seq");
-const ATTEMPT: Names = ("KEYLANE_ATTEMPT", "Keylane-Attempt");
-const FENCE: Names = ("KEYLANE_FENCE", "Keylane-Fence");
-const SLOT: Names = ("KEYLANE_SLOT", "Keylane-Slot");
-const CAUSE: Names = ("KEYLANE_CAUSE", "Keylane-Cause");
-const GROUP: Names = ("KEYLANE_GROUP", "Keylane-Group");
-const INDEX: Names = ("KEYLANE_INDEX", "Keylane-Index");
-const VERSION: Names = ("KEYLANE_VERSION", "Keylane-Version");
-const HOST: Names = ("KEYLANE_HOST", "Keylane-Host");
-const TRACEPARENT: Names = ("TRACEPARENT", "traceparent");
-const CONTENT_TYPE: Names = ("KEYLANE_CONTENT_TYPE", "Content-Type");
-const CONTENT_ENCODING: Names = ("KEYLANE_CONTENT_ENCODING", "Content-Encoding");
+const ID: VariableAndHeader = ("KEYLANE_ID", "Keylane-Id");
+const IDEMPOTENCY_KEY: VariableAndHeader = ("KEYLANE_IDEMPOTENCY_KEY", "Idempotency-Key");
+const KEY: VariableAndHeader = ("KEYLANE_KEY", "Keylane-Key");
+const ROUTE: VariableAndHeader = ("KEYLANE_ROUTE", "Keylane-Route");
+const SUBJECT: VariableAndHeader = ("KEYLANE_SUBJECT", "Keylane-Subject");
+const SEQ: VariableAndHeader = ("KEYLANE_SEQ", "Keylane-Seq");
+const ATTEMPT: VariableAndHeader = ("KEYLANE_ATTEMPT", "Keylane-Attempt");
+const FENCE: VariableAndHeader = ("KEYLANE_FENCE", "Keylane-Fence");
+const SLOT: VariableAndHeader = ("KEYLANE_SLOT", "Keylane-Slot");
+const CAUSE: VariableAndHeader = ("KEYLANE_CAUSE", "Keylane-Cause");
+const GROUP: VariableAndHeader = ("KEYLANE_GROUP", "Keylane-Group");
+const INDEX: VariableAndHeader = ("KEYLANE_INDEX", "Keylane-Index");
+const VERSION: VariableAndHeader = ("KEYLANE_VERSION", "Keylane-Version");
+const HOST: VariableAndHeader = ("KEYLANE_HOST", "Keylane-Host");
+const TRACEPARENT: VariableAndHeader = ("TRACEPARENT", "traceparent");
+const CONTENT_TYPE: VariableAndHeader = ("KEYLANE_CONTENT_TYPE", "Content-Type");
+const CONTENT_ENCODING: VariableAndHeader = ("KEYLANE_CONTENT_ENCODING", "Content-Encoding");
 
 /// Every variable that an action may be given.
 pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
@@ -38,16 +38,16 @@ pub(super) fn idempotency_key(pipeline: &str, route: &str, id: &str) -> String {
     format!("{:032x}", Digest::of(&[pipeline, route, id].map(str::as_bytes)).0)
 }
 
-pub(super) struct Facts<'a> {
+pub(super) struct ActionContext<'a> {
     pub pipeline: &'a str,
     pub task: &'a Task,
-    /// Of a batch, its first.
+    /// The task's event, or the first event of its batch.
     pub event: &'a Event,
     pub slot: u32,
     pub payload: Payload,
 }
 
-impl Facts<'_> {
+impl ActionContext<'_> {
     pub fn idempotency_key(&self) -> String {
         idempotency_key(self.pipeline, &self.task.route, &self.task.id)
     }
@@ -71,9 +71,9 @@ impl Facts<'_> {
         encoded.chain(self.relayed()).map(|((_, header), value)| (header, value))
     }
 
-    fn of_task(&self) -> impl Iterator<Item = (Names, String)> {
+    fn of_task(&self) -> impl Iterator<Item = (VariableAndHeader, String)> {
         let task = self.task;
-        let mut facts = vec![
+        let mut values = vec![
             (ID, task.id.to_string()),
             (IDEMPOTENCY_KEY, self.idempotency_key()),
             (KEY, task.key.to_string()),
@@ -84,18 +84,18 @@ impl Facts<'_> {
             (SLOT, self.slot.to_string()),
             (CAUSE, task.cause.to_string()),
         ];
-        facts.extend(self.event.subject.clone().map(|subject| (SUBJECT, subject)));
+        values.extend(self.event.subject.clone().map(|subject| (SUBJECT, subject)));
         if let Some(member) = &task.member {
-            facts.push((GROUP, member.group.to_string()));
-            facts.push((INDEX, member.index.to_string()));
-            facts.push((VERSION, member.version.to_string()));
-            facts.extend(member.host.as_ref().map(|host| (HOST, host.to_string())));
+            values.push((GROUP, member.group.to_string()));
+            values.push((INDEX, member.index.to_string()));
+            values.push((VERSION, member.version.to_string()));
+            values.extend(member.host.as_ref().map(|host| (HOST, host.to_string())));
         }
-        facts.into_iter()
+        values.into_iter()
     }
 
-    /// The sender's own headers. One that no header could hold is left out.
-    fn relayed(&self) -> impl Iterator<Item = (Names, String)> {
+    /// The sender's headers that are passed on. A value that is not valid in a header is left out.
+    fn relayed(&self) -> impl Iterator<Item = (VariableAndHeader, String)> {
         let as_sent = self.payload.label.is_none();
         let values = [
             (TRACEPARENT, self.event.header(header::TRACEPARENT)),

@@ -10,6 +10,12 @@ use tokio::{
     net::UnixStream,
 };
 
+/// How long an action has to end after it is asked to stop.
+pub(crate) const GRACE: Duration = Duration::from_secs(5);
+
+/// The only argument of a guard.
+pub(super) const ARGUMENT: &str = "--guard-commands";
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub argv: Vec<String>,
@@ -21,65 +27,65 @@ pub(crate) struct Launch {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Request {
-    /// Comes with the command's stdin. It does not start after the deadline; unless `leased`, it
-    /// then outlives both the deadline and the executor.
+pub(super) enum GuardRequest {
+    /// Runs a command, whose stdin is the frame's payload. It does not start after the deadline. If
+    /// `leased`, it is killed when the deadline passes or the executor is gone.
     Run {
         launch: Launch,
         deadline: Duration,
         leased: bool,
     },
     Deadline(Duration),
-    /// SIGTERM, and SIGKILL after the grace.
+    /// Sends the command SIGTERM, and SIGKILL after [`GRACE`].
     Stop,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Answer {
+pub(super) enum GuardReply {
     Ready,
     Ended { exit: Exit, reusable: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Exit {
-    pub ending: Ending,
+    pub reason: ExitReason,
     pub output: Bytes,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Ending {
+pub(crate) enum ExitReason {
     Code(i32),
     Signal(i32),
-    /// On request.
+    /// Stopped because the executor asked for it.
     Stopped,
     /// Killed at the deadline.
     Lapsed,
-    NotStarted(Refusal),
+    NotStarted(StartError),
     /// The guard died, so how the command ended is unknown.
     Unguarded,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Refusal {
+pub(crate) enum StartError {
     Lapsed,
     /// The system's error number.
     System(i32),
     Other(String),
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for StartError {
     fn from(error: io::Error) -> Self {
         error.raw_os_error().map_or_else(|| Self::Other(error.to_string()), Self::System)
     }
 }
 
-/// Frames of two lengths, a message and a payload.
-pub(super) struct Link {
+/// Carries frames. Each holds the lengths of a message and of a payload, and then both.
+pub(super) struct GuardSocket {
     stream: UnixStream,
     unread: BytesMut,
 }
 
-impl Link {
+impl GuardSocket {
     pub fn new(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self { stream: UnixStream::from_std(stream)?, unread: BytesMut::new() })

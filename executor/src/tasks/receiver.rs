@@ -6,27 +6,29 @@ use std::{
 };
 
 use async_nats::{Message, StatusCode, Subject};
-use bytes::Bytes;
 use futures_util::StreamExt;
 use keylane_model::{
     codec,
     subjects::Asset,
     wire::{Task, Verdict, Work},
 };
-use keylane_service::broker::{Broker, BrokerError, Lookup, Retry, code};
+use keylane_service::broker::{BrokerError, Lookup, Retry, code};
 use metrics::Gauge;
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::{Context, Tenure};
+use super::{
+    ledger::{Instruction, result_without_running},
+    receipt::Receipt,
+};
 use crate::{
-    ledger::{Step, unrun},
-    meters,
+    state::{ExecutorState, disconnected},
+    tenure::Tenure,
 };
 
-pub(super) const HEALTH: &str = "executor's tasks";
+pub(crate) const HEALTH: &str = "executor's tasks";
 const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Messages that one pull asks for. Two pulls are out, so that one is while the other is renewed.
 const PULL: usize = 256;
@@ -38,37 +40,8 @@ const AUDIT_TICKS: u32 = 6;
 const SILENT_TICKS: u32 = 8;
 const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A delivery's ack subject.
-#[derive(Clone, Debug)]
-pub(super) struct Receipt(Subject);
-
-impl Receipt {
-    /// The message's sequence and time. A restored stream uses sequences again.
-    fn message(&self) -> (Option<&str>, Option<&str>) {
-        // Newer servers may put a domain and an account first.
-        let names = if self.0.split('.').count() > 9 { 7 } else { 5 };
-        let mut tokens = self.0.split('.').skip(names);
-        (tokens.next(), tokens.nth(1))
-    }
-
-    pub async fn ack(self, broker: &Broker) {
-        self.answer(broker, b"").await;
-    }
-
-    /// A lost answer only leads to a redelivery, which the ledger knows.
-    async fn answer(self, broker: &Broker, answer: &'static [u8]) {
-        let _ = broker.client().publish(self.0, Bytes::from_static(answer)).await;
-    }
-}
-
-impl PartialEq for Receipt {
-    fn eq(&self, other: &Self) -> bool {
-        self.message() == other.message()
-    }
-}
-
-struct Intake {
-    executor: Arc<Context>,
+struct TaskReceiver {
+    executor: Arc<ExecutorState>,
     tenure: Arc<Tenure>,
     stream: String,
     subject: String,
@@ -77,20 +50,20 @@ struct Intake {
 }
 
 /// Runs until it is dropped.
-pub(super) async fn run(executor: Arc<Context>, tenure: Arc<Tenure>) {
+pub(crate) async fn run(executor: Arc<ExecutorState>, tenure: Arc<Tenure>) {
     let subjects = executor.broker.subjects();
-    let intake = Intake {
+    let receiver = TaskReceiver {
         stream: subjects.stream(Asset::Work),
         subject: subjects.work(&executor.pool, tenure.slot),
         consumer: subjects.work_consumer(&executor.pool, tenure.slot),
-        tasks: metrics::gauge!(meters::TASKS),
+        tasks: crate::metrics::tasks(),
         executor,
         tenure,
     };
-    tokio::join!(intake.pull_for_ever(), intake.mark_in_progress());
+    tokio::join!(receiver.pull_for_ever(), receiver.mark_in_progress());
 }
 
-impl Intake {
+impl TaskReceiver {
     async fn pull_for_ever(&self) {
         let (broker, health) = (&self.executor.broker, &self.executor.service.health);
         let mut retry = Retry::new("cannot pull tasks; trying again");
@@ -101,22 +74,23 @@ impl Intake {
                     let mut disconnects = broker.disconnects();
                     tokio::select! {
                         Err(error) = self.pull(&mut retry) => error,
-                        _ = disconnects.changed() => super::lease::disconnected(),
+                        _ = disconnects.changed() => disconnected(),
                     }
                 }
                 Err(error) => error,
             };
             health.not_ready(HEALTH, error.to_string());
-            self.executor.doubt_streams.notify_one();
+            self.executor.check_streams.notify_one();
             retry.failed(&error).await;
         }
     }
 
-    /// One that exists is left as its operator may have tuned it.
+    /// Creates the consumer if it is missing. An existing one is left alone, since an operator may
+    /// have tuned it.
     async fn ensure_consumer(&self) -> Result<(), BrokerError> {
         let Self { executor, stream, subject, consumer, .. } = self;
         if !executor.broker.is_connected() {
-            return Err(super::lease::disconnected());
+            return Err(disconnected());
         }
         match self.consumer_call("INFO").await {
             Err(error) if error.code() == Some(code::CONSUMER_NOT_FOUND) => {}
@@ -128,7 +102,8 @@ impl Intake {
             "deliver_policy": "all",
             "ack_policy": "explicit",
             "ack_wait": ACK_WAIT.as_nanos(),
-            // The room is the bound. A lower one would hold a cancel behind what it cancels.
+            // The offered room already bounds the tasks. A limit here could keep a cancel waiting
+            // behind the task that it cancels.
             "max_ack_pending": -1,
         });
         let call = format!("CONSUMER.CREATE.{stream}.{consumer}.{subject}");
@@ -136,7 +111,7 @@ impl Intake {
         executor.broker.api::<Value>(&call, request).await.map(drop)
     }
 
-    /// Returns only when the consumer needs looking at.
+    /// Pulls until an error, after which the consumer must be checked.
     async fn pull(&self, retry: &mut Retry) -> Result<(), BrokerError> {
         let broker = &self.executor.broker;
         let trouble = |what: String| BrokerError::Unreachable(what);
@@ -180,7 +155,7 @@ impl Intake {
                 }
                 message = messages.next() => {
                     silent_ticks = 0;
-                    match message.ok_or_else(super::lease::disconnected)? {
+                    match message.ok_or_else(disconnected)? {
                         Message { reply: Some(reply), payload, .. } => {
                             (delivered, idle_ticks, suspect) = (delivered + 1, 0, false);
                             if delivered % PULL == 0 {
@@ -213,7 +188,8 @@ impl Intake {
         Ok(awaiting_ack <= Some(here.len() as u64))
     }
 
-    /// Deleting it leaves the messages, and the ledger knows those that come again.
+    /// Deleting the consumer leaves its messages in WORK, and the ledger recognises those that come
+    /// again.
     async fn replace_consumer(&self) -> Result<(), BrokerError> {
         warn!(
             consumer = self.consumer,
@@ -248,24 +224,24 @@ impl Intake {
         let tenure = if work.tenure == self.tenure.id {
             &self.tenure
         } else {
-            // This process's ended tenures can still say that they never started a task.
+            // An earlier tenure of this process can still report that it never started the task.
             earlier = self.executor.tenures().into_iter().find(|own| own.id == work.tenure);
             match &earlier {
                 Some(earlier) => earlier,
-                // While the lease holds, any other tenure is an ended one.
+                // While our lease holds, any other tenure of this slot has ended.
                 None if self.tenure.is_held() => return receipt.ack(broker).await,
                 None => return receipt.answer(broker, b"-NAK").await,
             }
         };
-        let arrival = tenure.ledger.handle_work(receipt, work.orders);
-        self.tasks.increment(arrival.steps.len() as f64);
-        for step in arrival.steps {
-            match step {
-                Step::Start(task, cancel) => self.start(tenure.clone(), task, cancel),
-                Step::Report(result) => tenure.report(result),
+        let handled = tenure.ledger.handle_work(receipt, work.orders);
+        self.tasks.increment(handled.instructions.len() as f64);
+        for instruction in handled.instructions {
+            match instruction {
+                Instruction::Start(task, cancel) => self.start(tenure.clone(), task, cancel),
+                Instruction::Report(result) => tenure.report(result),
             }
         }
-        if let Some(receipt) = arrival.ack {
+        if let Some(receipt) = handled.ack {
             receipt.ack(broker).await;
         }
     }
@@ -276,9 +252,11 @@ impl Intake {
             tenure.unleased.fetch_add(1, Ordering::SeqCst);
         }
         tokio::spawn(async move {
-            let result = match executor.room.enter().await {
-                Some(_place) => executor.runner.run(&task, &tenure, &cancel).await,
-                None => unrun(task.number, task.seq, task.fence, Verdict::NotStarted),
+            let result = match executor.concurrency.enter().await {
+                Some(_permit) => executor.runner.run(&task, &tenure, &cancel).await,
+                None => {
+                    result_without_running(task.number, task.seq, task.fence, Verdict::NotStarted)
+                }
             };
             if !task.idempotent {
                 tenure.unleased.fetch_sub(1, Ordering::SeqCst);
@@ -305,20 +283,5 @@ impl Intake {
                 }
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn two_deliveries_of_one_message_have_equal_receipts() {
-        let receipt = |subject: &'static str| Receipt(subject.into());
-        let first = receipt("$JS.ACK.WORK.default_0.1.42.7.1700.0");
-        assert_eq!(first, receipt("$JS.ACK.WORK.default_0.2.42.9.1700.3"));
-        assert_eq!(first, receipt("$JS.ACK.hub.account.WORK.default_0.2.42.9.1700.3"));
-        assert_ne!(first, receipt("$JS.ACK.WORK.default_0.1.43.7.1700.0"));
-        assert_ne!(first, receipt("$JS.ACK.WORK.default_0.1.42.7.1800.0"));
     }
 }

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 /// What to do about an order.
 #[derive(Debug)]
-pub enum Step {
+pub enum Instruction {
     /// Run the task, stop it if the token is cancelled, and report it.
     Start(Box<Task>, CancellationToken),
     /// Report this, and run nothing.
@@ -26,20 +26,20 @@ pub enum Step {
 }
 
 #[derive(Debug)]
-pub struct Arrival<M> {
-    pub steps: Vec<Step>,
+pub struct HandledWork<M> {
+    pub instructions: Vec<Instruction>,
     /// The message, if it may be acked already.
     pub ack: Option<M>,
 }
 
 /// `M` stands for a WORK message. Two deliveries of one message are equal.
 pub struct Ledger<M> {
-    seen: Mutex<Seen>,
+    received: Mutex<ReceivedNumbers>,
     unfinished: DashMap<u64, Unfinished<M>>,
 }
 
 #[derive(Default)]
-struct Seen {
+struct ReceivedNumbers {
     below: u64,
     /// Numbers that came ahead of a gap.
     ahead: BTreeSet<u64>,
@@ -49,11 +49,12 @@ struct Seen {
 
 struct Unfinished<M> {
     cancel: CancellationToken,
-    /// Each is shared by its unfinished tasks, so the last of them to finish gets it back.
+    /// The WORK messages that named this task. A message's unfinished tasks share it, and the last
+    /// of them to finish returns it to be acked.
     messages: Vec<Arc<M>>,
 }
 
-impl Seen {
+impl ReceivedNumbers {
     /// Whether the number is new.
     fn insert(&mut self, number: u64) -> bool {
         if number != self.below {
@@ -69,33 +70,41 @@ impl Seen {
 
 impl<M> Default for Ledger<M> {
     fn default() -> Self {
-        Self { seen: Mutex::default(), unfinished: DashMap::new() }
+        Self { received: Mutex::default(), unfinished: DashMap::new() }
     }
 }
 
 impl<M: Clone + PartialEq> Ledger<M> {
-    pub fn handle_work(&self, message: M, orders: Vec<Order>) -> Arrival<M> {
+    pub fn handle_work(&self, message: M, orders: Vec<Order>) -> HandledWork<M> {
         let message = Arc::new(message);
-        let mut seen = self.seen();
-        let mut steps = Vec::with_capacity(orders.len());
+        let mut received = self.received();
+        let mut instructions = Vec::with_capacity(orders.len());
         let mut redelivered = false;
         for order in orders {
             let (number, seq, fence, task) = match order {
                 Order::Run(task) => (task.number, task.seq, task.fence, Some(task)),
                 Order::Cancel { number, seq, fence } => (number, seq, fence, None),
             };
-            if seen.insert(number) {
+            if received.insert(number) {
                 let cancel = CancellationToken::new();
                 let entry = Unfinished { cancel: cancel.clone(), messages: vec![message.clone()] };
                 self.unfinished.insert(number, entry);
-                steps.push(match task {
-                    None => Step::Report(unrun(number, seq, fence, Verdict::Cancelled)),
-                    Some(_) if seen.closed => {
-                        Step::Report(unrun(number, seq, fence, Verdict::NotStarted))
-                    }
+                instructions.push(match task {
+                    None => Instruction::Report(result_without_running(
+                        number,
+                        seq,
+                        fence,
+                        Verdict::Cancelled,
+                    )),
+                    Some(_) if received.closed => Instruction::Report(result_without_running(
+                        number,
+                        seq,
+                        fence,
+                        Verdict::NotStarted,
+                    )),
                     Some(task) => {
-                        seen.started_below = seen.started_below.max(number + 1);
-                        Step::Start(task, cancel)
+                        received.started_below = received.started_below.max(number + 1);
+                        Instruction::Start(task, cancel)
                     }
                 });
             } else if let Some(mut entry) = self.unfinished.get_mut(&number) {
@@ -109,7 +118,7 @@ impl<M: Clone + PartialEq> Ledger<M> {
                 }
             }
         }
-        Arrival { steps, ack: Arc::into_inner(message).filter(|_| !redelivered) }
+        HandledWork { instructions, ack: Arc::into_inner(message).filter(|_| !redelivered) }
     }
 
     /// The results of these tasks are stored. Returns the messages to ack.
@@ -120,9 +129,9 @@ impl<M: Clone + PartialEq> Ledger<M> {
 
     /// From now on new tasks are handed back. Returns the `started_below` of the release.
     pub fn close(&self) -> u64 {
-        let mut seen = self.seen();
-        seen.closed = true;
-        seen.started_below
+        let mut received = self.received();
+        received.closed = true;
+        received.started_below
     }
 
     /// The messages that need an in-progress ack, in the order of their tasks.
@@ -138,11 +147,11 @@ impl<M: Clone + PartialEq> Ledger<M> {
     }
 
     pub fn received_below(&self) -> u64 {
-        self.seen().below
+        self.received().below
     }
 
     pub fn reported_below(&self) -> u64 {
-        // Read first: whatever lies below it is then in the map already, or finished.
+        // Read this first, so that every task below it is either in the map or finished.
         let received = self.received_below();
         self.unfinished.iter().map(|task| *task.key()).fold(received, u64::min)
     }
@@ -151,12 +160,17 @@ impl<M: Clone + PartialEq> Ledger<M> {
         self.unfinished.len()
     }
 
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    fn received(&self) -> MutexGuard<'_, ReceivedNumbers> {
+        self.received.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-pub(crate) fn unrun(number: u64, seq: Seq, fence: Fence, verdict: Verdict) -> TaskResult {
+pub(crate) fn result_without_running(
+    number: u64,
+    seq: Seq,
+    fence: Fence,
+    verdict: Verdict,
+) -> TaskResult {
     TaskResult { number, seq, fence, verdict, error: String::new(), output: String::new() }
 }
 
@@ -194,7 +208,7 @@ mod tests {
         assert_eq!(ledger.handle_work("a", vec![run(0), run(1)]).ack, None);
         assert!(ledger.handle_stored([1]).is_empty());
         let again = ledger.handle_work("a", vec![run(0), run(1)]);
-        assert!(again.steps.is_empty() && again.ack.is_none());
+        assert!(again.instructions.is_empty() && again.ack.is_none());
         assert_eq!((ledger.in_progress(), ledger.reported_below()), (vec!["a"], 0));
         assert_eq!(ledger.handle_stored([0]), ["a"]);
         assert_eq!(ledger.handle_work("b", vec![run(0)]).ack, Some("b"));
@@ -204,11 +218,13 @@ mod tests {
     #[test]
     fn a_cancel_stops_its_task_or_takes_its_place() {
         let ledger = Ledger::default();
-        let steps = ledger.handle_work("a", vec![run(0), cancel(1), run(1)]).steps;
-        let [Step::Start(_, token), Step::Report(result)] = &steps[..] else { panic!("{steps:?}") };
-        assert_eq!(*result, unrun(1, Seq(2), Fence(101), Verdict::Cancelled));
+        let instructions = ledger.handle_work("a", vec![run(0), cancel(1), run(1)]).instructions;
+        let [Instruction::Start(_, token), Instruction::Report(result)] = &instructions[..] else {
+            panic!("{instructions:?}")
+        };
+        assert_eq!(*result, result_without_running(1, Seq(2), Fence(101), Verdict::Cancelled));
         assert!(!token.is_cancelled());
-        assert!(ledger.handle_work("b", vec![cancel(0)]).steps.is_empty());
+        assert!(ledger.handle_work("b", vec![cancel(0)]).instructions.is_empty());
         assert!(token.is_cancelled());
     }
 
@@ -217,9 +233,9 @@ mod tests {
         let ledger = Ledger::default();
         ledger.handle_work("a", vec![run(0)]);
         assert_eq!(ledger.close(), 1);
-        let steps = ledger.handle_work("b", vec![run(0), run(1)]).steps;
-        let [Step::Report(result)] = &steps[..] else { panic!("{steps:?}") };
-        assert_eq!(*result, unrun(1, Seq(2), Fence(101), Verdict::NotStarted));
+        let instructions = ledger.handle_work("b", vec![run(0), run(1)]).instructions;
+        let [Instruction::Report(result)] = &instructions[..] else { panic!("{instructions:?}") };
+        assert_eq!(*result, result_without_running(1, Seq(2), Fence(101), Verdict::NotStarted));
         assert_eq!(ledger.close(), 1);
     }
 
@@ -235,12 +251,12 @@ mod tests {
             let (mut started, mut stored) = (BTreeSet::new(), BTreeSet::new());
             for (message, finish) in script {
                 let orders = messages[message].iter().copied().map(run).collect();
-                let arrival = ledger.handle_work(message, orders);
-                for step in arrival.steps {
-                    let Step::Start(task, _) = step else { panic!("{step:?}") };
+                let handled = ledger.handle_work(message, orders);
+                for instruction in handled.instructions {
+                    let Instruction::Start(task, _) = instruction else { panic!("{instruction:?}") };
                     prop_assert!(started.insert(task.number));
                 }
-                let mut acked = Vec::from_iter(arrival.ack);
+                let mut acked = Vec::from_iter(handled.ack);
                 if started.contains(&finish) && stored.insert(finish) {
                     acked.extend(ledger.handle_stored([finish]));
                 }

@@ -1,4 +1,4 @@
-//! Carries out the writes that a [`Holder`] calls for.
+//! Carries out the writes that a [`LeaseHolder`] calls for.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,37 +11,45 @@ use keylane_service::broker::{Broker, BrokerError, Expect, Lookup, Retry};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::{Context, HEALTH, Tenure};
+use super::{
+    holder::{LeaseHolder, LeaseStatus, write_timeout},
+    stored::StoredLease,
+};
 use crate::{
     clock,
-    lease::{Entry, Holder, Standing, write_timeout},
+    state::{ExecutorState, HEALTH, LAST_TRIES, disconnected},
+    tenure::Tenure,
 };
 
-/// Between two warnings about renewals.
-const CALM: Duration = Duration::from_secs(30);
+/// The least time between two warnings about failed renewals.
+const WARN_EVERY: Duration = Duration::from_secs(30);
 
 /// Renews until the lease is lost or the tenure is over.
-pub(super) async fn keep(
-    executor: Arc<Context>,
+pub(crate) async fn keep_renewing(
+    executor: Arc<ExecutorState>,
     tenure: Arc<Tenure>,
-    mut holder: Holder,
-) -> Holder {
+    mut holder: LeaseHolder,
+) -> LeaseHolder {
     let mut warned: Option<Instant> = None;
-    while let Standing::Holding { until } = share_standing(&tenure, &mut holder) {
+    while let LeaseStatus::Holding { until } = share_status(&tenure, &mut holder) {
         tokio::select! {
             biased;
-            () = tenure.over.cancelled() => break,
+            () = tenure.stop_renewing.cancelled() => break,
             () = clock::sleep_until(holder.due().min(until)) => {}
             () = executor.offer_changed.notified() => {}
         }
-        if !matches!(share_standing(&tenure, &mut holder), Standing::Holding { .. }) {
+        if !matches!(share_status(&tenure, &mut holder), LeaseStatus::Holding { .. }) {
             break;
         }
-        match tenure.over.run_until_cancelled(hold(&executor, &tenure, &mut holder)).await {
+        match tenure
+            .stop_renewing
+            .run_until_cancelled(claim_or_renew(&executor, &tenure, &mut holder))
+            .await
+        {
             Some(Ok(())) => executor.service.health.ready(HEALTH),
             Some(Err(error)) => {
                 executor.service.health.not_ready(HEALTH, format!("cannot renew: {error}"));
-                if warned.is_none_or(|at| at.elapsed() > CALM) {
+                if warned.is_none_or(|at| at.elapsed() > WARN_EVERY) {
                     warn!(slot = tenure.slot, %error, "cannot renew the lease; trying again");
                     warned = Some(Instant::now());
                 }
@@ -53,34 +61,51 @@ pub(super) async fn keep(
 }
 
 /// Tells the tenure's actions, and through them their guards, how the lease stands.
-pub(super) fn share_standing(tenure: &Tenure, holder: &mut Holder) -> Standing {
-    let standing = holder.standing(clock::now());
-    match standing {
-        Standing::Holding { until } => {
+pub(super) fn share_status(tenure: &Tenure, holder: &mut LeaseHolder) -> LeaseStatus {
+    let status = holder.status(clock::now());
+    match status {
+        LeaseStatus::Holding { until } => {
             tenure.deadline.send_if_modified(|old| std::mem::replace(old, until) != until);
         }
-        Standing::Lost(_) => tenure.lose(),
-        Standing::Claiming | Standing::Refused => {}
+        LeaseStatus::Lost(_) => tenure.lose(),
+        LeaseStatus::Claiming | LeaseStatus::Refused => {}
     }
-    standing
+    status
 }
 
 /// One claim or renewal.
-pub(super) async fn hold(
-    executor: &Context,
+pub(super) async fn claim_or_renew(
+    executor: &ExecutorState,
     tenure: &Tenure,
-    holder: &mut Holder,
+    holder: &mut LeaseHolder,
 ) -> Result<(), BrokerError> {
     let duration = executor.service.config().lease;
     let state = LeaseState::Held(executor.holding(tenure, duration));
     write(executor, tenure, holder, state, duration).await.map(drop)
 }
 
-/// Returns once the lease subject no longer shows the tenure as held.
-pub(super) async fn release(
-    executor: &Context,
+/// Releases the slot. An executor that is exiting gives up after [`LAST_TRIES`].
+pub(crate) async fn release(
+    executor: &ExecutorState,
     tenure: &Tenure,
-    holder: &mut Holder,
+    holder: &mut LeaseHolder,
+    started_below: u64,
+) {
+    let exiting = async {
+        executor.service.drain.cancelled().await;
+        tokio::time::sleep(LAST_TRIES).await;
+    };
+    tokio::select! {
+        () = write_release(executor, tenure, holder, started_below) => {}
+        () = exiting => warn!(slot = tenure.slot, "cannot release the slot; it will lapse"),
+    }
+}
+
+/// Returns once the lease subject no longer shows the tenure as held.
+async fn write_release(
+    executor: &ExecutorState,
+    tenure: &Tenure,
+    holder: &mut LeaseHolder,
     started_below: u64,
 ) {
     let mut retry = Retry::new("cannot release the slot; trying again");
@@ -94,11 +119,11 @@ pub(super) async fn release(
     }
 }
 
-/// Returns whether this very write was stored, once the holder has the answer.
+/// Writes one entry and gives the answer to `holder`. Returns whether this write was stored.
 async fn write(
-    executor: &Context,
+    executor: &ExecutorState,
     tenure: &Tenure,
-    holder: &mut Holder,
+    holder: &mut LeaseHolder,
     state: LeaseState,
     duration: Duration,
 ) -> Result<bool, BrokerError> {
@@ -106,12 +131,12 @@ async fn write(
     let subject = executor.leases.subjects().lease(&pool, tenure.slot);
     let lease = Lease { pool, slot: tenure.slot, tenure: tenure.id, name, state };
     let expected = Expect::LastOnSubject(holder.begin_write(clock::now(), duration));
-    let standing = share_standing(tenure, holder);
+    let status = share_status(tenure, holder);
     let timeout = write_timeout(duration);
-    // Without a deadline to keep, a slow broker is better waited for.
-    let broker = match standing {
-        Standing::Holding { .. } => executor.leases.with_timeout(timeout),
-        Standing::Claiming | Standing::Refused | Standing::Lost(_) => {
+    // While no deadline is running, give a slow broker more time.
+    let broker = match status {
+        LeaseStatus::Holding { .. } => executor.leases.with_timeout(timeout),
+        LeaseStatus::Claiming | LeaseStatus::Refused | LeaseStatus::Lost(_) => {
             executor.leases.with_timeout(timeout.max(Duration::from_secs(2)))
         }
     };
@@ -125,19 +150,19 @@ async fn write(
             Err(error) => Err(error),
         }
     };
-    let answer = match standing {
-        Standing::Holding { until } => tokio::select! {
+    let answer = match status {
+        LeaseStatus::Holding { until } => tokio::select! {
             answer = exchange => answer,
             () = clock::sleep_until(until) => Err(BrokerError::TimedOut(timeout)),
         },
-        Standing::Claiming | Standing::Refused | Standing::Lost(_) => exchange.await,
+        LeaseStatus::Claiming | LeaseStatus::Refused | LeaseStatus::Lost(_) => exchange.await,
     };
     match &answer {
         Ok(Ok(revision)) => holder.handle_stored(clock::now(), *revision),
         Ok(Err(last)) => holder.handle_conflict(clock::now(), last.as_ref()),
         Err(_) => {
             holder.handle_unknown(clock::now());
-            executor.doubt_streams.notify_one();
+            executor.check_streams.notify_one();
         }
     }
     answer.map(|answer| answer.is_ok())
@@ -146,19 +171,15 @@ async fn write(
 pub(super) async fn last_entry(
     broker: &Broker,
     subject: &str,
-) -> Result<Option<Entry>, BrokerError> {
+) -> Result<Option<StoredLease>, BrokerError> {
     let stream = broker.subjects().stream(Asset::Control);
     let Some(message) = broker.message(&stream, Lookup::LastOn(subject)).await? else {
         return Ok(None);
     };
     let why = match codec::decode(&message.payload) {
-        Ok(Control::Lease(lease)) => return Ok(Some(Entry { revision: message.seq, lease })),
+        Ok(Control::Lease(lease)) => return Ok(Some(StoredLease { revision: message.seq, lease })),
         Ok(_) => "it is no lease".into(),
         Err(error) => error.to_string(),
     };
     Err(BrokerError::Unusable(format!("cannot read the last message on {subject}: {why}")))
-}
-
-pub(super) fn disconnected() -> BrokerError {
-    BrokerError::Unreachable("the connection to the broker is down".into())
 }

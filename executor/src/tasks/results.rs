@@ -16,28 +16,47 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Context, intake::Receipt};
-use crate::{ledger::Ledger, meters};
+use super::{ledger::Ledger, receipt::Receipt};
+use crate::{
+    metrics,
+    state::{ExecutorState, disconnected},
+    tenure::Tenure,
+};
 
-/// The most that a result's numbers and lengths take.
+/// The most bytes that a result takes besides its error and output.
 const FIXED_BYTES: usize = 64;
 /// How long acks wait to travel with the next pack. An ack that empties WORK has the broker replace
 /// a file, which costs more than all the rest of a task.
 const ACKS_WAIT: Duration = Duration::from_millis(20);
 
-pub(super) struct Reporter {
-    pub executor: Weak<Context>,
-    pub tenure: TenureId,
-    pub ledger: Arc<Ledger<Receipt>>,
-    pub queue: mpsc::UnboundedReceiver<TaskResult>,
-    pub stored: Arc<Notify>,
+struct Reporter {
+    executor: Weak<ExecutorState>,
+    tenure: TenureId,
+    ledger: Arc<Ledger<Receipt>>,
+    queue: mpsc::UnboundedReceiver<TaskResult>,
+    stored: Arc<Notify>,
 }
 
-/// Outlasts the lease, for late results.
-pub(super) async fn run(reporter: Reporter) {
+/// Stores the results in `queue` for as long as the tenure is remembered. That is longer than its
+/// lease holds, because an action that is not idempotent may end after the lease is lost.
+pub(crate) fn spawn_reporter(
+    executor: &Arc<ExecutorState>,
+    tenure: &Tenure,
+    queue: mpsc::UnboundedReceiver<TaskResult>,
+) {
+    tokio::spawn(run(Reporter {
+        executor: Arc::downgrade(executor),
+        tenure: tenure.id,
+        ledger: tenure.ledger.clone(),
+        queue,
+        stored: tenure.stored.clone(),
+    }));
+}
+
+async fn run(reporter: Reporter) {
     let Reporter { executor, tenure, ledger, mut queue, stored } = reporter;
     let mut retry = Retry::new("cannot store results; keeping them");
-    let tasks = metrics::gauge!(meters::TASKS);
+    let tasks = metrics::tasks();
     let mut unacked = Vec::new();
     loop {
         let next = match unacked.is_empty() {
@@ -51,7 +70,7 @@ pub(super) async fn run(reporter: Reporter) {
             }
             continue;
         };
-        // Tasks that are ready to end join this pack.
+        // Yield, so that tasks that are about to end can join this pack.
         tokio::task::yield_now().await;
         let results = pack(first, &mut queue);
         let numbers: Vec<u64> = results.iter().map(|result| result.number).collect();
@@ -60,20 +79,21 @@ pub(super) async fn run(reporter: Reporter) {
         loop {
             let Some(executor) = executor.upgrade() else { return };
             let broker = executor.broker.clone();
-            let patience = crate::lease::write_timeout(executor.service.config().lease);
+            let write_timeout = crate::lease::write_timeout(executor.service.config().lease);
             let subject = broker.subjects().results();
-            // Copies would pile up in the client, to be stored all at once on reconnecting.
+            // Do not send while disconnected: the client would queue each try and send them all on
+            // reconnecting.
             let attempt = match broker.is_connected() {
                 true => {
-                    let broker = broker.with_timeout(patience * 2);
+                    let broker = broker.with_timeout(write_timeout * 2);
                     broker.store(&subject, payload.clone(), Expect::Anything).await
                 }
-                false => Err(super::lease::disconnected()),
+                false => Err(disconnected()),
             };
             match attempt {
                 Ok(_) => break,
                 Err(error) => {
-                    executor.doubt_streams.notify_one();
+                    executor.check_streams.notify_one();
                     retry.failed(&error).await;
                 }
             }
@@ -88,7 +108,7 @@ pub(super) async fn run(reporter: Reporter) {
     }
 }
 
-async fn ack(executor: &Weak<Context>, receipts: &mut Vec<Receipt>) {
+async fn ack(executor: &Weak<ExecutorState>, receipts: &mut Vec<Receipt>) {
     let Some(executor) = executor.upgrade() else { return receipts.clear() };
     for receipt in receipts.drain(..) {
         receipt.ack(&executor.broker).await;

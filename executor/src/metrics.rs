@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use keylane_model::wire::Verdict;
 use metrics::{
-    Counter, Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram,
-    histogram,
+    Counter, Gauge, Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram,
+    gauge, histogram,
 };
 
-pub(crate) const LEASES_LOST: &str = "keylane_leases_lost_total";
-pub(crate) const GUARDS_LOST: &str = "keylane_guards_lost_total";
-pub(crate) const SLOT_HELD: &str = "keylane_executor_slot_held";
-pub(crate) const TASKS: &str = "keylane_executor_tasks";
+const LEASES_LOST: &str = "keylane_leases_lost_total";
+const GUARDS_LOST: &str = "keylane_guards_lost_total";
+const SLOT_HELD: &str = "keylane_executor_slot_held";
+const TASKS: &str = "keylane_executor_tasks";
 const ACTIONS: &str = "keylane_actions_total";
 const ACTION_TIME: &str = "keylane_action_duration_seconds";
 
@@ -23,21 +23,37 @@ pub(crate) fn describe() {
     describe_counter!(ACTIONS, "Attempts that this executor made, by route and result.");
     describe_histogram!(ACTION_TIME, Unit::Seconds, "How long attempts ran, by route.");
     // An alert on an increase needs the zero before it.
-    counter!(LEASES_LOST).increment(0);
-    counter!(GUARDS_LOST).increment(0);
-    metrics::gauge!(SLOT_HELD).set(0);
-    metrics::gauge!(TASKS).set(0);
+    leases_lost().increment(0);
+    guards_lost().increment(0);
+    slot_held().set(0);
+    tasks().set(0);
+}
+
+pub(crate) fn leases_lost() -> Counter {
+    counter!(LEASES_LOST)
+}
+
+pub(crate) fn guards_lost() -> Counter {
+    counter!(GUARDS_LOST)
+}
+
+pub(crate) fn slot_held() -> Gauge {
+    gauge!(SLOT_HELD)
+}
+
+pub(crate) fn tasks() -> Gauge {
+    gauge!(TASKS)
 }
 
 /// One route's metrics, looked up once rather than for each task.
-pub(crate) struct RouteMeters {
+pub(crate) struct RouteMetrics {
     done: Counter,
     failed: Counter,
     stopped: Counter,
     time: Histogram,
 }
 
-impl RouteMeters {
+impl RouteMetrics {
     pub fn new(route: &str) -> Self {
         let count = |result| counter!(ACTIONS, "route" => route.to_owned(), "result" => result);
         Self {

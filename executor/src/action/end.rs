@@ -1,0 +1,38 @@
+//! The end of an attempt, as every kind of action reports it.
+
+use bytes::Bytes;
+use keylane_model::wire::Verdict;
+
+/// How an attempt ended, before secrets are masked in its texts and they are cut to size.
+#[derive(Debug)]
+pub(super) struct AttemptEnd {
+    pub verdict: Verdict,
+    pub error: String,
+    pub output: Bytes,
+}
+
+impl AttemptEnd {
+    pub fn new(verdict: Verdict, error: impl Into<String>) -> Self {
+        Self { verdict, error: error.into(), output: Bytes::new() }
+    }
+
+    pub fn done() -> Self {
+        Self::new(Verdict::Done, "")
+    }
+
+    pub fn failed(error: impl Into<String>) -> Self {
+        Self::new(Verdict::Failed { retry_after: None }, error)
+    }
+
+    pub fn for_good(error: impl Into<String>) -> Self {
+        Self::new(Verdict::FailedForGood, error)
+    }
+
+    pub fn not_started() -> Self {
+        Self::new(Verdict::NotStarted, "")
+    }
+
+    pub fn with_output(self, output: Bytes) -> Self {
+        Self { output, ..self }
+    }
+}

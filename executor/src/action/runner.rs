@@ -1,0 +1,206 @@
+//! From a task to its result: load the input, render the action, run it, and stop it if need be.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, PoisonError, RwLock},
+    time::Duration,
+};
+
+use futures_util::FutureExt;
+use keylane_config::{Config, template::action::Action};
+use keylane_model::{
+    limits::OUTPUT_BYTES,
+    text,
+    wire::{Task, TaskResult, Verdict},
+};
+use keylane_service::{
+    broker::Broker,
+    service::{Service, UsageError},
+};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, error, info, warn};
+
+use super::{
+    catalog::{Catalog, RouteAction},
+    command,
+    context::ActionContext,
+    end::AttemptEnd,
+    handler::{self, Handlers},
+    http,
+    input::Bodies,
+    publish,
+    secrets::Secrets,
+    stop::StopConditions,
+};
+use crate::{guard::Guards, tenure::Tenure};
+
+/// How much of an action's output a log line shows.
+const LOGGED_OUTPUT: usize = 300;
+
+pub(crate) struct Runner {
+    catalog: RwLock<Arc<Catalog>>,
+    pool: String,
+    handlers: Handlers,
+    abort: CancellationToken,
+    broker: Broker,
+    bodies: Bodies,
+    guards: Guards,
+    http: http::HttpClient,
+    publisher: publish::Publisher,
+}
+
+impl Runner {
+    /// Fails if an action that this pool may be sent cannot run.
+    pub fn first_catalog(
+        config: &Config,
+        pool: &str,
+        handlers: &Handlers,
+    ) -> Result<Catalog, UsageError> {
+        match Catalog::build(config, pool, handlers, None) {
+            (catalog, mistakes) if mistakes.is_empty() => Ok(catalog),
+            (_, mistakes) => Err(UsageError(mistakes.join("\n"))),
+        }
+    }
+
+    pub fn new(
+        catalog: Catalog,
+        service: &Service,
+        broker: &Broker,
+        pool: &str,
+        handlers: Handlers,
+    ) -> Self {
+        Self {
+            catalog: RwLock::new(Arc::new(catalog)),
+            pool: pool.into(),
+            handlers,
+            abort: service.abort.clone(),
+            broker: broker.clone(),
+            bodies: Bodies::new(broker),
+            guards: Guards::default(),
+            http: http::HttpClient::default(),
+            publisher: publish::Publisher::new(broker),
+        }
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Running attempts keep the action that they started with.
+    pub fn reload(&self, config: &Config) {
+        let (catalog, mistakes) =
+            Catalog::build(config, &self.pool, &self.handlers, Some(&self.catalog()));
+        for mistake in mistakes {
+            error!(%mistake, "an action is not reloaded; its route keeps the old one, or waits");
+        }
+        *self.catalog.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
+    }
+
+    /// Frees idle guards and cached bodies. Never returns.
+    pub async fn free_idle(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            self.guards.shed_idle();
+            self.bodies.shed_idle();
+        }
+    }
+
+    pub async fn run(
+        &self,
+        task: &Task,
+        tenure: &Tenure,
+        cancel: &CancellationToken,
+    ) -> TaskResult {
+        let catalog = self.catalog();
+        let mut secrets = Secrets::default();
+        let began = Instant::now();
+        let route = catalog.route(&task.route);
+        let ended = match route {
+            Some(route) => {
+                let stops = StopConditions::new(task, route.timeout, tenure, cancel, &self.abort);
+                let attempt = self.attempt(task, &catalog, route, &stops, &mut secrets);
+                match AssertUnwindSafe(attempt).catch_unwind().await {
+                    Ok(Ok(ended) | Err(ended)) => ended,
+                    Err(panic) => AttemptEnd::failed(handler::describe_panic(&*panic)),
+                }
+            }
+            None => AttemptEnd::not_started(),
+        };
+        let mut error = secrets.mask(ended.error.as_bytes(), usize::MAX);
+        error.truncate(text::head(&error, OUTPUT_BYTES).len());
+        let output = secrets.mask(&ended.output, OUTPUT_BYTES);
+        let Task { number, seq, fence, .. } = *task;
+        let result = TaskResult { number, seq, fence, verdict: ended.verdict, error, output };
+        if let Some(route) = route {
+            let took = began.elapsed();
+            route.metrics.record(result.verdict, took);
+            log_end(task, route, &result, took);
+        }
+        result
+    }
+
+    /// Returns `Err` if the attempt ended before its action began.
+    async fn attempt(
+        &self,
+        task: &Task,
+        catalog: &Catalog,
+        route: &Arc<RouteAction>,
+        stops: &StopConditions<'_>,
+        secrets: &mut Secrets,
+    ) -> Result<AttemptEnd, AttemptEnd> {
+        let input = stops.before_start(self.bodies.load(task, route)).await?;
+        let (action, event, payload) = (input.action, input.event, input.payload);
+        let (pipeline, slot) = (self.broker.subjects().name(), stops.slot());
+        let context = ActionContext { pipeline, task, event: &event, slot, payload };
+        // The other actions' futures are boxed, to keep this future small for handlers.
+        match action {
+            Action::Handler(_) => {
+                let function = route.handler.clone().ok_or_else(AttemptEnd::not_started)?;
+                let name = catalog.pipeline.clone();
+                let body = context.payload;
+                Ok(handler::call(&function, name, task, event, body, stops).await)
+            }
+            Action::Exec { argv, env, dir } => {
+                let command = command::Command { argv, env, dir, inherited: &catalog.environment };
+                Box::pin(command.run(&self.guards, context, stops, secrets)).await
+            }
+            Action::Shell { script, env, dir } => {
+                let argv = vec!["/bin/sh".into(), "-c".into(), script];
+                let command = command::Command { argv, env, dir, inherited: &catalog.environment };
+                Box::pin(command.run(&self.guards, context, stops, secrets)).await
+            }
+            Action::Http { url, method, headers, body, sign } => {
+                let request = http::HttpCall { url, method, headers, body, sign };
+                Box::pin(self.http.send(request, context, stops, secrets)).await
+            }
+            Action::Publish { subject, headers, body, mode } => {
+                let message = publish::Publication { subject, headers, body, mode };
+                Box::pin(self.publisher.send(message, catalog, context, stops, secrets)).await
+            }
+        }
+    }
+}
+
+fn log_end(task: &Task, action: &RouteAction, result: &TaskResult, took: Duration) {
+    let (route, key, id, attempt) = (&*task.route, &*task.key, &*task.id, task.attempt);
+    let output = Some(text::tail(result.output.trim_end(), LOGGED_OUTPUT))
+        .filter(|_| !result.output.is_empty());
+    let (error, took) = (result.error.as_str(), format_args!("{took:.1?}"));
+    match result.verdict {
+        Verdict::Done if action.is_command() => {
+            info!(route, key, id, attempt, took, output, "action done");
+        }
+        Verdict::Done => debug!(route, key, id, attempt, took, output, "action done"),
+        Verdict::Failed { .. } => {
+            warn!(route, key, id, attempt, took, error, output, "action failed")
+        }
+        Verdict::FailedForGood | Verdict::Invalid => {
+            warn!(route, key, id, attempt, took, error, output, "action failed for good");
+        }
+        Verdict::Cancelled | Verdict::Interrupted => {
+            warn!(route, key, id, attempt, took, error, "action stopped");
+        }
+        Verdict::NotStarted => debug!(route, key, id, "task handed back"),
+    }
+}

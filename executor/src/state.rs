@@ -1,0 +1,116 @@
+//! What the parts of an executor share, across all its tenures.
+
+use std::{
+    sync::{Arc, Mutex, OnceLock, PoisonError, atomic::Ordering},
+    time::Duration,
+};
+
+use keylane_config::Config;
+use keylane_model::{Text, wire::Holding};
+use keylane_service::{
+    broker::{Broker, BrokerError, Retry},
+    service::Service,
+};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, watch},
+    time::{Instant, sleep},
+};
+
+use crate::{action::Runner, tasks::concurrency::ConcurrencyLimit, tenure::Tenure};
+
+/// This service's part of `/readyz`.
+pub(crate) const HEALTH: &str = "executor";
+
+/// How long an executor that is about to exit keeps trying to reach the broker.
+pub(crate) const LAST_TRIES: Duration = Duration::from_secs(3);
+
+/// Ended tenures that are remembered, besides those with unfinished tasks.
+const TENURES_KEPT: usize = 8;
+
+pub(crate) struct ExecutorState {
+    pub service: Service,
+    pub name: Text,
+    pub pool: Text,
+    pub asked_slot: Option<u32>,
+    pub concurrency: ConcurrencyLimit,
+    pub runner: Runner,
+    /// For tasks and results.
+    pub broker: Broker,
+    /// A connection and a thread of their own, so that no action or traffic delays a renewal.
+    pub leases: Broker,
+    pub lease_runtime: Handle,
+    /// Notified when the room or the routes to offer have changed, so that the lease is renewed at
+    /// once.
+    pub offer_changed: Notify,
+    /// Notified when a request failed in a way that a deleted stream would explain.
+    pub check_streams: Notify,
+    /// When the second signal was first noticed.
+    pub aborted_at: OnceLock<Instant>,
+    /// Set once a task has come in a newer format, which is why the executor drains.
+    pub too_old: OnceLock<String>,
+    /// Oldest first.
+    pub tenures: Mutex<Vec<Arc<Tenure>>>,
+}
+
+impl ExecutorState {
+    /// What a lease entry says of `tenure` now.
+    pub fn holding(&self, tenure: &Tenure, duration: Duration) -> Holding {
+        // Actions that still run from an earlier tenure count against the room.
+        let earlier = self.tenures().into_iter().filter(|other| other.id != tenure.id);
+        let taken: u32 = earlier.map(|other| other.unleased()).sum();
+        let draining = tenure.draining.load(Ordering::Relaxed);
+        // Read this before `received_below`, so that it is never the greater of the two.
+        let reported_below = tenure.ledger.reported_below();
+        Holding {
+            duration,
+            room: if draining { 0 } else { self.concurrency.offered().saturating_sub(taken) },
+            routes: self.runner.catalog().routes(),
+            received_below: tenure.ledger.received_below(),
+            reported_below,
+        }
+    }
+
+    pub fn tenures(&self) -> Vec<Arc<Tenure>> {
+        self.tenures.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.tenures().iter().map(|tenure| tenure.ledger.unfinished()).sum()
+    }
+
+    pub fn remember(&self, tenure: &Arc<Tenure>) {
+        let mut tenures = self.tenures.lock().unwrap_or_else(PoisonError::into_inner);
+        let old = tenures.len().saturating_sub(TENURES_KEPT);
+        tenures.extract_if(..old, |tenure| tenure.ledger.unfinished() == 0).for_each(drop);
+        tenures.push(tenure.clone());
+    }
+
+    /// Creates deleted streams again. Never returns.
+    pub async fn recreate_streams(&self) {
+        let mut retry = Retry::new("cannot check the pipeline's streams");
+        loop {
+            self.check_streams.notified().await;
+            if self.broker.is_connected()
+                && let Err(error) = self.broker.create_deleted(&self.service.config()).await
+            {
+                retry.failed(&error).await;
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Applies each reload to the actions, and tells the coordinator. Never returns.
+    pub async fn follow_reloads(&self, mut config: watch::Receiver<Arc<Config>>) {
+        while config.changed().await.is_ok() {
+            let config = config.borrow_and_update().clone();
+            self.runner.reload(&config);
+            self.offer_changed.notify_one();
+        }
+        std::future::pending().await
+    }
+}
+
+pub(crate) fn disconnected() -> BrokerError {
+    BrokerError::Unreachable("the connection to the broker is down".into())
+}
