@@ -90,7 +90,7 @@ impl Rig {
             .arg(self.folder().join("bench.toml"))
             .args(arguments.split(' '))
             .envs(self.variables.iter().cloned())
-            .env("KEYLANE_LOG", "info,keylane_coordinator::shell::lead=debug")
+            .env("KEYLANE_LOG", "info,keylane_coordinator::leader=debug")
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)

@@ -25,7 +25,7 @@ struct Relay {
     service: Service,
     /// Connected when the console is first used.
     broker: OnceCell<Broker>,
-    room: Semaphore,
+    permits: Semaphore,
 }
 
 pub(super) struct Failure {
@@ -58,7 +58,8 @@ impl IntoResponse for Failure {
 }
 
 pub(super) fn routes(service: Service) -> Router {
-    let relay = Relay { service, broker: OnceCell::new(), room: Semaphore::new(REQUESTS_AT_ONCE) };
+    let relay =
+        Relay { service, broker: OnceCell::new(), permits: Semaphore::new(REQUESTS_AT_ONCE) };
     Router::new()
         .route("/api/query", post(query))
         .route("/api/command", post(command))
@@ -67,8 +68,8 @@ pub(super) fn routes(service: Service) -> Router {
 }
 
 impl Relay {
-    async fn enter(&self) -> Result<(&Broker, SemaphorePermit<'_>), Failure> {
-        let turn = (self.room.try_acquire())
+    async fn acquire(&self) -> Result<(&Broker, SemaphorePermit<'_>), Failure> {
+        let permit = (self.permits.try_acquire())
             .map_err(|_| Failure::unavailable("the console has too many requests; try again"))?;
         let config = self.service.config();
         let broker = self.broker.get_or_try_init(|| Broker::connect(&config, "console")).await;
@@ -76,7 +77,7 @@ impl Relay {
         if !broker.is_connected() {
             return Err(Failure::unavailable("the broker cannot be reached"));
         }
-        Ok((broker, turn))
+        Ok((broker, permit))
     }
 }
 
@@ -85,7 +86,7 @@ async fn query(
     query: Result<Json<Query>, JsonRejection>,
 ) -> Result<Json<Box<RawValue>>, Failure> {
     let Json(query) = query?;
-    let (broker, _turn) = relay.enter().await?;
+    let (broker, _permit) = relay.acquire().await?;
     Ok(Json(client::query(broker, &query).await?))
 }
 
@@ -94,7 +95,7 @@ async fn command(
     command: Result<Json<Command>, JsonRejection>,
 ) -> Result<Json<Reply>, Failure> {
     let Json(command) = command?;
-    let (broker, _turn) = relay.enter().await?;
+    let (broker, _permit) = relay.acquire().await?;
     tracing::info!(?command, "command from the console");
     Ok(Json(client::command(broker, command).await?))
 }

@@ -1,7 +1,7 @@
 //! Who may use the console.
 //!
-//! The token travels in a header that the page's script sets, never in a cookie. So a browser
-//! lends it to no other site, whatever name that site gives this address.
+//! The token travels in a header that the page's script sets, never in a cookie. So a browser never
+//! sends it on behalf of another site, even one that points its own name at this address.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -73,12 +73,13 @@ impl Guard {
                 true => Err(Refusal::ForeignHost),
             };
         };
-        // Read each time, so that a file can be rotated.
+        // The token is read on each request, so that its file can be rotated.
         let token = token.read().map_err(|_| Refusal::UnreadableToken)?;
         let expected = blake3::hash(token.expose_secret().as_bytes());
         let offered = text(headers, "authorization").and_then(|value| value.split_once(' '));
         match offered {
-            // Hashes compare in constant time. The page escapes what a header cannot hold.
+            // Comparing hashes takes constant time. The page escapes characters that a header
+            // cannot hold, so the decoded form is accepted too.
             Some((scheme, offered))
                 if scheme.eq_ignore_ascii_case("bearer")
                     && [offered, &decode_header(offered)]
@@ -92,7 +93,8 @@ impl Guard {
     }
 }
 
-/// Any other name may be a site's own, pointed at loopback to become our origin.
+/// Whether the request names a loopback host and came through no proxy. Any other name could belong
+/// to a site that points it at loopback (DNS rebinding).
 fn is_local(headers: &HeaderMap) -> bool {
     let proxied = ["forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
     let authority = text(headers, "host").and_then(|host| host.parse::<Authority>().ok());
@@ -145,8 +147,8 @@ pub(super) async fn page(
     }
 }
 
-/// Tells the browser to run, load, frame and keep nothing beyond what the console needs.
-pub(super) async fn seal(mut response: Response) -> Response {
+/// Forbids the browser to cache or frame the console, or to load anything from elsewhere into it.
+pub(super) async fn add_security_headers(mut response: Response) -> Response {
     let asks_for_token = response.status() == StatusCode::UNAUTHORIZED;
     let headers = response.headers_mut();
     for (name, value) in [

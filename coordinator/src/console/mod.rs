@@ -1,7 +1,7 @@
 //! The web console: a page and its scripts, and two endpoints that relay to the active coordinator.
 //!
-//! - It knows nothing but what [`keylane_service::client`] tells it, so a standby's works as well.
-//! - No request passes the [`guard`] unchecked, and no answer leaves without its headers.
+//! - It gets all its data through [`keylane_service::client`], so it works on a standby too.
+//! - The [`guard`] checks requests for the page and the API, and adds security headers to answers.
 //! - The scripts build nodes and never parse markup, so a sender's text stays text.
 
 mod api;
@@ -36,5 +36,5 @@ pub fn console(service: Service, listen: SocketAddr) -> anyhow::Result<Router> {
         .route("/", page)
         .route("/assets/{*name}", get(assets::file))
         .merge(api)
-        .route_layer(middleware::map_response(guard::seal)))
+        .route_layer(middleware::map_response(guard::add_security_headers)))
 }

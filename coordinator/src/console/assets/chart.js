@@ -24,7 +24,7 @@ function ceiling(value) {
 }
 
 /**
- * Groups are fixed to the clock, so that the line moves along without changing its shape.
+ * Groups samples by clock time, so that the line moves along without changing its shape.
  * @param {Sample[]} samples
  * @param {number} minutes
  */

@@ -110,7 +110,7 @@ async function carryOut(command) {
   return { ok: changed > 0, message: `${past} ${counted(changed, "dead letter")}` };
 }
 
-/** Commands under way, so that a double click gives one. */
+/** Commands under way, so that a double click sends only one. */
 const pending = new Set();
 
 /**

@@ -71,8 +71,8 @@ export function byId(id, type) {
 }
 
 /**
- * Nodes of one identity stand for the same thing. A button never comes to mean another command
- * under the operator's finger: it is replaced.
+ * A node is patched only from one with the same identity. A button whose command changes is
+ * replaced, so that a click in progress cannot send the new command.
  * @param {Node} node
  */
 function identity(node) {
@@ -117,7 +117,7 @@ function patchChildren(parent, wanted) {
     if (old) patchNode(old, fresh);
     return old || fresh;
   });
-  // Removing comes first, so that what stays need not move, which would cost it the focus.
+  // Remove first, so that the remaining nodes need not move. A node that moves loses the focus.
   spare.forEach((unused) => unused.forEach((node) => parent.removeChild(node)));
   nodes.forEach((node, place) => {
     if (parent.childNodes[place] !== node) parent.insertBefore(node, parent.childNodes[place] || null);

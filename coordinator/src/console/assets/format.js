@@ -1,6 +1,6 @@
 // Numbers and times for people.
 
-/** The coordinator's clock less the browser's, so that ages are right on a laptop that is not. */
+/** The coordinator's clock minus the browser's. It keeps ages right if the browser's is wrong. */
 let skew = 0;
 
 /** @param {Time} time */

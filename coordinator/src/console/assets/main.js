@@ -1,4 +1,4 @@
-// Draws the page that the address names, again and again, and says when it cannot.
+// Draws the page that the address names, refreshes it, and reports when a refresh fails.
 
 import { ApiError, ask, forgetToken, keepToken, token } from "./api.js";
 import { press } from "./controls.js";
@@ -24,7 +24,7 @@ const page = byId("page", HTMLElement);
 const signIn = byId("sign-in", HTMLFormElement);
 const searchText = byId("search-text", HTMLInputElement);
 
-/** Counts refreshes, so that an overtaken one draws nothing. */
+/** Counts refreshes, so that one draws nothing if a later one has started. */
 let turn = 0;
 let timer = 0;
 let steadyUntil = 0;

@@ -17,7 +17,7 @@ export function href(page, params = {}) {
 }
 
 /**
- * A key or id on one line, on which it still differs from every other.
+ * Shows a key or id on one line, such that different names never look the same.
  * @param {string} name
  */
 export function oneLine(name) {
@@ -63,7 +63,7 @@ export function outcomeBadge({ outcome, reason }) {
 }
 
 /**
- * Red needs a person, and amber may.
+ * Red means that an operator must act, and amber that one may have to.
  * @param {EventView} event
  * @returns {Tone}
  */

@@ -1,0 +1,186 @@
+//! Turns an event into an arrival: renders its routes, and stores each input where it can be read
+//! again.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keylane_config::routing::Routing;
+use keylane_model::{
+    Body, Event, Input, Item, ObjectStore, codec,
+    limits::{INLINE_BODY, PACK_BYTES},
+    plan::{Candidate, Fit, Plan},
+};
+use keylane_service::random::new_object;
+
+use crate::{
+    context::Context,
+    core::{Arrival, Place, Stored},
+    storage::{input_loader::InputLoader, offload::Packer},
+};
+
+/// Each element of a split carries the body. If the copies would exceed this size, the body is
+/// stored once, as an object.
+const REPEATED_BODY: u64 = 256 << 10;
+/// Each element of a split carries the headers too. If the copies would exceed this size, the event
+/// is refused.
+const REPEATED_HEADERS: usize = 32 << 20;
+/// The largest input. It leaves room in a message for the task's other fields.
+const INPUT_BYTES: usize = PACK_BYTES - (24 << 10);
+const UNWRITTEN_BYTES: usize = 4 << 20;
+
+pub struct Preparer {
+    context: Arc<Context>,
+    loader: Arc<InputLoader>,
+    packer: Packer,
+}
+
+impl Preparer {
+    pub fn new(loader: Arc<InputLoader>) -> Self {
+        Self { context: loader.context.clone(), loader, packer: Packer::default() }
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.packer.bytes() > UNWRITTEN_BYTES
+    }
+
+    /// Stores the inputs that were packed. Call it before their arrivals are admitted.
+    pub async fn flush(&mut self) {
+        for (object, pack) in self.packer.take() {
+            let put =
+                || self.context.broker.put_chunk(Place::aside(object), 0, codec::encode(&pack));
+            self.context.retry_until_ok("cannot write to ASIDE", put).await;
+            self.loader.cache_pack(object, pack);
+        }
+    }
+
+    pub async fn arrival(&mut self, routing: &Arc<Routing>, event: Event, place: Place) -> Arrival {
+        let body = match &event.body {
+            Body::Inline(bytes) => Some(bytes.clone()),
+            Body::Object { .. } if routing.needs_body(&event.source) => {
+                self.load(&event.body).await
+            }
+            Body::Object { .. } => Some(Bytes::new()),
+        };
+        let body_missing = body.is_none();
+        let (event, plan) = render(routing, event, body.unwrap_or_default(), Routing::plan).await;
+        Arrival { body_missing, ..self.store(event, plan, Some(place)).await }
+    }
+
+    /// A dead letter's input, rendered again for its route.
+    pub async fn replay(&mut self, routing: &Arc<Routing>, route: String, input: Input) -> Arrival {
+        let Input { event, mut item } = input;
+        let body = self.load(&event.body).await;
+        let mut body_missing = body.is_none();
+        if let Some(Item { json, .. }) = &mut item {
+            let loaded = self.load(json).await;
+            body_missing |= loaded.is_none();
+            *json = Body::Inline(loaded.unwrap_or_default());
+        }
+        let replan = move |routing: &Routing, event: &Event, body: &Bytes| {
+            routing.replan(&route, event, body, item.as_ref())
+        };
+        let (event, plan) = render(routing, event, body.unwrap_or_default(), replan).await;
+        Arrival { body_missing, ..self.store(event, plan, None).await }
+    }
+
+    async fn load(&self, body: &Body) -> Option<Bytes> {
+        self.context.retry_until_ok("cannot read a body", || self.context.broker.body(body)).await
+    }
+
+    async fn store_as_object(&self, body: &mut Body) {
+        if let Body::Inline(bytes) = body {
+            let object = new_object(ObjectStore::Aside);
+            let put = || self.context.broker.put_object(object, bytes.clone());
+            *body = self.context.retry_until_ok("cannot write to ASIDE", put).await;
+        }
+    }
+
+    /// `place` is where the unchanged event can already be read, if there is such a place.
+    async fn store(&mut self, event: Event, mut plan: Plan, mut place: Option<Place>) -> Arrival {
+        let (received, wait, body) = (event.received, event.wait, event.body.object());
+        let is_kept = |candidate: &&Candidate| !matches!(candidate.fit, Fit::Filtered(_));
+        let kept = plan.candidates.iter().filter(is_kept).count();
+        let elements =
+            plan.candidates.iter().filter(is_kept).filter(|it| it.item.is_some()).count();
+        let mut input = Input { event, item: None };
+        let size = input.event.body.size();
+        if body.is_none()
+            && kept > 0
+            && (size > INLINE_BODY as u64 || size * elements as u64 > REPEATED_BODY)
+        {
+            self.store_as_object(&mut input.event.body).await;
+            place = None;
+        }
+        let mut whole = codec::encode(&input);
+        if kept > 0
+            && (whole.len() + INLINE_BODY > INPUT_BYTES
+                || whole.len() * elements > REPEATED_HEADERS)
+        {
+            refuse(&mut plan, &mut input.event);
+            (whole, place) = (codec::encode(&input), None);
+        }
+
+        let mut candidates = Vec::with_capacity(plan.candidates.len());
+        for mut candidate in plan.candidates {
+            input.item = candidate.item.take();
+            let (bytes, place) = match &mut input.item {
+                _ if !is_kept(&&candidate) => {
+                    (whole.slice(..if input.item.is_none() { whole.len() } else { 0 }), Place::Gone)
+                }
+                None => {
+                    (whole.clone(), *place.get_or_insert_with(|| self.packer.push(whole.clone())))
+                }
+                Some(item) => {
+                    if item.json.size() > INLINE_BODY as u64 {
+                        self.store_as_object(&mut item.json).await;
+                    }
+                    let bytes = codec::encode(&input);
+                    (bytes.clone(), self.packer.push(bytes))
+                }
+            };
+            let item = input.item.as_ref().and_then(|item| item.json.object());
+            let objects = input.event.body.object().into_iter().chain(item).collect();
+            candidates.push((candidate, Stored { input: bytes, place, objects }));
+        }
+        Arrival { received, wait, cause: plan.cause, body, body_missing: false, candidates }
+    }
+}
+
+/// Changes the plan to one dead letter for each route, and cuts the event down so that it fits.
+fn refuse(plan: &mut Plan, event: &mut Event) {
+    let why = "its headers are too large, counted once for each element; send fewer of either";
+    plan.candidates.dedup_by(|a, b| a.route == b.route);
+    for candidate in &mut plan.candidates {
+        (candidate.item, candidate.fit) = (None, Fit::Invalid(why.into()));
+    }
+    let cut =
+        |text: &str| keylane_model::text::head(text, keylane_model::limits::KEY_BYTES).to_owned();
+    *event = Event {
+        source: cut(&event.source),
+        id: cut(&event.id),
+        body: event.body.clone(),
+        received: event.received,
+        flaw: Some(why.into()),
+        ..Event::default()
+    };
+}
+
+/// Renders large bodies and splits on a blocking thread, so that they do not delay results.
+async fn render(
+    routing: &Arc<Routing>,
+    event: Event,
+    body: Bytes,
+    plan: impl FnOnce(&Routing, &Event, &Bytes) -> Plan + Send + 'static,
+) -> (Event, Plan) {
+    let (routing, is_large) =
+        (routing.clone(), body.len() > INLINE_BODY || routing.splits(&event.source));
+    let render = move || {
+        let plan = plan(&routing, &event, &body);
+        (event, plan)
+    };
+    if !is_large {
+        return render();
+    }
+    let rendered = tokio::task::spawn_blocking(render).await;
+    rendered.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}

@@ -1,0 +1,76 @@
+//! Renders dead letters again, outside the core, when an operator replays them.
+
+use std::sync::Arc;
+
+use keylane_config::routing::Routing;
+use tokio::{sync::watch, task::JoinError};
+
+use super::prepare::Preparer;
+use crate::{
+    core::{Arrival, Core, Source, State},
+    job::Job,
+    storage::input_loader::InputLoader,
+};
+
+const REPLAYS_AT_ONCE: usize = 256;
+
+/// Each dead letter with its new arrival, or with `None` if its input was not at its place.
+pub struct Replayed(Vec<(Source, Option<Arrival>)>);
+
+impl Replayed {
+    pub fn admit(self, core: &mut Core) {
+        for (source, arrival) in self.0 {
+            match arrival {
+                Some(arrival) => core.readmit(source.seq, arrival),
+                None => drop(core.find_input(&source)),
+            }
+        }
+    }
+}
+
+pub struct Replayer {
+    loader: Arc<InputLoader>,
+    routing: watch::Receiver<Arc<Routing>>,
+    job: Job<Replayed>,
+}
+
+impl Replayer {
+    pub fn new(loader: Arc<InputLoader>, routing: watch::Receiver<Arc<Routing>>) -> Self {
+        Self { loader, routing, job: Job::default() }
+    }
+
+    /// Starts on the next batch of dead letters that wait to be replayed, unless one is under way.
+    pub fn start_if_due(&mut self, state: &State) {
+        if self.job.is_running() || state.recalled.is_empty() {
+            return;
+        }
+        let letters = state.recalled().take(REPLAYS_AT_ONCE);
+        let letters = letters.map(|(source, route)| (source, route.to_owned())).collect();
+        self.job.start(render(self.loader.clone(), self.routing.borrow().clone(), letters));
+    }
+
+    pub async fn finished(&mut self) -> Result<Replayed, JoinError> {
+        self.job.finished().await
+    }
+}
+
+async fn render(
+    loader: Arc<InputLoader>,
+    routing: Arc<Routing>,
+    letters: Vec<(Source, String)>,
+) -> Replayed {
+    let mut preparer = Preparer::new(loader.clone());
+    let mut replayed = Vec::new();
+    for (source, route) in letters {
+        let arrival = match loader.one(source.clone()).await {
+            Some(input) => Some(preparer.replay(&routing, route, input).await),
+            None => None,
+        };
+        replayed.push((source, arrival));
+        if preparer.is_large() {
+            break;
+        }
+    }
+    preparer.flush().await;
+    Replayed(replayed)
+}

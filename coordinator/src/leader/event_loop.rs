@@ -1,0 +1,131 @@
+//! The leader's loop: what it waits for, and in which order of priority.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+};
+use keylane_model::subjects::Asset;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior},
+};
+
+use super::active::ActiveLeader;
+use crate::{
+    context::Context,
+    journal::{Committed, Leader},
+    storage::commit::{self, Deposed},
+};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long a clean stop waits for the broker. The next leader repeats whatever was not sent.
+const RESIGN_WITHIN: Duration = Duration::from_secs(3);
+/// How long a new leader delays queries while it reads CONTROL, which may hold rules with new
+/// routes.
+const RULES_WITHIN: Duration = Duration::from_secs(2);
+
+/// Leads until deposed, or returns `None` after a clean stop.
+pub async fn lead(
+    context: &Arc<Context>,
+    leader: Leader,
+    claim: Committed,
+    lost_writes: Option<String>,
+) -> anyhow::Result<Option<Deposed>> {
+    let (broker, service) = (&context.broker, &context.service);
+    let mut requests = broker.client().subscribe(broker.subjects().query()).await?;
+    let mut presences = broker.client().subscribe(broker.subjects().presence()).await?;
+    let (control_sender, mut control) = mpsc::channel(4);
+    let (lookup_sender, mut lookups) = mpsc::channel(64);
+    let mut active = ActiveLeader::new(context, leader, control_sender, lookup_sender);
+    active.begin(claim, lost_writes);
+    metrics::counter!("keylane_takeovers_total")
+        .increment((active.leader.state().claims > 1).into());
+    service.health.ready("coordinator");
+    tracing::info!(name = &*context.name, "active");
+
+    // Start intake only after reading CONTROL to its end, because it may hold newer rules.
+    let mut control_end_read = control_end(context.clone()).boxed().fuse();
+    let (mut intake_after, (intake_sender, mut intake)) = (None, mpsc::channel(1));
+    let mut answers_from = Some(Instant::now() + RULES_WITHIN);
+    let mut writing: Fuse<BoxFuture<Result<(), Deposed>>> = Fuse::terminated();
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut wake = std::pin::pin!(tokio::time::sleep(TICK));
+    let mut resign_by: Option<Instant> = None;
+    let mut published = active.outbox.published();
+    let (mut draining, mut aborting) =
+        (service.drain.cancelled().boxed().fuse(), service.abort.cancelled().boxed());
+    loop {
+        if intake_after.take_if(|end| active.may_start_intake(*end)).is_some() {
+            answers_from = None;
+            active.start_intake(intake_sender.clone());
+        }
+        let takes_input = resign_by.is_none() && active.leader.takes_control();
+        if writing.is_terminated() {
+            while takes_input && let Ok(batch) = control.try_recv() {
+                active.handle_control(batch);
+            }
+            let now = context.now();
+            if resign_by.is_some() {
+                active.resign_once_sent();
+            }
+            match active.poll_write(now) {
+                Some(write) => writing = commit::write(context.clone(), write).boxed().fuse(),
+                None => wake.as_mut().reset(Instant::now() + active.leader.idle_for(now)),
+            }
+        }
+        tokio::select! {
+            biased;
+            _ = ticks.tick() => {
+                if resign_by.is_some_and(|by| Instant::now() > by) {
+                    return Ok(None);
+                }
+                answers_from.take_if(|from| Instant::now() > *from);
+                active.tick();
+            }
+            Some(request) = requests.next(), if answers_from.is_none() => active.answer(request),
+            Some(presence) = presences.next() => active.queries.note_presence(&presence, context.now()),
+            done = active.maintenance.finished() => active.finish_maintenance(done?),
+            replayed = active.replayer.finished() => replayed?.admit(active.leader.core(context.now())),
+            Some((source, reply)) = lookups.recv() => {
+                let found = active.leader.core(context.now()).find_input(&source);
+                reply.send(found).ok();
+            }
+            Some(ended) = active.workers.join_next() => ended??,
+            end = &mut control_end_read => intake_after = Some(end),
+            () = &mut draining => {
+                active.leader.core(context.now()).stop_dispatching();
+                resign_by = Some(Instant::now() + RESIGN_WITHIN);
+            }
+            () = &mut aborting => return Ok(None),
+            stored = &mut writing => {
+                if let Err(deposed) = stored {
+                    return Ok(Some(deposed));
+                }
+                match active.leader.handle_stored() {
+                    Some(committed) if committed.resigned => return Ok(None),
+                    Some(committed) => active.handle_commit(committed),
+                    None => {}
+                }
+            }
+            Ok(()) = published.changed() => {
+                let (count, history_seq) = *published.borrow_and_update();
+                active.leader.handle_published(count, history_seq);
+            }
+            Some(batch) = control.recv(), if takes_input => active.handle_control(batch),
+            Some(update) = intake.recv(), if takes_input && active.takes_arrivals() => active.handle_inbox(update),
+            () = &mut wake, if writing.is_terminated() => {}
+        }
+    }
+}
+
+async fn control_end(context: Arc<Context>) -> u64 {
+    let stream = context.stream(Asset::Control);
+    context
+        .retry_until_ok("cannot read CONTROL", || context.broker.stream_info(&stream))
+        .await
+        .state
+        .last_seq
+}

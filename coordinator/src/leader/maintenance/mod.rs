@@ -1,0 +1,139 @@
+//! The leader's background work. Each part owns its state, and this file only connects them.
+
+mod offloader;
+mod orphan_sweeper;
+mod revoker;
+mod snapshotter;
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use keylane_service::broker::BrokerError;
+use tokio::{
+    sync::watch,
+    task::{JoinError, JoinSet},
+};
+
+use self::{
+    offloader::Offloader, orphan_sweeper::OrphanSweeper, revoker::Revoker, snapshotter::Snapshotter,
+};
+use crate::{
+    context::Context,
+    core::State,
+    journal::{Leader, Revocation, Snapshot},
+    storage::{
+        input_cache::InputCache,
+        input_loader::InputLoader,
+        offload::Offloaded,
+        orphans::{self, ObjectListing},
+        trim::{self, TrimPoints},
+        usage::StreamUsage,
+    },
+};
+
+/// The result of a piece of background work, to be given to [`Maintenance::finish`].
+pub enum Completed {
+    Revocation,
+    Snapshot(Result<Snapshot, BrokerError>),
+    Offload(Result<Offloaded, BrokerError>),
+    Listing(ObjectListing),
+}
+
+pub struct Maintenance {
+    context: Arc<Context>,
+    trim_points: watch::Sender<TrimPoints>,
+    usage: watch::Receiver<StreamUsage>,
+    revoker: Revoker,
+    snapshotter: Snapshotter,
+    offloader: Offloader,
+    sweeper: OrphanSweeper,
+}
+
+impl Maintenance {
+    pub fn new(
+        context: &Arc<Context>,
+        loader: &Arc<InputLoader>,
+        workers: &mut JoinSet<anyhow::Result<()>>,
+    ) -> Self {
+        let trim_points = watch::Sender::new(TrimPoints::default());
+        let (measured, usage) = watch::channel(StreamUsage::default());
+        workers
+            .spawn(trim::keep_trimming(context.clone(), trim_points.subscribe(), measured).map(Ok));
+        let (listed, listings) = tokio::sync::mpsc::channel(1);
+        workers
+            .spawn(orphans::keep_listing(context.clone(), trim_points.subscribe(), listed).map(Ok));
+        Self {
+            context: context.clone(),
+            revoker: Revoker::new(context.clone()),
+            snapshotter: Snapshotter::new(context.clone(), usage.clone()),
+            offloader: Offloader::new(context.clone(), loader.clone()),
+            sweeper: OrphanSweeper::new(listings),
+            trim_points,
+            usage,
+        }
+    }
+
+    pub fn usage(&self) -> watch::Ref<'_, StreamUsage> {
+        self.usage.borrow()
+    }
+
+    pub fn is_offloading(&self) -> bool {
+        self.offloader.is_running()
+    }
+
+    pub fn journal_has_room(&self, leader: &Leader) -> bool {
+        self.snapshotter.journal_has_room(leader)
+    }
+
+    pub fn allow_trimming(&self, points: TrimPoints) {
+        self.trim_points.send_replace(points);
+    }
+
+    pub fn revoke(&mut self, revocations: impl IntoIterator<Item = Revocation>) {
+        revocations.into_iter().for_each(|revocation| self.revoker.start(revocation));
+    }
+
+    pub fn write_snapshot(&mut self, state: State, covers: u64) {
+        self.snapshotter.write(state, covers);
+    }
+
+    pub fn each_second(&mut self, state: &State) {
+        self.offloader.each_second(state);
+    }
+
+    /// Called after each commit.
+    pub fn start_due(&mut self, leader: &mut Leader, cache: &InputCache) {
+        let now = self.context.now().elapsed;
+        self.snapshotter.request_if_due(leader, now);
+        self.offloader.start_if_due(leader.state(), cache, now);
+    }
+
+    /// Waits until some work has completed. It is safe to cancel, and fails if that work panicked.
+    pub async fn finished(&mut self) -> Result<Completed, JoinError> {
+        tokio::select! {
+            biased;
+            Some(ended) = self.revoker.finished() => ended.map(|()| Completed::Revocation),
+            written = self.snapshotter.finished() => written.map(Completed::Snapshot),
+            offloaded = self.offloader.finished() => offloaded.map(Completed::Offload),
+            Some(listing) = self.sweeper.next_listing() => Ok(Completed::Listing(listing)),
+        }
+    }
+
+    pub fn finish(&mut self, completed: Completed, leader: &mut Leader, cache: &mut InputCache) {
+        let now = self.context.now();
+        match completed {
+            Completed::Revocation => {}
+            Completed::Snapshot(result) => self.snapshotter.finish(result, leader, now.elapsed),
+            Completed::Offload(result) => {
+                self.offloader.finish(result, leader.core(now), cache, now.elapsed)
+            }
+            Completed::Listing(listing) => {
+                let missing = listing.missing_snapshot;
+                self.sweeper.sweep(listing, leader, self.snapshotter.is_under_way(), now);
+                if let Some(object) = missing {
+                    self.snapshotter.handle_missing(object, leader, now);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Leading: the one task that holds the core, from a committed claim until it is deposed or stops.
+
+mod active;
+mod event_loop;
+mod maintenance;
+mod queries;
+
+pub use event_loop::lead;

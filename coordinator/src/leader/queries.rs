@@ -1,0 +1,217 @@
+//! Answers operators' queries from the core's state, the streams and the services' announcements.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_nats::Message;
+use keylane_model::{
+    Body, Input, Outcome,
+    subjects::Asset,
+    view::{Arrival, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
+};
+use keylane_service::{
+    broker::{ANNOUNCE_EVERY, BrokerError},
+    client,
+};
+use serde::Serialize;
+use tokio::task::JoinSet;
+
+use crate::{
+    context::Context,
+    core::{Core, Finished, Sighting, Source},
+    journal::Now,
+    outbox::publish,
+    storage::{history, input_loader::InputLoader, usage::StreamUsage},
+};
+
+const RECENT_OUTCOMES: usize = 50;
+const SAMPLES: usize = 900;
+const SERVICES: usize = 10_000;
+const ANSWERS_AT_ONCE: usize = 256;
+const BODY_SHOWN: usize = 64 << 10;
+/// The share of a cap at which `status` warns.
+const NEARLY_FULL: f64 = 0.9;
+
+pub struct Queries {
+    context: Arc<Context>,
+    loader: Arc<InputLoader>,
+    answering: JoinSet<()>,
+    services: BTreeMap<u64, (Presence, Duration)>,
+    recent: VecDeque<Arc<Finished>>,
+    samples: VecDeque<Sample>,
+    /// This and the next two fields count from the last sample.
+    arrived: u64,
+    finished: u64,
+    waited: (Duration, u32),
+}
+
+impl Queries {
+    pub fn new(context: Arc<Context>, loader: Arc<InputLoader>) -> Self {
+        let (services, recent, samples, waited) = Default::default();
+        Self {
+            context,
+            loader,
+            answering: JoinSet::new(),
+            services,
+            recent,
+            samples,
+            arrived: 0,
+            finished: 0,
+            waited,
+        }
+    }
+
+    pub fn note_presence(&mut self, message: &Message, now: Now) {
+        if let Ok(presence) = serde_json::from_slice::<Presence>(&message.payload)
+            && self.services.len() < SERVICES
+        {
+            self.services.insert(presence.instance, (presence, now.elapsed));
+        }
+    }
+
+    pub fn note_arrivals(&mut self, count: u64) {
+        self.arrived += count;
+    }
+
+    pub fn note_outcome(&mut self, finished: &Arc<Finished>) {
+        self.finished += 1;
+        let Outcome { received, started, earlier, .. } = &finished.outcome;
+        if let Some(started) = earlier.first().map(|first| first.started).or(*started) {
+            self.waited = (self.waited.0 + started.since(*received), self.waited.1 + 1);
+        }
+        if self.recent.len() == RECENT_OUTCOMES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(finished.clone());
+    }
+
+    /// Adds a point to the console's charts. It is called once a second.
+    pub fn sample(&mut self, status: &Status, now: Now) {
+        self.services.retain(|_, (_, seen)| now.elapsed < *seen + 4 * ANNOUNCE_EVERY);
+        let (waited, started) = std::mem::take(&mut self.waited);
+        if self.samples.len() == SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back(Sample {
+            at: now.wall,
+            arrived: std::mem::take(&mut self.arrived),
+            finished: std::mem::take(&mut self.finished),
+            waiting: status.waiting,
+            running: status.running,
+            wait_ms: (waited / started.max(1)).as_secs_f64() * 1000.0,
+        });
+    }
+
+    pub fn status(&self, core: &Core, storage: &StreamUsage) -> Status {
+        let mut status = core.status();
+        status.name = self.context.broker.subjects().name().into();
+        let inbox_end = storage.of(Asset::Inbox).map_or(0, |info| info.state.last_seq);
+        status.unread = inbox_end.saturating_sub(core.state().inbox.seq);
+        status.services = Vec::from_iter(self.services.values().map(|(presence, _)| ServiceView {
+            service: presence.service.clone(),
+            name: presence.name.clone(),
+            config_differs: presence.config != status.config,
+        }));
+        status.services.sort_by(|a, b| (&a.service, &a.name).cmp(&(&b.service, &b.name)));
+        for (asset, info) in &storage.0 {
+            let (stream, bytes, cap) = (asset.label(), info.state.bytes, info.cap().unwrap_or(0));
+            // A full HISTORY is normal: it discards its oldest messages.
+            if *asset != Asset::History && cap > 0 && bytes as f64 > NEARLY_FULL * cap as f64 {
+                status.warnings.push(format!(
+                    "{stream} is nearly full; clear the backlog or dead letters, or raise its cap"
+                ));
+            }
+            status.storage.push(StorageView { stream: stream.into(), bytes, cap });
+        }
+        status
+    }
+
+    pub fn answer(&mut self, request: Message, core: &Core, storage: &StreamUsage) {
+        while self.answering.try_join_next().is_some() {}
+        let Some(to) = request.reply.filter(|_| self.answering.len() < ANSWERS_AT_ONCE) else {
+            return;
+        };
+        let to = to.to_string();
+        match serde_json::from_slice(&request.payload) {
+            Err(error) => {
+                let why =
+                    format!("it does not know this query ({error}); use one version of keylane");
+                self.answering.spawn(reply::<()>(self.context.clone(), to, Err(why)));
+            }
+            Ok(Query::Status) => self.reply(to, self.status(core, storage)),
+            Ok(Query::Keys { prefix, after, limit }) => {
+                self.reply(to, core.keys(prefix, after, limit))
+            }
+            Ok(Query::Why { key }) => self.reply(to, core.why(&key)),
+            Ok(Query::Dead { filter, limit, newest_first }) => {
+                self.reply(to, core.state().dead_page(&filter, limit, newest_first));
+            }
+            Ok(Query::Group { name }) => self.reply(to, core.group(&name, usize::MAX)),
+            Ok(Query::Recent) => {
+                self.reply(to, Vec::from_iter(self.recent.iter().map(|it| it.outcome.clone())))
+            }
+            Ok(Query::Samples) => self.reply(to, self.samples.clone()),
+            Ok(Query::Show { id }) => {
+                let (context, loader, known) =
+                    (self.context.clone(), self.loader.clone(), core.life(&id));
+                self.answering.spawn(async move {
+                    let life = add_stored_details(&context, &loader, known)
+                        .await
+                        .map_err(|error| error.to_string());
+                    reply(context, to, life).await;
+                });
+            }
+        }
+    }
+
+    fn reply(&mut self, to: String, answer: impl Serialize + Send + 'static) {
+        self.answering.spawn(reply(self.context.clone(), to, Ok(answer)));
+    }
+}
+
+async fn reply<T: Serialize>(context: Arc<Context>, to: String, answer: Result<T, String>) {
+    let json = serde_json::to_vec(&answer).expect("plain data");
+    for part in client::answer_parts(&json) {
+        publish::best_effort(&context, to.clone(), part).await;
+    }
+}
+
+async fn add_stored_details(
+    context: &Context,
+    loader: &InputLoader,
+    (mut life, in_history, source): (Life, Vec<Sighting>, Option<Source>),
+) -> Result<Life, BrokerError> {
+    let mut found = Vec::new();
+    for sighting in in_history {
+        if let Some(after) = sighting.history_after() {
+            found.extend(history::find(context, after, &sighting.route, &sighting.id).await?);
+        }
+    }
+    // Put the outcomes from HISTORY first, so that deduplication keeps them: only they have the
+    // body.
+    life.outcomes.splice(..0, found);
+    life.outcomes.sort_by_key(|outcome| outcome.seq);
+    life.outcomes.dedup_by_key(|outcome| outcome.seq);
+    if let Some(source) = source
+        && let Some(Input { event, item }) = loader.one(source).await
+    {
+        let body = item.map_or(event.body, |item| item.json);
+        let start = match &body {
+            Body::Inline(bytes) => bytes.clone(),
+            Body::Object { object, .. } => {
+                context.broker.chunk(*object, 0).await?.unwrap_or_default()
+            }
+        };
+        life.arrival = Some(Arrival {
+            source: event.source,
+            subject: event.subject,
+            headers: event.headers,
+            body: String::from_utf8_lossy(&start[..start.len().min(BODY_SHOWN)]).into_owned(),
+            body_bytes: body.size(),
+        });
+    }
+    Ok(life)
+}

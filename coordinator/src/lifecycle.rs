@@ -1,0 +1,42 @@
+//! The life of a coordinator process: connect, then stand by and lead in turn until it stops.
+
+use std::sync::Arc;
+
+use keylane_model::Text;
+use keylane_service::service::Service;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{context::Context, leader, metrics, rules, standby, storage::commit::Deposed};
+
+pub async fn run(service: Service, name: Text) -> anyhow::Result<()> {
+    metrics::describe();
+    let (health, drain) = (service.health.clone(), service.drain.clone());
+    health.not_ready("coordinator", "waiting for the broker");
+    let connect = Context::connect(service, name);
+    let Some(context) = drain.run_until_cancelled(connect).await.transpose()? else {
+        return Ok(());
+    };
+    let context = Arc::new(context);
+    context.broker.announce(&context.service, "coordinator", &context.name);
+    let Some(sent) = drain.run_until_cancelled(rules::apply(&context)).await else { return Ok(()) };
+    sent?;
+    let _reloads = AbortOnDropHandle::new(tokio::spawn(rules::apply_on_reload(context.clone())));
+
+    let mut lost_writes = None;
+    loop {
+        let Some(won) =
+            drain.run_until_cancelled(standby::until_elected(&context, &mut lost_writes)).await
+        else {
+            return Ok(());
+        };
+        let (leader, claim) = won?;
+        match leader::lead(&context, leader, claim, lost_writes.take()).await? {
+            None => return Ok(()),
+            Some(Deposed::ByAnother) => tracing::warn!("another coordinator took over"),
+            Some(Deposed::ByLostWrites(detail)) => {
+                tracing::error!(detail, "the broker lost writes");
+                lost_writes = Some(detail);
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The coordinator's metrics. Only the active one reports on the pipeline.
+
+use std::collections::HashMap;
+
+use keylane_model::{Outcome, Reason, Text, view::Status};
+use metrics::{
+    Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram,
+    gauge, histogram,
+};
+
+use crate::core::IncidentKind;
+
+pub fn describe() {
+    let gauges = [
+        ("keylane_coordinator_active", "1 on the active coordinator."),
+        ("keylane_runnable", "Events that could start now, given an executor with room."),
+        ("keylane_executors", "Slots that are held."),
+        ("keylane_waiting_events", "Unfinished events that are not running."),
+        ("keylane_running_events", "Events whose action is running."),
+        ("keylane_unread_messages", "Messages in INBOX that are not yet admitted."),
+        ("keylane_oldest_waiting_seconds", "Age of the oldest waiting event."),
+        ("keylane_dead_letters", "Dead letters that are kept."),
+        ("keylane_held_events", "Events that are not idempotent and whose end is unknown."),
+        ("keylane_blocked_events", "Events that block their key after their last attempt."),
+        ("keylane_remembered_ids", "Ids in the dedupe memory."),
+        ("keylane_group_desired_members", "A group's desired count."),
+        ("keylane_group_ready_members", "Members that are up as desired."),
+        ("keylane_group_halted", "1 while a failed start or stop halts the group."),
+        ("keylane_storage_bytes", "Bytes in a stream."),
+        ("keylane_storage_cap_bytes", "A stream's cap."),
+    ];
+    let counters = [
+        ("keylane_arrivals_total", "Events taken in, one for each route and element."),
+        ("keylane_outcomes_total", "Outcomes. Fights show under the reason `contended`."),
+        (
+            "keylane_incidents_total",
+            "Lost writes, revoked leases, stale results, unreadable messages and caps hit.",
+        ),
+        ("keylane_takeovers_total", "Times that this coordinator took over from an earlier one."),
+    ];
+    gauges.into_iter().for_each(|(name, help)| describe_gauge!(name, help));
+    counters.into_iter().for_each(|(name, help)| describe_counter!(name, help));
+    describe_histogram!(
+        "keylane_wait_seconds",
+        "Time from an event's arrival to its first dispatch."
+    );
+    // Prometheus can only compute a rate for a counter that it has seen at zero.
+    gauge!("keylane_coordinator_active").set(0);
+    counter!("keylane_takeovers_total").increment(0);
+    IncidentKind::ALL.into_iter().for_each(|kind| incidents(kind).increment(0));
+}
+
+pub fn incidents(kind: IncidentKind) -> Counter {
+    counter!("keylane_incidents_total", "kind" => kind.as_str())
+}
+
+/// Caches the metric handles, because looking one up costs more than publishing an outcome.
+#[derive(Default)]
+pub struct OutcomeMetrics(HashMap<(Text, Option<Reason>), (Counter, Histogram)>);
+
+impl OutcomeMetrics {
+    pub fn count(&mut self, outcome: &Outcome) {
+        let Outcome { route, reason, .. } = outcome;
+        let (count, wait) = self.0.entry((route.clone(), *reason)).or_insert_with(|| {
+            let (kind, reason) = (outcome.outcome.as_str(), reason.map_or("", Reason::as_str));
+            (
+                counter!("keylane_outcomes_total", "route" => route.to_string(), "outcome" => kind, "reason" => reason),
+                histogram!("keylane_wait_seconds", "route" => route.to_string()),
+            )
+        });
+        count.increment(1);
+        if let Some(started) =
+            outcome.earlier.first().map(|first| first.started).or(outcome.started)
+        {
+            wait.record(started.since(outcome.received));
+        }
+    }
+}
+
+/// The gauges that are set. Each goes to 0 when it no longer applies, as all do on a standby.
+#[derive(Default)]
+pub struct Gauges(HashMap<(&'static str, String), Gauge>);
+
+impl Gauges {
+    pub fn show(&mut self, status: &Status) {
+        let mut shown = HashMap::new();
+        let mut set = |name: &'static str, label: Option<(&'static str, &str)>, value: f64| {
+            let key = (name, label.map_or("", |(_, value)| value).to_owned());
+            let gauge = self.0.remove(&key).unwrap_or_else(|| match label {
+                Some((label, value)) => gauge!(name, label => value.to_owned()),
+                None => gauge!(name),
+            });
+            gauge.set(value);
+            shown.insert(key, gauge);
+        };
+        let oldest = status.oldest_waiting.map(|since| status.now.since(since)).unwrap_or_default();
+        set("keylane_coordinator_active", None, 1.0);
+        set("keylane_unread_messages", None, status.unread as f64);
+        set("keylane_oldest_waiting_seconds", None, oldest.as_secs_f64());
+        set("keylane_dead_letters", None, status.dead as f64);
+        set("keylane_held_events", None, status.held as f64);
+        set("keylane_blocked_events", None, status.blocked as f64);
+        set("keylane_remembered_ids", None, status.remembered_ids as f64);
+        for pool in &status.pools {
+            set("keylane_runnable", Some(("pool", &pool.pool)), pool.runnable as f64);
+            set("keylane_executors", Some(("pool", &pool.pool)), pool.executors.into());
+        }
+        for route in &status.routes {
+            set("keylane_waiting_events", Some(("route", &route.route)), route.waiting as f64);
+            set("keylane_running_events", Some(("route", &route.route)), route.running as f64);
+        }
+        for group in &status.groups {
+            let label = Some(("group", &*group.name));
+            set("keylane_group_desired_members", label, group.count.into());
+            set("keylane_group_ready_members", label, group.ready.into());
+            set("keylane_group_halted", label, group.halted.is_some().into());
+        }
+        for stream in &status.storage {
+            set("keylane_storage_bytes", Some(("stream", &stream.stream)), stream.bytes as f64);
+            set("keylane_storage_cap_bytes", Some(("stream", &stream.stream)), stream.cap as f64);
+        }
+        *self = Self(shown);
+    }
+}
+
+impl Drop for Gauges {
+    fn drop(&mut self) {
+        self.0.values().for_each(|gauge| gauge.set(0));
+    }
+}

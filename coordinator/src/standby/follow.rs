@@ -1,0 +1,114 @@
+//! Applies the journal as it grows, and claims it once the leader has been silent for too long.
+
+use std::{sync::Arc, time::Duration};
+
+use keylane_model::{Time, subjects::Asset};
+use keylane_service::{
+    broker::{BrokerError, Reader, Retry, StoredMessage},
+    random::nonce,
+};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{error::StandbyError, recover::recover};
+use crate::{
+    context::Context,
+    core::Position,
+    journal::{Committed, FollowError, Follower, Leader},
+    storage::{
+        commit::{self, Deposed},
+        lost_writes,
+    },
+};
+
+pub async fn follow(context: &Arc<Context>) -> Result<(Leader, Committed), StandbyError> {
+    let stream = context.stream(Asset::Journal);
+    let info = context.journal.stream_info(&stream).await?;
+    let mut follower = recover(context, info.state.first_seq).await?;
+    let mut position =
+        Position { created: info.created, seq: follower.last(), time: Time(0), item: None };
+    if follower.last() + 1 < info.state.first_seq {
+        return Err(FollowError::Gap(follower.last() + 1).into());
+    }
+    let (mut entries, _reading) = read(context, follower.last() + 1);
+    let (mut retry, mut announced) = (Retry::new("cannot read JOURNAL"), false);
+    loop {
+        let current = follower.last() >= info.state.last_seq;
+        if current && !announced && !follower.state().resigned {
+            tracing::info!(active = &*follower.state().coordinator, "standing by");
+            announced = true;
+        }
+        if current {
+            context.service.health.ready("coordinator");
+        }
+        let silence = follower
+            .claim_at(context.service.config().takeover)
+            .saturating_sub(context.now().elapsed);
+        let read = tokio::select! {
+            biased;
+            Some(read) = entries.recv() => read,
+            () = tokio::time::sleep(silence), if current => match claim(context, &follower).await {
+                Ok(won) => return Ok(won),
+                Err(Deposed::ByLostWrites(detail)) => return Err(StandbyError::WritesLost(detail)),
+                Err(Deposed::ByAnother) => {
+                    follower.restart_timer(context.now().elapsed + Duration::from_millis(100));
+                    continue;
+                }
+            },
+        };
+        match read {
+            Ok(messages) => {
+                for StoredMessage { seq, time, payload, .. } in messages {
+                    follower.handle_entry(seq, &payload, context.now().elapsed)?;
+                    (position.seq, position.time) = (seq, time);
+                }
+            }
+            Err(error) => {
+                context.service.health.not_ready("coordinator", error.to_string());
+                context.back_off(&mut retry, &error).await;
+                let check =
+                    || lost_writes::confirmed_loss(&context.journal, Asset::Journal, position);
+                if let Some(detail) = context.retry_until_ok("cannot read JOURNAL", check).await {
+                    return Err(StandbyError::WritesLost(detail));
+                }
+                if !current {
+                    // The entries that it still had to read may be lost, so start again.
+                    return Err(error.into());
+                }
+                follower.restart_timer(context.now().elapsed);
+            }
+        }
+    }
+}
+
+type Entries = mpsc::Receiver<Result<Vec<StoredMessage>, BrokerError>>;
+
+/// Reads in a task of its own, because a read is not safe to cancel when the takeover timer fires.
+fn read(context: &Context, from: u64) -> (Entries, AbortOnDropHandle<()>) {
+    let mut reader = Reader::new(
+        context.journal.clone(),
+        context.journal.clone(),
+        context.stream(Asset::Journal),
+        from,
+    );
+    let (sender, entries) = mpsc::channel(1);
+    let reading =
+        tokio::spawn(async move { while sender.send(reader.next().await).await.is_ok() {} });
+    (entries, AbortOnDropHandle::new(reading))
+}
+
+async fn claim(
+    context: &Arc<Context>,
+    follower: &Follower,
+) -> Result<(Leader, Committed), Deposed> {
+    let takeover = context.service.config().takeover;
+    let mut leader =
+        Leader::claim(follower, context.name.clone(), nonce(), takeover, context.now());
+    loop {
+        let write = leader.poll_write(context.now()).expect("a claim is written at once");
+        commit::write(context.clone(), write).await?;
+        if let Some(committed) = leader.handle_stored() {
+            return Ok((leader, committed));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads the inputs of events back from INBOX and ASIDE.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use keylane_model::{Input, codec, subjects::Asset};
+use keylane_service::broker::{BrokerError, Lookup};
+
+use super::{inbox, input_cache::OVERHEAD};
+use crate::{
+    context::Context,
+    core::{Place, Source},
+};
+
+const PACKS_BYTES: usize = 8 << 20;
+const READS_IN_FLIGHT: usize = 32;
+
+/// A broker message that holds inputs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Pack {
+    Inbox { seq: u64, stamp: u32 },
+    Aside(u64),
+}
+
+fn locate(place: Place) -> Option<(Pack, usize)> {
+    match place {
+        Place::Inbox { seq, item, stamp } => Some((Pack::Inbox { seq, stamp }, item.into())),
+        Place::Aside { object, item } => Some((Pack::Aside(object), item as usize)),
+        Place::Journal | Place::Gone => None,
+    }
+}
+
+/// Caches the packs that it read last, because their other inputs are usually needed next.
+pub struct InputLoader {
+    pub context: Arc<Context>,
+    cache: Mutex<PackCache>,
+}
+
+#[derive(Default)]
+struct PackCache {
+    packs: HashMap<Pack, Arc<[Bytes]>>,
+    order: VecDeque<(Pack, usize)>,
+    bytes: usize,
+}
+
+impl InputLoader {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, cache: Mutex::default() }
+    }
+
+    fn cache(&self) -> MutexGuard<'_, PackCache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn cache_pack(&self, object: u64, inputs: Vec<Bytes>) {
+        self.cache().keep(Pack::Aside(object), inputs.into());
+    }
+
+    pub fn cached(&self, place: Place) -> Option<Bytes> {
+        let (pack, item) = locate(place)?;
+        self.cache().packs.get(&pack)?.get(item).cloned()
+    }
+
+    /// Sets the `input` of each source. It stays `None` if the input is no longer at that place.
+    pub async fn fill(&self, sources: Vec<&mut Source>) {
+        let mut wanted = BTreeMap::<Pack, Vec<(usize, &mut Source)>>::new();
+        for source in sources.into_iter().filter(|source| source.input.is_none()) {
+            source.input = self.cached(source.place);
+            if let Some((pack, item)) = locate(source.place).filter(|_| source.input.is_none()) {
+                wanted.entry(pack).or_default().push((item, source));
+            }
+        }
+        let packs: BTreeSet<Pack> = wanted.keys().copied().collect();
+        let read = |pack| async move {
+            (pack, self.context.retry_until_ok("cannot read an event", || self.read(pack)).await)
+        };
+        let mut packs = stream::iter(packs).map(read).buffer_unordered(READS_IN_FLIGHT);
+        while let Some((pack, inputs)) = packs.next().await {
+            for (item, source) in wanted.remove(&pack).unwrap_or_default() {
+                source.input = inputs.get(item).cloned();
+            }
+            if inputs.len() > 1 {
+                self.cache().keep(pack, inputs.into());
+            }
+        }
+    }
+
+    pub async fn one(&self, mut source: Source) -> Option<Input> {
+        self.fill(vec![&mut source]).await;
+        codec::decode(&source.input?).ok()
+    }
+
+    /// Returns no inputs if the pack no longer exists.
+    async fn read(&self, pack: Pack) -> Result<Vec<Bytes>, BrokerError> {
+        let broker = &self.context.broker;
+        let inputs = match pack {
+            Pack::Aside(object) => broker
+                .chunk(Place::aside(object), 0)
+                .await?
+                .and_then(|chunk| codec::decode(&chunk).ok()),
+            Pack::Inbox { seq, stamp } => {
+                let message =
+                    broker.message(&self.context.stream(Asset::Inbox), Lookup::At(seq)).await?;
+                let message = message.filter(|message| inbox::stamp(message) == stamp);
+                let events =
+                    message.and_then(|message| inbox::events(broker.subjects(), message).ok());
+                let encode = |event| codec::encode(&Input { event, item: None });
+                events.map(|events| events.into_iter().map(encode).collect())
+            }
+        };
+        Ok(inputs.unwrap_or_default())
+    }
+}
+
+impl PackCache {
+    fn keep(&mut self, pack: Pack, inputs: Arc<[Bytes]>) {
+        let bytes = inputs.iter().map(|input| input.len() + OVERHEAD).sum();
+        if self.packs.insert(pack, inputs).is_none() {
+            self.order.push_back((pack, bytes));
+            self.bytes += bytes;
+        }
+        while self.bytes > PACKS_BYTES
+            && let Some((oldest, bytes)) = self.order.pop_front()
+        {
+            self.packs.remove(&oldest);
+            self.bytes -= bytes;
+        }
+    }
+}

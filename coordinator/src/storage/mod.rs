@@ -1,0 +1,13 @@
+//! Reading, writing and trimming what the coordinator keeps in the broker. Nothing here decides.
+
+pub mod commit;
+pub mod history;
+pub mod inbox;
+pub mod input_cache;
+pub mod input_loader;
+pub mod lost_writes;
+pub mod offload;
+pub mod orphans;
+pub mod snapshots;
+pub mod trim;
+pub mod usage;

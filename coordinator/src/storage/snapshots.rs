@@ -1,0 +1,95 @@
+//! Writes and loads snapshots chunk by chunk, so that the encoded state is never in memory whole.
+
+use std::io::{self, BufWriter, Read, Write};
+
+use bytes::{Buf, Bytes};
+use futures_util::{StreamExt, stream};
+use keylane_model::{ObjectRef, ObjectStore, codec, codec::CodecError, limits::PACK_BYTES};
+use keylane_service::{broker::BrokerError, random::new_object};
+use tokio::sync::mpsc;
+
+use crate::{context::Context, core::State, journal::Snapshot};
+
+const CHUNKS_IN_FLIGHT: usize = 4;
+
+pub fn object(snapshot: Snapshot) -> ObjectRef {
+    ObjectRef { store: ObjectStore::Snapshots, name: snapshot.object }
+}
+
+pub async fn write(context: &Context, state: State, covers: u64) -> Result<Snapshot, BrokerError> {
+    let object = new_object(ObjectStore::Snapshots);
+    let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
+    let encoding = tokio::task::spawn_blocking(move || {
+        let mut out = BufWriter::with_capacity(PACK_BYTES, ChunkWriter(sender));
+        codec::encode_into(&state, &mut out).and_then(|()| out.flush())
+    });
+    let mut snapshot = Snapshot { object: object.name, chunks: 0, bytes: 0, covers };
+    while let Some(chunk) = chunks.recv().await {
+        snapshot.bytes += chunk.len() as u64;
+        if let Err(error) = context.broker.put_chunk(object, snapshot.chunks as usize, chunk).await
+        {
+            // If the deletion fails too, the sweep for orphans deletes the object later.
+            let _ = context.broker.delete_object(object).await;
+            return Err(error);
+        }
+        snapshot.chunks += 1;
+    }
+    let encoded = encoding.await.map_err(io::Error::other).flatten();
+    encoded.map(|()| snapshot).map_err(|error| BrokerError::Unreachable(error.to_string()))
+}
+
+pub async fn load(
+    context: &Context,
+    snapshot: Snapshot,
+) -> Result<Result<State, CodecError>, BrokerError> {
+    let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
+    let decoding = tokio::task::spawn_blocking(move || {
+        let mut state: State =
+            codec::decode_from(&mut ChunkReader { chunks, current: Bytes::new() })?;
+        state.share_keys();
+        Ok(state)
+    });
+    let mut fetched = stream::iter(0..snapshot.chunks as usize)
+        .map(|index| context.broker.chunk(object(snapshot), index))
+        .buffered(CHUNKS_IN_FLIGHT);
+    while let Some(chunk) = fetched.next().await {
+        let Some(chunk) = chunk? else {
+            return Ok(Err(CodecError::Damaged("a chunk is missing".into())));
+        };
+        if sender.send(chunk).await.is_err() {
+            break;
+        }
+    }
+    drop(sender);
+    Ok(decoding.await.unwrap_or_else(|panic| Err(CodecError::Damaged(panic.to_string()))))
+}
+
+struct ChunkWriter(mpsc::Sender<Bytes>);
+
+impl Write for ChunkWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let chunk = &bytes[..bytes.len().min(PACK_BYTES)];
+        self.0.blocking_send(Bytes::copy_from_slice(chunk)).map_err(io::Error::other)?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct ChunkReader {
+    chunks: mpsc::Receiver<Bytes>,
+    current: Bytes,
+}
+
+impl Read for ChunkReader {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.current.is_empty() {
+            self.current = self.chunks.blocking_recv().unwrap_or_default();
+        }
+        let count = into.len().min(self.current.len());
+        self.current.copy_to_slice(&mut into[..count]);
+        Ok(count)
+    }
+}
