@@ -1,4 +1,4 @@
-//! The list of commands, and the flags and values that several share.
+//! The flags and value parsers that several commands share.
 
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
@@ -6,77 +6,10 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::Args;
 use keylane_config::DEFAULT_FILE;
 use keylane_model::{Text, Time, text};
 use keylane_service::clock::wall_clock;
-
-use crate::{
-    bench,
-    commands::{controls, dead, destroy, group, lanes, send, show, tail, trial},
-    services,
-};
-
-#[derive(Parser)]
-#[command(name = "keylane", version, about, max_term_width = 100)]
-#[command(after_help = "Start with `keylane init`, then `keylane dev`.")]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    #[command(flatten)]
-    pub global: Global,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Write a short config to start from
-    Init,
-    /// Run a broker and all three services, for development or one small host
-    Dev(services::DevArgs),
-    /// Run an ingest: HTTP, bridges and the spool
-    Ingest(services::IngestArgs),
-    /// Run a coordinator, active or standby, and the console
-    Coordinator(services::CoordinatorArgs),
-    /// Run an executor, which performs the actions
-    Executor(services::ExecutorArgs),
-    /// Send an event over NATS
-    Send(send::Args),
-    /// Show what runs and waits, and what holds the pipeline back
-    Status(Format),
-    /// List the keys that have unfinished events
-    Keys(lanes::KeysArgs),
-    /// Explain why a key's events wait, and how to clear that
-    Why(lanes::WhyArgs),
-    /// Tell one event's life: arrival, attempts, outcomes and body
-    Show(show::Args),
-    /// Follow outcomes as they happen
-    Tail(tail::Args),
-    #[command(flatten)]
-    Control(controls::Control),
-    /// List, replay or drop dead letters
-    #[command(subcommand)]
-    Dead(dead::Command),
-    /// Show, scale or deploy a group
-    #[command(subcommand)]
-    Group(group::Command),
-    /// Report every mistake in the config
-    Check(Format),
-    /// Show what each route would do with an event, with no broker and running nothing
-    Try(trial::Args),
-    /// Measure Keylane beside plain JetStream, on a broker of its own or with --nats on yours
-    Bench(bench::Args),
-    #[command(hide = true)]
-    BenchWorker(bench::WorkerArgs),
-    /// Print the config's JSON Schema, for editors
-    Schema,
-    /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
-    /// Print the man page
-    #[command(hide = true)]
-    Man,
-    /// Remove the pipeline and all its events from the broker
-    Destroy(destroy::Args),
-}
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -153,7 +86,7 @@ pub fn duration(value: &str) -> Result<Duration, &'static str> {
     duration.ok_or("give a duration of up to a year, such as 30s, 5m or 2h")
 }
 
-/// So long ago, a timestamp, or a local date and time.
+/// Parses an age such as `2h`, a timestamp, or a local date and time.
 pub fn moment(value: &str) -> Result<Time, &'static str> {
     if let Ok(ago) = humantime::parse_duration(value) {
         let ago = ago.as_micros().try_into().unwrap_or(u64::MAX);
@@ -189,25 +122,7 @@ pub fn header(value: &str) -> Result<(String, String), &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
-
-    #[test]
-    fn no_flag_reads_a_variable_that_an_action_is_given() {
-        Cli::command().debug_assert();
-        let given = [
-            "ID", "KEY", "ROUTE", "SUBJECT", "SEQ", "ATTEMPT", "FENCE", "SLOT", "CAUSE", "GROUP",
-            "INDEX", "VERSION", "HOST",
-        ];
-        let cli = Cli::command();
-        let flags = cli.get_subcommands().flat_map(|command| command.get_arguments());
-        let read: Vec<_> = flags.filter_map(|flag| flag.get_env()?.to_str()).collect();
-        assert!(read.contains(&"KEYLANE_EXECUTOR_SLOT"));
-        for name in given {
-            assert!(!read.contains(&format!("KEYLANE_{name}").as_str()), "{name}");
-        }
-    }
 
     #[test]
     fn addresses_are_read_as_people_type_them() {

@@ -3,34 +3,30 @@
 //! Its invariants:
 //! - The exit status is 0 when fine, 1 when failed, and 2 for wrong usage or config.
 //! - Stdout holds only the result; logs, notes and progress go to stderr.
-//! - Everything for a terminal goes through `output`, so no sender's control character does.
+//! - Everything for a terminal goes through `output`, which escapes control characters.
 
 mod args;
 mod bench;
+mod command_line;
 mod commands;
+mod failure;
 mod output;
 mod pipeline;
 mod services;
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use keylane_service::{process, service::UsageError};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::args::{Cli, Command};
+use crate::{
+    command_line::{Cli, Command},
+    failure::Reported,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// A failure that the command's output has already explained.
-#[derive(Debug, thiserror::Error)]
-#[error("failed")]
-struct Reported;
-
-fn usage(message: impl Into<String>) -> anyhow::Error {
-    UsageError(message.into()).into()
-}
 
 fn main() -> ExitCode {
     keylane_executor::run_guard_if_asked();
@@ -57,7 +53,8 @@ fn main() -> ExitCode {
     ExitCode::from(if wrong_usage { 2 } else { 1 })
 }
 
-/// The allocator would keep what a burst or a snapshot has freed until it is next busy.
+/// Returns freed memory to the system. The allocator would otherwise keep what a burst or a
+/// snapshot has freed until the process is next busy.
 async fn return_memory<T>() -> T {
     loop {
         tokio::time::sleep(Duration::from_secs(5)).await;
@@ -65,8 +62,8 @@ async fn return_memory<T>() -> T {
     }
 }
 
-/// Waking another thread costs a service more than most of its steps, and pays only where there
-/// are cores to spare for it beside the broker and the other services.
+/// Gives a service one thread on a small machine. Waking another thread costs more than most of a
+/// service's steps, so it helps only if the broker and the other services leave cores idle.
 fn runtime(command: &Command) -> std::io::Result<Runtime> {
     let is_service = matches!(
         command,
@@ -101,12 +98,12 @@ async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Group(command) => group::run(global, command).await,
         Command::Init => config::init(global),
         Command::Check(format) => config::check(global, format),
-        Command::Try(args) => trial::run(global, args),
+        Command::Try(args) => dry_run::run(global, args),
         Command::Schema => config::schema(),
-        Command::Completions { shell } => manual::completions(shell),
+        Command::Completions { shell } => manual::completions(Cli::command(), shell),
         Command::Bench(args) => bench::run(global, args).await,
         Command::BenchWorker(args) => bench::work(global, args).await,
-        Command::Man => manual::man(),
+        Command::Man => manual::man(Cli::command()),
         Command::Destroy(args) => destroy::run(global, args).await,
     }
 }

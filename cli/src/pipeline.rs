@@ -51,16 +51,17 @@ impl Pipeline {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ClientError> {
-        through_takeover(|| client::query(&self.broker, query)).await
+        retry_during_takeover(|| client::query(&self.broker, query)).await
     }
 
     pub async fn order(&self, command: Command) -> Result<Reply, ClientError> {
-        through_takeover(|| client::command(&self.broker, command.clone())).await
+        retry_during_takeover(|| client::command(&self.broker, command.clone())).await
     }
 }
 
-/// Repeating is safe: a command that finds no coordinator has stored nothing.
-async fn through_takeover<T, F: Future<Output = Result<T, ClientError>>>(
+/// Retries while no coordinator answers. That is safe, because a command that finds no coordinator
+/// has stored nothing.
+async fn retry_during_takeover<T, F: Future<Output = Result<T, ClientError>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T, ClientError> {
     let start = Instant::now();

@@ -1,4 +1,4 @@
-//! What people would write in Keylane's place.
+//! The baselines: what a user would build on plain JetStream without Keylane.
 
 use std::{
     process::Stdio,
@@ -16,24 +16,17 @@ use async_nats::jetstream::{
     stream,
 };
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
-use keylane_service::broker::{Broker, Expect};
+use keylane_service::broker::Expect;
 use tokio::{net::TcpStream, process::Command, sync::mpsc, task::JoinSet};
 
 use super::{
-    load::{self, Events},
+    baseline_names::{stream_name, subject},
+    load::{self, EventRange},
     rig::{PATIENCE, Rig},
     worker::Role,
 };
 
 pub const SPAWNS_AT_ONCE: u32 = 32;
-
-pub fn stream_name(broker: &Broker) -> String {
-    format!("{}_BASELINE", broker.subjects().name())
-}
-
-pub fn subject(broker: &Broker, partition: impl std::fmt::Display) -> String {
-    format!("{}.baseline.{partition}", broker.subjects().name())
-}
 
 /// A plain stream, with one pull consumer for each partition.
 async fn consumers(rig: &Rig, partitions: u64, max_ack_pending: i64) -> Result<Vec<PullConsumer>> {
@@ -63,7 +56,7 @@ async fn consumers(rig: &Rig, partitions: u64, max_ack_pending: i64) -> Result<V
 /// each consumer has one message out at a time, which is how JetStream alone keeps order.
 pub async fn relay(
     rig: &Rig,
-    events: &Events,
+    events: &EventRange,
     partitions: u64,
     ordered: bool,
     work: Duration,
@@ -118,7 +111,7 @@ pub async fn relay_latencies(rig: &Rig, count: u64, pause: Duration) -> Result<V
 }
 
 /// Requests a second through an HTTP server that makes one acked publish for each.
-pub async fn bare_ingest(rig: &mut Rig, events: &Events, connections: u64) -> Result<f64> {
+pub async fn bare_ingest(rig: &mut Rig, events: &EventRange, connections: u64) -> Result<f64> {
     consumers(rig, 0, 0).await?;
     let addr = rig.start(Role::BareIngest).await?.address()?;
     let start = Instant::now();
@@ -138,7 +131,7 @@ pub async fn spawning(count: u64) -> Result<f64> {
 }
 
 /// Commands a second through the program `webhook`, if it is installed.
-pub async fn webhook(rig: &Rig, events: &Events) -> Result<Option<f64>> {
+pub async fn webhook(rig: &Rig, events: &EventRange) -> Result<Option<f64>> {
     let hooks = rig.folder().join("hooks.json");
     let hook =
         r#"[{"id":"run","execute-command":"true","include-command-output-in-response":true}]"#;

@@ -2,19 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use keylane_model::{Time, subjects::Asset};
-use keylane_service::{broker::Expect, clock::wall_clock};
+use anyhow::{Result, ensure};
+use keylane_model::subjects::Asset;
 
 use super::{
-    Load,
     baseline::{self, SPAWNS_AT_ONCE},
     check::History,
+    flags::Load,
     growth,
-    load::{self, Events},
+    load::{self, EventRange},
     report::Row,
     rig::Rig,
     worker::{Role, SLOW_ACTION},
+    workload::{NOTHING, PROBE, probe, publish, routes},
 };
 
 const CONNECTIONS: u64 = 64;
@@ -22,7 +22,6 @@ const PARTITIONS: u64 = 16;
 /// Long enough for every process to have gone back to sleep.
 const IDLE: Duration = Duration::from_millis(3);
 const PER_SECOND: &str = "/s";
-pub const NOTHING: &str = r#"handler = "nothing""#;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Case {
@@ -84,7 +83,7 @@ impl Case {
     }
 
     pub async fn run(self, rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
-        let events = |usual| Events {
+        let events = |usual| EventRange {
             ids: 0..load.events(usual),
             keys: load.keys.into(),
             routes: load.routes.into(),
@@ -110,7 +109,7 @@ impl Case {
                 row.beside("16 partitions, max_ack_pending = 1", partitioned)
             }
             Self::HotKey => {
-                let events = |usual| Events { keys: 1, ..events(usual) };
+                let events = |usual| EventRange { keys: 1, ..events(usual) };
                 let consumer =
                     baseline::relay(rig, &events(8_000), 1, true, Duration::ZERO).await?;
                 let row = self.pipeline(rig, load, &events(3_000), NOTHING).await?;
@@ -144,7 +143,7 @@ impl Case {
         self,
         rig: &mut Rig,
         load: &Load,
-        events: &Events,
+        events: &EventRange,
         action: &str,
     ) -> Result<Row> {
         rig.reset().await?;
@@ -178,7 +177,7 @@ impl Case {
         Ok(meter.stop(rig, self, events))
     }
 
-    async fn ingest(self, rig: &mut Rig, events: &Events) -> Result<Row> {
+    async fn ingest(self, rig: &mut Rig, events: &EventRange) -> Result<Row> {
         rig.reset().await?;
         rig.configure(&routes(events, NOTHING))?;
         // Bound but never listening, so that connections to it are refused.
@@ -191,9 +190,9 @@ impl Case {
         let inbox = rig.broker.subjects().stream(Asset::Inbox);
         match url {
             Some(url) => drop(rig.swap_url(url)),
-            // Until it has connected, it would be the spool that is measured.
+            // Wait until the ingest has connected, or the run would measure the spool.
             None => {
-                load::post(addr, 1, &Events { ids: 0..1, ..events.clone() }, path).await?;
+                load::post(addr, 1, &EventRange { ids: 0..1, ..events.clone() }, path).await?;
                 let start = Instant::now();
                 while !rig
                     .broker
@@ -212,20 +211,8 @@ impl Case {
     }
 }
 
-pub fn routes(events: &Events, action: &str) -> String {
-    (0..events.routes)
-        .map(|route| format!("[routes.{}]\n{action}\n", events.source(route)))
-        .collect()
-}
-
-fn path(events: &Events, id: u64) -> String {
+fn path(events: &EventRange, id: u64) -> String {
     format!("/in/{}/k{}", events.source(id), events.key(id))
-}
-
-pub async fn publish(broker: &keylane_service::broker::Broker, events: &Events) -> Result<()> {
-    let prefix = broker.subjects().direct("");
-    let subject = |id| format!("{prefix}{}.k{}", events.source(id), events.key(id));
-    load::publish(broker, events.ids.clone(), load::body(""), subject).await
 }
 
 struct Meter(Instant, Option<Duration>);
@@ -235,7 +222,7 @@ impl Meter {
         Self(Instant::now(), rig.cpu())
     }
 
-    fn stop(self, rig: &Rig, case: Case, events: &Events) -> Row {
+    fn stop(self, rig: &Rig, case: Case, events: &EventRange) -> Row {
         let (count, Self(start, cpu)) = (events.count() as f64, self);
         let row = Row::new(case.title(), PER_SECOND, count / start.elapsed().as_secs_f64());
         let cpu =
@@ -243,21 +230,6 @@ impl Meter {
         Row { cpu_us_per_event: cpu, ..row }
     }
 }
-
-/// Sends one event to the route `probe`, and returns how long its action took to start.
-pub async fn probe(rig: &mut Rig) -> Result<Duration> {
-    let (subject, sent) = (rig.broker.subjects().direct("probe"), wall_clock());
-    rig.broker.store(&subject, load::body(""), Expect::Anything).await?;
-    let executors =
-        rig.workers.iter_mut().filter(|worker| matches!(worker.role, Role::Executor { .. }));
-    let started =
-        futures_util::future::select_all(executors.map(|it| Box::pin(it.logged(&["started"]))))
-            .await
-            .0?;
-    Ok(Time(started["at"].as_u64().context("no time")?).since(sent))
-}
-
-pub const PROBE: &str = "[routes.probe]\nhandler = \"probe\"\n";
 
 async fn latency(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     let count = load.events(500);

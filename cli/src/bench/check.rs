@@ -8,10 +8,10 @@ use keylane_service::broker::{Broker, Reader};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{load::Events, rig::PATIENCE};
+use super::{load::EventRange, rig::PATIENCE};
 
 #[derive(Deserialize)]
-struct Line<'a> {
+struct OutcomeLine<'a> {
     id: &'a str,
     outcome: &'a str,
 }
@@ -19,17 +19,17 @@ struct Line<'a> {
 pub struct History(Reader);
 
 impl History {
-    /// From its present end.
+    /// Starts to read at the stream's current end.
     pub async fn follow(broker: &Broker) -> Result<Self> {
         let stream = broker.subjects().stream(Asset::History);
         let from = broker.stream_info(&stream).await?.state.last_seq + 1;
         Ok(Self(Reader::new(broker.fork("bench").await?, broker.clone(), stream, from)))
     }
 
-    pub async fn expect(&mut self, events: &Events) -> Result<()> {
+    pub async fn expect(&mut self, events: &EventRange) -> Result<()> {
         let mut last_of_key = HashMap::new();
         self.read(events.count(), |line| {
-            let Line { id, outcome } = serde_json::from_slice(line)?;
+            let OutcomeLine { id, outcome } = serde_json::from_slice(line)?;
             let id: u64 =
                 id.parse().with_context(|| format!("an outcome for {id:?}, which was not sent"))?;
             ensure!(outcome == "done", "event {id} ended as {outcome}");

@@ -10,23 +10,26 @@ use keylane_model::{
 use keylane_service::client;
 
 use super::{
-    Load,
-    cases::{self, NOTHING, PROBE},
     check::History,
-    load::{self, Events},
+    flags::Load,
+    load,
+    load::EventRange,
     report::Row,
     rig::{PATIENCE, Rig},
     worker::Role,
+    workload,
+    workload::{NOTHING, PROBE},
 };
 
 const MIB: f64 = (1 << 20) as f64;
 const IDS_PER_MESSAGE: u64 = 1000;
-/// Inputs are aside and freed memory is returned by then.
+/// After this long, the coordinator has offloaded its inputs and returned freed memory.
 const SETTLE: Duration = Duration::from_secs(6);
 const STEADY_RATE: u64 = 2000;
 const STEADY_SAMPLES: u32 = 10;
 
-/// `ids` leaves nothing but its ids, since all have one value. Nothing runs the pool of `r0`.
+/// The route `ids` leaves only dedupe ids in the state, because all its events have the same value.
+/// Events of `r0` keep waiting, because no executor serves its pool.
 const STATE_ROUTES: &str = r#"
 [routes.ids]
 split = "body"
@@ -47,7 +50,7 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     for (_, role) in services {
         rig.start(role).await?;
     }
-    cases::probe(rig).await?;
+    workload::probe(rig).await?;
     let mut memory = settled_memory(rig).await?;
     let mut rows = Vec::new();
     for ((name, _), worker) in services.iter().zip(&rig.workers) {
@@ -66,8 +69,8 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     tokio::try_join!(send, history.read(ids, |_| Ok(())))?;
     rows.push(grown(rig, format!("Each of {ids} ids"), ids).await?);
 
-    let events = Events { ids: 0..load.events(100_000), keys: load.keys.into(), routes: 1 };
-    cases::publish(&rig.broker, &events).await?;
+    let events = EventRange { ids: 0..load.events(100_000), keys: load.keys.into(), routes: 1 };
+    workload::publish(&rig.broker, &events).await?;
     let start = Instant::now();
     while client::query::<Status>(&rig.broker, &Query::Status).await?.waiting < events.count() {
         ensure!(start.elapsed() < 5 * PATIENCE, "the events were not all admitted");
@@ -86,7 +89,7 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     rows.push(Row::new("Cold start, until standing by", "s", start.elapsed().as_secs_f64()));
     let start = Instant::now();
     rig.workers[0].kill().await?;
-    cases::probe(rig).await?;
+    workload::probe(rig).await?;
     rows.push(Row::new("Crash to next action (takeover = 3s)", "s", start.elapsed().as_secs_f64()));
     Ok(rows)
 }
@@ -99,10 +102,10 @@ async fn settled_memory(rig: &Rig) -> Result<f64> {
 /// The dedupe window and the history are each a fifth of the run.
 pub async fn steady(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     let window = (load.duration / 5).as_secs().max(1);
-    let mut events = Events { ids: 0..0, keys: load.keys.into(), routes: load.routes.into() };
+    let mut events = EventRange { ids: 0..0, keys: load.keys.into(), routes: load.routes.into() };
     rig.configure(&format!(
         "dedupe_window = \"{window}s\"\nhistory = \"{window}s\"\n{}",
-        cases::routes(&events, NOTHING)
+        workload::routes(&events, NOTHING)
     ))?;
     rig.start(Role::Coordinator).await?;
     for _ in 0..load.executors {
@@ -115,7 +118,7 @@ pub async fn steady(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
         while start.elapsed() < until {
             tenths.tick().await;
             events.ids = events.ids.end..events.ids.end + load.events(STEADY_RATE / 10);
-            tokio::try_join!(cases::publish(&rig.broker, &events), history.expect(&events))?;
+            tokio::try_join!(workload::publish(&rig.broker, &events), history.expect(&events))?;
         }
         let mut disk = 0;
         for asset in Asset::ALL {

@@ -19,13 +19,13 @@ const ACKS_IN_FLIGHT: u64 = 1000;
 
 /// Event `n` has the id `n` and the key `n % keys`.
 #[derive(Clone)]
-pub struct Events {
+pub struct EventRange {
     pub ids: Range<u64>,
     pub keys: u64,
     pub routes: u64,
 }
 
-impl Events {
+impl EventRange {
     pub fn count(&self) -> u64 {
         self.ids.end - self.ids.start
     }
@@ -43,7 +43,7 @@ pub fn body(text: impl std::fmt::Display) -> Bytes {
     format!(r#"{{"text":"{text:<0$}"}}"#, BODY_BYTES - r#"{"text":""}"#.len()).into()
 }
 
-/// Pipelined, with every ack checked.
+/// Publishes with many messages in flight, and checks every ack.
 pub async fn publish(
     broker: &Broker,
     ids: Range<u64>,
@@ -79,12 +79,13 @@ pub async fn publish(
     await_acks(unacked).await
 }
 
-/// One request at a time on each connection. A key keeps to one, so that it has an order.
+/// Posts one request at a time on each connection. A key always uses the same connection, so its
+/// events stay in order.
 pub async fn post(
     addr: SocketAddr,
     connections: u64,
-    events: &Events,
-    path: fn(&Events, u64) -> String,
+    events: &EventRange,
+    path: fn(&EventRange, u64) -> String,
 ) -> Result<()> {
     let senders = (0..connections).map(|connection| {
         let events = events.clone();
@@ -107,7 +108,7 @@ pub async fn post(
     try_join_all(senders).await?.into_iter().collect()
 }
 
-/// A general client would cost more than the servers that it measures.
+/// Reads one HTTP response. A full HTTP client would use more CPU than the servers being measured.
 async fn read_answer(socket: &mut BufReader<TcpStream>) -> Result<()> {
     let (mut line, mut length) = (String::new(), 0);
     socket.read_line(&mut line).await?;

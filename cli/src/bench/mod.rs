@@ -1,25 +1,28 @@
 //! `keylane bench`: real services on a real broker, beside baselines measured in the same run.
 
 mod baseline;
+mod baseline_names;
 mod cases;
 mod check;
+mod flags;
 mod growth;
 mod load;
 mod report;
 mod rig;
 mod worker;
-
-use std::time::Duration;
+mod workload;
 
 use anyhow::{Result, bail};
 use cases::Case;
+use flags::Load;
 use report::Row;
 use rig::Rig;
 pub use worker::{WorkerArgs, work};
 
 use crate::{
-    args::{self, Format, Global},
-    output, usage,
+    args::{Format, Global},
+    failure::usage,
+    output,
 };
 
 #[derive(clap::Args)]
@@ -36,41 +39,15 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(clap::Args, Clone, Copy)]
-struct Load {
-    /// Events in a run, as a percentage of each case's usual number
-    #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=10_000))]
-    size: u32,
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
-    keys: u32,
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    routes: u32,
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=100))]
-    executors: u32,
-    /// Of each executor, except in the case `exec`, where they share 32
-    #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u32).range(1..=10_000))]
-    concurrency: u32,
-    /// Publish everything before the executors start
-    #[arg(long)]
-    backlog: bool,
-    /// Of the case `steady`
-    #[arg(long, default_value = "20m", value_parser = args::duration)]
-    duration: Duration,
-}
-
-impl Load {
-    fn events(&self, usual: u64) -> u64 {
-        (usual * u64::from(self.size) / 100).max(20)
-    }
-}
-
 pub async fn run(global: &Global, args: Args) -> Result<()> {
-    let theirs = global.nats().is_some() || global.named_config().is_some();
+    let users_broker = global.nats().is_some() || global.named_config().is_some();
     let mut cases = args.cases.clone();
     if cases.is_empty() {
-        cases.extend(Case::USUAL.into_iter().filter(|case| !(theirs && case.needs_own_broker())));
+        cases.extend(
+            Case::USUAL.into_iter().filter(|case| !(users_broker && case.needs_own_broker())),
+        );
     }
-    if let Some(case) = cases.iter().find(|case| theirs && case.needs_own_broker()) {
+    if let Some(case) = cases.iter().find(|case| users_broker && case.needs_own_broker()) {
         return Err(usage(format!(
             "{:?} sets up a broker of its own; leave out --nats and --config",
             case.title()
@@ -83,7 +60,7 @@ pub async fn run(global: &Global, args: Args) -> Result<()> {
     let mut rows = Vec::new();
     for case in cases {
         bar.set_message(case.title());
-        let mut rig = Rig::new(theirs.then_some(global), case.syncs()).await?;
+        let mut rig = Rig::new(users_broker.then_some(global), case.syncs()).await?;
         let measured = tokio::select! {
             measured = measure(case, &mut rig, &args, &bar) => Some(measured),
             _ = tokio::signal::ctrl_c() => None,

@@ -13,7 +13,7 @@ pub struct Row {
     pub baseline_is: Option<&'static str>,
     /// Keylane's figure over the baseline's.
     pub ratio: Option<f64>,
-    /// Of Keylane's own processes, where the system tells.
+    /// The CPU time of Keylane's own processes, if the system reports it.
     pub cpu_us_per_event: Option<f64>,
 }
 
@@ -34,7 +34,7 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> Option<f64> {
     figures.get(figures.len() / 2).copied()
 }
 
-/// Each run has the same rows.
+/// The median of each row. Every run must have the same rows.
 pub fn medians(runs: &[Vec<Row>]) -> Vec<Row> {
     let rows = runs.first().into_iter().flatten().enumerate().map(|(index, first)| {
         let of = |figure: fn(&Row) -> Option<f64>| {

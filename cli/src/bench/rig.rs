@@ -16,11 +16,11 @@ use tokio::{
     sync::mpsc,
 };
 
-use super::{baseline, worker::Role};
+use super::{baseline_names, worker::Role};
 use crate::{args::Global, pipeline, services::NatsServer};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
-/// Linux reports CPU time in these.
+/// The unit in which Linux reports CPU time.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 pub struct Rig {
@@ -34,13 +34,14 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// With `theirs`, on the user's broker, under a name that no pipeline has.
-    pub async fn new(theirs: Option<&Global>, sync: bool) -> Result<Self> {
+    /// With `users_broker`, runs on that broker under an unused pipeline name. Otherwise it starts
+    /// a broker.
+    pub async fn new(users_broker: Option<&Global>, sync: bool) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("keylane-bench").tempdir()?;
         let name = format!("bench{:08x}", nonce() as u32);
         let mut config = Config { name, ..Config::default() };
         let (mut variables, mut server) = (Vec::new(), None);
-        if let Some(global) = theirs {
+        if let Some(global) = users_broker {
             config.nats = pipeline::config(global)?.nats;
             variables.extend(global.nats().map(|url| ("NATS_URL", url.into())));
             variables.extend(global.named_config().map(|path| ("KEYLANE_CONFIG", path.into())));
@@ -67,7 +68,7 @@ impl Rig {
         self.config.nats.replicas.unwrap_or(1)
     }
 
-    /// For the workers started from now on.
+    /// Writes the config for workers that start after this call.
     pub fn configure(&self, toml: &str) -> Result<()> {
         Ok(std::fs::write(
             self.folder().join("bench.toml"),
@@ -75,7 +76,7 @@ impl Rig {
         )?)
     }
 
-    /// Returns once it serves.
+    /// Starts a worker, and returns once it is ready.
     pub async fn start(&mut self, role: Role) -> Result<&mut Worker> {
         let (arguments, ready): (_, &[_]) = match role {
             Role::Ingest => ("ingest".into(), &["listening"]),
@@ -99,7 +100,7 @@ impl Rig {
         let (sender, log) = mpsc::channel(4096);
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
-                // A worker must never wait for a reader.
+                // Drop the line if the queue is full, so that logging never blocks a worker.
                 let _ = sender.try_send(line);
             }
         });
@@ -109,7 +110,7 @@ impl Rig {
         Ok(self.workers.last_mut().expect("just pushed"))
     }
 
-    /// Of all workers so far, where the system tells.
+    /// The CPU time that all workers have used so far, if the system reports it.
     pub fn cpu(&self) -> Option<Duration> {
         self.workers.iter().map(Worker::cpu).sum()
     }
@@ -123,7 +124,7 @@ impl Rig {
         match self
             .broker
             .api::<Value>(
-                &format!("STREAM.DELETE.{}", baseline::stream_name(&self.broker)),
+                &format!("STREAM.DELETE.{}", baseline_names::stream_name(&self.broker)),
                 Value::Null,
             )
             .await
@@ -133,7 +134,7 @@ impl Rig {
         }
     }
 
-    /// Points the workers started from now on at a port where nothing answers, or back.
+    /// Sets the broker's URL for workers that start after this call, and returns the previous one.
     pub fn swap_url(&mut self, url: OsString) -> OsString {
         let own = self.variables.iter_mut().find(|(name, _)| *name == "NATS_URL");
         own.map(|(_, old)| std::mem::replace(old, url)).unwrap_or_default()

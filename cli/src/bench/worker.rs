@@ -16,7 +16,7 @@ use keylane_service::{
 };
 use tokio::net::TcpListener;
 
-use super::baseline;
+use super::baseline_names;
 use crate::{args::Global, pipeline};
 
 pub const SLOW_ACTION: Duration = Duration::from_millis(10);
@@ -81,7 +81,8 @@ async fn slow(_: Task) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Tells the benchmark, which runs on the same clock, when the action started.
+/// Logs when the action started. The benchmark runs on the same machine, so it can compare the
+/// times.
 async fn probe(_: Task) -> Result<(), Failure> {
     tracing::info!(at = wall_clock().0, "started");
     Ok(())
@@ -96,7 +97,7 @@ async fn bare_ingest(service: Service) -> Result<()> {
         stored.map_or(StatusCode::SERVICE_UNAVAILABLE, |_| StatusCode::ACCEPTED)
     }
     let broker = Broker::connect(&service.config(), "bench").await?;
-    let subject = baseline::subject(&broker, 0).into();
+    let subject = baseline_names::subject(&broker, 0).into();
     let listener = TcpListener::bind(std::net::SocketAddr::from(ANY_PORT)).await?;
     tracing::info!(addr = %listener.local_addr()?, "listening");
     Ok(axum::serve(listener, Router::new().route("/", post(store)).with_state((broker, subject)))

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub enum Control {
+pub enum ControlCommand {
     /// Start nothing more for a key or a route; what runs goes on
     Pause(TargetArgs),
     /// Undo a pause
@@ -81,14 +81,14 @@ impl TargetArgs {
     }
 }
 
-pub async fn run(global: &Global, control: Control) -> Result<()> {
+pub async fn run(global: &Global, control: ControlCommand) -> Result<()> {
     let (command, format) = match control {
-        Control::Pause(args) => args.command(Command::Pause),
-        Control::Resume(args) => args.command(Command::Resume),
-        Control::Cancel { id, format } => (Command::Cancel { id }, format),
-        Control::Retry(KeyArgs { key, format }) => (Command::Retry { key }, format),
-        Control::Forget(KeyArgs { key, format }) => (Command::Forget { key }, format),
-        Control::Unlock { target: KeyArgs { key, format }, settlement } => {
+        ControlCommand::Pause(args) => args.command(Command::Pause),
+        ControlCommand::Resume(args) => args.command(Command::Resume),
+        ControlCommand::Cancel { id, format } => (Command::Cancel { id }, format),
+        ControlCommand::Retry(KeyArgs { key, format }) => (Command::Retry { key }, format),
+        ControlCommand::Forget(KeyArgs { key, format }) => (Command::Forget { key }, format),
+        ControlCommand::Unlock { target: KeyArgs { key, format }, settlement } => {
             let settlement = match settlement {
                 Became::Done => Settlement::Done,
                 Became::Failed => Settlement::Failed,

@@ -11,10 +11,12 @@ use keylane_model::{
 
 use super::controls;
 use crate::{
-    args::{self, Extent, Format, Global},
-    output::{self, Listing, describe},
+    args,
+    args::{Extent, Format, Global},
+    failure::usage,
+    output,
+    output::{PagedList, describe},
     pipeline::Pipeline,
-    usage,
 };
 
 #[derive(Subcommand)]
@@ -70,7 +72,7 @@ impl From<Filter> for DeadFilter {
 pub async fn run(global: &Global, command: Command) -> Result<()> {
     match command {
         Command::List { filter, newest, extent, format } => {
-            list(global, filter.into(), newest, Listing::new(format, extent.rows(format))).await
+            list(global, filter.into(), newest, PagedList::new(format, extent.rows(format))).await
         }
         Command::Replay(selection) => {
             act(global, selection, wire::Command::Replay, "replayed").await
@@ -83,7 +85,7 @@ async fn list(
     global: &Global,
     mut filter: DeadFilter,
     newest_first: bool,
-    mut listing: Listing,
+    mut listing: PagedList,
 ) -> Result<()> {
     let pipeline = Pipeline::connect(global).await?;
     let empty = match filter == DeadFilter::default() {
@@ -111,7 +113,7 @@ async fn list(
     }
 }
 
-/// Page by page, so that dispatch goes on in between.
+/// Acts on one page at a time, so that the coordinator can dispatch between pages.
 async fn act(
     global: &Global,
     selection: Selection,

@@ -9,9 +9,10 @@ use serde_json::json;
 
 use crate::{
     args::{Format, Global},
-    output::{self, describe::count},
+    failure::usage,
+    output,
+    output::describe::count,
     pipeline::Pipeline,
-    usage,
 };
 
 #[derive(clap::Args)]

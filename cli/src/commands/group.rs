@@ -33,7 +33,7 @@ pub enum Command {
     /// Change the desired count
     Scale {
         #[command(flatten)]
-        target: Target,
+        target: GroupArgs,
         /// 5 sets it, +2 adds and -2 removes, within the group's min and max
         #[arg(value_name = "COUNT", allow_negative_numbers = true, value_parser = scale)]
         scale: Scale,
@@ -41,24 +41,24 @@ pub enum Command {
     /// Roll out a version, in the order of the indexes
     Deploy {
         #[command(flatten)]
-        target: Target,
+        target: GroupArgs,
         /// What the members get as KEYLANE_VERSION
         #[arg(value_name = "VERSION", value_parser = args::key)]
         wanted: Text,
     },
     /// Go back to the last version at which the group settled
-    Rollback(Target),
+    Rollback(GroupArgs),
     /// Stop one member and start it again
     Replace {
         #[command(flatten)]
-        target: Target,
+        target: GroupArgs,
         /// The member's index
         index: u32,
     },
     /// Wait until the group has settled; fails if it halts or time runs out
     Wait {
         #[command(flatten)]
-        target: Target,
+        target: GroupArgs,
         /// Give up after this long, such as 10m
         #[arg(long, value_name = "DURATION", value_parser = args::duration)]
         timeout: Option<Duration>,
@@ -66,7 +66,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct GroupArgs {
     /// The group
     #[arg(value_parser = args::name)]
     name: String,
@@ -170,8 +170,8 @@ async fn show(pipeline: &Pipeline, name: &str, format: Format) -> Result<()> {
     Ok(())
 }
 
-async fn wait(pipeline: &Pipeline, target: Target, timeout: Option<Duration>) -> Result<()> {
-    let Target { name, format } = target;
+async fn wait(pipeline: &Pipeline, target: GroupArgs, timeout: Option<Duration>) -> Result<()> {
+    let GroupArgs { name, format } = target;
     let start = Instant::now();
     let late = || timeout.is_some_and(|timeout| start.elapsed() >= timeout);
     let mut group = view(pipeline, &name).await?;

@@ -9,7 +9,7 @@ use keylane_model::{
 
 use crate::{
     args::{self, Extent, Format, Global},
-    output::{self, Listing, Tone, describe},
+    output::{self, PagedList, Tone, describe},
     pipeline::Pipeline,
 };
 
@@ -39,7 +39,7 @@ pub struct WhyArgs {
 pub async fn keys(global: &Global, args: KeysArgs) -> Result<()> {
     let KeysArgs { prefix, mut after, extent, format } = args;
     let pipeline = Pipeline::connect(global).await?;
-    let mut listing = Listing::new(format, extent.rows(format));
+    let mut listing = PagedList::new(format, extent.rows(format));
     let empty = match prefix.is_some() || after.is_some() {
         true => "No such key has an unfinished event.",
         false => "No key has an unfinished event.",
@@ -77,7 +77,7 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
     if lane.events.is_empty() {
         return explain_empty(&pipeline).await;
     }
-    // After the first few, one that is merely behind another has nothing to add.
+    // After the first few events, leave out those that only wait for an earlier one.
     let is_behind =
         |event: &EventView| event.obstacle.as_ref().is_some_and(|own| own.kind == "behind");
     let telling =
@@ -89,9 +89,9 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
             format!("  on {}, arrived {} ago", event.route, describe::age(event.received));
         output::toned(&[(Tone::Strong, &event.id), (Tone::Plain, &arrival)]);
         output::line(format!("  {}", describe::state(event)));
-        // What clears the way for an event that is behind was said with the one in front.
+        // If an event only waits for an earlier one, the remedy was printed with that one.
         if index == 0 || !is_behind(event) {
-            event.obstacle.iter().for_each(describe::print_way_out);
+            event.obstacle.iter().for_each(describe::print_remedy);
         }
         if let Some(last) = event.earlier.last().filter(|last| !last.output.trim().is_empty()) {
             output::field("output", format!("of attempt {}", last.attempt));

@@ -1,22 +1,21 @@
 //! Completions and the man page, from the same definitions as `--help`.
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::{args::Cli, output};
+use crate::output;
 
-pub fn completions(shell: Shell) -> Result<()> {
+pub fn completions(mut cli: clap::Command, shell: Shell) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "keylane", &mut script);
+    clap_complete::generate(shell, &mut cli, "keylane", &mut script);
     output::raw(&String::from_utf8(script)?);
     Ok(())
 }
 
 /// One page, with a section for each command.
-pub fn man() -> Result<()> {
-    let mut cli = Cli::command().disable_help_subcommand(true);
+pub fn man(cli: clap::Command) -> Result<()> {
+    let mut cli = cli.disable_help_subcommand(true);
     cli.build();
     let mut page = Vec::new();
     let man = Man::new(cli.clone());

@@ -104,5 +104,5 @@ fn print_unfinished(event: &EventView) {
     print_heading(&event.route, &event.key, (Tone::Caution, verdict.into()));
     event.earlier.iter().for_each(print_attempt);
     output::field("now", describe::state(event));
-    event.obstacle.iter().for_each(describe::print_way_out);
+    event.obstacle.iter().for_each(describe::print_remedy);
 }

@@ -16,7 +16,7 @@ use crate::{
     pipeline::Pipeline,
 };
 
-/// Of lists that may be long: keys, fights and incidents.
+/// The most rows printed of each long list: keys, fights and incidents.
 const SHOWN: usize = 5;
 
 pub async fn run(global: &Global, format: Format) -> Result<()> {

@@ -96,7 +96,7 @@ pub async fn run(global: &Global, args: Args) -> Result<()> {
                 if !std::mem::replace(&mut interrupted, true) {
                     output::note(format!("Waiting for the broker: {error}."));
                 }
-                // A stream that was made anew, or lost its end, uses its sequences again.
+                // A stream that was recreated, or lost its last messages, reuses sequence numbers.
                 let fresh = loop {
                     tokio::time::sleep(Duration::from_millis(500)).await;
                     if let Ok(fresh) = broker.stream_info(&stream).await {

@@ -9,9 +9,9 @@ use keylane_model::{
 };
 use keylane_service::clock::wall_clock;
 
-use super::Tone;
+use super::terminal::{Tone, field, toned};
 
-/// In its two largest units.
+/// Formats a duration in its two largest units.
 pub fn span(duration: Duration) -> String {
     match duration.as_secs() {
         0 => format!("{}ms", duration.as_millis()),
@@ -27,14 +27,14 @@ pub fn age(time: Time) -> String {
     span(wall_clock().since(time))
 }
 
-/// In the local time zone.
+/// Formats a time in the local time zone.
 pub fn clock(time: Time) -> String {
     let micros = time.0.try_into().unwrap_or(i64::MAX);
     let timestamp = Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX);
     timestamp.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
-/// The local time, and how far off it is.
+/// The local time, and how long before or after now it is.
 pub fn moment(time: Time) -> String {
     let now = wall_clock();
     match time > now {
@@ -83,7 +83,7 @@ pub fn print_outcome(prefix: &str, outcome: &Outcome) {
         rest += &format!("  {detail}");
     }
     let (tone, verdict) = verdict(outcome);
-    super::toned(&[(Tone::Faint, prefix), (tone, &verdict), (Tone::Plain, &rest)]);
+    toned(&[(Tone::Faint, prefix), (tone, &verdict), (Tone::Plain, &rest)]);
 }
 
 /// What an unfinished event is doing, or why it is not.
@@ -103,12 +103,12 @@ pub fn state(event: &EventView) -> String {
 }
 
 /// Prints when an obstacle ends, and the command that clears it.
-pub fn print_way_out(obstacle: &Obstacle) {
+pub fn print_remedy(obstacle: &Obstacle) {
     if let Some(until) = obstacle.until {
-        super::field("until", moment(until));
+        field("until", moment(until));
     }
     if let Some(remedy) = &obstacle.remedy {
-        super::field("to clear", remedy);
+        field("to clear", remedy);
     }
 }
 

@@ -9,7 +9,7 @@ use keylane_model::{
 };
 use serde::Serialize;
 
-use super::{Tone, paint, raw};
+use super::terminal::{Tone, line, note, paint, raw};
 use crate::args::Format;
 
 /// Fits a terminal's width; piped, a row is one line. With no rows it prints nothing.
@@ -28,7 +28,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    // It holds the id or key, which people copy.
+    // Never wrap this column: it holds the id or key, which people copy.
     table.set_constraints([ColumnConstraint::ContentWidth]);
     let lines = table.lines().enumerate().map(|(index, line)| {
         let tone = if index == 0 { Tone::Strong } else { Tone::Plain };
@@ -37,14 +37,15 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     raw(&lines.collect::<String>());
 }
 
-/// A table a page, or one JSON array over all pages, so that memory stays flat.
-pub struct Listing {
+/// Prints a table for each page, or one JSON array over all pages, so that only one page is in
+/// memory.
+pub struct PagedList {
     format: Format,
     limit: usize,
     printed: usize,
 }
 
-impl Listing {
+impl PagedList {
     pub fn new(format: Format, limit: usize) -> Self {
         Self { format, limit, printed: 0 }
     }
@@ -74,16 +75,16 @@ impl Listing {
         Ok(())
     }
 
-    /// `empty` is what people are told if there was no row.
+    /// Ends the list. `empty` is the message to print if there were no rows.
     pub fn finish(self, more: bool, empty: &str) {
         match (self.format.json, self.printed) {
             (true, 0) => raw("[]\n"),
             (true, _) => raw("\n]\n"),
-            (false, 0) => super::line(empty),
+            (false, 0) => line(empty),
             (false, _) => {}
         }
         if more {
-            super::note(format!("More follow these {}; see --limit and --all.", self.printed));
+            note(format!("More follow these {}; see --limit and --all.", self.printed));
         }
     }
 }

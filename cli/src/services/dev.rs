@@ -13,14 +13,19 @@ use keylane_model::DEFAULT_POOL;
 use keylane_service::{process, service::Service};
 use tokio_util::sync::CancellationToken;
 
-use super::{CONCURRENCY, LISTEN, Logs, nats_server::NatsServer, room};
+use super::{
+    admin_port::serve_console,
+    flags::{CONCURRENCY, LISTEN, Logs, concurrency_parser},
+    nats_server::NatsServer,
+    single::process_name,
+};
 use crate::{
     args::{self, Global},
     pipeline::load_config,
 };
 
 /// How long the services get to stop their actions once their broker is gone.
-const LAST_WORDS: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct DevArgs {
@@ -37,7 +42,7 @@ pub struct DevArgs {
     #[arg(long, env = "KEYLANE_DEV_ADMIN", value_name = "ADDR", value_parser = args::address)]
     admin: Option<SocketAddr>,
     /// The most actions at once
-    #[arg(long, env = "KEYLANE_DEV_CONCURRENCY", value_name = "N", default_value_t = CONCURRENCY, value_parser = room())]
+    #[arg(long, env = "KEYLANE_DEV_CONCURRENCY", value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_parser())]
     concurrency: u32,
     /// Let the broker ack before it syncs to disk: faster, but a power cut loses events
     #[arg(long, env = "KEYLANE_DEV_NO_SYNC", value_parser = clap::builder::FalseyValueParser::new())]
@@ -59,7 +64,7 @@ pub async fn dev(global: &Global, args: DevArgs) -> Result<()> {
     let mut server = NatsServer::start(addr, &args.data, !args.no_sync).await?;
     let url = Secret::Literal(server.url().into());
     let result = async {
-        // Credentials, TLS, a domain and replicas are for another broker than this one.
+        // The config's credentials, TLS, domain and replicas do not apply to the local broker.
         let service = process::start_with(&global.config_path(), move |nats| {
             *nats =
                 Nats { urls: vec![url.clone()], inbox_size: nats.inbox_size, ..Nats::default() };
@@ -70,7 +75,7 @@ pub async fn dev(global: &Global, args: DevArgs) -> Result<()> {
             () = server.exited() => {
                 service.drain.cancel();
                 service.abort.cancel();
-                let _ = tokio::time::timeout(LAST_WORDS, services).await;
+                let _ = tokio::time::timeout(STOP_TIMEOUT, services).await;
                 Err(anyhow!("nats-server has exited; start `keylane dev` again to go on"))
             }
         }
@@ -89,13 +94,13 @@ fn create_data(data: &Path) -> Result<()> {
         .with_context(|| format!("cannot create {}; pick another --data", data.display()))
 }
 
-/// Drains in turn. The executor goes first, since its actions may still send events, and the
-/// coordinator last, so that it records every result.
+/// Runs the three services, and drains them one after another. The executor goes first, because its
+/// actions may still send events. The coordinator goes last, so that it records every result.
 async fn run_all(service: Service, args: &DevArgs) -> Result<()> {
-    super::serve_console(&service, args.admin).await?;
+    serve_console(&service, args.admin).await?;
     let [executor, ingest, coordinator] =
         [(); 3].map(|()| Service { drain: CancellationToken::new(), ..service.clone() });
-    let turns = [&executor, &ingest, &coordinator].map(|part| part.drain.clone());
+    let drains = [&executor, &ingest, &coordinator].map(|part| part.drain.clone());
     let executor_options = keylane_executor::Options {
         name: Some("dev".into()),
         pool: DEFAULT_POOL.into(),
@@ -105,7 +110,7 @@ async fn run_all(service: Service, args: &DevArgs) -> Result<()> {
     };
     let ingest_options =
         keylane_ingest::Options { listen: args.listen, data: args.data.join("spool") };
-    let coordinator_options = keylane_coordinator::Options { name: super::process_name() };
+    let coordinator_options = keylane_coordinator::Options { name: process_name() };
     let parts = [
         spawn(&service, keylane_executor::run(executor, executor_options)),
         spawn(&service, keylane_ingest::run(ingest, ingest_options)),
@@ -113,8 +118,8 @@ async fn run_all(service: Service, args: &DevArgs) -> Result<()> {
     ];
     service.drain.cancelled().await;
     let mut result = Ok(());
-    for (turn, part) in turns.into_iter().zip(parts) {
-        turn.cancel();
+    for (drain, part) in drains.into_iter().zip(parts) {
+        drain.cancel();
         result = result.and(part.await.unwrap_or_else(|panic| Err(panic.into())));
     }
     result

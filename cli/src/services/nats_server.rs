@@ -19,18 +19,18 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-/// Runs the server until its own stdin closes, which it does however this process dies. It closes
-/// its stderr, so that the end of that pipe means the end of the server.
-const KEEPER: &str = r#""$@" </dev/null & exec 2>&-; read -r _; kill $!; wait"#;
+/// A shell script that stops the server when the script's stdin closes, which happens however this
+/// process dies. The script closes its own stderr, so that pipe ends exactly when the server exits.
+const SUPERVISOR: &str = r#""$@" </dev/null & exec 2>&-; read -r _; kill $!; wait"#;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct NatsServer {
-    keeper: Child,
+    supervisor: Child,
     addr: SocketAddr,
     exited: CancellationToken,
 }
 
-type Log = Split<BufReader<ChildStderr>>;
+type ServerLog = Split<BufReader<ChildStderr>>;
 
 impl NatsServer {
     /// Returns once it takes connections. Its streams go under `data`.
@@ -45,22 +45,24 @@ impl NatsServer {
             .with_context(|| format!("cannot write {}", settings.display()))?;
         let port = if addr.port() == 0 { -1 } else { i32::from(addr.port()) };
 
-        let mut keeper = Command::new("/bin/sh")
-            .args(["-c", KEEPER, "nats-server-keeper"])
+        let mut supervisor = Command::new("/bin/sh")
+            .args(["-c", SUPERVISOR, "nats-server-keeper"])
             .arg(program)
             .args(["--addr", &addr.ip().to_string(), &format!("--port={port}"), "--config"])
             .arg(settings)
             .arg("--store_dir")
             .arg(data)
             .stdin(Stdio::piped())
-            // The server writes nothing there, and so holds the lock for as long as it lives.
+            // The server never writes to stdout. Passing the lock as stdout keeps it held until the
+            // server exits.
             .stdout(lock)
             .stderr(Stdio::piped())
-            // Out of reach of Ctrl-C, since the services need the broker to drain.
+            // Its own process group keeps Ctrl-C from stopping it, because the services need the
+            // broker while they drain.
             .process_group(0)
             .spawn()
             .context("cannot start nats-server through /bin/sh")?;
-        let stderr = keeper.stderr.take().context("nats-server has no stderr")?;
+        let stderr = supervisor.stderr.take().context("nats-server has no stderr")?;
         let mut log = BufReader::new(stderr).split(b'\n');
         let addr = SocketAddr::new(addr.ip(), ready(&mut log, addr).await?);
         tracing::info!(service = "broker", %addr, "listening");
@@ -73,7 +75,7 @@ impl NatsServer {
             while next_line(&mut log).await.is_some() {}
             drop(at_end);
         });
-        Ok(Self { keeper, addr, exited })
+        Ok(Self { supervisor, addr, exited })
     }
 
     pub fn url(&self) -> String {
@@ -88,9 +90,10 @@ impl NatsServer {
     }
 
     pub async fn stop(mut self) {
-        // Waiting closes the keeper's stdin.
-        if tokio::time::timeout(PATIENCE, self.keeper.wait()).await.is_err()
-            && let Some(group) = self.keeper.id().and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        // Waiting closes the supervisor's stdin, which stops the server.
+        if tokio::time::timeout(PATIENCE, self.supervisor.wait()).await.is_err()
+            && let Some(group) =
+                self.supervisor.id().and_then(|id| Pid::from_raw(id.try_into().ok()?))
         {
             let _ = kill_process_group(group, Signal::KILL);
         }
@@ -118,7 +121,8 @@ Put it on PATH or name it in KEYLANE_NATS_SERVER. Or use a running broker: --nat
     )
 }
 
-/// Two servers on one folder would damage it. The one of a killed `dev` takes a moment to go.
+/// Locks the folder, because two servers would damage it. It waits a little, because the server of
+/// a killed `dev` takes a moment to exit.
 async fn lock(data: &Path) -> Result<File> {
     let cannot = || format!("cannot use {}; pick another --data", data.display());
     let file = File::create(data.join("nats-server.lock")).with_context(cannot)?;
@@ -135,8 +139,8 @@ async fn lock(data: &Path) -> Result<File> {
     }
 }
 
-/// The port that it listens on.
-async fn ready(log: &mut Log, addr: SocketAddr) -> Result<u16> {
+/// Waits until the server is ready, and returns its port.
+async fn ready(log: &mut ServerLog, addr: SocketAddr) -> Result<u16> {
     let (mut port, mut last) = (None, String::new());
     while let Some(line) = next_line(log).await {
         if line.contains("Listening for client connections on") {
@@ -154,8 +158,8 @@ async fn ready(log: &mut Log, addr: SocketAddr) -> Result<u16> {
     bail!("nats-server exited at start: {last}")
 }
 
-/// Passes the server's complaints on to our log.
-async fn next_line(log: &mut Log) -> Option<String> {
+/// Reads a line of the server's log, and copies its complaints to our log.
+async fn next_line(log: &mut ServerLog) -> Option<String> {
     let line = String::from_utf8_lossy(&log.next_segment().await.ok()??).into_owned();
     let complaint = ["[WRN] ", "[ERR] ", "[FTL] "].iter().find_map(|level| line.split_once(level));
     match complaint {

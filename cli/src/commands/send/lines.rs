@@ -19,24 +19,24 @@ use keylane_service::{broker::BrokerError, client::Waiter};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{Args, Sender, is_dead, patiently, print_outcome};
-use crate::{
-    Reported,
-    output::{self, describe::count},
-    pipeline::Pipeline,
+use super::{
+    flags::Args,
+    message::Publisher,
+    outcomes::{await_outcomes, is_dead, print_outcome},
 };
+use crate::{failure::Reported, output, output::describe::count, pipeline::Pipeline};
 
 /// Lines that are published and not yet acked.
 const IN_FLIGHT: usize = 128;
 /// Lines whose outcomes are awaited: a full batch of the largest size.
 const AWAITED: usize = 10_000;
 
-/// Numbered from 1, blank ones counted.
-type Line = (u64, Bytes);
+/// A line and its number. Numbers start at 1 and count blank lines too.
+type NumberedLine = (u64, Bytes);
 
-struct Run<'a> {
+struct LineSender<'a> {
     pipeline: &'a Pipeline,
-    sender: &'a Sender<'a>,
+    sender: &'a Publisher<'a>,
     args: &'a Args,
     jetstream: async_nats::jetstream::Context,
     acks: FuturesOrdered<BoxFuture<'static, (u64, Result<()>)>>,
@@ -49,7 +49,7 @@ struct Run<'a> {
 
 pub async fn run(
     pipeline: &Pipeline,
-    sender: &Sender<'_>,
+    sender: &Publisher<'_>,
     args: &Args,
     input: Box<dyn Read + Send>,
 ) -> Result<()> {
@@ -58,7 +58,7 @@ pub async fn run(
     std::thread::spawn(move || {
         read_lines(input, longest, |line| lines.blocking_send(line).is_ok())
     });
-    let mut run = Run {
+    let mut run = LineSender {
         pipeline,
         sender,
         args,
@@ -71,7 +71,7 @@ pub async fn run(
         dead: 0,
     };
     let result = match args.wait {
-        true => patiently(pipeline, args.timeout, run.send_all(receiver)).await,
+        true => await_outcomes(pipeline, args.timeout, run.send_all(receiver)).await,
         false => run.send_all(receiver).await,
     };
     run.bar.finish_and_clear();
@@ -86,8 +86,11 @@ pub async fn run(
     if run.dead > 0 { Err(Reported.into()) } else { Ok(()) }
 }
 
-impl Run<'_> {
-    async fn send_all(&mut self, mut lines: mpsc::Receiver<io::Result<Line>>) -> Result<()> {
+impl LineSender<'_> {
+    async fn send_all(
+        &mut self,
+        mut lines: mpsc::Receiver<io::Result<NumberedLine>>,
+    ) -> Result<()> {
         let mut open = true;
         let failure = loop {
             let room = self.acks.len() < IN_FLIGHT && self.waits.len() < AWAITED;
@@ -111,8 +114,9 @@ impl Run<'_> {
                 self.show_progress(open);
             }
         };
-        // Sending one again would put it behind later lines, so the rest is only counted. Acks
-        // arrive in order: after one that never came, the others have come or never will.
+        // Resending a line would put it after later lines, so only count the remaining acks. They
+        // arrive in order, so once one has timed out there is no point in waiting long for the
+        // others.
         while let Ok(Some((_, ack))) = tokio::time::timeout(LAST_ACKS, self.acks.next()).await {
             self.stored += u64::from(ack.is_ok());
         }
@@ -164,8 +168,13 @@ impl Run<'_> {
 
 const LAST_ACKS: std::time::Duration = std::time::Duration::from_secs(2);
 
-/// Hands over each line that is not blank, until `take` says false. A line is cut past `longest`.
-fn read_lines(input: impl Read, longest: u64, mut take: impl FnMut(io::Result<Line>) -> bool) {
+/// Passes each line that is not blank to `take`, until it returns false. A line longer than
+/// `longest` is truncated.
+fn read_lines(
+    input: impl Read,
+    longest: u64,
+    mut take: impl FnMut(io::Result<NumberedLine>) -> bool,
+) {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut input = BufReader::new(decoded);
     for number in 1.. {
@@ -193,7 +202,7 @@ fn read_lines(input: impl Read, longest: u64, mut take: impl FnMut(io::Result<Li
 mod tests {
     use super::*;
 
-    fn lines(input: &[u8]) -> Vec<Line> {
+    fn lines(input: &[u8]) -> Vec<NumberedLine> {
         let mut lines = Vec::new();
         read_lines(input, 100, |line| {
             lines.push(line.unwrap());

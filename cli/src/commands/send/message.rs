@@ -16,15 +16,15 @@ use keylane_service::{
     client::Waiter,
 };
 
-use super::Args;
-use crate::{pipeline::Pipeline, usage};
+use super::flags::Args;
+use crate::{failure::usage, pipeline::Pipeline};
 
-/// Outlasts the election of a stream's leader.
+/// Longer than the election of a stream's leader takes.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Enough for what each message adds to the common headers: its id and its wait token.
 const OWN_HEADER_BYTES: usize = 3 * KEY_BYTES + 100;
 
-pub struct Sender<'a> {
+pub struct Publisher<'a> {
     pipeline: &'a Pipeline,
     pub subject: String,
     id: Option<String>,
@@ -32,22 +32,23 @@ pub struct Sender<'a> {
     headers: Vec<(String, String)>,
 }
 
-pub struct Message {
+pub struct OutgoingMessage {
     /// Fixed before the first attempt to store it, so that a second is a duplicate.
     pub id: String,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-impl<'a> Sender<'a> {
+impl<'a> Publisher<'a> {
     pub fn new(pipeline: &'a Pipeline, args: &Args) -> Result<Self> {
-        // An id among the headers would be outranked by the one that every message gets.
+        // Use an id from the user's headers, because the id header that every message gets would
+        // override it.
         let mut event = keylane_model::Event { headers: args.header.clone(), ..Default::default() };
         keylane_service::sender::interpret(&mut event);
         let id = args.id.as_deref().or(Some(&*event.id).filter(|id| !id.is_empty()));
 
         let mut headers = args.header.clone();
-        // `Nats-*` headers would act on the stream.
+        // Drop `Nats-*` headers, because JetStream would treat them as instructions.
         headers.retain(|(name, _)| !name.starts_with("nats-") && name != header::ID);
         if let Some(key) = &args.key {
             headers.retain(|(name, _)| name != header::KEY);
@@ -85,7 +86,7 @@ impl<'a> Sender<'a> {
         line: Option<u64>,
         body: Bytes,
         wait: Option<&Waiter>,
-    ) -> Result<Message> {
+    ) -> Result<OutgoingMessage> {
         let id = match (&self.id, line) {
             (Some(id), Some(line)) => format!("{id}-{line}"),
             (Some(id), None) => id.clone(),
@@ -112,12 +113,12 @@ impl<'a> Sender<'a> {
                 self.max_payload()
             );
         }
-        Ok(Message { id, headers, body })
+        Ok(OutgoingMessage { id, headers, body })
     }
 
-    /// Returns its place in INBOX, after trying for a few seconds. With a config file, it creates
-    /// a pipeline that is missing.
-    pub async fn store(&self, message: &Message) -> Result<u64> {
+    /// Stores the message, retrying for a few seconds, and returns its sequence in INBOX. With a
+    /// config file, it creates the pipeline if that is missing.
+    pub async fn store(&self, message: &OutgoingMessage) -> Result<u64> {
         let Pipeline { broker, config, configured } = self.pipeline;
         let start = Instant::now();
         loop {

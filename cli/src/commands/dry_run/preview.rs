@@ -1,0 +1,73 @@
+//! Works out what one route would do with an event.
+
+use keylane_config::{
+    Config,
+    template::{
+        Scope,
+        action::{Compiled, Rendered},
+    },
+};
+use keylane_model::{
+    Body, Text,
+    plan::{Candidate, Fit},
+};
+use serde::Serialize;
+use serde_json::Map;
+
+use super::fields::{describe_action, describe_rule_values};
+
+/// What one route would do with the event, or with one element of it.
+#[derive(Serialize)]
+pub struct Preview {
+    pub route: Text,
+    /// `matched`, `filtered`, `invalid` or `unrouted`.
+    pub result: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    pub key: Text,
+    pub id: Text,
+    /// The rendered action, and whatever else the route computed.
+    #[serde(flatten)]
+    pub fields: Map<String, serde_json::Value>,
+}
+
+pub fn preview_route(config: &Config, scope: &Scope, candidate: Candidate) -> Preview {
+    let mut fields = Map::new();
+    if let Some(item) = &candidate.item {
+        fields.insert("element".into(), item.index.into());
+    }
+    let (result, detail) = match &candidate.fit {
+        Fit::Filtered(why) => ("filtered", Some(why.clone())),
+        Fit::Invalid(why) => ("invalid", Some(why.clone())),
+        Fit::Unrouted(why) => ("unrouted", Some(why.clone())),
+        Fit::Matched(values) => {
+            fields.extend(describe_rule_values(values));
+            match render(config, scope, &candidate) {
+                Ok(action) => {
+                    fields.extend(action.into_iter().flat_map(describe_action));
+                    ("matched", None)
+                }
+                Err(why) => ("invalid", Some(why)),
+            }
+        }
+    };
+    let Candidate { route, key, id, .. } = candidate;
+    Preview { route, result, detail, key, id, fields }
+}
+
+/// Renders the route's action. A route that signals a group has none.
+fn render(
+    config: &Config,
+    scope: &Scope,
+    candidate: &Candidate,
+) -> Result<Option<Rendered>, String> {
+    let Some(action) = config.actions.get(&candidate.route) else { return Ok(None) };
+    let mut scope = scope.with_key_and_id(&candidate.key, &candidate.id);
+    if let Some(Body::Inline(json)) = candidate.item.as_ref().map(|item| &item.json) {
+        scope = scope.with_item(json);
+    }
+    if config.rules.routes[&candidate.route].batch.is_some() {
+        scope = scope.with_batch(&Scope::batch_array([&scope]));
+    }
+    Compiled::compile(&action.kind)?.render(&scope).map(Some)
+}

@@ -1,0 +1,108 @@
+//! Writes to stdout and stderr, with control characters escaped and colour only on a terminal.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use keylane_model::text::{printable, printable_json};
+use serde::Serialize;
+
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Plain,
+    Strong,
+    Good,
+    Bad,
+    Caution,
+    Faint,
+}
+
+pub(super) fn paint(text: &str, tone: Tone, stream: &impl IsTerminal) -> String {
+    let text = printable(text);
+    let code = match tone {
+        Tone::Plain => return text.into(),
+        Tone::Strong => "1",
+        Tone::Good => "32",
+        Tone::Bad => "31",
+        Tone::Caution => "33",
+        Tone::Faint => "2",
+    };
+    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    if plain || !stream.is_terminal() { text.into() } else { format!("\x1b[{code}m{text}\x1b[0m") }
+}
+
+/// Writes text that is already escaped. If the reader has closed the pipe, as `head` does, the
+/// process ends.
+pub fn raw(text: &str) {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => {}
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        Err(cause) => {
+            error(&format!("cannot write the output: {cause}"));
+            std::process::exit(1)
+        }
+    }
+}
+
+pub fn line(text: impl Display) {
+    toned(&[(Tone::Plain, &text.to_string())]);
+}
+
+/// Prints the parts as one line, each in its tone.
+pub fn toned(parts: &[(Tone, &str)]) {
+    let stdout = io::stdout();
+    let line: String = parts.iter().map(|(tone, text)| paint(text, *tone, &stdout)).collect();
+    raw(&(line + "\n"));
+}
+
+/// An indented `name  value` line.
+pub fn field(name: &str, value: impl Display) {
+    toned(&[(Tone::Faint, &format!("  {name:<9} ")), (Tone::Plain, &value.to_string())]);
+}
+
+/// Prints a body or an action's output with a bar before each line, so that nobody mistakes it for
+/// Keylane's own output.
+pub fn quote(text: &str) {
+    for line in text.trim_end().lines() {
+        toned(&[(Tone::Faint, "    | "), (Tone::Plain, &line.replace('\t', "    "))]);
+    }
+}
+
+pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    raw(&(printable_json(&serde_json::to_string_pretty(value)?).into_owned() + "\n"));
+    Ok(())
+}
+
+pub fn json_line(value: &impl Serialize) -> anyhow::Result<()> {
+    raw(&(printable_json(&serde_json::to_string(value)?).into_owned() + "\n"));
+    Ok(())
+}
+
+/// Prints a line on stderr.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", paint(&text.to_string(), Tone::Caution, &io::stderr()));
+}
+
+/// Prints an error, which may have several lines, on stderr.
+pub fn error(text: &str) {
+    let lines: Vec<_> = text.lines().map(printable).collect();
+    let label = paint("error:", Tone::Bad, &io::stderr());
+    let _ = writeln!(io::stderr(), "{label} {}", lines.join("\n"));
+}
+
+/// A bar, or a spinner where the total is unknown. It shows only on a terminal.
+pub fn progress(total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total), "{bar:30} {percent:>3}%  {msg}"),
+        None => (ProgressBar::no_length(), "{spinner} {msg}"),
+    };
+    bar.set_style(ProgressStyle::with_template(template).expect("the template is fixed"));
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    bar.with_finish(indicatif::ProgressFinish::AndClear)
+}
