@@ -9,6 +9,7 @@
 //! This crate is internal to Keylane and has no stable API.
 
 mod access;
+mod blocking;
 mod bridge;
 mod calm;
 mod http;
@@ -16,6 +17,8 @@ mod metrics;
 mod pack;
 mod spool;
 mod store;
+#[cfg(test)]
+mod test_support;
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -43,7 +46,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     metrics::describe();
     let loopback = options.listen.ip().to_canonical().is_loopback();
     let settings = http::Settings::watch(&service, loopback)?;
-    let spool = blocking(move || Spool::open(&options.data.join("spool"))).await?;
+    let spool = blocking::run(move || Spool::open(&options.data.join("spool"))).await?;
     let listener = listen(options.listen).with_context(|| {
         format!("cannot listen on {}; give --listen another address", options.listen)
     })?;
@@ -84,25 +87,4 @@ fn listen(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-/// Runs work that would hold up the runtime's threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}
-
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config {
-        cases,
-        rng_seed,
-        failure_persistence: None,
-        ..Default::default()
-    }
 }

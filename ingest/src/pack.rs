@@ -6,10 +6,11 @@ use keylane_model::{
 };
 use keylane_service::sender;
 
-/// More than an event's lengths, tags and numbers take, with a share of its pack's own.
+/// An upper bound on the bytes that an event's lengths, tags and numbers take, plus its share of
+/// the pack's header.
 const OVERHEAD: usize = 96;
 
-/// At least what an event takes once encoded, with all of its body.
+/// An upper bound on the size of an encoded event, including its whole body.
 pub(crate) fn weight(event: &Event) -> u64 {
     weight_without_body(event) as u64 + event.body.size()
 }
@@ -20,7 +21,8 @@ fn weight_without_body(event: &Event) -> usize {
     OVERHEAD + texts + sender::header_bytes(event)
 }
 
-/// Runs of events that each fit a pack, once their large bodies are out of them.
+/// Splits events into runs that each fit one pack, not counting large bodies, which are stored
+/// separately.
 pub(crate) fn split(mut events: &[Event]) -> impl Iterator<Item = &[Event]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;

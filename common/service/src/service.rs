@@ -13,9 +13,10 @@ use tokio_util::sync::CancellationToken;
 pub struct Service {
     /// The config in force; it changes on each good reload.
     pub config: watch::Receiver<Arc<Config>>,
-    /// The first signal: take nothing new, finish what runs, return.
+    /// Cancelled by the first signal. The service takes no new work, finishes what is running and
+    /// returns.
     pub drain: CancellationToken,
-    /// The second signal: stop what runs.
+    /// Cancelled by the second signal. The service stops what is running.
     pub abort: CancellationToken,
     pub health: Health,
 }
@@ -26,7 +27,7 @@ impl Service {
     }
 }
 
-/// What `/readyz` reports: ready when no part has a complaint.
+/// What `/readyz` reports. The process is ready when no part has reported a problem.
 #[derive(Clone, Default)]
 pub struct Health(Arc<Mutex<BTreeMap<&'static str, String>>>);
 
@@ -39,7 +40,7 @@ impl Health {
         self.parts().insert(part, why.into());
     }
 
-    pub fn complaints(&self) -> Vec<String> {
+    pub fn problems(&self) -> Vec<String> {
         self.parts().iter().map(|(part, why)| format!("{part}: {why}")).collect()
     }
 

@@ -9,6 +9,7 @@ mod origin;
 mod signature;
 #[cfg(test)]
 mod tests;
+mod token;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -18,9 +19,8 @@ use keylane_config::{Config, Secret, Source};
 use keylane_model::{Text, Time};
 use keylane_service::{clock::wall_clock, sender::TOKEN_PARAMETERS};
 use secrecy::ExposeSecret;
-use sha2::{Digest, Sha256};
 use signature::{BASE64, Verifier};
-use subtle::ConstantTimeEq;
+use token::Token;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Denial {
@@ -28,50 +28,41 @@ pub(crate) enum Denial {
     ForeignPage,
 }
 
-/// Held as a hash, so that comparing does not show even its length.
-#[derive(Clone)]
-struct Token([u8; 32]);
-
-impl Token {
-    fn new(token: impl AsRef<[u8]>) -> Self {
-        Self(Sha256::digest(token).into())
-    }
-
-    fn matches(&self, other: &Self) -> bool {
-        self.0.ct_eq(&other.0).into()
-    }
-}
-
-/// What a request must show. One that asks for nothing lets nobody in.
+/// The credentials that a request must show. If there are none, every request is refused.
 #[derive(Clone, Default)]
-struct Guard {
+struct RequiredCredentials {
     tokens: Vec<Token>,
     verifier: Option<Verifier>,
 }
 
 pub(crate) struct Access {
-    sources: HashMap<Text, Guard>,
+    sources: HashMap<Text, RequiredCredentials>,
     /// For all other sources.
-    others: Option<Guard>,
+    others: Option<RequiredCredentials>,
     open: bool,
 }
 
 impl Access {
-    /// Reads the secrets, and lists what is wrong. There, `former` credentials stay in force.
+    /// Reads the secrets, and returns the problems found. Where a secret cannot be read, the
+    /// credentials in `former` stay in force.
     pub fn load(config: &Config, loopback: bool, former: Option<&Self>) -> (Self, Vec<String>) {
         let mut problems = Vec::new();
         let mut sources = HashMap::new();
         for (name, source) in config.sources.iter().filter(|(_, source)| is_guarded(source)) {
-            let guard = Guard::load(source).unwrap_or_else(|problem| {
+            let required = RequiredCredentials::load(source).unwrap_or_else(|problem| {
                 problems.push(format!("source {name}: {problem}"));
                 former.and_then(|former| former.sources.get(name).cloned()).unwrap_or_default()
             });
-            sources.insert(name.clone(), guard);
+            sources.insert(name.clone(), required);
         }
         let others = match read_tokens(&config.ingest.tokens) {
-            Ok(tokens) if !tokens.is_empty() => Ok(Some(Guard { tokens, verifier: None })),
+            Ok(tokens) if !tokens.is_empty() => {
+                Ok(Some(RequiredCredentials { tokens, verifier: None }))
+            }
             Ok(_) if loopback || config.ingest.open => Ok(None),
-            Ok(_) => check_each_source_is_guarded(config).map(|()| Some(Guard::default())),
+            Ok(_) => {
+                check_each_source_is_guarded(config).map(|()| Some(RequiredCredentials::default()))
+            }
             Err(problem) => Err(format!("ingest.token: {problem}")),
         };
         let others = others.unwrap_or_else(|problem| {
@@ -81,7 +72,8 @@ impl Access {
         (Self { sources, others, open: config.ingest.open }, problems)
     }
 
-    /// Checks all that needs no body, so that strangers cannot make us hold one.
+    /// Makes every check that needs no body, so that an unauthenticated sender cannot make us
+    /// buffer one.
     pub fn check_head(
         &self,
         source: &str,
@@ -114,7 +106,7 @@ impl Access {
     }
 }
 
-impl Guard {
+impl RequiredCredentials {
     fn load(source: &Source) -> Result<Self, String> {
         let verifier = match &source.verify {
             Some(verify) => Some(Verifier::new(verify.scheme.clone(), read(&verify.secrets)?)?),

@@ -10,8 +10,8 @@ use http::{
 
 /// Whether a browser sent the request for a page that is not served from this address.
 ///
-/// Any site can point its own name at our address, and is then of the "same" origin. So a name
-/// proves nothing, unless the config has declared the ingest `open` to whoever reaches it.
+/// Any site can point its own host name at our address, and so appear to be the same origin. A host
+/// name therefore proves nothing, unless the config declares the ingest `open`.
 pub(super) fn is_foreign(headers: &HeaderMap, open: bool) -> bool {
     let Some(origin) = headers.get(ORIGIN) else { return false };
     let page = origin.to_str().ok().and_then(|origin| origin.split_once("://"));

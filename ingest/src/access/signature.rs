@@ -10,12 +10,12 @@ use keylane_config::Scheme;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
-use super::Token;
+use super::token::Token;
 
 /// How far a signed time may be from ours, in seconds. All three senders advise this.
 const TOLERANCE: u64 = 300;
 
-/// Senders and people disagree about padding.
+/// Accepts base64 with or without padding, because senders differ.
 pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -27,7 +27,7 @@ pub(super) struct Verifier {
     keys: Vec<Vec<u8>>,
 }
 
-/// What a request says of itself: one of `signatures` covers `prefix` and then the body.
+/// The signatures in a request. One of them must cover `prefix` followed by the body.
 #[derive(Default)]
 struct Claim {
     prefix: String,
@@ -50,7 +50,8 @@ impl Verifier {
         Ok(Self { scheme, keys })
     }
 
-    /// The header that the config names, which no list of credentials knows.
+    /// The signature header that the config names. It is not in the fixed list of credential
+    /// headers.
     pub fn own_header(&self) -> Option<&str> {
         match &self.scheme {
             Scheme::Hmac { header } => Some(header),

@@ -7,18 +7,18 @@ use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 use keylane_model::{Body, Event, Time, header};
 use keylane_service::{broker::BrokerError, clock::wall_clock};
 
-use super::{Cursor, Holding};
+use super::{context::Holding, lease::Cursor};
 
 /// The clock may be set, or the machine suspended, while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const MOST_COUNTED: usize = 10_000;
 
-struct Schedule {
+struct CronSchedule {
     cron: Cron,
     zone: TimeZone,
 }
 
-impl Schedule {
+impl CronSchedule {
     fn new(schedule: &str, timezone: &str) -> Result<Self, String> {
         let cron = schedule.parse::<Cron>().map_err(|error| error.to_string())?;
         Ok(Self { cron, zone: TimeZone::get(timezone).map_err(|error| error.to_string())? })
@@ -36,7 +36,7 @@ impl Schedule {
         next.ok().map(|tick| tick.timestamp().into())
     }
 
-    /// The latest tick after `through` that has come, and how many came before it.
+    /// The latest tick after `through` that is due, and the number of due ticks before it.
     fn due(&self, through: Time, now: Time) -> Option<(Time, u64)> {
         let ticks = successors(self.next_after(through), |&tick| self.next_after(tick));
         let come = ticks.take_while(|&tick| tick <= now).take(MOST_COUNTED + 1);
@@ -69,7 +69,7 @@ pub(super) async fn run(
     timezone: &str,
     ready: impl FnOnce(),
 ) -> Result<(), BrokerError> {
-    let ticks = Schedule::new(schedule, timezone).map_err(BrokerError::Unusable)?;
+    let ticks = CronSchedule::new(schedule, timezone).map_err(BrokerError::Unusable)?;
     let cursor =
         |through| Cursor::Cron { schedule: schedule.into(), timezone: timezone.into(), through };
     // A new schedule has missed nothing.
@@ -106,7 +106,7 @@ mod tests {
     }
 
     fn next_three(schedule: &str, after: &str) -> [Time; 3] {
-        let (berlin, mut time) = (Schedule::new(schedule, "Europe/Berlin").unwrap(), at(after));
+        let (berlin, mut time) = (CronSchedule::new(schedule, "Europe/Berlin").unwrap(), at(after));
         [(); 3].map(|()| {
             time = berlin.next_after(time).unwrap();
             time
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn of_missed_ticks_only_the_latest_is_due() {
-        let hourly = Schedule::new("0 * * * *", "UTC").unwrap();
+        let hourly = CronSchedule::new("0 * * * *", "UTC").unwrap();
         let due = |now| hourly.due(at("2026-01-01T01:00Z"), at(now));
         assert_eq!(due("2026-01-01T01:59:59.9Z"), None);
         assert_eq!(due("2026-01-01T02:00Z"), Some((at("2026-01-01T02:00Z"), 0)));

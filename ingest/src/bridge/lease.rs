@@ -33,23 +33,23 @@ pub(super) enum Cursor {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct LeaseEntry {
     holder: u64,
     /// Zero once released.
     duration: Duration,
     cursor: Option<Cursor>,
 }
 
-pub(super) struct Lease {
+pub(super) struct BridgeLease {
     broker: Broker,
     subject: String,
     holder: u64,
     duration: Duration,
-    /// Of the last entry that we know.
+    /// The sequence of the last lease entry that we have seen.
     seq: u64,
 }
 
-impl Lease {
+impl BridgeLease {
     pub fn new(broker: &Broker, source: &str, duration: Duration) -> Self {
         let subject = broker.subjects().bridge(source);
         Self { broker: broker.clone(), subject, holder: nonce(), duration, seq: 0 }
@@ -65,7 +65,7 @@ impl Lease {
                 Ok(None) => sleep(LONGEST_LOOK.min(self.duration / 3)).await,
                 Err(error) if error.is_mismatch() => sleep(LEAST_PAUSE).await,
                 Err(error) => {
-                    // The holder could not renew either.
+                    // The holder may be unable to renew too, so start timing its lease again.
                     seen = None;
                     retry.failed(&error).await;
                 }
@@ -76,11 +76,12 @@ impl Lease {
     async fn try_acquire(
         &mut self,
         seen: &mut Option<(u64, Instant)>,
-    ) -> Result<Option<Entry>, BrokerError> {
+    ) -> Result<Option<LeaseEntry>, BrokerError> {
         let (seq, last) = self.read().await?;
         let since = seen.filter(|&(known, _)| known == seq).map_or(Instant::now(), |(_, at)| at);
         *seen = Some((seq, since));
-        let held = |last: &Entry| last.holder != self.holder && since.elapsed() < last.duration;
+        let held =
+            |last: &LeaseEntry| last.holder != self.holder && since.elapsed() < last.duration;
         if last.as_ref().is_some_and(held) {
             return Ok(None);
         }
@@ -114,12 +115,13 @@ impl Lease {
     }
 
     /// Whether the lease is still ours.
-    async fn renew(&mut self, entry: &Entry) -> Result<bool, BrokerError> {
+    async fn renew(&mut self, entry: &LeaseEntry) -> Result<bool, BrokerError> {
         match self.write(entry).await {
             Err(error) if error.is_mismatch() => {}
             other => return other.map(|()| true),
         }
-        // The rival may be a write of our own that timed out, or CONTROL may be new.
+        // The conflicting entry may be our own write that timed out, or CONTROL may have been
+        // recreated.
         let (seq, last) = self.read().await?;
         if last.is_some_and(|last| last.holder != self.holder) {
             return Ok(false);
@@ -128,18 +130,18 @@ impl Lease {
         self.write(entry).await.map(|()| true)
     }
 
-    fn entry(&self, duration: Duration, cursor: Option<Cursor>) -> Entry {
-        Entry { holder: self.holder, duration, cursor }
+    fn entry(&self, duration: Duration, cursor: Option<Cursor>) -> LeaseEntry {
+        LeaseEntry { holder: self.holder, duration, cursor }
     }
 
-    async fn write(&mut self, entry: &Entry) -> Result<(), BrokerError> {
+    async fn write(&mut self, entry: &LeaseEntry) -> Result<(), BrokerError> {
         require_connection(&self.broker)?;
         let expect = Expect::LastOnSubject(self.seq);
         self.seq = self.broker.store(&self.subject, codec::encode(entry), expect).await?;
         Ok(())
     }
 
-    async fn read(&self) -> Result<(u64, Option<Entry>), BrokerError> {
+    async fn read(&self) -> Result<(u64, Option<LeaseEntry>), BrokerError> {
         require_connection(&self.broker)?;
         let control = self.broker.subjects().stream(Asset::Control);
         let last = self.broker.message(&control, Lookup::LastOn(&self.subject)).await?;

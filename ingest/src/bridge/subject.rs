@@ -9,11 +9,12 @@ use keylane_service::{
     sender::event_from_nats,
 };
 
-use super::{Holding, consumer};
+use super::{consumer, context::Holding};
 use crate::{calm::Calm, metrics, pack, store::disconnected};
 
 const BATCH: usize = 256;
-/// Read but not yet being stored. Past this, messages are dropped and counted.
+/// The limit on messages that are read and waiting to be stored. Past it, messages are dropped and
+/// counted.
 const WAITING_BYTES: u64 = 16 << 20;
 
 pub(super) async fn run(
@@ -42,7 +43,8 @@ pub(super) async fn run(
         if storing.is_none() && !open {
             return if stopping { Ok(()) } else { Err(disconnected()) };
         }
-        // Reading never pauses: the client would hold 65,536 messages of any size.
+        // Never pause reading, because the client would then buffer up to 65,536 messages of any
+        // size.
         tokio::select! {
             biased;
             Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,

@@ -1,4 +1,4 @@
-//! All that a sender can be told.
+//! Every response that a sender can get.
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
@@ -7,12 +7,12 @@ use serde::Serialize;
 
 use crate::access::Denial;
 
-pub(super) type Answer = Response<Full<Bytes>>;
+pub(super) type HttpResponse = Response<Full<Bytes>>;
 
 const ALLOW: (HeaderName, &str) = (header::ALLOW, "POST, PUT, OPTIONS");
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Refusal {
+pub(super) enum RequestError {
     Malformed(&'static str),
     Denied(Denial),
     NoSuchPath,
@@ -22,13 +22,13 @@ pub(super) enum Refusal {
     NoRoom,
 }
 
-impl From<Denial> for Refusal {
+impl From<Denial> for RequestError {
     fn from(denial: Denial) -> Self {
         Self::Denied(denial)
     }
 }
 
-impl Refusal {
+impl RequestError {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
@@ -61,7 +61,7 @@ impl Refusal {
         }
     }
 
-    pub fn answer(&self) -> Answer {
+    pub fn answer(&self) -> HttpResponse {
         let answer = json(self.status(), &serde_json::json!({ "error": self.reason() }));
         let header = match self {
             Self::Denied(Denial::Credentials(_)) => {
@@ -76,7 +76,7 @@ impl Refusal {
 }
 
 /// `ids` is for a batch, whose `id` is that of its first event.
-pub(super) fn accepted(id: Option<&str>, ids: Option<&[String]>) -> Answer {
+pub(super) fn accepted(id: Option<&str>, ids: Option<&[String]>) -> HttpResponse {
     #[derive(Serialize)]
     struct Accepted<'a> {
         id: Option<&'a str>,
@@ -86,26 +86,26 @@ pub(super) fn accepted(id: Option<&str>, ids: Option<&[String]>) -> Answer {
     json(StatusCode::ACCEPTED, &Accepted { id, ids })
 }
 
-/// Gives a CloudEvents sender leave to deliver, and a browser none.
-pub(super) fn options(cloud_events: bool) -> Answer {
+/// Answers OPTIONS. It allows a CloudEvents sender to deliver, and grants a browser nothing.
+pub(super) fn options(cloud_events: bool) -> HttpResponse {
     let leave = ["webhook-allowed-origin", "webhook-allowed-rate"];
     let leave = leave.map(|name| (HeaderName::from_static(name), "*"));
     let headers = leave.into_iter().filter(|_| cloud_events).chain([ALLOW]);
-    with_headers(Answer::default(), headers)
+    with_headers(HttpResponse::default(), headers)
 }
 
-pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Answer {
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> HttpResponse {
     let mut body = serde_json::to_vec(value).expect("answers are plain data");
     body.push(b'\n');
-    let mut answer = Answer::new(body.into());
+    let mut answer = HttpResponse::new(body.into());
     *answer.status_mut() = status;
     with_headers(answer, [(header::CONTENT_TYPE, "application/json")])
 }
 
 fn with_headers(
-    mut answer: Answer,
+    mut answer: HttpResponse,
     headers: impl IntoIterator<Item = (HeaderName, &'static str)>,
-) -> Answer {
+) -> HttpResponse {
     for (name, value) in headers {
         answer.headers_mut().insert(name, HeaderValue::from_static(value));
     }

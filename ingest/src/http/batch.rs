@@ -13,10 +13,11 @@ use serde_json::value::RawValue;
 use crate::pack;
 
 pub(super) const MEDIA_TYPE: &str = "application/cloudevents-batch+json";
-/// Each event gets a copy of the request's headers.
+/// The limit on the copies of the request's headers, of which each event gets one.
 pub(super) const COPIES_BYTES: usize = 16 << 20;
 
-/// Each event is in structured form, as if it had been sent alone. The error is a flaw.
+/// Splits a batch into events in structured form, as if each had been sent alone. An error's text
+/// becomes the event's flaw.
 pub(super) fn split(batch: &Event) -> Result<Vec<Event>, String> {
     let Body::Inline(body) = &batch.body else { return Ok(Vec::new()) };
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
@@ -50,7 +51,7 @@ pub(super) fn split(batch: &Event) -> Result<Vec<Event>, String> {
     Ok(elements.into_iter().enumerate().map(event).collect())
 }
 
-/// Stops at the limit, where a `Vec` would first hold them all.
+/// Reads a JSON array and stops at the limit on its length. A `Vec` would read every element first.
 struct Elements;
 
 impl<'de> Visitor<'de> for Elements {
@@ -71,7 +72,7 @@ impl<'de> Visitor<'de> for Elements {
         Ok(elements)
     }
 
-    /// The default would quote all of it.
+    /// The default error would quote the whole string.
     fn visit_str<E: Error>(self, _: &str) -> Result<Self::Value, E> {
         Err(E::invalid_type(serde::de::Unexpected::Other("text"), &self))
     }

@@ -1,8 +1,8 @@
 //! Bounds the memory that bodies take between their first byte and being stored.
 //!
-//! A request pays for bytes as they arrive, so one that dribbles holds little. Half-read bodies
-//! could then use up the pool and wait on each other for ever: so one request at a time may
-//! overdraw, and it always gets to its end.
+//! A request reserves memory as its bytes arrive, so a slow one holds little. Half-read bodies
+//! could then use up the pool and wait for each other for ever. To prevent that, one request at a
+//! time may exceed the pool, and so can always finish.
 
 use std::sync::Arc;
 

@@ -15,17 +15,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::metrics;
 
-/// Each may hold a head and a small body outside the budget for bodies.
-const MOST: u64 = 4096;
+/// The most open connections. Each may hold a request's head and a small body, which the budget for
+/// bodies does not count.
+const MAX_CONNECTIONS: u64 = 4096;
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// Longer than the minute for which load balancers keep a connection, so that they close first.
 const NEXT_REQUEST: Duration = Duration::from_secs(75);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const EVICT_EVERY: Duration = Duration::from_millis(50);
 
-/// In the order in which connections are given up. One that is owed an answer still gets it.
+/// Listed in the order in which connections are evicted. A connection that is owed a response still
+/// gets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Phase {
+pub(super) enum ConnectionPhase {
     /// No request has come yet, or the last was refused.
     New,
     Idle,
@@ -36,25 +38,25 @@ pub(super) enum Phase {
 }
 
 pub(super) struct Connection {
-    phase: Mutex<(Phase, Instant)>,
+    phase: Mutex<(ConnectionPhase, Instant)>,
     /// Answer what is being stored, and close.
     pub closing: CancellationToken,
     evicted: CancellationToken,
 }
 
 impl Connection {
-    pub fn enter(&self, phase: Phase) {
+    pub fn enter(&self, phase: ConnectionPhase) {
         *lock(&self.phase) = (phase, Instant::now());
     }
 
-    pub fn phase(&self) -> Phase {
+    pub fn phase(&self) -> ConnectionPhase {
         lock(&self.phase).0
     }
 
     /// Ends if the connection has to make room for another, and owes no answer.
-    pub async fn given_up(&self) {
+    pub async fn evicted(&self) {
         self.evicted.cancelled().await;
-        if matches!(self.phase(), Phase::Storing | Phase::Waiting) {
+        if matches!(self.phase(), ConnectionPhase::Storing | ConnectionPhase::Waiting) {
             std::future::pending().await
         }
     }
@@ -65,10 +67,12 @@ impl Connection {
             tokio::time::sleep(LOOK_EVERY).await;
             let (phase, since) = *lock(&self.phase);
             let limit = match phase {
-                Phase::New => FIRST_REQUEST,
-                Phase::Idle if self.closing.is_cancelled() => LOOK_EVERY,
-                Phase::Idle => NEXT_REQUEST,
-                Phase::Receiving | Phase::Waiting | Phase::Storing => continue,
+                ConnectionPhase::New => FIRST_REQUEST,
+                ConnectionPhase::Idle if self.closing.is_cancelled() => LOOK_EVERY,
+                ConnectionPhase::Idle => NEXT_REQUEST,
+                ConnectionPhase::Receiving
+                | ConnectionPhase::Waiting
+                | ConnectionPhase::Storing => continue,
             };
             if since.elapsed() >= limit {
                 return;
@@ -86,15 +90,16 @@ impl Connections {
     pub fn new() -> Self {
         // The spool and the broker need descriptors too, as do actions under `dev`.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Self::at_most((descriptors / 4 * 3).clamp(1, MOST) as usize)
+        Self::at_most((descriptors / 4 * 3).clamp(1, MAX_CONNECTIONS) as usize)
     }
 
     fn at_most(most: usize) -> Self {
         Self { open: Mutex::default(), places: Arc::new(Semaphore::new(most)) }
     }
 
-    /// Makes room if need be, so that silent connections never keep a sender out. Meanwhile
-    /// further senders queue in the kernel. The place is to be held until the socket is closed.
+    /// Admits a connection, evicting another if necessary, so that idle connections never keep a
+    /// sender out. Meanwhile further senders queue in the kernel. Hold the returned permit until
+    /// the socket is closed.
     pub async fn admit(
         &self,
         number: u64,
@@ -109,7 +114,7 @@ impl Connections {
             }
         };
         let connection = Arc::new(Connection {
-            phase: Mutex::new((Phase::New, Instant::now())),
+            phase: Mutex::new((ConnectionPhase::New, Instant::now())),
             closing: drain.child_token(),
             evicted: CancellationToken::new(),
         });
@@ -125,10 +130,11 @@ impl Connections {
         let ranked = candidates.filter_map(|connection| {
             let (phase, since) = *lock(&connection.phase);
             let spared = match phase {
-                // In a burst, a sender that has only just connected is about to speak.
-                Phase::New | Phase::Idle => Duration::from_secs(1),
-                Phase::Receiving => Duration::from_secs(5),
-                Phase::Waiting | Phase::Storing => Duration::ZERO,
+                // Spare a new connection briefly, because in a burst its request is about to
+                // arrive.
+                ConnectionPhase::New | ConnectionPhase::Idle => Duration::from_secs(1),
+                ConnectionPhase::Receiving => Duration::from_secs(5),
+                ConnectionPhase::Waiting | ConnectionPhase::Storing => Duration::ZERO,
             };
             (since + spared <= now).then_some(((phase, since), connection))
         });
@@ -161,17 +167,17 @@ mod tests {
         let (long_ago, just_now) = (Instant::now() - FIRST_REQUEST, Instant::now() + NEXT_REQUEST);
         let mut all = Vec::new();
         for state in [
-            (Phase::Receiving, long_ago),
-            (Phase::Storing, long_ago),
-            (Phase::New, long_ago),
-            (Phase::New, just_now),
+            (ConnectionPhase::Receiving, long_ago),
+            (ConnectionPhase::Storing, long_ago),
+            (ConnectionPhase::New, long_ago),
+            (ConnectionPhase::New, just_now),
         ] {
             let (connection, _) = connections.admit(all.len() as u64, &drain).await;
             *lock(&connection.phase) = state;
             all.push(connection);
         }
         let dropped =
-            || all.iter().map(|c| c.given_up().now_or_never().is_some()).collect::<Vec<_>>();
+            || all.iter().map(|c| c.evicted().now_or_never().is_some()).collect::<Vec<_>>();
 
         connections.evict_one();
         assert_eq!(dropped(), [false, false, true, false]);

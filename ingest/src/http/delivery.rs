@@ -7,23 +7,23 @@ use keylane_model::{Body, Event, header::WAIT};
 use keylane_service::{clock::wall_clock, random::new_id, sender, sender::TOKEN_PARAMETERS};
 use serde_json::{Value, json};
 
-use super::{Settings, answer::Refusal, batch, target::Target};
+use super::{answer::RequestError, batch, settings::Settings, target::RequestUrl};
 
 pub(super) struct Delivery {
-    pub target: Target,
+    pub target: RequestUrl,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-pub(super) enum Meaning {
+pub(super) enum DeliveryContent {
     Event(Box<Event>),
     Batch(Vec<Event>),
-    /// Runs nothing, and wants this answer.
+    /// A sender's verification request. It creates no event and gets this response.
     Handshake(Value),
 }
 
 impl Delivery {
-    /// The most memory that reading it can add.
+    /// The most additional memory that `read` can use.
     pub fn growth(&self, max_body: u64) -> usize {
         let media_type = self.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
         let media_type = media_type.and_then(|value| value.get(..batch::MEDIA_TYPE.len()));
@@ -34,8 +34,8 @@ impl Delivery {
         unpacked + if batch { unpacked.max(self.body.len()) + batch::COPIES_BYTES } else { 0 }
     }
 
-    pub fn read(self, settings: &Settings) -> Result<Meaning, Refusal> {
-        let Self { target: Target { source, key, query, flaw, .. }, headers, body } = self;
+    pub fn read(self, settings: &Settings) -> Result<DeliveryContent, RequestError> {
+        let Self { target: RequestUrl { source, key, query, flaw, .. }, headers, body } = self;
         settings.access.check_body(&source, &headers, &body)?;
         let mut event = Event {
             headers: as_text(&headers, settings.access.signature_header(&source), &query),
@@ -51,16 +51,18 @@ impl Delivery {
             unpack_body(&mut event, settings.max_body)?;
         }
         if let Some(answer) = slack_handshake(&event) {
-            return Ok(Meaning::Handshake(answer));
+            return Ok(DeliveryContent::Handshake(answer));
         }
         if event.flaw.is_none() && sender::has_media_type(&event, batch::MEDIA_TYPE) {
             match batch::split(&event) {
-                Ok(events) => return Ok(Meaning::Batch(events.into_iter().map(with_id).collect())),
+                Ok(events) => {
+                    return Ok(DeliveryContent::Batch(events.into_iter().map(with_id).collect()));
+                }
                 Err(flaw) => sender::add_flaw(&mut event, flaw),
             }
         }
         sender::interpret(&mut event);
-        Ok(Meaning::Event(with_id(event).into()))
+        Ok(DeliveryContent::Event(with_id(event).into()))
     }
 }
 
@@ -71,7 +73,7 @@ fn with_id(mut event: Event) -> Event {
     event
 }
 
-/// The headers, less those that only this source's config or URL shows to be credentials.
+/// The headers as text, without those that this source's config or URL marks as credentials.
 fn as_text(
     headers: &HeaderMap,
     signature: Option<&str>,
@@ -95,7 +97,7 @@ fn as_text(
 }
 
 /// A body that cannot be unpacked is kept as it came, with a flaw.
-fn unpack_body(event: &mut Event, max_body: u64) -> Result<(), Refusal> {
+fn unpack_body(event: &mut Event, max_body: u64) -> Result<(), RequestError> {
     let Body::Inline(body) = &event.body else { return Ok(()) };
     let encodings = event.headers.iter().filter(|(name, _)| name == "content-encoding");
     let encodings: Vec<_> = encodings.map(|(_, value)| value.as_str()).collect();
@@ -106,7 +108,7 @@ fn unpack_body(event: &mut Event, max_body: u64) -> Result<(), Refusal> {
                 .headers
                 .retain(|(name, _)| name != "content-encoding" && name != "content-length");
         }
-        Err(UnpackError::TooLarge(_)) => return Err(Refusal::TooLarge(max_body)),
+        Err(UnpackError::TooLarge(_)) => return Err(RequestError::TooLarge(max_body)),
         Err(error) => sender::add_flaw(event, error.to_string()),
     }
     Ok(())
@@ -119,7 +121,7 @@ fn slack_handshake(event: &Event) -> Option<Value> {
         [Some(kind), Some(challenge)] if kind == "url_verification" => {
             Some(json!({ "challenge": challenge }))
         }
-        // With this form Slack tries the certificate of a slash command's URL.
+        // Slack sends this form to check the certificate of a slash command's URL.
         [None, _] if body.split(|&byte| byte == b'&').any(|field| field == b"ssl_check=1") => {
             Some(json!({}))
         }

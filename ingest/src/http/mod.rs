@@ -14,7 +14,7 @@ mod wait;
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use connections::{Connection, Connections, Phase};
+use connections::{Connection, ConnectionPhase, Connections};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use keylane_model::limits::HEADER_BYTES;
@@ -30,8 +30,8 @@ use tokio_util::task::TaskTracker;
 
 use crate::calm::Calm;
 
-/// Past these, a request gets 431. There is room to take in, as a dead letter, one that is only
-/// somewhat over an event's limit.
+/// A request over these limits gets 431. They are above an event's limit, so that a request that is
+/// only somewhat too large becomes a dead letter.
 const HEAD_BYTES: usize = 2 * HEADER_BYTES;
 const HEADERS: usize = 256;
 /// How long a sender that was refused in mid-body has to notice.
@@ -42,13 +42,13 @@ const GRACE: Duration = Duration::from_secs(20);
 /// Serves until the service drains and the requests in progress have their answers.
 pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Service) {
     let (handler, connections) = (Arc::new(handler), Arc::new(Connections::new()));
-    let (tasks, complaints) = (TaskTracker::new(), Calm::default());
+    let (tasks, accept_errors) = (TaskTracker::new(), Calm::default());
     let cut_off = service.abort.child_token();
     for number in 0.. {
         let stream = match service.drain.run_until_cancelled(listener.accept()).await {
             Some(Ok((stream, _))) => stream,
             Some(Err(error)) => {
-                if complaints.is_due() {
+                if accept_errors.is_due() {
                     tracing::warn!(%error, "cannot accept a connection");
                 }
                 sleep(Duration::from_millis(20)).await;
@@ -62,9 +62,9 @@ pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Ser
         tasks.spawn(async move {
             tokio::select! {
                 biased;
-                () = secure(stream, &handler, &connection) => {}
+                () = serve_connection(stream, &handler, &connection) => {}
                 () = connection.overdue() => {}
-                () = connection.given_up() => {}
+                () = connection.evicted() => {}
                 () = cut_off.cancelled() => {}
             }
             connections.forget(number);
@@ -79,16 +79,16 @@ pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Ser
     }
 }
 
-async fn secure(stream: TcpStream, handler: &Handler, connection: &Connection) {
-    // Without it answers are only slower.
+async fn serve_connection(stream: TcpStream, handler: &Handler, connection: &Connection) {
+    // A failure here only makes responses slower.
     let _ = stream.set_nodelay(true);
     match handler.settings().tls.clone() {
-        None => converse(stream, handler, connection).await,
+        None => serve_requests(stream, handler, connection).await,
         // Boxed, so that plain connections do not carry its buffers.
         Some(tls) => {
             Box::pin(async {
                 match tls.accept(stream).await {
-                    Ok(stream) => converse(stream, handler, connection).await,
+                    Ok(stream) => serve_requests(stream, handler, connection).await,
                     Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
                 }
             })
@@ -97,7 +97,7 @@ async fn secure(stream: TcpStream, handler: &Handler, connection: &Connection) {
     }
 }
 
-async fn converse(
+async fn serve_requests(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     handler: &Handler,
     connection: &Connection,
@@ -124,8 +124,9 @@ async fn converse(
             }
         }
     }
-    // Closing with bytes unread resets the connection, and the sender never learns why.
-    if connection.phase() == Phase::New && !connection.closing.is_cancelled() {
+    // Read the rest first. Closing with unread bytes resets the connection, and the sender would
+    // never see the response.
+    if connection.phase() == ConnectionPhase::New && !connection.closing.is_cancelled() {
         let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
     }
 }

@@ -8,14 +8,15 @@ use keylane_model::{header, limits::INLINE_BODY, text};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    Settings,
-    answer::{self, Answer, Refusal},
+    answer,
+    answer::{HttpResponse, RequestError},
     budget::Budget,
-    connections::{Connection, Phase},
-    delivery::{Delivery, Meaning},
+    connections::{Connection, ConnectionPhase},
+    delivery::{Delivery, DeliveryContent},
     receive,
-    target::Target,
-    wait::Wait,
+    settings::Settings,
+    target::RequestUrl,
+    wait::OutcomeWait,
 };
 use crate::{calm::Calm, metrics, pack, store::Store};
 
@@ -39,16 +40,16 @@ impl Handler {
         &self,
         request: Request<Incoming>,
         connection: &Connection,
-    ) -> Answer {
-        connection.enter(Phase::Receiving);
+    ) -> HttpResponse {
+        connection.enter(ConnectionPhase::Receiving);
         let uri = request.uri().clone();
         match self.handle(request, connection).await {
             Ok(answer) => {
-                connection.enter(Phase::Idle);
+                connection.enter(ConnectionPhase::Idle);
                 answer
             }
             Err(refusal) => {
-                connection.enter(Phase::New);
+                connection.enter(ConnectionPhase::New);
                 let status = refusal.status();
                 metrics::refused(status.as_str()).increment(1);
                 if status.is_client_error() && self.refusals.is_due() {
@@ -67,22 +68,22 @@ impl Handler {
         &self,
         request: Request<Incoming>,
         connection: &Connection,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<HttpResponse, RequestError> {
         let (head, body) = request.into_parts();
-        let target = Target::parse(&head.uri)?;
+        let target = RequestUrl::parse(&head.uri)?;
         match head.method {
             Method::POST | Method::PUT => {}
             Method::OPTIONS => {
                 return Ok(answer::options(head.headers.contains_key("webhook-request-origin")));
             }
-            _ => return Err(Refusal::WrongMethod),
+            _ => return Err(RequestError::WrongMethod),
         }
         let settings = self.settings();
         settings.access.check_head(&target.source, &head.headers, &target.query)?;
 
         let mut share = self.budget.share();
         let body = receive::body(body, settings.max_body, &mut share).await?;
-        connection.enter(Phase::Storing);
+        connection.enter(ConnectionPhase::Storing);
         // An action that waited on its own key would wait for itself.
         let wait = target.wait.filter(|_| !head.headers.contains_key(header::CAUSE));
         let deadline = wait.map(|wait| Instant::now() + wait);
@@ -95,30 +96,32 @@ impl Handler {
             delivery.read(&settings)?
         } else {
             share.grow_to(sent + growth).await;
-            crate::blocking(move || delivery.read(&settings)).await?
+            crate::blocking::run(move || delivery.read(&settings)).await?
         };
         let (mut events, batch) = match meaning {
-            Meaning::Handshake(answer) => return Ok(answer::json(StatusCode::OK, &answer)),
-            Meaning::Event(event) => (vec![*event], false),
-            Meaning::Batch(events) => (events, true),
+            DeliveryContent::Handshake(answer) => return Ok(answer::json(StatusCode::OK, &answer)),
+            DeliveryContent::Event(event) => (vec![*event], false),
+            DeliveryContent::Batch(events) => (events, true),
         };
         if growth > 0 {
             share.shrink_to(events.iter().map(pack::weight).sum::<u64>() as usize);
         }
 
         let wait = match deadline {
-            Some(deadline) => Some(Wait::begin(&self.store.inbox, &mut events, deadline).await),
+            Some(deadline) => {
+                Some(OutcomeWait::begin(&self.store.inbox, &mut events, deadline).await)
+            }
             None => None,
         };
         let ids: Vec<_> = events.iter().map(|event| event.id.clone()).collect();
         if !events.is_empty() {
-            self.store.accept(events).await.map_err(|_| Refusal::NoRoom)?;
+            self.store.accept(events).await.map_err(|_| RequestError::NoRoom)?;
         }
         drop(share);
         accepted.unwrap_or_else(|| metrics::accepted(metrics::UNKNOWN)).increment(ids.len() as u64);
 
         if let Some(wait) = wait {
-            connection.enter(Phase::Waiting);
+            connection.enter(ConnectionPhase::Waiting);
             if let Some(Some(outcomes)) = connection.closing.run_until_cancelled(wait.end()).await {
                 return Ok(answer::json(StatusCode::OK, &outcomes));
             }

@@ -6,12 +6,12 @@ use http::Uri;
 use keylane_model::text;
 use percent_encoding::percent_decode_str;
 
-use super::answer::Refusal;
+use super::answer::RequestError;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Target {
+pub(super) struct RequestUrl {
     pub source: String,
     pub key: Option<String>,
     /// Without `wait`.
@@ -20,9 +20,9 @@ pub(super) struct Target {
     pub flaw: Option<String>,
 }
 
-impl Target {
-    pub fn parse(uri: &Uri) -> Result<Self, Refusal> {
-        let rest = uri.path().strip_prefix("/in/").ok_or(Refusal::NoSuchPath)?;
+impl RequestUrl {
+    pub fn parse(uri: &Uri) -> Result<Self, RequestError> {
+        let rest = uri.path().strip_prefix("/in/").ok_or(RequestError::NoSuchPath)?;
         let (source, key) = rest.split_once('/').unwrap_or((rest, ""));
         let source = percent_decode_str(source).decode_utf8_lossy().into_owned();
         let mut target = Self { source, ..Self::default() };
@@ -46,14 +46,16 @@ impl Target {
     }
 }
 
-/// Escapes that are not UTF-8 stay as they were sent: replaced, two values could become one key.
+/// Decodes a parameter. Escapes that are not UTF-8 stay as they were sent, because replacing them
+/// could turn two values into one key.
 fn parameter(text: &str) -> String {
     text::decode_header(&text.replace('+', " ")).into_owned()
 }
 
-fn wait(text: &str) -> Result<Duration, Refusal> {
+fn wait(text: &str) -> Result<Duration, RequestError> {
     let wait = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    let wait = wait.map_err(|_| Refusal::Malformed("`wait` takes a duration, as in ?wait=30s"))?;
+    let wait =
+        wait.map_err(|_| RequestError::Malformed("`wait` takes a duration, as in ?wait=30s"))?;
     Ok(wait.min(LONGEST_WAIT))
 }
 
@@ -64,8 +66,8 @@ mod tests {
 
     use super::*;
 
-    fn parse(uri: &str) -> Result<Target, Refusal> {
-        Target::parse(&uri.parse().unwrap())
+    fn parse(uri: &str) -> Result<RequestUrl, RequestError> {
+        RequestUrl::parse(&uri.parse().unwrap())
     }
 
     #[test]
@@ -76,7 +78,7 @@ mod tests {
         assert_eq!([key("/in/a"), key("/in/a/")], [None, None]);
         assert!(parse("/in/a/caf%E9").unwrap().flaw.unwrap().contains("not UTF-8"));
         assert_eq!(parse("/in/%67it/k").unwrap().source, "git");
-        assert_eq!(parse("/out/a"), Err(Refusal::NoSuchPath));
+        assert_eq!(parse("/out/a"), Err(RequestError::NoSuchPath));
     }
 
     #[test]
@@ -93,11 +95,11 @@ mod tests {
         assert_eq!(wait("7"), Ok(Some(Duration::from_secs(7))));
         assert_eq!(wait("0"), Ok(None));
         assert_eq!(wait("18446744073709551615"), Ok(Some(LONGEST_WAIT)));
-        assert!(matches!(wait("soon"), Err(Refusal::Malformed(_))));
+        assert!(matches!(wait("soon"), Err(RequestError::Malformed(_))));
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(crate::test_support::seeded(256))]
 
         #[test]
         fn any_key_survives_a_url(key in "(?s).{1,40}") {

@@ -15,7 +15,7 @@ pub(super) fn acceptor(identity: &Identity) -> Result<TlsAcceptor, String> {
     let chain = CertificateDer::pem_file_iter(&identity.cert)
         .and_then(Iterator::collect)
         .map_err(|error| format!("ingest.tls: cannot read {cert} as PEM certificates: {error}"))?;
-    // The parser's own words could quote a line of the key.
+    // Leave out the parser's error, which could quote a line of the key.
     let private = PrivateKeyDer::from_pem_file(&identity.key).map_err(|_| {
         format!("ingest.tls: cannot read {key}; it must hold an unencrypted PEM private key")
     })?;

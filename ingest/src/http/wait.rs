@@ -13,15 +13,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::store::Inbox;
 
-/// How long the events are held back for a first connection. Later, we subscribe as it comes.
+/// How long the events wait for the first connection to the broker. After that they are stored, and
+/// the subscription is made once there is a connection.
 const CONNECT_PATIENCE: Duration = Duration::from_millis(200);
 
-pub(super) struct Wait {
+pub(super) struct OutcomeWait {
     outcomes: AbortOnDropHandle<Option<Vec<Outcome>>>,
     deadline: Instant,
 }
 
-impl Wait {
+impl OutcomeWait {
     /// Call it before the events are stored, or an outcome could pass unseen.
     pub async fn begin(inbox: &Inbox, events: &mut [Event], deadline: Instant) -> Self {
         let tokens: Vec<_> = events.iter_mut().map(|event| *event.wait.insert(nonce())).collect();

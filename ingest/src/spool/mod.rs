@@ -17,7 +17,7 @@ use std::{collections::VecDeque, io, path::Path};
 
 use folder::Folder;
 use keylane_model::Event;
-use segment::{Fault, Segment};
+use segment::{Segment, SegmentError};
 
 use crate::{metrics, pack};
 
@@ -28,7 +28,8 @@ pub(crate) struct Spool {
     folder: Folder,
     files: VecDeque<SegmentFile>,
     next_number: u64,
-    /// What the last file may still take. It is 0 for one that we did not create.
+    /// The bytes that may still be appended to the last file. It is 0 for a file from an earlier
+    /// run.
     room: u64,
     segment_bytes: u64,
 }
@@ -37,10 +38,10 @@ struct SegmentFile {
     number: u64,
     /// Entries below this are drained, even if a full disk kept us from recording that.
     start: u64,
-    state: State,
+    state: FileState,
 }
 
-enum State {
+enum FileState {
     Open(Segment),
     Closed { size: u64 },
 }
@@ -60,7 +61,7 @@ impl Spool {
         let closed = |&number| SegmentFile {
             number,
             start: 0,
-            state: State::Closed { size: folder.size(number) },
+            state: FileState::Closed { size: folder.size(number) },
         };
         metrics::spool_damaged_files(folder.damaged_files());
         Ok(Self {
@@ -76,11 +77,11 @@ impl Spool {
         self.files.is_empty()
     }
 
-    /// What counts against the cap.
+    /// The bytes that count against `spool_size`.
     pub fn bytes(&self) -> u64 {
         let bytes = |file: &SegmentFile| match &file.state {
-            State::Open(segment) => segment.bytes,
-            State::Closed { size } => *size,
+            FileState::Open(segment) => segment.bytes,
+            FileState::Closed { size } => *size,
         };
         self.files.iter().map(bytes).sum()
     }
@@ -92,7 +93,8 @@ impl Spool {
             self.start_file().map_err(io::Error::other)?;
         }
         let last = self.files.len() - 1;
-        let SegmentFile { number, state: State::Open(segment), .. } = &mut self.files[last] else {
+        let SegmentFile { number, state: FileState::Open(segment), .. } = &mut self.files[last]
+        else {
             unreachable!("a file with room is open");
         };
         match segment.append(events) {
@@ -113,11 +115,11 @@ impl Spool {
             let number = first.number;
             match first.read(&self.folder, enough) {
                 Ok(entries) if entries.events.is_empty() => self.delete_first(),
-                Ok(segment::Entries { events, end, bytes }) => {
+                Ok(segment::SegmentEntries { events, end, bytes }) => {
                     return Ok(Some((events, Prefix { number, end, bytes })));
                 }
-                Err(Fault::Damage(cause)) => self.set_first_aside(&cause)?,
-                Err(Fault::Disk(error)) => {
+                Err(SegmentError::Damage(cause)) => self.set_first_aside(&cause)?,
+                Err(SegmentError::Disk(error)) => {
                     self.close(0);
                     return Err(error);
                 }
@@ -133,7 +135,7 @@ impl Spool {
             return;
         }
         first.start = prefix.end;
-        let State::Open(segment) = &mut first.state else { return };
+        let FileState::Open(segment) = &mut first.state else { return };
         segment.bytes = segment.bytes.saturating_sub(prefix.bytes);
         if prefix.end == segment.end {
             self.delete_first();
@@ -142,14 +144,14 @@ impl Spool {
         }
     }
 
-    /// Tries whether the disk takes a write.
+    /// Tests whether the disk accepts a write.
     pub fn probe(&self) -> io::Result<()> {
         self.folder.probe()
     }
 
-    fn start_file(&mut self) -> Result<(), Fault> {
+    fn start_file(&mut self) -> Result<(), SegmentError> {
         let number = self.next_number;
-        let state = State::Open(Segment::create(&self.folder.segment(number))?);
+        let state = FileState::Open(Segment::create(&self.folder.segment(number))?);
         if self.files.len() > 1 {
             self.close(self.files.len() - 1);
         }
@@ -159,13 +161,13 @@ impl Spool {
         Ok(())
     }
 
-    /// After a fault, redb must open a file anew.
+    /// Closes a file. After an error, redb needs the file to be reopened.
     fn close(&mut self, index: usize) {
         if index + 1 == self.files.len() {
             self.room = 0;
         }
         let file = &mut self.files[index];
-        file.state = State::Closed { size: self.folder.size(file.number) };
+        file.state = FileState::Closed { size: self.folder.size(file.number) };
     }
 
     fn forget_first(&mut self) {
@@ -200,13 +202,17 @@ impl Spool {
 }
 
 impl SegmentFile {
-    fn read(&mut self, folder: &Folder, enough: u64) -> Result<segment::Entries, Fault> {
-        if let State::Open(segment) = &self.state {
+    fn read(
+        &mut self,
+        folder: &Folder,
+        enough: u64,
+    ) -> Result<segment::SegmentEntries, SegmentError> {
+        if let FileState::Open(segment) = &self.state {
             return segment.read(self.start, enough);
         }
         let segment = Segment::open(&folder.segment(self.number), self.start)?;
         let entries = segment.read(self.start, enough);
-        self.state = State::Open(segment);
+        self.state = FileState::Open(segment);
         entries
     }
 }

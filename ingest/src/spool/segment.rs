@@ -16,20 +16,20 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use crate::pack;
 
 const PARTS: TableDefinition<(u64, u32), &[u8]> = TableDefinition::new("parts");
-/// Just under a size of page.
+/// Just under 256 KiB, so that a part and its key fit one redb page.
 const PART_BYTES: usize = 255 << 10;
 const CACHE_BYTES: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    /// May pass, and says nothing about what the file holds.
+pub(super) enum SegmentError {
+    /// An I/O error. It may be temporary, and does not mean that the file is damaged.
     #[error("{0}")]
     Disk(#[from] io::Error),
     #[error("{0}")]
     Damage(String),
 }
 
-impl From<redb::Error> for Fault {
+impl From<redb::Error> for SegmentError {
     fn from(error: redb::Error) -> Self {
         use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
         match error {
@@ -50,13 +50,13 @@ pub(super) struct Segment {
     db: Database,
     /// The number of the next entry to be written.
     pub end: u64,
-    /// Of the entries that it holds.
+    /// The total size of its entries.
     pub bytes: u64,
 }
 
 /// Consecutive entries.
 #[derive(Default)]
-pub(super) struct Entries {
+pub(super) struct SegmentEntries {
     pub events: Vec<Event>,
     /// The number of the entry after them.
     pub end: u64,
@@ -65,7 +65,7 @@ pub(super) struct Entries {
 
 impl Segment {
     /// The file gets its name only once it is whole, so a crash leaves nothing that looks damaged.
-    pub fn create(path: &Path) -> Result<Self, Fault> {
+    pub fn create(path: &Path) -> Result<Self, SegmentError> {
         let draft = path.with_file_name("draft");
         fs::File::create(&draft)?;
         let db = guarded(|| Ok(Database::builder().set_cache_size(CACHE_BYTES).create(&draft)?))?;
@@ -77,7 +77,7 @@ impl Segment {
     }
 
     /// Verifies every checksum. Entries below `start` are not counted.
-    pub fn open(path: &Path, start: u64) -> Result<Self, Fault> {
+    pub fn open(path: &Path, start: u64) -> Result<Self, SegmentError> {
         guarded(|| {
             let mut builder = Database::builder();
             let db = builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
@@ -93,7 +93,7 @@ impl Segment {
     }
 
     /// Stores all of the events or none, and gives the bytes that they take.
-    pub fn append(&mut self, events: &[Event]) -> Result<u64, Fault> {
+    pub fn append(&mut self, events: &[Event]) -> Result<u64, SegmentError> {
         let (mut entry, mut bytes) = (self.end, 0);
         self.write(|table| {
             let runs = events.split_inclusive(|event| large_body(event).is_some());
@@ -114,9 +114,9 @@ impl Segment {
     }
 
     /// Whole entries from `start`, until they take `enough` bytes.
-    pub fn read(&self, start: u64, enough: u64) -> Result<Entries, Fault> {
+    pub fn read(&self, start: u64, enough: u64) -> Result<SegmentEntries, SegmentError> {
         guarded(|| {
-            let mut found = Entries { end: self.end, ..Entries::default() };
+            let mut found = SegmentEntries { end: self.end, ..SegmentEntries::default() };
             let mut body = Vec::new();
             for part in self.db.begin_read()?.open_table(PARTS)?.range((start, 0)..)? {
                 let (key, value) = part?;
@@ -138,17 +138,18 @@ impl Segment {
         })
     }
 
-    pub fn remove_below(&self, end: u64) -> Result<(), Fault> {
+    pub fn remove_below(&self, end: u64) -> Result<(), SegmentError> {
         self.write(|table| Ok(table.retain_in(..(end, 0), |_, _| false)?))
     }
 
     fn write(
         &self,
         change: impl FnOnce(&mut redb::Table<(u64, u32), &[u8]>) -> Result<(), redb::Error>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), SegmentError> {
         guarded(|| {
             let mut transaction = self.db.begin_write()?;
-            // With one phase, damage to the last commit would pass for a crash and be undone.
+            // With a one-phase commit, redb would take damage to the last commit for a crash and
+            // silently undo it.
             transaction.set_two_phase_commit(true);
             change(&mut transaction.open_table(PARTS)?)?;
             Ok(transaction.commit()?)
@@ -157,10 +158,10 @@ impl Segment {
 }
 
 /// redb may panic on a damaged page.
-fn guarded<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, Fault> {
+fn guarded<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, SegmentError> {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => Ok(result?),
-        Err(_) => Err(Fault::Damage("a page makes no sense".into())),
+        Err(_) => Err(SegmentError::Damage("a page makes no sense".into())),
     }
 }
 

@@ -42,7 +42,7 @@ fn crash(path: &Path) -> TempDir {
 }
 
 #[derive(Clone, Debug)]
-enum Step {
+enum Operation {
     Append(Vec<usize>),
     Peek(u64),
     Drain(u64),
@@ -50,20 +50,20 @@ enum Step {
     Crash,
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step() -> impl Strategy<Value = Operation> {
     let body =
         prop_oneof![6 => 0..300usize, 1 => INLINE_BODY - 1..INLINE_BODY + 2, 1 => 0..600_000usize];
     prop_oneof![
-        5 => vec(body, 1..6).prop_map(Step::Append),
-        1 => (1..100_000u64).prop_map(Step::Peek),
-        4 => prop_oneof![Just(1), 1..500_000u64].prop_map(Step::Drain),
-        1 => Just(Step::Restart),
-        1 => Just(Step::Crash),
+        5 => vec(body, 1..6).prop_map(Operation::Append),
+        1 => (1..100_000u64).prop_map(Operation::Peek),
+        4 => prop_oneof![Just(1), 1..500_000u64].prop_map(Operation::Drain),
+        1 => Just(Operation::Restart),
+        1 => Just(Operation::Crash),
     ]
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(16))]
+    #![proptest_config(crate::test_support::seeded(16))]
 
     #[test]
     fn the_spool_is_a_queue_through_restarts_and_crashes(steps in vec(step(), 1..30)) {
@@ -73,27 +73,27 @@ proptest! {
         let (mut model, mut numbers) = (Vec::new(), 0..);
         for step in steps {
             match step {
-                Step::Append(ref bodies) => {
+                Operation::Append(ref bodies) => {
                     let events = bodies.iter().zip(&mut numbers).map(|(&body, n)| event(n, body));
                     let events: Vec<_> = events.collect();
                     spool.append(&events).unwrap();
                     model.extend(events);
                 }
-                Step::Peek(enough) | Step::Drain(enough) => match spool.peek(enough).unwrap() {
+                Operation::Peek(enough) | Operation::Drain(enough) => match spool.peek(enough).unwrap() {
                     None => prop_assert!(model.is_empty()),
                     Some((events, prefix)) => {
                         prop_assert!(!events.is_empty() && model.starts_with(&events));
-                        if matches!(step, Step::Drain(_)) {
+                        if matches!(step, Operation::Drain(_)) {
                             spool.remove(prefix);
                             model.drain(..events.len());
                         }
                     }
                 },
-                Step::Restart => {
+                Operation::Restart => {
                     drop(spool);
                     spool = open(dir.path(), SEGMENT);
                 }
-                Step::Crash => {
+                Operation::Crash => {
                     let left = crash(dir.path());
                     spool = open(left.path(), SEGMENT);
                     dir = left;

@@ -13,21 +13,21 @@ use keylane_service::{
 };
 use tokio::sync::{Notify, watch};
 
-use super::Inbox;
+use super::inbox::Inbox;
 use crate::{
     calm::Calm,
     metrics,
     spool::{Prefix, Spool},
 };
 
-/// Read from the spool at once. A crash repeats at most about this much.
+/// The bytes read from the spool in one step. After a crash, at most about this much is sent again.
 pub(super) const DRAIN_BYTES: u64 = 1 << 20;
 
-/// A try at storing that outlasted the senders' patience, and may yet succeed.
-pub(super) type Late = BoxFuture<'static, Result<(), BrokerError>>;
+/// A write to the broker that took too long to keep senders waiting, but may still succeed.
+pub(super) type PendingStore = BoxFuture<'static, Result<(), BrokerError>>;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Level {
+pub(super) struct SpoolLevel {
     pub empty: bool,
     pub bytes: u64,
     /// The broker took the last events that it was offered.
@@ -36,24 +36,24 @@ pub(super) struct Level {
 
 pub(super) struct Backlog {
     spool: Mutex<Spool>,
-    pub level: watch::Sender<Level>,
-    late: Mutex<Option<(Late, Prefix)>>,
+    pub level: watch::Sender<SpoolLevel>,
+    pending: Mutex<Option<(PendingStore, Prefix)>>,
     filled: Notify,
 }
 
 impl Backlog {
     pub fn new(spool: Spool) -> Arc<Self> {
-        let level = Level { empty: spool.is_empty(), bytes: spool.bytes(), flowing: true };
+        let level = SpoolLevel { empty: spool.is_empty(), bytes: spool.bytes(), flowing: true };
         metrics::spool_bytes(level.bytes);
         Arc::new(Self {
             spool: Mutex::new(spool),
             level: watch::Sender::new(level),
-            late: Mutex::default(),
+            pending: Mutex::default(),
             filled: Notify::new(),
         })
     }
 
-    pub fn level(&self) -> Level {
+    pub fn level(&self) -> SpoolLevel {
         *self.level.borrow()
     }
 
@@ -62,18 +62,20 @@ impl Backlog {
             .send_if_modified(|level| std::mem::replace(&mut level.flowing, flowing) != flowing);
     }
 
-    /// `late` is a try at storing the same events. If they are spooled, the drain takes it over.
+    /// `pending` is an unfinished write of the same events to the broker. If the events are
+    /// spooled, the drain takes that write over.
     pub async fn append(
         self: &Arc<Self>,
         events: Arc<Vec<Event>>,
-        late: &mut Option<Late>,
+        pending: &mut Option<PendingStore>,
     ) -> io::Result<()> {
         let count = events.len();
         let appended = self.with_spool(move |spool| spool.append(&events)).await;
         if let Ok(prefix) = appended {
             metrics::spooled(count);
-            if let Some(late) = late.take() {
-                *self.late.lock().unwrap_or_else(PoisonError::into_inner) = Some((late, prefix));
+            if let Some(pending) = pending.take() {
+                *self.pending.lock().unwrap_or_else(PoisonError::into_inner) =
+                    Some((pending, prefix));
             }
         }
         // Even a failure can leave a file for the drain to clear away.
@@ -86,9 +88,9 @@ impl Backlog {
         let mut retry = Retry::new("cannot read the spool");
         let unconfirmed = Calm::default();
         loop {
-            let late = self.late.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let stored = match late {
-                Some((late, prefix)) => match late.await {
+            let pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let stored = match pending {
+                Some((pending, prefix)) => match pending.await {
                     Ok(()) => Some(prefix),
                     Err(error) => {
                         if unconfirmed.is_due() {
@@ -131,13 +133,13 @@ impl Backlog {
         work: impl FnOnce(&mut Spool) -> T + Send + 'static,
     ) -> T {
         let backlog = self.clone();
-        crate::blocking(move || {
+        crate::blocking::run(move || {
             let mut spool = backlog.spool.lock().unwrap_or_else(PoisonError::into_inner);
             let result = work(&mut spool);
             let (empty, bytes) = (spool.is_empty(), spool.bytes());
             metrics::spool_bytes(bytes);
             backlog.level.send_if_modified(|level| {
-                let before = std::mem::replace(level, Level { empty, bytes, ..*level });
+                let before = std::mem::replace(level, SpoolLevel { empty, bytes, ..*level });
                 (before.empty, before.bytes) != (empty, bytes)
             });
             result

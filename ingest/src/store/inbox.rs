@@ -24,8 +24,8 @@ impl Inbox {
         Self { link: watch::Sender::new(None) }
     }
 
-    /// Connects and creates what is missing. A broker that will not do is an error only on the
-    /// first try: after that senders count on us, and are better served by the spool.
+    /// Connects and creates missing streams. A fatal error is returned only on the first try. After
+    /// that, senders rely on this ingest, so it keeps spooling and retrying.
     pub async fn connect(&self, service: &Service) -> Result<Broker, BrokerError> {
         let mut retry = Retry::new("waiting for the broker");
         loop {
@@ -62,7 +62,8 @@ impl Inbox {
         link.transpose()?.filter(Broker::is_connected).ok_or_else(disconnected)
     }
 
-    /// One try. After an error, some or all of the events may be stored even so.
+    /// Tries once to store the events. After an error, some or all of them may still have been
+    /// stored.
     pub async fn store(&self, events: &[Event]) -> Result<(), BrokerError> {
         let broker = self.connected().await?;
         let mut disconnects = broker.disconnects();
@@ -89,7 +90,8 @@ impl Inbox {
                     // Each try uploads the large bodies again.
                     tokio::time::sleep(Duration::from_millis(100 * (bytes >> 20))).await;
                 }
-                // An election looks the same at first, and passes by itself.
+                // A leader election gives the same error and ends by itself, so only every fourth
+                // try recreates streams.
                 if error.may_lack_stream() && tries % 4 == 0 {
                     let created = self.broker().await.create_deleted(&service.config()).await;
                     if let Err(error) = created {
@@ -101,7 +103,8 @@ impl Inbox {
     }
 }
 
-/// What is sent while the connection is down goes out at some later time, wanted or not.
+/// Fails while the connection is down. The client would queue the message and send it later, when
+/// it may no longer be wanted.
 pub(crate) fn require_connection(broker: &Broker) -> Result<(), BrokerError> {
     broker.is_connected().then_some(()).ok_or_else(disconnected)
 }
@@ -110,8 +113,8 @@ pub(crate) fn disconnected() -> BrokerError {
     BrokerError::Unreachable("the connection to the broker is down".into())
 }
 
-/// The broker's refusals do not say which stream is full.
-fn naming(mut error: BrokerError, broker: &Broker, asset: Asset) -> BrokerError {
+/// Adds the stream's name to an error, because the broker does not say which stream is full.
+fn with_stream_name(mut error: BrokerError, broker: &Broker, asset: Asset) -> BrokerError {
     if let BrokerError::Api { description, .. } = &mut error {
         *description = format!("{description} in {}", broker.subjects().stream(asset));
     }
@@ -122,12 +125,13 @@ async fn store_pack(broker: &Broker, events: &[Event]) -> Result<(), BrokerError
     let store = async |events: &[Event]| {
         let pack = codec::encode(events);
         let stored = broker.store(&broker.subjects().ingest(), pack, Expect::Anything).await;
-        stored.map(drop).map_err(|error| naming(error, broker, Asset::Inbox))
+        stored.map(drop).map_err(|error| with_stream_name(error, broker, Asset::Inbox))
     };
     if events.iter().all(|event| event.body.size() <= INLINE_BODY as u64) {
         return store(events).await;
     }
-    // New names each time: an earlier try may have landed, run and had its objects deleted.
+    // Use new object names on each try. An earlier try may have been stored and run, and its
+    // objects deleted.
     let (mut events, mut objects, mut puts) = (events.to_vec(), Vec::new(), Vec::new());
     for event in &mut events {
         if let Body::Inline(body) = &event.body
@@ -145,10 +149,10 @@ async fn store_pack(broker: &Broker, events: &[Event]) -> Result<(), BrokerError
             // Even after a time-out the pack may be stored, and need its objects.
             other => return other,
         },
-        Err(error) => naming(error, broker, Asset::Objects(ObjectStore::Bodies)),
+        Err(error) => with_stream_name(error, broker, Asset::Objects(ObjectStore::Bodies)),
     };
     for object in objects {
-        // The coordinator sweeps up what this leaves.
+        // The coordinator deletes any object that is left behind here.
         if !error.is_full() || broker.delete_object(object).await.is_err() {
             break;
         }

@@ -18,13 +18,13 @@ use tokio::{
     task::JoinSet,
     time::{Instant, timeout},
 };
-use writer::{Submission, Writer};
+use writer::{FlushWriter, Submission};
 
 use crate::{pack, spool::Spool};
 
 const QUEUE: usize = 4096;
 /// How long a drain goes on emptying the spool into a broker that is taking it.
-const LAST_CALL: Duration = Duration::from_secs(8);
+const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Debug, thiserror::Error)]
 #[error("neither the broker nor the spool has room")]
@@ -42,7 +42,9 @@ impl Store {
     pub fn start(spool: Spool, service: &Service, tasks: &mut JoinSet<()>) -> Self {
         let (inbox, backlog) = (Inbox::new(), Backlog::new(spool));
         let (queue, submissions) = mpsc::channel(QUEUE);
-        tasks.spawn(Writer::new(inbox.clone(), backlog.clone(), service.clone()).run(submissions));
+        tasks.spawn(
+            FlushWriter::new(inbox.clone(), backlog.clone(), service.clone()).run(submissions),
+        );
         tasks.spawn(backlog.clone().drain(inbox.clone(), service.clone()));
         Self { inbox, queue, backlog }
     }
@@ -56,12 +58,15 @@ impl Store {
         answer.await.map_err(|_| NoRoom)
     }
 
-    /// Gives the spool a last chance to drain: this ingest may never be started again.
+    /// Tries to drain the spool before the process exits, because this ingest may never be started
+    /// again.
     pub async fn finish(&self) {
         let mut level = self.backlog.level.subscribe();
         if !self.backlog.level().empty && self.inbox.connected().await.is_ok() {
             self.backlog.set_flowing(true);
-            drop(timeout(LAST_CALL, level.wait_for(|now| now.empty || !now.flowing)).await);
+            drop(
+                timeout(FINAL_DRAIN_TIMEOUT, level.wait_for(|now| now.empty || !now.flowing)).await,
+            );
         }
         let left = self.backlog.level();
         if !left.empty {

@@ -10,18 +10,18 @@ use tokio::{
 };
 
 use super::{
-    Inbox,
-    backlog::{Backlog, DRAIN_BYTES, Late},
+    backlog::{Backlog, DRAIN_BYTES, PendingStore},
+    inbox::Inbox,
 };
 use crate::{calm::Calm, metrics};
 
 const FLUSH_BYTES: u64 = 4 << 20;
-/// From an event's arrival until it goes to the spool instead.
-const PATIENCE: Duration = Duration::from_millis(750);
-/// The broker's share of that, however long the event has queued.
-const LEAST_PATIENCE: Duration = Duration::from_millis(300);
+/// How long after its arrival an event goes to the spool if the broker has not stored it.
+const SPOOL_AFTER: Duration = Duration::from_millis(750);
+/// The least time that the broker gets to answer, however long the event has been queued.
+const MIN_BROKER_WAIT: Duration = Duration::from_millis(300);
 /// How long a full spool that is draining gets to make room.
-const ROOM_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_ROOM_WAIT: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_millis(250);
 const HEALTH_PART: &str = "spool";
 
@@ -30,7 +30,7 @@ pub(super) struct Submission {
     pub events: Vec<Event>,
     pub weight: u64,
     pub arrived: Instant,
-    /// Dropped to refuse.
+    /// Signalled once the events are stored. Dropping it refuses them.
     pub stored: oneshot::Sender<()>,
 }
 
@@ -81,22 +81,30 @@ impl Flush {
     }
 }
 
-pub(super) struct Writer {
+pub(super) struct FlushWriter {
     inbox: Inbox,
     backlog: Arc<Backlog>,
     service: Service,
-    /// While we are not ready: the room that would have saved the last refusal.
-    lacking: Option<u64>,
-    /// The log says that we are spooling, and has yet to say that it is over.
-    said_spooling: bool,
+    /// Set while the ingest is not ready: the free space that the last refused flush needed.
+    room_needed: Option<u64>,
+    /// Whether the start of spooling was logged and its end not yet.
+    logged_spooling: bool,
     spooling: Calm,
     refusing: Calm,
 }
 
-impl Writer {
+impl FlushWriter {
     pub fn new(inbox: Inbox, backlog: Arc<Backlog>, service: Service) -> Self {
         let (spooling, refusing) = Default::default();
-        Self { inbox, backlog, service, lacking: None, said_spooling: false, spooling, refusing }
+        Self {
+            inbox,
+            backlog,
+            service,
+            room_needed: None,
+            logged_spooling: false,
+            spooling,
+            refusing,
+        }
     }
 
     pub async fn run(mut self, mut queue: mpsc::Receiver<Submission>) {
@@ -114,7 +122,7 @@ impl Writer {
                     }
                     None => return,
                 },
-                () = sleep(RECHECK), if self.lacking.is_some() || self.said_spooling => {
+                () = sleep(RECHECK), if self.room_needed.is_some() || self.logged_spooling => {
                     self.recheck().await;
                 }
             }
@@ -124,33 +132,34 @@ impl Writer {
     async fn flush(&mut self, flush: Flush) {
         let mut level = self.backlog.level.subscribe();
         let disk_fault = loop {
-            // Under steady load the spool would never be seen empty, unless we let it finish.
+            // Let a nearly empty spool finish draining. Otherwise a steady load would keep it in
+            // use for ever.
             let settled =
                 level.wait_for(|now| now.empty || !now.flowing || now.bytes > DRAIN_BYTES);
-            drop(timeout_at(flush.arrived + PATIENCE - LEAST_PATIENCE, settled).await);
+            drop(timeout_at(flush.arrived + SPOOL_AFTER - MIN_BROKER_WAIT, settled).await);
             let before = *level.borrow_and_update();
-            let mut late = None;
-            if before.empty && self.offer_to_broker(&flush, &mut late).await {
+            let mut pending = None;
+            if before.empty && self.offer_to_broker(&flush, &mut pending).await {
                 self.note_drained();
                 return self.accept(flush);
             }
             let mut disk_fault = None;
             if flush.weight <= self.room() {
-                match self.backlog.append(flush.events.clone(), &mut late).await {
+                match self.backlog.append(flush.events.clone(), &mut pending).await {
                     Ok(()) => return self.accept(flush),
                     Err(error) => disk_fault = Some(error),
                 }
             }
             // With no spool to fall back on, a late answer is better than a refusal.
-            if let Some(late) = late
-                && late.await.is_ok()
+            if let Some(pending) = pending
+                && pending.await.is_ok()
             {
                 return self.accept(flush);
             }
             let moved = level.wait_for(|now| now.empty || !now.flowing || now.bytes < before.bytes);
             if before.empty
-                || Instant::now() > flush.arrived + ROOM_PATIENCE
-                || !timeout_at(flush.arrived + ROOM_PATIENCE, moved)
+                || Instant::now() > flush.arrived + MAX_ROOM_WAIT
+                || !timeout_at(flush.arrived + MAX_ROOM_WAIT, moved)
                     .await
                     .is_ok_and(|now| now.is_ok_and(|now| now.flowing || now.empty))
             {
@@ -173,22 +182,23 @@ impl Writer {
         }
     }
 
-    /// Whether the broker took the events in time. If it has not answered, `late` is the try.
-    async fn offer_to_broker(&mut self, flush: &Flush, late: &mut Option<Late>) -> bool {
+    /// Whether the broker stored the events in time. If it has not answered yet, the unfinished
+    /// write is left in `pending`.
+    async fn offer_to_broker(&mut self, flush: &Flush, pending: &mut Option<PendingStore>) -> bool {
         let (inbox, events) = (self.inbox.clone(), flush.events.clone());
-        let mut storing: Late = Box::pin(async move { inbox.store(&events).await });
-        let deadline = (flush.arrived + PATIENCE).max(Instant::now() + LEAST_PATIENCE);
+        let mut storing: PendingStore = Box::pin(async move { inbox.store(&events).await });
+        let deadline = (flush.arrived + SPOOL_AFTER).max(Instant::now() + MIN_BROKER_WAIT);
         let cause = match timeout_at(deadline, &mut storing).await {
             Ok(Ok(())) => return true,
             Ok(Err(error)) => error.to_string(),
             Err(_) => {
-                *late = Some(storing);
+                *pending = Some(storing);
                 "the broker is slow to answer".into()
             }
         };
         self.backlog.set_flowing(false);
         if self.spooling.is_due() {
-            self.said_spooling = true;
+            self.logged_spooling = true;
             tracing::warn!(cause, "spooling events to disk");
         }
         false
@@ -205,13 +215,13 @@ impl Writer {
     }
 
     fn note_ready(&mut self) {
-        if self.lacking.take().is_some() {
+        if self.room_needed.take().is_some() {
             self.service.health.ready(HEALTH_PART);
         }
     }
 
     fn note_drained(&mut self) {
-        if std::mem::take(&mut self.said_spooling) {
+        if std::mem::take(&mut self.logged_spooling) {
             tracing::info!("the spool has drained");
         }
     }
@@ -224,7 +234,7 @@ impl Writer {
             );
         }
         // One large body that does not fit is no reason to turn all senders away.
-        self.lacking = Some(flush.weight.min(INLINE_BODY as u64));
+        self.room_needed = Some(flush.weight.min(INLINE_BODY as u64));
         self.service.health.not_ready(HEALTH_PART, why);
     }
 
@@ -233,7 +243,7 @@ impl Writer {
         if self.backlog.level().empty && self.inbox.connected().await.is_ok() {
             self.note_drained();
             self.note_ready();
-        } else if self.lacking.is_some_and(|lacking| lacking <= self.room())
+        } else if self.room_needed.is_some_and(|room_needed| room_needed <= self.room())
             && self.backlog.is_writable().await
         {
             self.note_ready();

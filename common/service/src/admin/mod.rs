@@ -24,9 +24,9 @@ pub async fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
 /// Serves until it is dropped, so that probes are answered all through a drain.
 pub async fn serve(listener: TcpListener, health: Health, extra: Router) {
     let ready = move || async move {
-        match health.complaints() {
-            complaints if complaints.is_empty() => (StatusCode::OK, "ready\n".into()),
-            complaints => (StatusCode::SERVICE_UNAVAILABLE, complaints.join("\n") + "\n"),
+        match health.problems() {
+            problems if problems.is_empty() => (StatusCode::OK, "ready\n".into()),
+            problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
         }
     };
     let metrics = || async {

@@ -17,7 +17,8 @@ static HANDLE: OnceLock<PrometheusHandle> = OnceLock::new();
 
 /// Starts to record metrics, unless the program has a recorder of its own.
 ///
-/// Call it inside a tokio runtime.
+/// Call it inside a tokio runtime. Building the recorder calibrates a clock, which usually takes
+/// under a millisecond, and at most 200 ms on an overloaded machine.
 pub fn record_metrics() {
     let recorder = recorder();
     let handle = recorder.handle();

@@ -36,7 +36,8 @@ impl FromStr for LogFormat {
 /// Starts logging, unless the program has a subscriber of its own. `KEYLANE_LOG` sets the levels.
 pub fn init_logs(format: LogFormat) {
     let levels = std::env::var("KEYLANE_LOG").ok().filter(|levels| !levels.is_empty());
-    // The client logs each failed reconnect, and at low levels whole messages with their secrets.
+    // The NATS client's log is off: it reports each failed reconnect, and at verbose levels it
+    // prints whole messages, secrets included.
     let levels = format!("async_nats=off,{}", levels.as_deref().unwrap_or("info"));
     let builder = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::builder().parse_lossy(levels))
@@ -59,7 +60,7 @@ fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -
     writer.write_str(&printable(&format!("{value:?}")))
 }
 
-/// Gets each record in one write.
+/// Escapes control characters in a JSON log record. Each record arrives in one call of `write`.
 struct JsonLine;
 
 impl Write for JsonLine {

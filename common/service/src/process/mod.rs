@@ -1,15 +1,14 @@
 //! What every process that runs a service does first: logs, metrics, signals and reloads.
 
+mod config_file;
 mod logs;
 mod reload;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
-use keylane_config::{Config, ConfigError, Nats, Secret};
+use config_file::ConfigFile;
+use keylane_config::{ConfigError, Nats, Secret};
 pub use logs::{LogFormat, init_logs};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -45,20 +44,20 @@ pub fn start_with(
     adjust: impl Fn(&mut Nats) + Send + Sync + 'static,
 ) -> anyhow::Result<Service> {
     install_tls_provider();
-    admin::record_metrics();
     let listen = |kind| signal(kind).context("cannot listen for signals");
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
     let hangup = listen(SignalKind::hangup())?;
+    admin::record_metrics();
 
-    let origin = Origin { path: path.into(), adjust: Box::new(adjust) };
+    let file = ConfigFile { path: path.into(), adjust: Box::new(adjust) };
     let bytes = keylane_config::read(path).map_err(UsageError::from)?;
-    let first = origin.config(&bytes).map_err(UsageError::from)?;
+    let first = file.config(&bytes).map_err(UsageError::from)?;
     if !first.has_routes() {
         tracing::warn!(file = %path.display(), "the config has no routes, so nothing will run");
     }
     let (sender, config) = watch::channel(Arc::new(first));
-    tokio::spawn(reload::follow(origin, bytes, sender, hangup));
+    tokio::spawn(reload::follow(file, bytes, sender, hangup));
 
     let (drain, abort) = (CancellationToken::new(), CancellationToken::new());
     let service = Service { config, drain, abort, health: Health::default() };
@@ -84,20 +83,6 @@ pub fn start_with(
 pub fn check_nats_flag(urls: &str) -> Result<(), UsageError> {
     let wrong = |hint| UsageError(format!("--nats (NATS_URL) is not a NATS URL; {hint}"));
     keylane_config::check_nats_urls(urls).map_err(wrong)
-}
-
-/// Where a process's config comes from.
-struct Origin {
-    path: PathBuf,
-    adjust: Box<dyn Fn(&mut Nats) + Send + Sync>,
-}
-
-impl Origin {
-    fn config(&self, bytes: &[u8]) -> Result<Config, ConfigError> {
-        let mut config = Config::from_file(&self.path, bytes)?;
-        (self.adjust)(&mut config.nats);
-        Ok(config)
-    }
 }
 
 impl From<ConfigError> for UsageError {

@@ -8,15 +8,17 @@ use std::{sync::Arc, time::Duration};
 use keylane_config::{Config, ConfigError};
 use tokio::{signal::unix::Signal, sync::watch};
 
-use super::Origin;
+use super::config_file::ConfigFile;
 
-/// A change counts once two reads this far apart agree, so it is in force within twice this.
+/// A change is applied once two reads this far apart agree, so it takes effect within twice this
+/// time.
 const POLL: Duration = Duration::from_millis(500);
-/// The same after SIGHUP, whose sender has most likely finished writing.
-const POLL_WHEN_ASKED: Duration = Duration::from_millis(50);
+/// The interval after SIGHUP. It is shorter, because whoever sent the signal has most likely
+/// finished writing.
+const POLL_AFTER_HANGUP: Duration = Duration::from_millis(50);
 
 pub(super) async fn follow(
-    origin: Origin,
+    file: ConfigFile,
     first: Vec<u8>,
     sender: watch::Sender<Arc<Config>>,
     mut hangup: Signal,
@@ -30,18 +32,18 @@ pub(super) async fn follow(
     metrics::counter!(RELOADS, "result" => "refused").increment(0);
     metrics::gauge!(REFUSED).set(0);
 
-    let origin = Arc::new(origin);
-    let mut changes = Changes::new(Some(first));
+    let file = Arc::new(file);
+    let mut changes = ChangeDetector::new(Some(first));
     loop {
         tokio::select! {
-            () = tokio::time::sleep(if changes.asked { POLL_WHEN_ASKED } else { POLL }) => {}
-            Some(()) = hangup.recv() => changes.ask(),
+            () = tokio::time::sleep(if changes.hangup_pending { POLL_AFTER_HANGUP } else { POLL }) => {}
+            Some(()) = hangup.recv() => changes.note_hangup(),
         }
-        let (origin, sender) = (origin.clone(), sender.clone());
+        let (file, sender) = (file.clone(), sender.clone());
         let step = tokio::task::spawn_blocking(move || {
-            let content = keylane_config::read(&origin.path);
-            if changes.settled(content.as_ref().ok().cloned()) {
-                apply(&origin, content, &sender);
+            let content = keylane_config::read(&file.path);
+            if changes.should_reload(content.as_ref().ok().cloned()) {
+                apply(&file, content, &sender);
             }
             changes
         });
@@ -57,27 +59,27 @@ const REFUSED: &str = "keylane_config_refused";
 type Content = Option<Vec<u8>>;
 
 /// Decides which reads to act on.
-struct Changes {
-    judged: Content,
+struct ChangeDetector {
+    last_handled: Content,
     previous: Option<Content>,
     /// SIGHUP came: act even on the same content, so that secrets' files are read again.
-    asked: bool,
+    hangup_pending: bool,
 }
 
-impl Changes {
+impl ChangeDetector {
     fn new(content: Content) -> Self {
-        Self { judged: content, previous: None, asked: false }
+        Self { last_handled: content, previous: None, hangup_pending: false }
     }
 
-    fn ask(&mut self) {
-        self.asked = true;
+    fn note_hangup(&mut self) {
+        self.hangup_pending = true;
     }
 
-    fn settled(&mut self, content: Content) -> bool {
+    fn should_reload(&mut self, content: Content) -> bool {
         let stable = self.previous.as_ref() == Some(&content);
-        let act = stable && (self.asked || content != self.judged);
+        let act = stable && (self.hangup_pending || content != self.last_handled);
         if act {
-            (self.judged, self.asked) = (content.clone(), false);
+            (self.last_handled, self.hangup_pending) = (content.clone(), false);
         }
         self.previous = Some(content);
         act
@@ -85,16 +87,16 @@ impl Changes {
 }
 
 fn apply(
-    origin: &Origin,
+    file: &ConfigFile,
     content: Result<Vec<u8>, ConfigError>,
     sender: &watch::Sender<Arc<Config>>,
 ) {
     let old = sender.borrow().clone();
     let result = content.and_then(|bytes| {
-        let new = origin.config(&bytes)?;
+        let new = file.config(&bytes)?;
         if bytes.trim_ascii().is_empty() || (old.has_routes() && !new.has_routes()) {
             let hint = "it may be half written; to run without any, restart";
-            return Err(ConfigError::whole(&origin.path, "it has no routes", hint));
+            return Err(ConfigError::whole(&file.path, "it has no routes", hint));
         }
         Ok(new)
     });
@@ -118,7 +120,8 @@ fn apply(
     }
 }
 
-/// Puts back what a running service cannot change, and names it.
+/// Restores the old value of each key that needs a restart to change, and returns the names of
+/// those that differed.
 fn keep_fixed(old: &Config, new: &mut Config) -> Vec<&'static str> {
     fn keep<T: Clone + PartialEq>(
         name: &'static str,
@@ -138,22 +141,22 @@ fn keep_fixed(old: &Config, new: &mut Config) -> Vec<&'static str> {
 mod tests {
     use super::*;
 
-    fn acted_on(changes: &mut Changes, reads: &[&str]) -> Vec<String> {
-        let settled = |read: &&&str| changes.settled(Some(read.as_bytes().into()));
-        reads.iter().filter(settled).map(|read| read.to_string()).collect()
+    fn acted_on(changes: &mut ChangeDetector, reads: &[&str]) -> Vec<String> {
+        let should_reload = |read: &&&str| changes.should_reload(Some(read.as_bytes().into()));
+        reads.iter().filter(should_reload).map(|read| read.to_string()).collect()
     }
 
     #[test]
     fn a_change_counts_once_and_only_when_two_reads_agree() {
-        let mut changes = Changes::new(Some(b"old".into()));
+        let mut changes = ChangeDetector::new(Some(b"old".into()));
         let reads = ["old", "old", "", "ne", "new", "new", "new", "x", "new", "new"];
         assert_eq!(acted_on(&mut changes, &reads), ["new"]);
     }
 
     #[test]
     fn a_signal_reloads_the_same_content_once() {
-        let mut changes = Changes::new(Some(b"old".into()));
-        changes.ask();
+        let mut changes = ChangeDetector::new(Some(b"old".into()));
+        changes.note_hangup();
         assert_eq!(acted_on(&mut changes, &["old", "old", "old", "old"]), ["old"]);
     }
 }

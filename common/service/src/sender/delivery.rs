@@ -6,7 +6,8 @@ use keylane_model::{Body, Event, header, text};
 /// The content type of one CloudEvent in structured form.
 pub const CLOUD_EVENT: &str = "application/cloudevents+json";
 
-/// GitLab's is `idempotency-key` or `webhook-id`: chained events share `x-gitlab-event-uuid`.
+/// GitLab sends `idempotency-key` or `webhook-id`. Its `x-gitlab-event-uuid` is not an id, because
+/// chained events share it.
 const ID_HEADERS: [&str; 4] = ["idempotency-key", "x-github-delivery", "webhook-id", "svix-id"];
 
 /// The first id found, in the order of precedence.
@@ -41,7 +42,8 @@ fn in_body(event: &Event) -> Option<String> {
     Some(id).filter(|id| !id.is_empty())
 }
 
-/// An id is unique only within its source. Escaping keeps two pairs from meeting in one text.
+/// A CloudEvent's id is unique only within its source, so both are joined. Escaping keeps two
+/// different pairs from giving the same text.
 fn cloud_event_id(source: &str, id: &str) -> String {
     format!("{}#{id}", source.replace('%', "%25").replace('#', "%23"))
 }

@@ -1,9 +1,9 @@
-//! What a sender said, as an event: the same reading for HTTP, direct publishes and bridges.
+//! Turns what a sender sent into an event, in the same way for HTTP, direct publishes and bridges.
 //!
 //! Invariants of an event that has been through [`interpret`]:
 //! - It holds no credential and no `Nats-*` header.
 //! - All of it but the body is within [`keylane_model::limits`], so it fits a pack.
-//! - Whatever had to be cut is named in its flaw, so a mangled key never runs.
+//! - Whatever had to be cut is named in its flaw, so an event with a shortened key never runs.
 
 mod delivery;
 #[cfg(test)]
@@ -22,7 +22,8 @@ const SUBJECT_BYTES: usize = 4 << 10;
 /// The most that the lengths of a name and a value take when stored.
 const PAIR_OVERHEAD: usize = 6;
 
-/// Signatures count: with the body, one is all that a replay needs.
+/// Signatures count as credentials, because a signature and its body are enough to repeat a
+/// request.
 const CREDENTIAL_HEADERS: [&str; 10] = [
     "authorization",
     "proxy-authorization",
@@ -54,7 +55,8 @@ pub fn event_from_nats(source: String, key: Option<String>, message: StoredMessa
     event
 }
 
-/// Fills in the id, key and wait of an event that holds what arrived, strips it and checks it.
+/// Sets the id, key and wait token of a raw event from its headers, removes credentials and
+/// enforces the limits.
 ///
 /// The id stays empty if the sender gave none. A key that is already set outranks the header.
 pub fn interpret(event: &mut Event) {
@@ -111,7 +113,7 @@ fn enforce_limits(event: &mut Event) {
         add_flaw(event, too_long("key", len, KEY_BYTES));
     }
     if event.id.len() > KEY_BYTES {
-        // Cut short, it could pass for another event's.
+        // Drop the id, because a shortened one could equal another event's id.
         let len = std::mem::take(&mut event.id).len();
         add_flaw(event, too_long("id", len, KEY_BYTES));
     }
@@ -134,7 +136,7 @@ fn enforce_limits(event: &mut Event) {
     }
 }
 
-/// Gives the former length if there was something to cut.
+/// Truncates `value` to `limit` bytes, and returns its former length if it was longer.
 fn cut(value: &mut String, limit: usize) -> Option<usize> {
     let len = value.len();
     (len > limit).then(|| {
