@@ -1,13 +1,18 @@
 //! From the config file to an event's plan.
 //!
 //! `file` reads `keylane.toml` into a [`Config`]. [`routing`] compiles its rules, and renders each
-//! event's [`template`]s over its decoded [`body`].
+//! event's [`template`]s over its decoded [`body`]. Imports run one way: `file`, `routing`,
+//! `template`, and last `body`, `resolved` and `secret`.
 //!
 //! This crate is internal to Keylane and has no stable API. It never talks to the broker.
 
 pub mod body;
 mod file;
+mod resolved;
 pub mod routing;
+mod secret;
 pub mod template;
 
-pub use file::*;
+pub use file::{ConfigError, Mistake, check_nats_urls, nearest, read, schema};
+pub use resolved::*;
+pub use secret::Secret;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use minijinja::{
-    Value,
+    Error, ErrorKind, Value,
     value::{Enumerator, Object},
 };
 
@@ -16,17 +16,17 @@ const FEW: usize = 16;
 #[derive(Debug, Default)]
 pub(crate) struct Fields {
     entries: Vec<(Value, Value)>,
-    /// Into `entries`, once there are more than [`FEW`].
-    places: HashMap<Box<str>, usize>,
+    /// Each name's index in `entries`. It is filled only once there are more than [`FEW`].
+    indexes: HashMap<Box<str>, usize>,
 }
 
 impl Fields {
-    /// As forms and queries mean it: a name that is repeated has a list.
+    /// Collects the pairs of a form or query. The values of a repeated name become a list.
     pub fn gather(pairs: impl IntoIterator<Item = (String, Value)>) -> Self {
         let mut fields = Self::default();
         let mut lists: HashMap<usize, Vec<Value>> = HashMap::new();
         for (name, value) in pairs {
-            match fields.place(&name).map(|place| lists.entry(place)) {
+            match fields.index(&name).map(|index| lists.entry(index)) {
                 None => fields.set(&name, value),
                 Some(Entry::Occupied(mut list)) => list.get_mut().push(value),
                 Some(Entry::Vacant(list)) => {
@@ -35,40 +35,40 @@ impl Fields {
                 }
             }
         }
-        for (place, list) in lists {
-            fields.entries[place].1 = list.into();
+        for (index, list) in lists {
+            fields.entries[index].1 = list.into();
         }
         fields
     }
 
     pub fn set(&mut self, name: &str, value: Value) {
-        if let Some(place) = self.place(name) {
-            self.entries[place].1 = value;
+        if let Some(index) = self.index(name) {
+            self.entries[index].1 = value;
             return;
         }
         self.entries.push((name.into(), value));
         if self.entries.len() > FEW {
-            for (place, (name, _)) in self.entries.iter().enumerate().skip(self.places.len()) {
-                self.places.insert(name.as_str().unwrap_or_default().into(), place);
+            for (index, (name, _)) in self.entries.iter().enumerate().skip(self.indexes.len()) {
+                self.indexes.insert(name.as_str().unwrap_or_default().into(), index);
             }
         }
     }
 
     pub fn get(&self, name: &str) -> Option<Value> {
-        self.place(name).map(|place| self.entries[place].1.clone())
+        self.index(name).map(|index| self.entries[index].1.clone())
     }
 
     pub fn count(&self) -> usize {
         self.entries.len()
     }
 
-    pub fn name(&self, place: usize) -> Option<Value> {
-        self.entries.get(place).map(|(name, _)| name.clone())
+    pub fn name(&self, index: usize) -> Option<Value> {
+        self.entries.get(index).map(|(name, _)| name.clone())
     }
 
-    fn place(&self, name: &str) -> Option<usize> {
+    fn index(&self, name: &str) -> Option<usize> {
         if self.entries.len() > FEW {
-            self.places.get(name).copied()
+            self.indexes.get(name).copied()
         } else {
             self.entries.iter().position(|(own, _)| own.as_str() == Some(name))
         }
@@ -86,7 +86,12 @@ impl Object for Fields {
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         let fields = self.clone();
-        let names = (0..self.count()).map(move |place| fields.name(place).unwrap_or_default());
+        let names = (0..self.count()).map(move |index| fields.name(index).unwrap_or_default());
         Enumerator::RevIter(Box::new(names))
     }
+}
+
+/// The value of a field that cannot be decoded. Only a template that reads this field fails.
+pub(super) fn unreadable(why: String) -> Value {
+    Value::from(Error::new(ErrorKind::InvalidOperation, why))
 }

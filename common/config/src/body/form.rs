@@ -4,20 +4,26 @@ use keylane_model::text::head;
 use minijinja::Value;
 use percent_encoding::percent_decode_str;
 
-use super::{ENTRIES, Fields, json, text, unreadable};
+use super::{
+    fields::{Fields, unreadable},
+    json,
+    limits::ENTRIES,
+    text,
+};
 
-/// `None` if the text is no form, whatever its label: `curl -d +2` means the text `+2`.
+/// Returns `None` if the text is not a form, even if it is labelled as one. For example,
+/// `curl -d +2` means the text `+2`.
 pub(super) fn read(
     form: &str,
     charset: Option<&str>,
     labelled: bool,
 ) -> Result<Option<Value>, String> {
-    // `curl -d 'payload={...}'` escapes nothing, so `+` and `&` in there are themselves.
+    // `curl -d 'payload={...}'` escapes nothing, so its `+` and `&` are plain characters.
     if let Some(value) = form.strip_prefix("payload=").and_then(container) {
         return Ok(Some(value));
     }
     let Some((first, rest)) = form.split_once('=') else {
-        // `curl --data-urlencode '{...}'`.
+        // `curl --data-urlencode '{...}'` sends escaped JSON without a field name.
         return Ok(unescape(form, charset)
             .ok()
             .filter(|_| labelled)
@@ -72,6 +78,7 @@ fn unescape(escaped: &str, charset: Option<&str>) -> Result<String, String> {
         return Ok(spaced);
     }
     let bytes: Vec<u8> = percent_decode_str(&spaced).collect();
-    // Characters that were never escaped are UTF-8 by now.
+    // Characters that were not escaped are already UTF-8, so the charset applies only if there
+    // are none beyond ASCII.
     text::labelled(&bytes, charset.filter(|_| spaced.is_ascii())).map(String::from)
 }

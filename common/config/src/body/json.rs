@@ -18,9 +18,13 @@ use minijinja::{
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{DEPTH, Digits, ENTRIES, Fields, unreadable};
+use super::{
+    fields::{Fields, unreadable},
+    limits::{DEPTH, ENTRIES},
+    number::Digits,
+};
 
-/// The error lacks its subject.
+/// The error continues a sentence that the caller starts, such as "the body …".
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
     let text = text.trim_ascii();
     serde_json::from_str::<IgnoredAny>(text)
@@ -29,7 +33,7 @@ pub(crate) fn parse(text: &str) -> Result<Value, String> {
     Ok(value(&document, &document))
 }
 
-/// Valid JSON without its layout, if it is within the limits.
+/// Removes the white space from valid JSON, and checks the limits on depth and entries.
 fn compact(text: &str) -> Result<Cow<'_, str>, String> {
     let mut commas = Vec::new();
     let (mut kept, mut from) = (String::new(), 0);
@@ -80,7 +84,11 @@ fn value(document: &Arc<str>, part: &str) -> Value {
         Some(b'{' | b'[') => {
             let start = part.as_ptr().addr() - document.as_ptr().addr();
             let range = start..start + part.len();
-            Value::from_object(Node { document: document.clone(), range, entries: OnceLock::new() })
+            Value::from_object(Container {
+                document: document.clone(),
+                range,
+                entries: OnceLock::new(),
+            })
         }
         Some(b'"') => match string(part) {
             Some(text) => Value::from(&*text),
@@ -104,7 +112,7 @@ fn string(quoted: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-/// Calls its function with each entry's text, after its quoted name in an object.
+/// Calls its function with each entry's quoted name and its text. In an array the name is empty.
 struct EachEntry<F>(F);
 
 impl<'a, F: FnMut(&'a str, &'a str)> EachEntry<F> {
@@ -140,9 +148,9 @@ pub(super) fn top_fields<const N: usize>(text: &str, names: [&str; N]) -> [Optio
     let mut found = [const { None }; N];
     let valid = EachEntry(|name, entry: &str| {
         let name = string(name);
-        if let Some(place) = names.iter().position(|&wanted| Some(wanted) == name.as_deref()) {
+        if let Some(index) = names.iter().position(|&wanted| Some(wanted) == name.as_deref()) {
             let number = entry.starts_with(|first: char| first == '-' || first.is_ascii_digit());
-            found[place] = match number {
+            found[index] = match number {
                 true => Some(entry.to_owned()),
                 false if entry.starts_with('"') => string(entry).map(Cow::into_owned),
                 false => None,
@@ -153,7 +161,7 @@ pub(super) fn top_fields<const N: usize>(text: &str, names: [&str; N]) -> [Optio
     if valid { found } else { [const { None }; N] }
 }
 
-struct Node {
+struct Container {
     document: Arc<str>,
     range: Range<usize>,
     entries: OnceLock<Entries>,
@@ -164,7 +172,7 @@ enum Entries {
     Object(Arc<Fields>),
 }
 
-impl Node {
+impl Container {
     fn text(&self) -> &str {
         &self.document[self.range.clone()]
     }
@@ -190,13 +198,13 @@ impl Node {
     }
 }
 
-impl fmt::Debug for Node {
+impl fmt::Debug for Container {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.text())
     }
 }
 
-impl Object for Node {
+impl Object for Container {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         if self.is_array() { ObjectRepr::Seq } else { ObjectRepr::Map }
     }
@@ -234,13 +242,13 @@ pub(crate) fn write(value: &Value, out: &mut String, limit: usize) -> Result<(),
 
 fn write_within(value: &Value, out: &mut String, limit: usize, depth: usize) -> Result<(), Error> {
     let refuse = |why: String| Err(Error::new(ErrorKind::InvalidOperation, why));
-    if let Some(node) = value.downcast_object_ref::<Node>() {
+    if let Some(node) = value.downcast_object_ref::<Container>() {
         out.push_str(node.text());
     } else if let Some(digits) = Digits::of(value) {
         out.push_str(digits);
     } else {
         match value.kind() {
-            // Only looking inside gives the engine's own error, which names the field.
+            // Asking for an attribute provokes minijinja's own error, which names the field.
             ValueKind::Undefined => return value.get_attr("").map(drop),
             ValueKind::Invalid => {
                 let alone = Value::from(vec![value.clone()]);
@@ -258,8 +266,8 @@ fn write_within(value: &Value, out: &mut String, limit: usize, depth: usize) -> 
             kind @ (ValueKind::Map | ValueKind::Seq | ValueKind::Iterable) => {
                 let is_map = kind == ValueKind::Map;
                 out.push(if is_map { '{' } else { '[' });
-                for (place, mut entry) in value.try_iter()?.enumerate() {
-                    if place > 0 {
+                for (index, mut entry) in value.try_iter()?.enumerate() {
+                    if index > 0 {
                         out.push(',');
                     }
                     if is_map {

@@ -1,11 +1,12 @@
-//! A body as a person would read it, whatever the sender's tooling did to it.
+//! Decodes a body for templates: its compression, its charset, and JSON, forms or multipart.
 //!
-//! Labels are hints: `curl -d` calls JSON a form, and NATS messages have no label at all. Nothing
-//! here guesses where a wrong guess would change a character; it gives the cause instead.
+//! The Content-Type is only a hint, because `curl -d` labels JSON as a form and NATS messages often
+//! have none. Where a wrong guess would change a character, decoding fails and gives the cause.
 
 mod fields;
 mod form;
 mod json;
+mod limits;
 mod media;
 mod multipart;
 mod number;
@@ -14,7 +15,7 @@ mod unpack;
 
 use bytes::Bytes;
 use media::Media;
-use minijinja::{Error, ErrorKind, Value};
+use minijinja::Value;
 
 pub(crate) use self::{
     fields::Fields,
@@ -22,26 +23,20 @@ pub(crate) use self::{
     number::{Decimal, Digits},
 };
 pub use self::{
+    limits::{DEPTH, ENTRIES, UNPACKED_BYTES},
     text::file_text,
     unpack::{UnpackError, unpack},
 };
 
-/// Arrays and objects within each other.
-pub const DEPTH: usize = 128;
-/// Entries of one array, object or form.
-pub const ENTRIES: usize = 1_000_000;
-/// A compressed body that templates read, once unpacked.
-pub const UNPACKED_BYTES: usize = 64 << 20;
-
 /// What templates see as `body`.
 #[derive(Clone, Debug)]
-pub(crate) struct Reading {
+pub(crate) struct Decoded {
     pub value: Value,
-    /// Set if `value` is text that was meant as JSON: why it has no fields.
+    /// The parse error, if the body was meant as JSON but is not valid. `value` is then its text.
     pub broken: Option<String>,
 }
 
-impl From<Value> for Reading {
+impl From<Value> for Decoded {
     fn from(value: Value) -> Self {
         Self { value, broken: None }
     }
@@ -51,12 +46,12 @@ pub(crate) fn read(
     content_type: Option<&str>,
     content_encoding: Option<&str>,
     body: &Bytes,
-) -> Result<Reading, String> {
+) -> Result<Decoded, String> {
     let encoding = content_encoding.or_else(|| unpack::sniff(body)).unwrap_or_default();
     let body = unpack(encoding, body, UNPACKED_BYTES).map_err(|error| error.to_string())?;
     let media = Media::parse(content_type.unwrap_or_default());
     if media.is("multipart/form-data") && body.trim_ascii_start().starts_with(b"--") {
-        return multipart::read(&media, &body).map(Reading::from);
+        return multipart::read(&media, &body).map(Decoded::from);
     }
     let charset = media.parameter("charset");
     let text = text::decode(&body, charset).map_err(|why| format!("the body {why}"))?;
@@ -78,20 +73,15 @@ pub(crate) fn read(
     // Windows' cmd.exe passes single quotes on as part of the body.
     let meant_json = media.is_json() || trimmed.trim_start_matches('\'').starts_with(['{', '[']);
     let broken = meant_json.then(|| format!("the body {not_json}"));
-    Ok(Reading { value: Value::from(&*text), broken })
+    Ok(Decoded { value: Value::from(&*text), broken })
 }
 
 /// The named top-level fields of a JSON object, where they are strings or numbers.
 ///
-/// `body` is already unpacked. Whatever is no JSON object has no fields.
+/// `body` is already unpacked. If it is not a JSON object, every field is `None`.
 pub fn json_fields<const N: usize>(body: &[u8], names: [&str; N]) -> [Option<String>; N] {
     let text = text::decode(body, None).unwrap_or_default();
     json::top_fields(&text, names)
-}
-
-/// A value that fails only the template that reads it.
-fn unreadable(why: String) -> Value {
-    Value::from(Error::new(ErrorKind::InvalidOperation, why))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use memchr::memmem;
 use minijinja::Value;
 
-use super::{Media, form, text};
+use super::{form, media::Media, text};
 
 pub(super) fn read(media: &Media, body: &[u8]) -> Result<Value, String> {
     let damaged = |why: &str| format!("the multipart body {why}; check the sender");

@@ -29,7 +29,7 @@ impl Digits {
         value.downcast_object_ref::<Self>().map(|digits| &*digits.0)
     }
 
-    /// The value as arithmetic needs it. Anything but [`Digits`] stays.
+    /// Converts [`Digits`] to a float, for arithmetic. Any other value is returned as it is.
     pub fn rounded(value: &Value) -> Value {
         let float = Self::of(value).and_then(|digits| digits.parse::<f64>().ok());
         float.map_or_else(|| value.clone(), Value::from)

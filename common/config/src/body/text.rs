@@ -15,7 +15,8 @@ pub fn file_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     })
 }
 
-/// A byte order mark outranks `charset`. The error lacks its subject.
+/// Decodes by the byte order mark if there is one, and otherwise by `charset`. The error continues
+/// a sentence that the caller starts, such as "the body …".
 pub(super) fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Cow<'a, str>, String> {
     // Without a mark, zeros around a first character of ASCII tell wide text from binary data.
     let is_plain = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
@@ -41,8 +42,8 @@ pub(super) fn labelled<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Cow
         return strictly(UTF_8, bytes);
     };
     match Encoding::for_label_no_replacement(label.as_bytes()) {
-        // Libraries put ISO-8859-1 and US-ASCII on anything, and real Latin text is never by
-        // chance valid UTF-8.
+        // Libraries often label UTF-8 as ISO-8859-1 or US-ASCII. UTF-8 is tried first, since real
+        // Latin text beyond ASCII is hardly ever valid UTF-8.
         Some(encoding) if encoding == WINDOWS_1252 => {
             strictly(UTF_8, bytes).or_else(|_| strictly(encoding, bytes))
         }

@@ -7,7 +7,7 @@ use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use keylane_model::text::head;
 use ruzstd::decoding::StreamingDecoder;
 
-/// Encodings on top of each other. Each costs up to the limit.
+/// The most encodings that one body may have. Each may unpack to the full size limit.
 const LAYERS: usize = 3;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -52,7 +52,8 @@ pub fn unpack(content_encoding: &str, body: &Bytes, limit: usize) -> Result<Byte
     Ok(body)
 }
 
-/// The encoding that a body without the header shows by its first bytes. Neither is valid text.
+/// Recognises gzip and zstd by their first bytes, for a body without the header. No valid text
+/// starts with those bytes.
 pub(super) fn sniff(body: &[u8]) -> Option<&'static str> {
     match body {
         [0x1f, 0x8b, 8, ..] => Some("gzip"),

@@ -8,9 +8,7 @@ mod keys;
 mod kind;
 mod mistake;
 mod resolve;
-mod resolved;
 mod schema;
-mod secret;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -23,12 +21,9 @@ use std::{
 
 pub use mistake::{ConfigError, Mistake, nearest};
 pub use resolve::check_nats_urls;
-pub use resolved::*;
 pub use schema::schema;
-pub use secret::Secret;
 
-/// The config's name when none is given.
-pub const DEFAULT_FILE: &str = "keylane.toml";
+use crate::resolved::{Config, DEFAULT_FILE};
 
 const FILE_BYTES: u64 = 4 << 20;
 
@@ -37,7 +32,7 @@ impl Config {
         Self::from_file(path, &read(path)?)
     }
 
-    /// `dir` is where relative paths start.
+    /// Parses a config whose relative paths start at `dir`.
     pub fn parse(text: &str, dir: &Path) -> Result<Self, ConfigError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let report = mistake::Report::default();
@@ -57,7 +52,8 @@ impl Config {
             error.mistakes[0].line = line.map(|index| index + 1);
             return Err(error);
         }
-        // Links stay unresolved: Kubernetes deletes the folder that its link pointed to.
+        // Symbolic links are not resolved. When Kubernetes updates a mounted config, it deletes
+        // the folder that the link pointed to.
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let dir = absolute.parent().map_or_else(|| PathBuf::from("/"), PathBuf::from);
         let config =

@@ -3,6 +3,7 @@ use std::{path::Path, time::Duration};
 use keylane_model::{Batch, Debounce, Rate, RouteRule, RunRule};
 
 use super::*;
+use crate::{resolved::*, secret::Secret};
 
 fn parse(text: &str) -> Config {
     Config::parse(text, Path::new("/etc/keylane")).unwrap_or_else(|error| panic!("{error}"))
@@ -241,6 +242,16 @@ fn wrong_settings_are_refused() {
             ("[routes.a]\nexec = [“x”]", "curly"),
         ],
     );
+}
+
+#[test]
+fn a_nats_url_needs_a_host_and_a_scheme_that_the_client_speaks() {
+    for urls in ["host", "host:4222", " nats://a , TLS://me:pw@b:1", "[::1]:4222", "me:pw@host"] {
+        assert_eq!(check_nats_urls(urls), Ok(()), "{urls}");
+    }
+    for urls in ["", "a,", "nats://", "ws://a", "wss://a", "http://a", "a:port", "a:65536", "a b"] {
+        assert!(check_nats_urls(urls).is_err(), "{urls}");
+    }
 }
 
 #[test]

@@ -9,10 +9,11 @@ use toml::{
 };
 
 use super::{
-    Secret, keys,
+    keys,
     kind::{Key, Keys, Kind, each},
     mistake::{Report, Span, nearest, suggest},
 };
+use crate::secret::{Secret, is_variable};
 
 /// A value of the kind that its key asks for.
 pub(super) struct Node {
@@ -236,7 +237,7 @@ impl Reader<'_> {
         let (name, value) = table.iter().next().filter(|_| table.len() == 1)?;
         let place = value.get_ref().as_str().filter(|place| !place.is_empty())?;
         let secret = match name.get_ref().as_ref() {
-            "env" if super::resolve::is_variable(place) => Secret::Env(place.into()),
+            "env" if is_variable(place) => Secret::Env(place.into()),
             "env" => {
                 let hint = r#"give the name alone, with no $: { env = "TOKEN" }"#;
                 return Some(Err(("names no variable".into(), hint.into())));

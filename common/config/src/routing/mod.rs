@@ -1,8 +1,10 @@
 //! What each route makes of an event: `split`, `when`, key, id and the other templates.
 //!
-//! Pure, and the same for the coordinator and for `keylane try`. Planning never fails: whatever
-//! is wrong with an event or a rule becomes a candidate that says so.
+//! It does no I/O, and serves both the coordinator and `keylane try`. Planning never fails:
+//! whatever is wrong with an event or a rule becomes a candidate that says so.
 
+mod checks;
+mod plan_builder;
 mod route;
 mod rule_values;
 
@@ -14,22 +16,22 @@ use keylane_model::{
     plan::{Fit, Plan},
     text::head,
 };
-use route::{Intake, Route};
+use plan_builder::PlanBuilder;
+pub use route::ROUTE_STEPS;
+use route::Route;
 pub use rule_values::parse_delay;
 
 use crate::template::{Scope, Template};
 
-/// The steps that one route's templates may take over all elements of one event.
-pub const ROUTE_STEPS: u64 = 20_000_000;
-
 /// A pipeline's rules, compiled.
 #[derive(Debug)]
 pub struct Routing {
-    /// By source, each in the order of their names.
+    /// Each source's routes, in the order of their names.
     routes: HashMap<Text, Vec<Route>>,
+    /// The source of each route.
     sources: HashMap<Text, Text>,
     sealed: BTreeSet<Text>,
-    /// Of each group's start and stop.
+    /// The `pool` templates of each group's start and stop.
     pools: BTreeMap<Text, [Result<Template, String>; 2]>,
 }
 
@@ -51,7 +53,8 @@ impl Routing {
         }
     }
 
-    /// If not, [`Self::plan`] may be given an empty body for this source.
+    /// Whether any route of this source reads the body. If none does, [`Self::plan`] may be
+    /// given an empty one.
     pub fn needs_body(&self, source: &str) -> bool {
         self.of_source(source).iter().any(Route::needs_body)
     }
@@ -73,8 +76,8 @@ impl Routing {
         })
     }
 
-    /// Plans a dead letter again, by today's rules: on its route and for its element if it has
-    /// them, and otherwise on all.
+    /// Plans a dead letter again under the current rules. If it has a route or an element, only
+    /// that one is planned.
     pub fn replan(&self, route: &str, event: &Event, body: &Bytes, item: Option<&Item>) -> Plan {
         if route == NO_ROUTE {
             return self.plan(event, body);
@@ -113,26 +116,26 @@ impl Routing {
         let cause = event.header(header::CAUSE).filter(|cause| !cause.is_empty());
         let cause = cause.map(str::parse::<Cause>).transpose();
         let flaw = event.flaw.as_ref().or(cause.as_ref().err());
-        let mut intake = Intake::new(event, body);
+        let mut builder = PlanBuilder::new(event, body);
         if event.direct && self.sealed.contains(event.source.as_str()) {
             let why = format!(
                 "the source {:?} has credentials, which a direct publish cannot show; \
                  send it through ingest",
                 event.source
             );
-            intake.refuse(&NO_ROUTE.into(), item, Fit::Unrouted(why));
+            builder.refuse(&NO_ROUTE.into(), item, Fit::Unrouted(why));
         } else if routes.is_empty() {
             let fit = flaw.cloned().map_or_else(|| Fit::Unrouted(why_unrouted()), Fit::Invalid);
-            intake.refuse(&NO_ROUTE.into(), item, fit);
+            builder.refuse(&NO_ROUTE.into(), item, fit);
         } else {
             for route in routes {
                 match flaw {
-                    Some(flaw) => intake.refuse(&route.name, item, Fit::Invalid(flaw.clone())),
-                    None => route.plan(&mut intake, item),
+                    Some(flaw) => builder.refuse(&route.name, item, Fit::Invalid(flaw.clone())),
+                    None => route.plan(&mut builder, item),
                 }
             }
         }
-        Plan { cause: cause.ok().flatten(), candidates: intake.candidates }
+        Plan { cause: cause.ok().flatten(), candidates: builder.candidates }
     }
 }
 

@@ -11,20 +11,20 @@ use keylane_model::{
 };
 use minijinja::Value;
 
-use super::route::{check_name, compile, within};
+use super::checks::{check_name, compile, within};
 use crate::{
     body::Decimal,
     template::{Expression, Scope, Template},
 };
 
 #[derive(Debug)]
-pub(super) struct ValueRules {
+pub(super) struct ValueTemplates {
     version: Option<Expression>,
     changed: Option<Template>,
     delay: Option<Template>,
     writer: Option<Template>,
     value: Option<Template>,
-    /// Only if it is more than plain text.
+    /// This is `None` if the pool is a fixed name.
     pool: Option<Template>,
     signal: bool,
     scale_by: Option<Expression>,
@@ -32,10 +32,10 @@ pub(super) struct ValueRules {
     deploy: Option<Template>,
 }
 
-impl ValueRules {
+impl ValueTemplates {
     pub fn new(rule: &RouteRule) -> Result<Self, String> {
-        let template = |key, source| compile(key, source, Template::compile);
-        let expression = |key, source| compile(key, source, Expression::compile);
+        let template = |key, text| compile(key, text, Template::compile);
+        let expression = |key, text| compile(key, text, Expression::compile);
         let (contention, signal) = (rule.contention.as_ref(), rule.signal.as_ref());
         Ok(Self {
             version: expression("version", rule.version.as_ref())?,
@@ -109,7 +109,7 @@ pub(super) fn pool(template: &Template, scope: &Scope) -> Result<Text, String> {
     Ok(name.into())
 }
 
-/// A value, short enough for an error.
+/// Prints a value, cut short enough for an error.
 fn shown(value: &Value) -> String {
     match value.as_str() {
         Some(text) => format!("{:?}", head(text, 80)),
@@ -138,15 +138,15 @@ fn version(value: &Value) -> Result<Version, String> {
     nanos.map(Version).map_err(|why| format!("{} {why}", shown(value)))
 }
 
-/// RFC 3339 or RFC 2822. One without an offset is in UTC.
+/// Parses RFC 3339 or RFC 2822. A time without an offset is in UTC.
 fn timestamp(text: &str) -> Option<Timestamp> {
     let text = text.trim();
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     (text.parse().ok().or_else(in_utc)).or_else(|| Some(rfc2822::parse(text).ok()?.timestamp()))
 }
 
-/// A duration, a timestamp, or a number: of seconds to wait, or from 10^9 up a Unix time in
-/// seconds, or from 10^12 up in milliseconds.
+/// Parses a duration, a timestamp or a number. A number below 10^9 is the seconds to wait. From
+/// 10^9 it is a Unix time in seconds, and from 10^12 a Unix time in milliseconds.
 pub fn parse_delay(text: &str) -> Result<Delay, String> {
     const SECOND: u64 = 1_000_000;
     let delay = match Decimal::parse(text) {

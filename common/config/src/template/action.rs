@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{Scope, Template};
+use super::{compiled::Template, scope::Scope};
 use crate::{
-    file,
-    file::{ActionKind, PublishMode, Secret},
+    resolved::{self, ActionKind, PublishMode},
+    secret::Secret,
 };
 
 /// An action whose templated parts are `T`.
@@ -49,9 +49,9 @@ pub enum Value<T = String> {
 pub type Compiled = Action<Template>;
 pub type Rendered = Action<String>;
 
-/// Where in an action a template stands.
+/// The part of an action that a template fills.
 #[derive(Clone, Copy)]
-enum Spot<'a> {
+enum Field<'a> {
     Argument(usize),
     Env(&'a str),
     Url,
@@ -60,10 +60,10 @@ enum Spot<'a> {
     Body,
 }
 
-impl Spot<'_> {
-    fn blame(self, why: String) -> String {
+impl Field<'_> {
+    fn prefix_error(self, why: String) -> String {
         match self {
-            Self::Argument(place) => format!("`exec[{place}]`: {why}"),
+            Self::Argument(index) => format!("`exec[{index}]`: {why}"),
             Self::Env(name) => format!("`env.{name}`: {why}"),
             Self::Url => format!("`url`: {why}"),
             Self::Subject => format!("`subject`: {why}"),
@@ -75,26 +75,26 @@ impl Spot<'_> {
 
 impl Compiled {
     pub fn compile(kind: &ActionKind) -> Result<Self, String> {
-        Action::sources(kind).convert(|spot, source| match spot {
-            Spot::Argument(_) | Spot::Env(_) | Spot::Body => Template::compile(source),
-            Spot::Url => Template::compile_url(source),
-            Spot::Subject => Template::compile_subject(source),
-            Spot::Header(_) => Template::compile_header(source),
+        Action::uncompiled(kind).convert(|field, text| match field {
+            Field::Argument(_) | Field::Env(_) | Field::Body => Template::compile(text),
+            Field::Url => Template::compile_url(text),
+            Field::Subject => Template::compile_subject(text),
+            Field::Header(_) => Template::compile_header(text),
         })
     }
 
-    /// An error here would come again on every attempt.
+    /// An error is permanent: every further attempt would give the same one.
     pub fn render(&self, scope: &Scope) -> Result<Rendered, String> {
-        self.convert(|spot, template| {
+        self.convert(|field, template| {
             let text = template.render(scope)?;
-            if matches!(spot, Spot::Argument(_) | Spot::Env(_)) && text.contains('\0') {
+            if matches!(field, Field::Argument(_) | Field::Env(_)) && text.contains('\0') {
                 return Err("a command cannot be given a NUL character; read it from stdin".into());
             }
             Ok(text)
         })
     }
 
-    /// Whether any of its templates reads `name`. This walks the action: ask once.
+    /// Whether any of its templates reads `name`. This visits each template, so keep the answer.
     pub fn uses(&self, name: &str) -> bool {
         let mut used = false;
         let _ = self.convert(|_, template| {
@@ -110,12 +110,12 @@ impl Compiled {
 }
 
 impl<'a> Action<&'a str> {
-    fn sources(kind: &'a ActionKind) -> Self {
-        let value = |value: &'a file::Value| match value {
-            file::Value::Template(source) => Value::Text(source.as_str()),
-            file::Value::Secret(secret) => Value::Secret(secret.clone()),
+    fn uncompiled(kind: &'a ActionKind) -> Self {
+        let value = |value: &'a resolved::Value| match value {
+            resolved::Value::Template(text) => Value::Text(text.as_str()),
+            resolved::Value::Secret(secret) => Value::Secret(secret.clone()),
         };
-        let named = |values: &'a std::collections::BTreeMap<String, file::Value>| {
+        let named = |values: &'a std::collections::BTreeMap<String, resolved::Value>| {
             values.iter().map(|(name, own)| (name.clone(), value(own))).collect()
         };
         match kind {
@@ -150,33 +150,33 @@ impl<'a> Action<&'a str> {
 struct Converter<F>(F);
 
 impl<F> Converter<F> {
-    fn one<T, U>(&mut self, spot: Spot, from: &T) -> Result<U, String>
+    fn one<T, U>(&mut self, field: Field, from: &T) -> Result<U, String>
     where
-        F: FnMut(Spot, &T) -> Result<U, String>,
+        F: FnMut(Field, &T) -> Result<U, String>,
     {
-        self.0(spot, from).map_err(|why| spot.blame(why))
+        self.0(field, from).map_err(|why| field.prefix_error(why))
     }
 
-    fn value<T, U>(&mut self, spot: Spot, from: &Value<T>) -> Result<Value<U>, String>
+    fn value<T, U>(&mut self, field: Field, from: &Value<T>) -> Result<Value<U>, String>
     where
-        F: FnMut(Spot, &T) -> Result<U, String>,
+        F: FnMut(Field, &T) -> Result<U, String>,
     {
         match from {
-            Value::Text(text) => self.one(spot, text).map(Value::Text),
+            Value::Text(text) => self.one(field, text).map(Value::Text),
             Value::Secret(secret) => Ok(Value::Secret(secret.clone())),
         }
     }
 
     fn named<'a, T, U>(
         &mut self,
-        spot: fn(&'a str) -> Spot<'a>,
+        field: fn(&'a str) -> Field<'a>,
         from: &'a [(String, Value<T>)],
     ) -> Result<Vec<(String, Value<U>)>, String>
     where
-        F: FnMut(Spot, &T) -> Result<U, String>,
+        F: FnMut(Field, &T) -> Result<U, String>,
     {
         from.iter()
-            .map(|(name, value)| Ok((name.clone(), self.value(spot(name), value)?)))
+            .map(|(name, value)| Ok((name.clone(), self.value(field(name), value)?)))
             .collect()
     }
 }
@@ -184,33 +184,33 @@ impl<F> Converter<F> {
 impl<T> Action<T> {
     fn convert<U>(
         &self,
-        f: impl FnMut(Spot, &T) -> Result<U, String>,
+        f: impl FnMut(Field, &T) -> Result<U, String>,
     ) -> Result<Action<U>, String> {
         let mut each = Converter(f);
         Ok(match self {
             Self::Exec { argv, env, dir } => Action::Exec {
                 argv: (argv.iter().enumerate())
-                    .map(|(place, argument)| each.one(Spot::Argument(place), argument))
+                    .map(|(index, argument)| each.one(Field::Argument(index), argument))
                     .collect::<Result<_, _>>()?,
-                env: each.named(Spot::Env, env)?,
+                env: each.named(Field::Env, env)?,
                 dir: dir.clone(),
             },
             Self::Shell { script, env, dir } => Action::Shell {
                 script: script.clone(),
-                env: each.named(Spot::Env, env)?,
+                env: each.named(Field::Env, env)?,
                 dir: dir.clone(),
             },
             Self::Http { url, method, headers, body, sign } => Action::Http {
-                url: each.value(Spot::Url, url)?,
+                url: each.value(Field::Url, url)?,
                 method: method.clone(),
-                headers: each.named(Spot::Header, headers)?,
-                body: body.as_ref().map(|body| each.one(Spot::Body, body)).transpose()?,
+                headers: each.named(Field::Header, headers)?,
+                body: body.as_ref().map(|body| each.one(Field::Body, body)).transpose()?,
                 sign: sign.clone(),
             },
             Self::Publish { subject, headers, body, mode } => Action::Publish {
-                subject: each.one(Spot::Subject, subject)?,
-                headers: each.named(Spot::Header, headers)?,
-                body: body.as_ref().map(|body| each.one(Spot::Body, body)).transpose()?,
+                subject: each.one(Field::Subject, subject)?,
+                headers: each.named(Field::Header, headers)?,
+                body: body.as_ref().map(|body| each.one(Field::Body, body)).transpose()?,
                 mode: *mode,
             },
             Self::Handler(name) => Action::Handler(name.clone()),

@@ -1,4 +1,5 @@
-//! Filters and methods: the engine's, made to keep our rules, and a few of our own.
+//! Filters and methods. It adds a few, and wraps minijinja's so that they keep exact numbers and
+//! pass missing values on.
 
 use base64::{
     Engine, alphabet,
@@ -11,13 +12,13 @@ use minijinja::{
 use sha2::{Digest, Sha256};
 
 use super::{
-    OUTPUT_BYTES,
-    engine::{json, note_steps, present, print, refuse},
+    limits::OUTPUT_BYTES,
     operators::{charge, is_number},
+    runtime::{json, note_steps, present, print, refuse},
 };
 use crate::body::{Decimal, Digits, parse_json};
 
-/// Those worth suggesting for a misspelt one.
+/// The filters that an error suggests in place of a misspelt one.
 pub(super) const COMMON: [&str; 12] = [
     "b64decode",
     "b64encode",
@@ -44,14 +45,15 @@ pub(super) fn register(engine: &mut Environment) {
     engine.add_filter("b64decode", b64decode);
     engine.add_filter("b64encode", |text: &str| STANDARD.encode(text));
     engine.add_filter("sha256", |text: &str| hex::encode(Sha256::digest(text)));
-    // Safe, so that a URL does not escape it a second time.
+    // The result is marked as safe, so that a URL does not escape it a second time.
     engine.add_filter("urlencode", |value: &Value| {
         filters::urlencode(value).map(Value::from_safe_string)
     });
     engine.set_unknown_method_callback(method);
 }
 
-/// Every filter is called through this, with its name last. What is missing stays missing.
+/// Every filter is called through this, with the filter's name as the last argument. If an
+/// argument is missing, so is the result.
 fn apply(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     note_steps(state);
     let mut arguments = arguments.into_values();
@@ -70,7 +72,7 @@ fn apply(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Err
     result
 }
 
-/// A filter's input in the kind that the filter works on.
+/// Converts a filter's input to the type that the filter works on.
 fn prepare(state: &State, filter: &str, input: &Value) -> Result<Value, Error> {
     match filter {
         "lower" | "upper" | "title" | "capitalize" | "replace" | "trim" | "split" | "lines"
@@ -113,9 +115,9 @@ fn method(state: &mut State, on: &Value, name: &str, arguments: &[Value]) -> Res
 
 fn join(state: &State, items: &Value, separator: Option<&str>) -> Result<String, Error> {
     let mut joined = String::new();
-    for (place, item) in items.try_iter()?.enumerate() {
+    for (index, item) in items.try_iter()?.enumerate() {
         state.consume_fuel(1)?;
-        if place > 0 {
+        if index > 0 {
             joined.push_str(separator.unwrap_or_default());
         }
         joined.push_str(print(&item)?.as_str().unwrap_or_default());
@@ -126,7 +128,8 @@ fn join(state: &State, items: &Value, separator: Option<&str>) -> Result<String,
     Ok(joined)
 }
 
-/// Either alphabet, padded or not. Consul sends `null` for an empty value.
+/// Decodes standard or URL-safe base64, padded or not. `null` gives empty text, because Consul
+/// sends that for an empty value.
 fn b64decode(value: &Value) -> Result<String, Error> {
     const LENIENT: GeneralPurpose = GeneralPurpose::new(
         &alphabet::STANDARD,

@@ -1,6 +1,7 @@
 //! What compiled code calls in place of the engine's operators.
 //!
-//! A function that feeds `UnpackList` returns the stack from its top down.
+//! Where `UnpackList` follows a function, the function returns the values to put on the stack,
+//! with the topmost first.
 
 use std::cmp::Ordering;
 
@@ -10,8 +11,8 @@ use minijinja::{
 };
 
 use super::{
-    engine::{note_steps, present, print, refuse},
-    place,
+    destination,
+    runtime::{note_steps, present, print, refuse},
 };
 use crate::body::{Decimal, Digits};
 
@@ -26,7 +27,8 @@ pub(super) fn register(engine: &mut Environment) {
     });
     engine.add_filter("_piece", |state: &State, value: &Value| {
         note_steps(state);
-        print(value).map(|text| place::mark(text.as_str().unwrap_or_default(), text.is_safe()))
+        print(value)
+            .map(|text| destination::mark(text.as_str().unwrap_or_default(), text.is_safe()))
     });
     engine.add_filter("_concat", |left: &Value, right: &Value| {
         match [left, right].into_iter().find(|side| side.is_undefined()) {
@@ -136,7 +138,8 @@ fn equal(state: &State, left: &Value, right: &Value) -> Result<bool, Error> {
     }
 }
 
-/// Text counts as a number beside one, since forms, queries and headers have only text.
+/// Text that is compared with a number is read as a number, since forms, queries and headers
+/// hold only text.
 fn order(state: &State, left: &Value, right: &Value) -> Result<Option<Ordering>, Error> {
     charge(state, left)?;
     charge(state, right)?;

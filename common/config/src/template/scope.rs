@@ -13,11 +13,17 @@ use minijinja::{
     value::{Enumerator, Object, ValueKind},
 };
 
-use super::engine::{json, refuse};
+use super::runtime::{json, refuse};
 use crate::{
     body,
-    body::{Fields, Reading},
+    body::{Decoded, Fields},
 };
+
+/// The names that an event gives its templates.
+pub const EVENT_NAMES: [&str; 8] =
+    ["body", "headers", "query", "subject", "source", "key", "id", "item"];
+/// The names that a group's member gives its templates.
+pub const MEMBER_NAMES: [&str; 4] = ["group", "index", "version", "host"];
 
 /// A name that no template can spell. Looking it up fails if the body is JSON that does not parse,
 /// so that `when` does not quietly find every field of it missing.
@@ -36,7 +42,7 @@ struct Names {
     key: Option<Text>,
     id: Option<Text>,
     item: Option<Arc<Json>>,
-    /// Stands for `body`.
+    /// A batch's array, which templates see as `body`.
     batch: Option<Arc<Json>>,
 }
 
@@ -45,7 +51,7 @@ struct Shared {
     event: Option<Event>,
     member: Option<Member>,
     body: Bytes,
-    reading: OnceLock<Result<Reading, String>>,
+    decoded: OnceLock<Result<Decoded, String>>,
     headers: OnceLock<Value>,
     query: OnceLock<Value>,
     steps: AtomicU64,
@@ -72,7 +78,7 @@ impl Json {
 }
 
 impl Scope {
-    /// `key` and `id` are the sender's. `body` may be empty if no template uses it.
+    /// A scope with the sender's own `key` and `id`. `body` may be empty if no template uses it.
     pub fn new(event: &Event, body: &Bytes) -> Self {
         let shared = Shared { event: Some(event.clone()), body: body.clone(), ..Shared::default() };
         Self(Arc::new(Names {
@@ -84,18 +90,18 @@ impl Scope {
         }))
     }
 
-    /// For a group's start and stop: `group`, `index`, `version` and `host`.
+    /// The scope of a group's start and stop: `group`, `index`, `version` and `host`.
     pub fn member(member: &Member) -> Self {
         let shared = Shared { member: Some(member.clone()), ..Shared::default() };
         Self(Arc::new(Names { shared: shared.into(), ..Names::default() }))
     }
 
-    /// With the route's final key and id.
+    /// This scope with the route's final key and id.
     pub fn with_key_and_id(&self, key: &Text, id: &Text) -> Self {
         Self(Arc::new(Names { key: Some(key.clone()), id: Some(id.clone()), ..self.names() }))
     }
 
-    /// With one element of a `split` as `item`.
+    /// This scope with one element of a `split` as `item`.
     pub fn with_item(&self, json: &Bytes) -> Self {
         Self(Arc::new(Names { item: Json::new(json, OnceLock::new()), ..self.names() }))
     }
@@ -104,24 +110,26 @@ impl Scope {
         Self(Arc::new(Names { item: Json::new(json, value.into()), ..self.names() }))
     }
 
-    /// With a batch's JSON array as `body`. The other names stay those of this, its first event.
+    /// This scope with a batch's JSON array as `body`. Call it on the batch's first event, whose
+    /// other names it keeps.
     pub fn with_batch(&self, array: &Bytes) -> Self {
         Self(Arc::new(Names { batch: Json::new(array, OnceLock::new()), ..self.names() }))
     }
 
-    /// The JSON array that an action gets for a batch: of each event its element, else its body
-    /// as templates see it. A body that is not text becomes `{"base64": "..."}`.
+    /// The JSON array that an action gets for a batch. It holds each event's `item` if it has one,
+    /// and otherwise its body as templates see it.
+    /// A body that is not text becomes `{"base64": "..."}`.
     pub fn batch_array<'a>(events: impl IntoIterator<Item = &'a Scope>) -> Bytes {
         let mut array = vec![b'['];
-        for (place, Self(names)) in events.into_iter().enumerate() {
-            if place > 0 {
+        for (index, Self(names)) in events.into_iter().enumerate() {
+            if index > 0 {
                 array.push(b',');
             }
             if let Some(item) = &names.item {
                 array.extend_from_slice(&item.bytes);
                 continue;
             }
-            let read = names.shared.reading().as_ref().ok().and_then(|body| json(&body.value).ok());
+            let read = names.shared.decoded().as_ref().ok().and_then(|body| json(&body.value).ok());
             let opaque = || format!(r#"{{"base64":"{}"}}"#, STANDARD.encode(&names.shared.body));
             array.extend_from_slice(read.unwrap_or_else(opaque).as_bytes());
         }
@@ -142,14 +150,14 @@ impl Scope {
         Value::from_dyn_object(self.0.clone())
     }
 
-    /// Why the body has no fields, if it was meant to.
+    /// The parse error, if the body was meant as JSON but is not valid.
     pub(crate) fn broken_body(&self) -> Option<&str> {
-        self.0.reading()?.broken.as_deref()
+        self.0.decoded()?.broken.as_deref()
     }
 
-    /// What the body is, if nothing can be inside it.
+    /// Describes the body for an error, if it is of a kind that has no named fields.
     pub(super) fn body_shape(&self) -> Option<&'static str> {
-        let body = &self.0.reading()?.value;
+        let body = &self.0.decoded()?.value;
         match body.kind() {
             ValueKind::String if body.as_str() == Some("") => Some("empty"),
             ValueKind::String => Some("plain text"),
@@ -165,15 +173,15 @@ impl Scope {
 }
 
 impl Names {
-    fn reading(&self) -> Option<&Reading> {
+    fn decoded(&self) -> Option<&Decoded> {
         let own_body = self.batch.is_none() && self.shared.event.is_some();
-        own_body.then(|| self.shared.reading().as_ref().ok())?
+        own_body.then(|| self.shared.decoded().as_ref().ok())?
     }
 }
 
 impl Shared {
-    fn reading(&self) -> &Result<Reading, String> {
-        self.reading.get_or_init(|| {
+    fn decoded(&self) -> &Result<Decoded, String> {
+        self.decoded.get_or_init(|| {
             let header = |name| self.event.as_ref().and_then(|event| event.header(name));
             body::read(header(header::CONTENT_TYPE), header("content-encoding"), &self.body)
         })
@@ -195,12 +203,12 @@ impl Object for Names {
             "body" => match (&self.batch, event) {
                 (Some(batch), _) => batch.value("batch"),
                 (None, None) => return None,
-                (None, Some(_)) => match shared.reading() {
-                    Ok(reading) => reading.value.clone(),
+                (None, Some(_)) => match shared.decoded() {
+                    Ok(decoded) => decoded.value.clone(),
                     Err(why) => refuse(why).into(),
                 },
             },
-            BROKEN_BODY => refuse(self.reading()?.broken.as_deref()?).into(),
+            BROKEN_BODY => refuse(self.decoded()?.broken.as_deref()?).into(),
             "headers" => {
                 let event = event?;
                 shared.headers.get_or_init(|| Value::from_object(Headers::of(event))).clone()

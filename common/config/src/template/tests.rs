@@ -7,8 +7,8 @@ use super::{
     *,
 };
 use crate::{
-    file,
-    file::{ActionKind, Process, Secret},
+    resolved::{self, ActionKind, Process},
+    secret::Secret,
 };
 
 const BODY: &str = r#"{
@@ -234,7 +234,7 @@ fn subjects_and_headers_refuse_what_would_change_their_meaning() {
 #[test]
 fn an_action_renders_to_plain_data_and_keeps_its_secrets() {
     let exec = |argument: &str| {
-        let env = [("TOKEN".into(), file::Value::Secret(Secret::Env("T".into())))];
+        let env = [("TOKEN".into(), resolved::Value::Secret(Secret::Env("T".into())))];
         let process = Process { env: env.into(), dir: ".".into() };
         Compiled::compile(&ActionKind::Exec { argv: vec!["run".into(), argument.into()], process })
     };

@@ -10,20 +10,14 @@ use super::{
     templates::{Compile, Sees},
 };
 use crate::{
-    file::{
-        Action, ActionKind, Http, Process, Publish, PublishMode, Value, mistake::Span, tree::Node,
-    },
+    file::{mistake::Span, tree::Node},
+    resolved::{Action, ActionKind, Http, Process, Publish, PublishMode, Value},
+    secret::is_variable,
     template::Template,
 };
 
 const ACTIONS: [&str; 6] = ["exec", "shell", "http", "publish", "handler", "group"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
-
-/// Whether `name` can name an environment variable.
-pub(in crate::file) fn is_variable(name: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    !name.is_empty() && name.chars().all(allowed)
-}
 
 impl Resolver<'_> {
     /// `None` for `group`, which the coordinator performs.

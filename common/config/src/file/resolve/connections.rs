@@ -1,20 +1,24 @@
 //! `[nats]` and `[ingest]`.
 
-use async_nats::ServerAddr;
 use keylane_model::text;
 use secrecy::ExposeSecret;
+use url::Url;
 
 use super::{NAME_HINT, Resolver, one_or_many};
-use crate::file::{
-    Identity, Ingest, Nats, NatsTls, Secret,
-    tree::{Node, Parsed},
+use crate::{
+    file::tree::{Node, Parsed},
+    resolved::{Identity, Ingest, Nats, NatsTls},
+    secret::Secret,
 };
 
-/// Checks URLs with commas between. The error is a hint, and quotes none: they may hold passwords.
+/// Checks a comma-separated list of URLs. The error is a hint. It quotes no URL, because a URL may
+/// hold a password.
 pub fn check_nats_urls(urls: &str) -> Result<(), &'static str> {
     let valid = |url: &str| {
-        let address = url.trim().parse::<ServerAddr>();
-        address.is_ok_and(|address| !address.is_websocket() && address.into_inner().has_host())
+        // The NATS client reads an address without a scheme as `nats://`.
+        let scheme = if url.contains("://") { "" } else { "nats://" };
+        Url::parse(&format!("{scheme}{}", url.trim()))
+            .is_ok_and(|url| matches!(url.scheme(), "nats" | "tls") && url.has_host())
     };
     if urls.split(',').all(valid) {
         return Ok(());

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use keylane_model::{GroupRule, RunRule, Step, Text, text};
 
 use super::{Resolver, templates::Sees};
-use crate::file::{Config, tree::Node};
+use crate::{file::tree::Node, resolved::Config};
 
 impl Resolver<'_> {
     pub(super) fn group(&self, group: &Node, config: &mut Config) {

@@ -12,15 +12,14 @@ mod templates;
 
 use std::path::{Path, PathBuf};
 
-pub(super) use actions::is_variable;
 pub use connections::check_nats_urls;
 use keylane_model::{Rules, text};
 
 use super::{
-    Config, Secret,
     mistake::Report,
     tree::{Node, Parsed},
 };
+use crate::{resolved::Config, secret::Secret};
 
 struct Resolver<'a> {
     top: &'a Node,

@@ -8,7 +8,8 @@ use keylane_model::{
 
 use super::{NAME_HINT, POOL_HINT, Resolver, templates::Sees};
 use crate::{
-    file::{Config, keys, mistake::suggest, tree::Node},
+    file::{keys, mistake::suggest, tree::Node},
+    resolved::Config,
     routing::parse_delay,
 };
 

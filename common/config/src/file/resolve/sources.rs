@@ -5,7 +5,10 @@ use jiff::{Timestamp, tz::TimeZone};
 use keylane_model::subjects::{Asset, Subjects};
 
 use super::Resolver;
-use crate::file::{Bridge, Scheme, Source, Start, Verify, tree::Node};
+use crate::{
+    file::tree::Node,
+    resolved::{Bridge, Scheme, Source, Start, Verify},
+};
 
 const FOLLOW_UP: &str = "to act on outcomes, use `on_done` or `on_dead`";
 

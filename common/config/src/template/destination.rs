@@ -1,4 +1,4 @@
-//! Keeps a sender's value in its place within a URL, a subject or a header.
+//! Stops a sender's value from changing the structure of a URL, a subject or a header.
 //!
 //! For URLs and subjects, a template prints each value behind a mark that gives its length. So
 //! the config's own text can be told from a value afterwards, whatever the value holds.
@@ -7,7 +7,14 @@ use keylane_model::text::head;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-use super::Place;
+/// What a template's output is used as.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Destination {
+    Text,
+    Url,
+    Subject,
+    Header,
+}
 
 pub(super) const MARK: char = '\0';
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -16,6 +23,7 @@ const SUBJECT_BYTES: usize = 3 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Piece {
+    /// Text of the template itself.
     Written,
     Value,
     /// A value that went through `urlencode` or `safe`.
@@ -40,36 +48,36 @@ fn pieces(mut marked: &str) -> impl Iterator<Item = (Piece, &str)> {
     })
 }
 
-pub(super) fn check_literal(place: Place, text: &str) -> Result<(), String> {
-    match place {
-        Place::Text => Ok(()),
-        Place::Url => parse_url(text).map(drop),
-        Place::Subject => check_subject(text),
-        Place::Header => check_header(text),
+pub(super) fn check_literal(destination: Destination, text: &str) -> Result<(), String> {
+    match destination {
+        Destination::Text => Ok(()),
+        Destination::Url => parse_url(text).map(drop),
+        Destination::Subject => check_subject(text),
+        Destination::Header => check_header(text),
     }
 }
 
-/// Turns what a template printed into the text for its place.
-pub(super) fn fit(place: Place, output: String) -> Result<String, String> {
-    match place {
-        Place::Text => Ok(output),
-        Place::Url => url(&output),
-        Place::Subject => subject(&output),
-        Place::Header => check_header(&output).map(|()| output),
+/// Checks and escapes what a template printed, as its destination requires.
+pub(super) fn finish(destination: Destination, output: String) -> Result<String, String> {
+    match destination {
+        Destination::Text => Ok(output),
+        Destination::Url => url(&output),
+        Destination::Subject => subject(&output),
+        Destination::Header => check_header(&output).map(|()| output),
     }
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Part {
+enum UrlPart {
     Scheme,
     Host,
     Path,
-    /// Or the fragment.
+    /// The query or the fragment.
     Query,
 }
 
-impl Part {
-    /// The part that `url` is in after `c`, its last character, was added to it in this one.
+impl UrlPart {
+    /// The part that follows the character `c`, which has just been appended to `url`.
     fn after(self, c: char, url: &str) -> Self {
         match (self, c) {
             (Self::Scheme, '/') if url.ends_with("://") => Self::Host,
@@ -82,45 +90,46 @@ impl Part {
 
 fn url(marked: &str) -> Result<String, String> {
     let mut url = String::new();
-    let mut part = Part::Scheme;
+    let mut part = UrlPart::Scheme;
     // Where the path's last segment starts, and whether a value is part of it.
     let (mut segment, mut has_value) = (0, false);
     for (piece, text) in pieces(marked) {
         let is_value = piece != Piece::Written;
-        let leads = is_value && url.is_empty();
+        let starts_url = is_value && url.is_empty();
         let in_host = |c: char| c.is_alphanumeric() || "-._:[]".contains(c);
         let encoded;
         let text = match part {
-            _ if !is_value || leads => text,
-            Part::Scheme | Part::Host if !text.chars().all(in_host) => {
+            _ if !is_value || starts_url => text,
+            UrlPart::Scheme | UrlPart::Host if !text.chars().all(in_host) => {
                 return Err(format!("the value {:?} cannot be part of a host", head(text, 80)));
             }
-            Part::Scheme | Part::Host => text,
-            Part::Path | Part::Query if piece == Piece::Escaped => text,
-            Part::Path | Part::Query => {
+            UrlPart::Scheme | UrlPart::Host => text,
+            UrlPart::Path | UrlPart::Query if piece == Piece::Escaped => text,
+            UrlPart::Path | UrlPart::Query => {
                 encoded = utf8_percent_encode(text, RESERVED).to_string();
                 &encoded
             }
         };
-        has_value |= is_value && !leads;
+        has_value |= is_value && !starts_url;
         for c in text.chars() {
-            if part == Part::Path && has_value && "/\\?#".contains(c) {
+            if part == UrlPart::Path && has_value && "/\\?#".contains(c) {
                 check_segment(&url[segment..])?;
             }
             url.push(c);
             part = part.after(c, &url);
             if "/\\".contains(c) {
-                (segment, has_value) = (url.len(), is_value && !leads);
+                (segment, has_value) = (url.len(), is_value && !starts_url);
             }
         }
     }
-    if part == Part::Path && has_value {
+    if part == UrlPart::Path && has_value {
         check_segment(&url[segment..])?;
     }
     parse_url(&url).map(|()| url)
 }
 
-/// No escape helps here: clients and servers resolve `%2e%2e` too. And `/users/` is not a user.
+/// Refuses a segment that would lead to another resource, as an empty one does in `/users/`.
+/// Escaping the dots would not help, because clients and servers resolve `%2e%2e` too.
 fn check_segment(segment: &str) -> Result<(), String> {
     match segment.to_ascii_lowercase().replace("%2e", ".").as_str() {
         "" | "." | ".." => Err(format!(

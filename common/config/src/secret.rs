@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use secrecy::{ExposeSecret, SecretString};
 
-/// Read where it is used, so that a service needs only its own secrets.
+/// A secret is read only where it is used, so that a service needs only its own secrets.
 #[derive(Clone, Debug)]
 pub enum Secret {
     Literal(SecretString),
@@ -15,7 +15,7 @@ pub enum Secret {
 impl Secret {
     /// The error names the variable or file, never the value.
     pub fn read(&self) -> Result<SecretString, String> {
-        let (value, place) = match self {
+        let (value, origin) = match self {
             Self::Literal(value) => return Ok(value.clone()),
             Self::Env(name) => {
                 let value = std::env::var(name)
@@ -23,22 +23,23 @@ impl Secret {
                 (value, format!("the variable {name}"))
             }
             Self::File(path) => {
-                let place = format!("the file {}", path.display());
+                let origin = format!("the file {}", path.display());
                 let text = std::fs::read_to_string(path)
-                    .map_err(|error| format!("cannot read {place}: {error}"))?;
+                    .map_err(|error| format!("cannot read {origin}: {error}"))?;
                 let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
                 let line = text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
-                (line.unwrap_or(text).to_owned(), place)
+                (line.unwrap_or(text).to_owned(), origin)
             }
         };
         if value.is_empty() {
-            return Err(format!("{place} is empty; put the secret there"));
+            return Err(format!("{origin} is empty; put the secret there"));
         }
         Ok(value.into())
     }
 }
 
-/// Compares two configs. Never use it on what a sender gave: it is not constant in time.
+/// This is for comparing two configs. It does not take constant time, so never use it to check
+/// a sender's credentials.
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
@@ -50,4 +51,10 @@ impl PartialEq for Secret {
             _ => false,
         }
     }
+}
+
+/// Whether `name` can name an environment variable.
+pub(crate) fn is_variable(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    !name.is_empty() && name.chars().all(allowed)
 }

@@ -1,7 +1,10 @@
-//! Compiles a source to minijinja's instructions, and runs them.
+//! Compiles a template or expression to minijinja's instructions, and runs them.
 //!
 //! The engine's own operators round long numbers, print `True` and `None`, and call a missing
 //! value less than 5. So each instruction that would do so is replaced by a call to ours.
+//!
+//! Those instructions are an unstable API of minijinja, and only this module touches them. Its
+//! tests hold a table of expressions and results that any upgrade of minijinja must pass.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,8 +19,10 @@ use minijinja::{
 };
 
 use super::{
-    EVENT_NAMES, MEMBER_NAMES, OUTPUT_BYTES, STEPS, Scope, engine, filters, place,
-    scope::BROKEN_BODY,
+    destination, engine, filters,
+    limits::{OUTPUT_BYTES, STEPS},
+    runtime,
+    scope::{BROKEN_BODY, EVENT_NAMES, MEMBER_NAMES, Scope},
 };
 
 /// Names that the engine itself provides.
@@ -26,7 +31,7 @@ const BUILT_IN: [&str; 4] = ["range", "dict", "namespace", "loop"];
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mode {
     Text,
-    /// Text in which each value is marked, for [`place`].
+    /// Text in which each value is marked, for [`destination`].
     Pieces,
     Expression,
     Condition,
@@ -52,14 +57,14 @@ impl fmt::Debug for Program {
 }
 
 impl Program {
-    pub fn compile(source: &str, mode: Mode) -> Result<Self, String> {
-        if source.contains(place::MARK) {
+    pub fn compile(text: &str, mode: Mode) -> Result<Self, String> {
+        if text.contains(destination::MARK) {
             return Err("it holds a NUL character; remove that".into());
         }
         let mut names = BTreeSet::new();
-        let code = Code::try_new(source.into(), |source| {
-            let plain = generate(source, mode)?;
-            names = survey(&plain)?;
+        let code = Code::try_new(text.into(), |text| {
+            let plain = generate(text, mode)?;
+            names = check_names(&plain)?;
             rewrite(&plain, mode)
         })?;
         Ok(Self { code, names })
@@ -72,7 +77,7 @@ impl Program {
     /// Prints into `output`, and returns an expression's value.
     pub fn run(&self, scope: &Scope, output: &mut String) -> Result<Value, Error> {
         let blocks = BTreeMap::new();
-        engine::take_steps();
+        runtime::take_steps();
         let result = machinery::eval(
             &engine::ENGINE,
             self.code.borrow_dependent(),
@@ -82,13 +87,13 @@ impl Program {
             AutoEscape::None,
         )
         .map(|(value, state)| {
-            engine::note_steps(&state);
+            runtime::note_steps(&state);
             value.unwrap_or_default()
         });
         let spent = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel);
-        scope.add_steps(if spent { STEPS } else { engine::take_steps() });
+        scope.add_steps(if spent { STEPS } else { runtime::take_steps() });
         if output.len() > OUTPUT_BYTES {
-            return Err(engine::refuse(format!("it prints more than {OUTPUT_BYTES} bytes")));
+            return Err(runtime::refuse(format!("it prints more than {OUTPUT_BYTES} bytes")));
         }
         result
     }
@@ -114,25 +119,25 @@ impl Program {
     }
 }
 
-fn generate(source: &str, mode: Mode) -> Result<Instructions<'_>, String> {
+fn generate(text: &str, mode: Mode) -> Result<Instructions<'_>, String> {
     let explain = |error: Error| {
         let detail = error.detail().map_or_else(|| error.kind().to_string(), String::from);
         match mode {
-            Mode::Expression | Mode::Condition if source.trim_start().starts_with("{{") => {
+            Mode::Expression | Mode::Condition if text.trim_start().starts_with("{{") => {
                 "this is an expression, not a template; leave out the {{ and }}".into()
             }
             _ => format!("syntax error: {detail}"),
         }
     };
-    let mut generator = CodeGenerator::new("", source);
+    let mut generator = CodeGenerator::new("", text);
     match mode {
         Mode::Text | Mode::Pieces => {
             let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
-            let parsed = syntax.and_then(|syntax| machinery::parse(source, "", syntax));
+            let parsed = syntax.and_then(|syntax| machinery::parse(text, "", syntax));
             generator.compile_stmt(&parsed.map_err(explain)?);
         }
         Mode::Expression | Mode::Condition => {
-            generator.compile_expr(&machinery::parse_expr(source).map_err(explain)?);
+            generator.compile_expr(&machinery::parse_expr(text).map_err(explain)?);
         }
     }
     Ok(generator.finish().0)
@@ -142,8 +147,9 @@ fn each<'a, 's>(code: &'a Instructions<'s>) -> impl Iterator<Item = &'a Instruct
     (0..).map_while(|at| code.get(at))
 }
 
-/// Finds what the code reads, and refuses whatever could only fail once it runs.
-fn survey(code: &Instructions) -> Result<BTreeSet<String>, String> {
+/// Returns the names that the code reads. It refuses unknown names, filters and tests now, since
+/// they would fail on every run.
+fn check_names(code: &Instructions) -> Result<BTreeSet<String>, String> {
     use Instruction::*;
     let is_local = |name: &str| each(code).any(|own| matches!(own, StoreLocal(n) if *n == name));
     let names = || EVENT_NAMES.into_iter().chain(MEMBER_NAMES);
@@ -192,6 +198,7 @@ fn looks_inside(code: &Instructions, at: u32) -> bool {
     )
 }
 
+/// Replaces instructions with calls to our operators, and corrects the targets of jumps.
 fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>, String> {
     use Instruction::*;
     let call = |name, arguments| ApplyFilter(name, Some(arguments), !0);
@@ -200,7 +207,7 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
         vec![LoadConst(operator.into()), call(name, 3)]
     };
     let mut code = Instructions::new("", plain.source());
-    let mut moved = Vec::new();
+    let mut new_offsets = Vec::new();
     let mut length = 0;
     let mut captures = 0;
     for (at, instruction) in (0..).zip(each(plain)) {
@@ -212,7 +219,7 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
             Lookup("body") if looks_inside(plain, at + 1) => {
                 vec![Lookup(BROKEN_BODY), DiscardTop, own]
             }
-            // What `a if b` gives without an `else`.
+            // `a if b` without an `else` gives empty text, not a missing value.
             LoadConst(value) if value.is_undefined() => vec![LoadConst("".into())],
             Emit if mode == Mode::Pieces && captures == 0 => vec![call("_piece", 1), Emit],
             Emit => vec![call("_print", 1), Emit],
@@ -241,12 +248,12 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
             }
             _ => vec![own],
         };
-        moved.push(length);
+        new_offsets.push(length);
         for instruction in replacement {
             length = code.add(instruction) + 1;
         }
     }
-    moved.push(length);
+    new_offsets.push(length);
     if mode == Mode::Expression {
         code.add(call("_present", 1));
     }
@@ -255,8 +262,11 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
             Jump(to) | JumpIfFalse(to) | JumpIfFalseOrPop(to) | JumpIfTrueOrPop(to) | Iterate(to),
         ) = code.get_mut(at)
         {
-            *to = moved[*to as usize];
+            *to = new_offsets[*to as usize];
         }
     }
     Ok(code)
 }
+
+#[cfg(test)]
+mod tests;

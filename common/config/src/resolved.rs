@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use keylane_model::{Rules, Text};
 
-use super::Secret;
+use crate::secret::Secret;
+
+/// The config's name when none is given.
+pub const DEFAULT_FILE: &str = "keylane.toml";
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -17,13 +20,13 @@ pub struct Config {
     pub takeover: Duration,
     pub history: Duration,
     pub nats: Nats,
-    /// As the file has it, whatever a flag has since put in its place.
+    /// The settings in the file. They differ from `nats` once a flag has overridden that.
     pub nats_in_file: Nats,
     pub ingest: Ingest,
     pub console_token: Option<Secret>,
     pub sources: BTreeMap<Text, Source>,
     pub rules: Rules,
-    /// By route, those of groups' steps included. A route whose action is `group` has none.
+    /// The action of each route and of each group's steps. A route with `group` has no entry.
     pub actions: BTreeMap<Text, Action>,
 }
 
@@ -31,7 +34,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             name: "keylane".into(),
-            file: PathBuf::from(super::DEFAULT_FILE),
+            file: PathBuf::from(DEFAULT_FILE),
             dir: PathBuf::from("."),
             lease: Duration::from_secs(20),
             takeover: Duration::from_secs(3),
@@ -49,14 +52,14 @@ impl Default for Config {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nats {
-    /// Each may hold several URLs with commas between. None at all means 127.0.0.1:4222.
+    /// Each may hold several URLs, separated by commas. An empty list means 127.0.0.1:4222.
     pub urls: Vec<Secret>,
     pub creds: Option<PathBuf>,
     pub nkey: Option<Secret>,
     pub user: Option<Secret>,
     pub password: Option<Secret>,
     pub token: Option<Secret>,
-    /// Requires TLS.
+    /// If this is set, the connection must use TLS.
     pub tls: Option<NatsTls>,
     pub domain: Option<String>,
     pub replicas: Option<u8>,
@@ -69,7 +72,7 @@ pub struct NatsTls {
     pub identity: Option<Identity>,
 }
 
-/// PEM files.
+/// The PEM files of a certificate and its key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
     pub cert: PathBuf,
@@ -78,7 +81,7 @@ pub struct Identity {
 
 #[derive(Clone, Debug)]
 pub struct Ingest {
-    /// Any of them is accepted.
+    /// A sender may give any of these.
     pub tokens: Vec<Secret>,
     pub open: bool,
     pub max_body: u64,
@@ -101,7 +104,7 @@ impl Default for Ingest {
 #[derive(Clone, Debug, Default)]
 pub struct Source {
     pub verify: Option<Verify>,
-    /// Any of them is accepted.
+    /// A sender may give any of these.
     pub tokens: Vec<Secret>,
     pub bridge: Option<Bridge>,
 }
@@ -173,7 +176,7 @@ pub struct Process {
 #[derive(Clone, Debug)]
 pub struct Http {
     pub url: Value,
-    /// In upper case; no template.
+    /// This is in upper case, and is not a template.
     pub method: String,
     pub headers: BTreeMap<String, Value>,
     pub body: Option<String>,
