@@ -1,4 +1,4 @@
-//! What a key's value may be.
+//! Describes keys as data, for the reader and the schema. `types` explains each kind.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ pub(super) struct Key {
     pub name: &'static str,
     pub kind: Kind,
     pub required: bool,
-    /// What an editor shows.
+    /// The description that editors show.
     pub doc: &'static str,
 }
 
-/// Several lists, so that tables can share some.
+/// A table's keys come in several lists, so that tables can share some of them.
 pub(super) type Keys = &'static [&'static [Key]];
 
 pub(super) fn each(keys: Keys) -> impl Iterator<Item = &'static Key> {
@@ -23,20 +23,14 @@ pub(super) enum Kind {
     Count(u32, u32),
     Duration(Duration, Duration),
     Size(u64, u64),
-    /// Not empty.
     Text,
-    /// Like `Text`, but it may be empty, and a whole number or a boolean stands for its text.
-    Template,
+    Scalar,
     Choice(&'static [&'static str]),
     Secret,
-    /// A template that may hold a secret, or a secret.
-    Value,
-    /// Not empty.
+    TemplateOrSecret,
     List(&'static Kind),
-    /// Under names that the user picks.
     Map(&'static Kind),
     Table(Keys),
-    /// The two take different TOML types.
     Either(&'static Kind, &'static Kind),
 }
 
@@ -49,11 +43,11 @@ impl Kind {
             Self::Count(..) => "a whole number".into(),
             Self::Duration(..) => r#"a duration such as "30s", "5m" or "7d""#.into(),
             Self::Size(..) => r#"a size such as "512KiB" or "1GiB""#.into(),
-            Self::Text | Self::Template => "text in quotes".into(),
+            Self::Text | Self::Scalar => "text in quotes".into(),
             Self::Choice(words) => {
                 words.iter().map(|word| format!("{word:?}")).collect::<Vec<_>>().join(" or ")
             }
-            Self::Secret | Self::Value => format!("text in quotes, {REFERENCE}"),
+            Self::Secret | Self::TemplateOrSecret => format!("text in quotes, {REFERENCE}"),
             Self::List(_) => "a list in brackets".into(),
             Self::Map(_) => "a table of names".into(),
             Self::Table(_) => "a table".into(),

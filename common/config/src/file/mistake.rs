@@ -1,36 +1,33 @@
 //! Gathers a config's mistakes, and shows each on its line.
 //!
-//! A line is shown with everything masked but what is known to be no secret. So a secret stays
+//! Everything in a line is masked unless it is known not to be a secret. So a secret stays
 //! hidden under a misspelled key, in a comment and in a line that does not parse.
 
 use std::{
     cell::RefCell,
     fmt,
-    ops::Range,
     path::{Path, PathBuf},
 };
 
 use keylane_model::text::printable;
 
-use super::keys;
+use super::{keys, node::Span};
 
-pub(super) type Span = Range<usize>;
-
-/// Further mistakes are only counted.
+/// The most mistakes that are shown. Further ones are only counted.
 const MOST_SHOWN: usize = 100;
-/// Characters of a long line, on each side of the mistake's start.
+/// How many characters of a long line are shown on each side of the mistake's start.
 const CONTEXT: usize = 100;
 
 #[derive(Debug)]
 pub struct ConfigError {
     pub file: PathBuf,
-    /// In the order of the file. Never empty.
+    /// There is at least one, and they are in the order of the file.
     pub mistakes: Vec<Mistake>,
 }
 
 #[derive(Debug)]
 pub struct Mistake {
-    /// From 1.
+    /// The first line is 1.
     pub line: Option<usize>,
     pub message: String,
     pub hint: String,
@@ -39,6 +36,7 @@ pub struct Mistake {
 }
 
 impl ConfigError {
+    /// A mistake about the whole file, with no line.
     pub fn whole(file: &Path, message: &str, hint: &str) -> Self {
         let mistake =
             Mistake { line: None, message: message.into(), hint: hint.into(), excerpt: None };
@@ -89,7 +87,7 @@ impl Report {
     }
 
     /// Lets excerpts show this part of the file.
-    pub fn publish(&self, span: &Span) {
+    pub fn reveal(&self, span: &Span) {
         self.public.borrow_mut().push(span.clone());
     }
 
@@ -157,7 +155,8 @@ fn excerpt(line: &str, start: usize, span: &Span, public: &[Span]) -> (String, S
     (shown[window].iter().collect::<String>().trim_end().into(), under)
 }
 
-/// How much of a line's start is plainly a header or one of our keys, even if it does not parse.
+/// The length of the table header or known key that starts a line. That part is safe to show, even
+/// if the line does not parse.
 fn opening(line: &str) -> usize {
     let indent = line.len() - line.trim_start().len();
     let rest = &line[indent..];
@@ -172,7 +171,7 @@ fn opening(line: &str) -> usize {
     }
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a typo of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = keylane_model::text::head(word, 100).to_lowercase();
     let distances =
@@ -181,7 +180,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     (distance <= word.len().div_ceil(4) && distance < candidate.len()).then_some(candidate)
 }
 
-/// A did-you-mean, or else `otherwise`.
+/// A hint that names the nearest candidate, or `otherwise` if none is near.
 pub(super) fn suggest<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,

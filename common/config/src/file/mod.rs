@@ -1,17 +1,23 @@
 //! The config file, checked and resolved.
 //!
-//! `keys` lists every key with the kind of its value. `tree` reads the TOML against that list,
-//! `resolve` judges the keys together and builds a [`Config`], and `schema` turns the same list
-//! into a JSON Schema. No step stops at a mistake, so one run reports them all.
+//! `keys` declares every table as a struct, with the `types` and the macros of `table`. `reader`
+//! checks the TOML against those declarations and fills the structs. `resolve` checks the keys
+//! against each other and builds a [`Config`]. `schema` turns the same declarations into a JSON
+//! Schema. No step stops at a mistake, so one run reports them all.
 
+mod entry;
+mod hints;
 mod keys;
 mod kind;
 mod mistake;
+mod node;
+mod reader;
 mod resolve;
 mod schema;
+mod table;
 #[cfg(test)]
 mod tests;
-mod tree;
+mod types;
 
 use std::{
     fs::File,
@@ -36,7 +42,7 @@ impl Config {
     pub fn parse(text: &str, dir: &Path) -> Result<Self, ConfigError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let report = mistake::Report::default();
-        let config = tree::read(text, &report).map(|top| resolve::config(&top, dir, &report));
+        let config = reader::read(text, &report).map(|top| resolve::config(&top, dir, &report));
         match (config, report.into_mistakes(text)) {
             (Some(config), mistakes) if mistakes.is_empty() => Ok(config),
             (_, mistakes) => Err(ConfigError { file: DEFAULT_FILE.into(), mistakes }),

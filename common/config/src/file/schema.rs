@@ -3,12 +3,13 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    keys::TOP,
+    keys::TopKeys,
     kind::{Kind, each},
+    types::KeyType,
 };
 
 pub fn schema() -> Value {
-    let mut schema = of(&Kind::Table(TOP));
+    let mut schema = of(&TopKeys::KIND);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "keylane.toml".into();
     schema
@@ -32,10 +33,10 @@ fn of(kind: &Kind) -> Value {
         Kind::Duration(..) => json!({ "type": "string", "examples": ["30s", "5m", "7d"] }),
         Kind::Size(..) => json!({ "type": ["string", "integer"], "examples": ["512KiB", "1GiB"] }),
         Kind::Text => json!({ "type": "string", "minLength": 1 }),
-        Kind::Template => template,
+        Kind::Scalar => template,
         Kind::Choice(words) => json!({ "enum": words }),
         Kind::Secret => json!({ "anyOf": [of(&Kind::Text), reference] }),
-        Kind::Value => json!({ "anyOf": [template, reference] }),
+        Kind::TemplateOrSecret => json!({ "anyOf": [template, reference] }),
         Kind::List(inner) => json!({ "type": "array", "items": of(inner), "minItems": 1 }),
         Kind::Map(inner) => json!({ "type": "object", "additionalProperties": of(inner) }),
         Kind::Either(one, other) => json!({ "anyOf": [of(one), of(other)] }),

@@ -4,9 +4,13 @@ use keylane_model::text;
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::{NAME_HINT, Resolver, one_or_many};
+use super::resolver::{NAME_HINT, Resolver};
 use crate::{
-    file::tree::{Node, Parsed},
+    file::{
+        entry::Entry,
+        keys::{IngestKeys, NatsKeys},
+        types::Either,
+    },
     resolved::{Identity, Ingest, Nats, NatsTls},
     secret::Secret,
 };
@@ -27,57 +31,60 @@ pub fn check_nats_urls(urls: &str) -> Result<(), &'static str> {
 }
 
 impl Resolver<'_> {
-    pub(super) fn nats(&self, nats: &Node) -> Nats {
-        for url in one_or_many(nats, "url") {
-            if let Parsed::Secret(Secret::Literal(urls)) = &url.value
+    pub(super) fn nats(&self, nats: &NatsKeys) -> Nats {
+        for url in nats.url.items() {
+            if let Some(Secret::Literal(urls)) = url.value()
                 && let Err(hint) = check_nats_urls(urls.expose_secret())
             {
-                self.wrong(url, "`url` is not a NATS URL", hint);
+                self.wrong_value(url, "`url` is not a NATS URL", hint);
             }
         }
-        self.at_most_one(nats, &["creds", "nkey", "user", "token"], "keep one way to sign in");
-        self.needs(nats, "password", &["user"]);
-        if let (Some(node), Some(domain)) = (nats.get("domain"), nats.text("domain"))
-            && !text::is_name(domain)
-        {
-            self.wrong(node, format!("{domain:?} cannot name a domain"), NAME_HINT);
+        let why = "keep one way to sign in";
+        self.at_most_one(&[&nats.creds, &nats.nkey, &nats.user, &nats.token], why);
+        self.needs(&nats.password, &[&nats.user]);
+        if let Some(domain) = nats.domain.text().filter(|domain| !text::is_name(domain)) {
+            self.wrong_value(&nats.domain, format!("{domain:?} cannot name a domain"), NAME_HINT);
         }
-        let tls = nats.get("tls").filter(|_| nats.flag("tls") != Some(false)).map(|tls| {
-            self.needs(tls, "cert", &["key"]);
-            self.needs(tls, "key", &["cert"]);
-            NatsTls { ca: self.path(tls, "ca"), identity: self.identity(tls) }
+        let tls = nats.tls.value().and_then(|tls| match tls {
+            Either::Left(required) => required.then(NatsTls::default),
+            Either::Right(tls) => {
+                self.needs(&tls.cert, &[&tls.key]);
+                self.needs(&tls.key, &[&tls.cert]);
+                let identity = self.identity(&tls.cert, &tls.key);
+                Some(NatsTls { ca: self.path(&tls.ca), identity })
+            }
         });
         Nats {
-            urls: self.secrets(nats, "url"),
-            creds: self.path(nats, "creds"),
-            nkey: self.secret(nats, "nkey"),
-            user: self.secret(nats, "user"),
-            password: self.secret(nats, "password"),
-            token: self.secret(nats, "token"),
+            urls: self.secrets(&nats.url),
+            creds: self.path(&nats.creds),
+            nkey: self.secret(&nats.nkey),
+            user: self.secret(&nats.user),
+            password: self.secret(&nats.password),
+            token: self.secret(&nats.token),
             tls,
-            domain: nats.text("domain").map(String::from),
-            replicas: nats.count("replicas").and_then(|replicas| replicas.try_into().ok()),
-            inbox_size: nats.size("inbox_size"),
+            domain: nats.domain.value().cloned(),
+            replicas: nats.replicas.get().and_then(|replicas| replicas.try_into().ok()),
+            inbox_size: nats.inbox_size.get(),
         }
     }
 
-    pub(super) fn ingest(&self, ingest: &Node) -> Ingest {
+    pub(super) fn ingest(&self, ingest: &IngestKeys) -> Ingest {
         let defaults = Ingest::default();
-        let open = ingest.flag("open").unwrap_or(defaults.open);
+        let open = ingest.open.get().unwrap_or(defaults.open);
         if open {
             let why = "an open ingest asks for no token; keep one of the two";
-            self.refuse(ingest, "token", "`open = true`", why);
+            self.refuse(&ingest.token, "`open = true`", why);
         }
         Ingest {
-            tokens: self.secrets(ingest, "token"),
+            tokens: self.secrets(&ingest.token),
             open,
-            max_body: ingest.size("max_body").unwrap_or(defaults.max_body),
-            spool_size: ingest.size("spool_size").unwrap_or(defaults.spool_size),
-            tls: ingest.get("tls").and_then(|tls| self.identity(tls)),
+            max_body: ingest.max_body.get().unwrap_or(defaults.max_body),
+            spool_size: ingest.spool_size.get().unwrap_or(defaults.spool_size),
+            tls: ingest.tls.value().and_then(|tls| self.identity(&tls.cert, &tls.key)),
         }
     }
 
-    fn identity(&self, tls: &Node) -> Option<Identity> {
-        Some(Identity { cert: self.path(tls, "cert")?, key: self.path(tls, "key")? })
+    fn identity(&self, cert: &Entry<String>, key: &Entry<String>) -> Option<Identity> {
+        Some(Identity { cert: self.path(cert)?, key: self.path(key)? })
     }
 }

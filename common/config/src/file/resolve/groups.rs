@@ -4,67 +4,80 @@ use std::collections::BTreeSet;
 
 use keylane_model::{GroupRule, RunRule, Step, Text, text};
 
-use super::{Resolver, templates::Sees};
-use crate::{file::tree::Node, resolved::Config};
+use super::{resolver::Resolver, runs::complete_action, templates::ScopeKind};
+use crate::{
+    file::{
+        entry::{Entry, Location},
+        keys::{GroupKeys, StepKeys},
+    },
+    resolved::Config,
+};
 
 impl Resolver<'_> {
-    pub(super) fn group(&self, group: &Node, config: &mut Config) {
-        let mut step = |name, step: Step| {
-            let Some(node) = group.get(name) else { return RunRule::default() };
-            let action = self.action(node, Sees::Member);
-            config.actions.extend(action.map(|action| (step.route(&group.name), action)));
-            self.run(node, Sees::Member)
-        };
-        let (start, stop) = (step("start", Step::Start), step("stop", Step::Stop));
-        let hosts = self.hosts(group);
-        let version = group.text("version").unwrap_or("v1");
-        if let Some(node) = group.get("version").filter(|_| !text::is_key(version)) {
-            self.wrong(node, "`version` is empty or too long", "give 1 to 1024 bytes");
+    pub(super) fn group(&self, at: &Location, group: &GroupKeys, config: &mut Config) {
+        let start = self.step(&group.start, Step::Start.route(&at.name), config);
+        let stop = self.step(&group.stop, Step::Stop.route(&at.name), config);
+        let hosts = self.hosts(group.hosts.items());
+        let version = group.version.text().unwrap_or("v1");
+        if !text::is_key(version) {
+            let hint = "give 1 to 1024 bytes";
+            self.wrong_value(&group.version, "`version` is empty or too long", hint);
         }
-        let Some(max) = self.max(group) else { return };
-        let min = group.count("min").unwrap_or(0);
-        let count = group.count("count").unwrap_or(min);
-        if let Some(node) = group.get("min").filter(|_| min > max) {
-            self.wrong(node, "`min` is above `max`", format!("give {max} at most"));
-        } else if let Some(node) = group.get("count").filter(|_| !(min..=max).contains(&count)) {
-            self.wrong(node, "`count` is outside `min` and `max`", format!("give {min} to {max}"));
+        let Some(max) = self.max(at, group) else { return };
+        let min = group.min.get().unwrap_or(0);
+        let count = group.count.get().unwrap_or(min);
+        if min > max {
+            self.wrong_value(&group.min, "`min` is above `max`", format!("give {max} at most"));
+        } else if !(min..=max).contains(&count) {
+            let hint = format!("give {min} to {max}");
+            self.wrong_value(&group.count, "`count` is outside `min` and `max`", hint);
         }
-        let parallel = group.count("parallel").unwrap_or(1);
+        let parallel = group.parallel.get().unwrap_or(1);
         let version = version.into();
         let rule = GroupRule { min, max, count, version, hosts, parallel, start, stop };
-        config.rules.groups.insert(group.name.as_str().into(), rule);
+        config.rules.groups.insert(at.name.as_str().into(), rule);
     }
 
-    fn max(&self, group: &Node) -> Option<u32> {
-        let hosts = u32::try_from(group.entries("hosts").len()).ok().filter(|&hosts| hosts > 0);
-        if group.get("max").is_none() {
-            if group.get("hosts").is_none() {
+    /// Adds the action of `start` or `stop` to the config, under the name `route`.
+    fn step(&self, step: &Entry<StepKeys>, route: Text, config: &mut Config) -> RunRule {
+        let Some(keys) = step.value() else { return RunRule::default() };
+        let idempotent = true;
+        if let Some(kind) = self.action(step, &keys.action, None, ScopeKind::Member) {
+            config.actions.insert(route, complete_action(kind, &keys.run, idempotent));
+        }
+        self.run(&keys.run, idempotent, ScopeKind::Member)
+    }
+
+    fn max(&self, at: &Location, group: &GroupKeys) -> Option<u32> {
+        let hosts = u32::try_from(group.hosts.items().len()).ok().filter(|&hosts| hosts > 0);
+        if !group.max.is_given() {
+            if !group.hosts.is_given() {
                 let hint = "add `max`: no signal can scale the group past it";
-                self.misplaced(group, "`max` is missing here", hint);
+                self.wrong_key(at, "`max` is missing here", hint);
             }
             return hosts;
         }
-        let max = group.count("max")?;
+        let max = group.max.get()?;
         if let Some(hosts) = hosts.filter(|&hosts| hosts < max) {
             let message = format!("`hosts` lists {hosts}, but `max` is {max}");
             let hint = "each member needs a host of its own; add hosts or lower `max`";
-            self.misplaced(group.get("hosts")?, message, hint);
+            self.wrong_key(&group.hosts, message, hint);
         }
         Some(max)
     }
 
-    fn hosts(&self, group: &Node) -> Vec<Text> {
+    fn hosts<'a>(&self, hosts: &'a [Entry<String>]) -> Vec<Text> {
         let mut seen = BTreeSet::new();
-        let check = |node| {
-            let host = Node::as_text(node)?;
+        let check = |entry: &'a Entry<String>| {
+            let host = entry.text()?;
             if !seen.insert(host) {
                 let hint = "no two members share a host; list each once";
-                self.wrong(node, format!("the host {host:?} is repeated"), hint);
+                self.wrong_value(entry, format!("the host {host:?} is repeated"), hint);
             } else if !text::is_key(host) {
-                self.wrong(node, "this host's name is too long", "give up to 1024 bytes");
+                self.wrong_value(entry, "this host's name is too long", "give up to 1024 bytes");
             }
             Some(host.into())
         };
-        group.entries("hosts").iter().filter_map(check).collect()
+        hosts.iter().filter_map(check).collect()
     }
 }

@@ -4,111 +4,130 @@ use croner::Cron;
 use jiff::{Timestamp, tz::TimeZone};
 use keylane_model::subjects::{Asset, Subjects};
 
-use super::Resolver;
+use super::resolver::{HEADER_HINT, Resolver, bad_header_name};
 use crate::{
-    file::tree::Node,
+    file::{
+        entry::{Entry, Location},
+        keys::{SchemeChoice, SourceKeys, StartChoice, VerifyKeys},
+    },
     resolved::{Bridge, Scheme, Source, Start, Verify},
 };
 
 const FOLLOW_UP: &str = "to act on outcomes, use `on_done` or `on_dead`";
 
 impl Resolver<'_> {
-    pub(super) fn source(&self, source: &Node) -> Source {
+    pub(super) fn source(&self, source: &SourceKeys) -> Source {
         Source {
-            verify: source.get("verify").and_then(|verify| self.verify(verify)),
-            tokens: self.secrets(source, "token"),
+            verify: source.verify.value().and_then(|verify| self.verify(&source.verify, verify)),
+            tokens: self.secrets(&source.token),
             bridge: self.bridge(source),
         }
     }
 
-    fn verify(&self, verify: &Node) -> Option<Verify> {
-        let name = verify.text("scheme")?;
-        let scheme = match name {
-            "github" => Scheme::Github,
-            "gitlab" => Scheme::Gitlab,
-            "stripe" => Scheme::Stripe,
-            "slack" => Scheme::Slack,
-            "standard" => Scheme::Standard,
-            _ => {
-                let Some(node) = verify.get("header") else {
+    fn verify(&self, at: &Location, verify: &VerifyKeys) -> Option<Verify> {
+        let choice = verify.scheme.get()?;
+        let scheme = match choice {
+            SchemeChoice::Github => Scheme::Github,
+            SchemeChoice::Gitlab => Scheme::Gitlab,
+            SchemeChoice::Stripe => Scheme::Stripe,
+            SchemeChoice::Slack => Scheme::Slack,
+            SchemeChoice::Standard => Scheme::Standard,
+            SchemeChoice::Hmac => {
+                if !verify.header.is_given() {
                     let hint = r#"name the one with the signature: header = "X-Signature""#;
-                    self.misplaced(verify, "the scheme hmac needs `header`", hint);
-                    return None;
-                };
-                self.header_name(node.as_text()?, &node.span);
-                Scheme::Hmac { header: node.as_text()?.to_ascii_lowercase() }
+                    self.wrong_key(at, "the scheme hmac needs `header`", hint);
+                }
+                let header = verify.header.text()?;
+                if let Some(message) = bad_header_name(header) {
+                    self.wrong_value(&verify.header, message, HEADER_HINT);
+                }
+                Scheme::Hmac { header: header.to_ascii_lowercase() }
             }
         };
-        if name != "hmac" {
+        if choice != SchemeChoice::Hmac {
             let why = "that scheme has its own header; only hmac takes one";
-            self.refuse(verify, "header", &format!("the scheme {name}"), why);
+            self.refuse(&verify.header, &format!("the scheme {choice}"), why);
         }
-        Some(Verify { scheme, secrets: self.secrets(verify, "secret") })
+        Some(Verify { scheme, secrets: self.secrets(&verify.secret) })
     }
 
-    fn bridge(&self, source: &Node) -> Option<Bridge> {
-        self.needs(source, "timezone", &["cron"]);
-        self.needs(source, "start", &["stream", "kv"]);
-        let first = if source.get("stream").is_some() { "stream" } else { "subject" };
+    fn bridge(&self, source: &SourceKeys) -> Option<Bridge> {
+        let SourceKeys { subject, stream, kv, cron, .. } = source;
+        self.needs(&source.timezone, &[cron]);
+        self.needs(&source.start, &[stream, kv]);
+        // Beside `stream`, `subject` is a filter and not a bridge of its own.
+        let stream_or_subject = if stream.is_given() { stream } else { subject };
         let why = "a source has one bridge; give the other a source of its own";
-        let node = self.at_most_one(source, &[first, "kv", "cron"], why)?;
-        let text = node.as_text()?.to_owned();
-        let start = if source.text("start") == Some("all") { Start::All } else { Start::New };
-        let subjects = Subjects::new(self.pipeline());
-        Some(match node.name.as_str() {
-            "subject" => {
-                if self.subject(node) && subjects.is_own(&text) {
-                    let message = format!("{text} takes in Keylane's own traffic, in a loop");
-                    let hint = format!("keep it clear of {}.>; {FOLLOW_UP}", subjects.name());
-                    self.wrong(node, message, hint);
-                }
-                Bridge::Subject(text)
-            }
-            "stream" => {
-                if text
-                    .contains(|c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c))
-                {
-                    let hint = "give its name, such as ORDERS; a subject goes in `subject`";
-                    self.wrong(node, format!("{text:?} cannot name a stream"), hint);
-                } else if Asset::ALL.iter().any(|&asset| subjects.stream(asset) == text) {
-                    self.wrong(node, format!("{text} is this pipeline's own stream"), FOLLOW_UP);
-                }
-                if let Some(filter) = source.get("subject") {
-                    self.subject(filter);
-                }
-                let filter = source.text("subject").map(String::from);
-                Bridge::Stream { stream: text, filter, start }
-            }
-            "kv" => {
-                if !text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-                    let hint = "a bucket's name has letters, digits, `-` and `_`";
-                    self.wrong(node, format!("{text:?} cannot name a bucket"), hint);
-                }
-                Bridge::Kv { bucket: text, start }
-            }
-            _ => self.cron(source, node, text),
-        })
+        let chosen = self.at_most_one(&[stream_or_subject, kv, cron], why)?;
+        let start = match source.start.get() {
+            Some(StartChoice::All) => Start::All,
+            Some(StartChoice::New) | None => Start::New,
+        };
+        if subject.is(chosen) {
+            self.subject_bridge(subject)
+        } else if stream.is(chosen) {
+            self.stream_bridge(stream, subject, start)
+        } else if kv.is(chosen) {
+            self.kv_bridge(kv, start)
+        } else {
+            self.cron_bridge(cron, &source.timezone)
+        }
     }
 
-    fn cron(&self, source: &Node, node: &Node, schedule: String) -> Bridge {
-        let timezone = source.text("timezone").unwrap_or("UTC");
-        if let (Some(node), Err(_)) = (source.get("timezone"), TimeZone::get(timezone)) {
+    fn subject_bridge(&self, key: &Entry<String>) -> Option<Bridge> {
+        let (subject, subjects) = (self.subject(key)?, Subjects::new(self.pipeline()));
+        if subjects.is_own(&subject) {
+            let message = format!("{subject} takes in Keylane's own traffic, in a loop");
+            let hint = format!("keep it clear of {}.>; {FOLLOW_UP}", subjects.name());
+            self.wrong_value(key, message, hint);
+        }
+        Some(Bridge::Subject(subject))
+    }
+
+    fn stream_bridge(
+        &self,
+        key: &Entry<String>,
+        filter: &Entry<String>,
+        start: Start,
+    ) -> Option<Bridge> {
+        let (stream, subjects) = (key.text()?, Subjects::new(self.pipeline()));
+        if stream.contains(|c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c)) {
+            let hint = "give its name, such as ORDERS; a subject goes in `subject`";
+            self.wrong_value(key, format!("{stream:?} cannot name a stream"), hint);
+        } else if Asset::ALL.iter().any(|&asset| subjects.stream(asset) == stream) {
+            self.wrong_value(key, format!("{stream} is this pipeline's own stream"), FOLLOW_UP);
+        }
+        Some(Bridge::Stream { stream: stream.into(), filter: self.subject(filter), start })
+    }
+
+    fn kv_bridge(&self, key: &Entry<String>, start: Start) -> Option<Bridge> {
+        let bucket = key.text()?;
+        if !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            let hint = "a bucket's name has letters, digits, `-` and `_`";
+            self.wrong_value(key, format!("{bucket:?} cannot name a bucket"), hint);
+        }
+        Some(Bridge::Kv { bucket: bucket.into(), start })
+    }
+
+    fn cron_bridge(&self, key: &Entry<String>, zone: &Entry<String>) -> Option<Bridge> {
+        let (schedule, timezone) = (key.text()?, zone.text().unwrap_or("UTC"));
+        if TimeZone::get(timezone).is_err() {
             let hint = "use an IANA name such as Europe/Berlin, or UTC";
-            self.wrong(node, format!("{timezone:?} is not a time zone"), hint);
+            self.wrong_value(zone, format!("{timezone:?} is not a time zone"), hint);
         }
         let now = Timestamp::now().to_zoned_datetime(TimeZone::UTC);
         let hint = r#"give minute, hour, day, month and weekday: "0 3 * * *" is 03:00 each day"#;
         match schedule.parse::<Cron>().map(|cron| cron.find_next_occurrence(&now, false)) {
             Ok(Ok(_)) => {}
-            Ok(Err(_)) => self.wrong(node, "this schedule never comes due", hint),
-            Err(error) => self.wrong(node, format!("`cron` is not a schedule: {error}"), hint),
+            Ok(Err(_)) => self.wrong_value(key, "this schedule never comes due", hint),
+            Err(error) => self.wrong_value(key, format!("`cron` is not a schedule: {error}"), hint),
         }
-        Bridge::Cron { schedule, timezone: timezone.into() }
+        Some(Bridge::Cron { schedule: schedule.into(), timezone: timezone.into() })
     }
 
-    /// Whether the node holds a valid subject. If not, it is reported.
-    fn subject(&self, node: &Node) -> bool {
-        let Some(subject) = node.as_text() else { return false };
+    /// Returns a valid subject, which may have wildcards, and reports an invalid one.
+    fn subject(&self, key: &Entry<String>) -> Option<String> {
+        let subject = key.text()?;
         let last = subject.matches('.').count();
         let valid = subject.split('.').enumerate().all(|(index, token)| match token {
             "" => false,
@@ -118,8 +137,8 @@ impl Resolver<'_> {
         });
         if !valid {
             let hint = "join words with dots; `*` stands for one word, and a last `>` for the rest";
-            self.wrong(node, format!("{subject:?} is not a subject"), hint);
+            self.wrong_value(key, format!("{subject:?} is not a subject"), hint);
         }
-        valid
+        valid.then(|| subject.into())
     }
 }

@@ -1,0 +1,73 @@
+//! The keys that a route shares with a group's `start` and `stop`.
+
+use crate::file::{
+    table::{choices, tables},
+    types::{Count, Duration, Either, List, Map, Required, Scalar, Secret, TemplateOrSecret, Text},
+};
+
+tables! {
+    /// Where an action runs, and how often it is tried. A route with `group` takes none of these.
+    struct RunKeys {
+        /// Template: the executors that run it. Default: default.
+        pool: Text,
+        /// The longest that one attempt may take. Default: 1h.
+        timeout: Duration,
+        /// Default: 5.
+        attempts: Either<Count<1, 1_000_000>, AttemptsChoice>,
+        /// The pause between attempts, which doubles each time.
+        backoff: BackoffKeys,
+    }
+
+    struct BackoffKeys {
+        /// The first pause. Default: 1s.
+        min: Duration,
+        /// The longest pause. Default: 5m.
+        max: Duration,
+    }
+
+    struct ActionKeys {
+        /// Action: a program and its arguments, each a template.
+        exec: List<Scalar>,
+        /// Action: a script for sh. Never a template: values come by `env` and stdin.
+        shell: Text,
+        /// Variables for `exec` or `shell`: templates or secrets.
+        env: Map<TemplateOrSecret>,
+        /// Where `exec` or `shell` starts. Default: the config's folder.
+        dir: Text,
+        /// Action: an HTTP request.
+        http: HttpKeys,
+        /// Action: a NATS message.
+        publish: PublishKeys,
+        /// Action: a Rust function, registered with the executor library.
+        handler: Text,
+    }
+
+    struct HttpKeys {
+        /// A template or a secret.
+        url: Required<TemplateOrSecret>,
+        /// Default: POST.
+        method: Text,
+        /// Templates or secrets.
+        headers: Map<TemplateOrSecret>,
+        /// Template. Default: the event's body.
+        body: Scalar,
+        /// Sign as Standard Webhooks with this secret.
+        sign: Secret,
+    }
+
+    struct PublishKeys {
+        /// Template.
+        subject: Required<Text>,
+        /// Templates or secrets.
+        headers: Map<TemplateOrSecret>,
+        /// Template. Default: the event's body.
+        body: Scalar,
+        /// What counts as done: a stream's ack (the default), sending, or a reply.
+        mode: ModeChoice,
+    }
+}
+
+choices! {
+    enum AttemptsChoice { Unlimited = "unlimited" }
+    enum ModeChoice { JetStream = "jetstream", Core = "core", Request = "request" }
+}

@@ -1,0 +1,65 @@
+//! The keys of `[nats]`, `[ingest]` and `[console]`.
+
+use crate::file::{
+    table::tables,
+    types::{Bool, Count, Either, OneOrMany, Required, Secret, Size, Text},
+};
+
+tables! {
+    struct NatsKeys {
+        /// One or more URLs. Default: nats://127.0.0.1:4222.
+        url: OneOrMany<Secret>,
+        /// The path of a credentials file.
+        creds: Text,
+        /// An nkey seed.
+        nkey: Secret,
+        /// A user name.
+        user: Secret,
+        /// The user's password.
+        password: Secret,
+        /// The broker's token.
+        token: Secret,
+        /// Require TLS.
+        tls: Either<Bool, NatsTlsKeys>,
+        /// The JetStream domain.
+        domain: Text,
+        /// Copies of each stream.
+        replicas: Count<1, 5>,
+        /// The cap on events that the broker holds.
+        inbox_size: Size<{ 1 << 20 }, { 1 << 50 }>,
+    }
+
+    struct NatsTlsKeys {
+        /// The PEM file of the authority that signed the broker's certificate.
+        ca: Text,
+        /// The PEM file of the client's certificate.
+        cert: Text,
+        /// The PEM file of the client's key.
+        key: Text,
+    }
+
+    struct IngestKeys {
+        /// What senders give as Bearer token or Basic password. Of a list, any is accepted.
+        token: OneOrMany<Secret>,
+        /// Accept anyone beyond loopback, with no credentials.
+        open: Bool,
+        /// The largest body. Default: 32MiB.
+        max_body: Size<1, { 1 << 30 }>,
+        /// The cap on events kept on disk while the broker is away. Default: 10GiB.
+        spool_size: Size<{ 1 << 10 }, { 1 << 50 }>,
+        /// Serve HTTPS.
+        tls: IngestTlsKeys,
+    }
+
+    struct IngestTlsKeys {
+        /// The PEM file of the certificate chain.
+        cert: Required<Text>,
+        /// The PEM file of its key.
+        key: Required<Text>,
+    }
+
+    struct ConsoleKeys {
+        /// The console's password. Needed beyond loopback.
+        token: Secret,
+    }
+}

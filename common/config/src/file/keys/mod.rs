@@ -1,0 +1,16 @@
+//! Every key of the config file, declared once: its name, its type and its description.
+//!
+//! The doc comment of a key is what editors show, through the schema. Errors list a table's keys
+//! in the order of their declaration.
+
+mod actions;
+mod connections;
+mod groups;
+mod routes;
+mod search;
+mod sources;
+mod top;
+
+pub(super) use self::{
+    actions::*, connections::*, groups::*, routes::*, search::search, sources::*, top::*,
+};

@@ -1,0 +1,118 @@
+//! The keys of `[routes.*]`.
+
+use super::actions::{ActionKeys, RunKeys};
+use crate::file::{
+    table::{choices, joined_table, tables},
+    types::{Bool, Count, Duration, Required, Scalar, Text},
+};
+
+joined_table! {
+    struct RouteKeys {
+        admission: AdmissionKeys,
+        signal: SignalKeys,
+        lane: LaneKeys,
+        run: RunKeys,
+        action: ActionKeys,
+    }
+}
+
+tables! {
+    /// Whether an event counts, and what follows it. Every route takes these.
+    struct AdmissionKeys {
+        /// Where its events arrive. Default: the route's name.
+        source: Text,
+        /// Expression: make one event of each element, named `item`.
+        split: Text,
+        /// Expression: skip the event unless it is true.
+        when: Scalar,
+        /// Template: the thing being changed. Events of one key run in order.
+        key: Scalar,
+        /// Template: an id runs once within the dedupe window.
+        id: Scalar,
+        /// Expression: skip the event if this is below the key's highest.
+        version: Text,
+        /// Template: skip the event if this equals the key's previous value.
+        changed: Text,
+        /// skip: the route's first message only records ids, versions and values.
+        first: FirstChoice,
+        /// This route's own dedupe window.
+        dedupe_window: Duration,
+        /// A source that gets each done outcome as an event.
+        on_done: Text,
+        /// A source that gets each dead outcome as an event.
+        on_dead: Text,
+    }
+
+    /// The change that a route makes to a group, in place of running an action.
+    struct SignalKeys {
+        /// Action: change this group's desired state.
+        group: Text,
+        /// Expression: members to add, or to remove if negative.
+        scale_by: Scalar,
+        /// Expression: the new count.
+        scale_to: Scalar,
+        /// Template: the new version.
+        deploy: Scalar,
+    }
+
+    /// When an event may leave its lane. A route with `group` takes none of these.
+    struct LaneKeys {
+        /// shared: run beside the key's other shared events.
+        lock: LockChoice,
+        /// Of a key's waiting events, run only the newest.
+        coalesce: Bool,
+        /// Of a key's burst of events, run only the newest.
+        debounce: DebounceKeys,
+        /// Give the action a key's consecutive events as one JSON array.
+        batch: BatchKeys,
+        /// The most runs at once, over all executors.
+        concurrency: Count<1, 1_000_000>,
+        /// The most starts in a period, such as 10/s or 100/5m.
+        rate: Text,
+        /// The pause between a key's runs.
+        cooldown: Duration,
+        /// Template: a duration, or the time at which the event is due.
+        delay: Text,
+        /// Skip an event that has waited longer.
+        expire: Duration,
+        /// Stop writers that keep overwriting each other.
+        contention: ContentionKeys,
+        /// Run only on the key's home slot. The pool needs `slots`.
+        pinned: Bool,
+        /// block: after the last attempt the key waits for an operator.
+        on_failure: OnFailureChoice,
+        /// false: one attempt, no time-out, and never repeated.
+        idempotent: Bool,
+    }
+
+    struct DebounceKeys {
+        /// The silence that ends a burst.
+        quiet: Required<Duration>,
+        /// The longest that a burst may last.
+        max: Duration,
+    }
+
+    struct BatchKeys {
+        /// The most events in one run.
+        size: Required<Count<1, 10_000>>,
+        /// How long to wait for a full batch. Default: not at all.
+        wait: Duration<0>,
+    }
+
+    struct ContentionKeys {
+        /// Template: who sent the event.
+        writer: Required<Text>,
+        /// Template: what the writer wants.
+        value: Required<Text>,
+        /// Conflicts that may run in a window. Default: 5.
+        limit: Count<1, 10_000>,
+        /// Default: 1m.
+        window: Duration,
+    }
+}
+
+choices! {
+    enum FirstChoice { Run = "run", Skip = "skip" }
+    enum LockChoice { Exclusive = "exclusive", Shared = "shared" }
+    enum OnFailureChoice { Continue = "continue", Block = "block" }
+}

@@ -1,0 +1,57 @@
+//! The top level of the file.
+
+use keylane_model::Cause;
+
+use super::{
+    connections::{ConsoleKeys, IngestKeys, NatsKeys},
+    groups::GroupKeys,
+    routes::RouteKeys,
+    sources::SourceKeys,
+};
+use crate::file::{
+    table::tables,
+    types::{Count, Duration, HOUR, Map, SECOND, Text},
+};
+
+tables! {
+    struct TopKeys {
+        /// The pipeline's name: the prefix of its subjects and streams. Default: keylane.
+        name: Text,
+        /// How long a silent executor keeps its slot. Default: 20s.
+        lease: Duration<500, HOUR>,
+        /// The silence after which a standby coordinator takes over. Default: 3s.
+        takeover: Duration<100, HOUR>,
+        /// How long an id is remembered after it was last seen. Default: 24h.
+        dedupe_window: Duration,
+        /// How long outcomes are kept. Default: 7d.
+        history: Duration<SECOND>,
+        /// Where a chain of events that cause each other is cut.
+        r#loop: LoopKeys,
+        /// How to reach the broker.
+        nats: NatsKeys,
+        /// The HTTP listener.
+        ingest: IngestKeys,
+        /// The web console.
+        console: ConsoleKeys,
+        /// Credentials and bridges. A plain HTTP or NATS source needs no entry.
+        sources: Map<SourceKeys>,
+        /// Sets of executors.
+        pools: Map<PoolKeys>,
+        /// What to do with each event.
+        routes: Map<RouteKeys>,
+        /// Sets of members with stable indexes, scaled and deployed by events.
+        groups: Map<GroupKeys>,
+    }
+
+    struct LoopKeys {
+        /// The longest chain. Default: 16.
+        depth: Count<1, { Cause::MAX_DEPTH as u32 }>,
+        /// The most descendants of one event. Default: 10000.
+        events: Count<1, 100_000_000>,
+    }
+
+    struct PoolKeys {
+        /// A fixed number of slots; further executors stand by.
+        slots: Count<1, 10_000>,
+    }
+}

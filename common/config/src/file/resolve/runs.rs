@@ -1,0 +1,58 @@
+//! Where an action runs, for how long, and how often it is tried.
+
+use std::time::Duration;
+
+use keylane_model::{RunRule, text};
+
+use super::{
+    resolver::{POOL_HINT, Resolver},
+    templates::{ScopeKind, literal},
+};
+use crate::{
+    file::{
+        keys::{AttemptsChoice, RunKeys},
+        types::Either,
+    },
+    resolved::{Action, ActionKind},
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Adds what the executor must know about running the action.
+pub(super) fn complete_action(kind: ActionKind, run: &RunKeys, idempotent: bool) -> Action {
+    Action { kind, timeout: idempotent.then(|| run.timeout.get().unwrap_or(DEFAULT_TIMEOUT)) }
+}
+
+impl Resolver<'_> {
+    pub(super) fn run(&self, run: &RunKeys, idempotent: bool, scope: ScopeKind) -> RunRule {
+        let mut rule = RunRule { idempotent, ..RunRule::default() };
+        if let Some(pool) = literal(&run.pool).filter(|pool| !text::is_pool(pool)) {
+            self.wrong_value(&run.pool, format!("{pool:?} cannot name a pool"), POOL_HINT);
+        }
+        match run.attempts.value() {
+            Some(&Either::Left(count)) => rule.attempts = Some(count),
+            Some(Either::Right(AttemptsChoice::Unlimited)) => rule.attempts = None,
+            None => {}
+        }
+        if !idempotent {
+            for key in [&*run.attempts, &run.backoff, &run.timeout] {
+                let why = "such an action gets one attempt and is never cut short; remove it";
+                self.refuse(key, "`idempotent = false`", why);
+            }
+            rule.attempts = Some(1);
+        }
+        if let Some(backoff) = run.backoff.value() {
+            // If only one bound is given, the default of the other moves so as not to cross it.
+            let (min, max) = (backoff.min.get(), backoff.max.get());
+            rule.backoff_min = min.unwrap_or(rule.backoff_min.min(max.unwrap_or(Duration::MAX)));
+            rule.backoff_max = max.unwrap_or(rule.backoff_max.max(rule.backoff_min));
+            if rule.backoff_min > rule.backoff_max {
+                self.wrong_key(&run.backoff, "the backoff's `min` is above its `max`", "swap them");
+            }
+        }
+        if let Some(pool) = self.selector(&run.pool, scope) {
+            rule.pool = pool;
+        }
+        rule
+    }
+}

@@ -1,0 +1,69 @@
+//! The top level of the file.
+
+use std::path::Path;
+
+use keylane_model::{Rules, text};
+
+use super::resolver::{NAME_HINT, POOL_HINT, Resolver};
+use crate::{
+    file::{entry::Entry, keys::TopKeys, mistake::Report},
+    resolved::Config,
+};
+
+pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Config {
+    let resolver = Resolver { top, dir, report };
+    let defaults = Config::default();
+    if let Some(name) = top.name.text().filter(|name| !text::is_name(name)) {
+        resolver.wrong_value(&top.name, format!("{name:?} cannot name a pipeline"), NAME_HINT);
+    }
+    let loops = top.r#loop.value();
+    let mut config = Config {
+        name: resolver.pipeline().into(),
+        dir: dir.into(),
+        lease: top.lease.get().unwrap_or(defaults.lease),
+        takeover: top.takeover.get().unwrap_or(defaults.takeover),
+        history: top.history.get().unwrap_or(defaults.history),
+        nats: top.nats.value().map(|nats| resolver.nats(nats)).unwrap_or_default(),
+        ingest: top.ingest.value().map(|ingest| resolver.ingest(ingest)).unwrap_or_default(),
+        console_token: top.console.value().and_then(|console| resolver.secret(&console.token)),
+        rules: Rules {
+            dedupe_window: top.dedupe_window.get().unwrap_or(defaults.rules.dedupe_window),
+            loop_depth: loops.and_then(|own| own.depth.get()).unwrap_or(defaults.rules.loop_depth),
+            loop_events: (loops.and_then(|own| own.events.get()))
+                .unwrap_or(defaults.rules.loop_events),
+            ..defaults.rules
+        },
+        ..defaults
+    };
+    for pool in top.pools.items() {
+        if !text::is_pool(&pool.name) {
+            resolver.wrong_key(pool, format!("{:?} cannot name a pool", pool.name), POOL_HINT);
+        }
+        let slots = pool.value().and_then(|pool| pool.slots.get());
+        config.rules.pools.insert(pool.name.as_str().into(), slots);
+    }
+    for (at, keys) in resolver.named(top.sources.items(), "source") {
+        let source = resolver.source(keys);
+        if source.verify.is_some() || !source.tokens.is_empty() {
+            config.rules.sealed.insert(at.name.as_str().into());
+        }
+        config.sources.insert(at.name.as_str().into(), source);
+    }
+    for (at, route) in resolver.named(top.routes.items(), "route") {
+        resolver.route(at, route, &mut config);
+    }
+    for (at, group) in resolver.named(top.groups.items(), "group") {
+        resolver.group(at, group, &mut config);
+    }
+    config
+}
+
+impl Resolver<'_> {
+    /// Checks the names of tables such as `[routes.NAME]`, and returns those that are tables.
+    fn named<'a, T>(&self, tables: &'a [Entry<T>], noun: &str) -> Vec<(&'a Entry<T>, &'a T)> {
+        for table in tables.iter().filter(|table| !text::is_name(&table.name)) {
+            self.wrong_key(table, format!("{:?} cannot name a {noun}", table.name), NAME_HINT);
+        }
+        tables.iter().filter_map(|table| Some((table, table.value()?))).collect()
+    }
+}
