@@ -9,14 +9,11 @@ use std::{
 };
 
 use keylane_model::{TenureId, wire::TaskResult};
-use keylane_service::random::nonce;
+use keylane_service::{broker::Receipt, random::nonce};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    clock,
-    tasks::{ledger::Ledger, receipt::Receipt},
-};
+use crate::{clock, tasks::ledger::Ledger};
 
 pub(crate) struct Tenure {
     pub id: TenureId,

@@ -3,6 +3,5 @@
 
 pub(crate) mod concurrency;
 pub mod ledger;
-pub(crate) mod receipt;
 pub(crate) mod receiver;
 pub(crate) mod results;

@@ -5,24 +5,21 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Message, StatusCode, Subject};
-use futures_util::StreamExt;
 use keylane_model::{
     codec,
     subjects::Asset,
     wire::{Task, Verdict, Work},
 };
-use keylane_service::broker::{BrokerError, Lookup, Retry, code};
+use keylane_service::broker::{
+    Ack, BrokerError, Consumer, ConsumerKind, Delivery, DeliveryOrder, Lookup, PullEvent,
+    PullRequest, Receipt, Retry,
+};
 use metrics::Gauge;
-use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::{
-    ledger::{Instruction, result_without_running},
-    receipt::Receipt,
-};
+use super::ledger::{Instruction, result_without_running};
 use crate::{
     state::{ExecutorState, disconnected},
     tenure::Tenure,
@@ -30,15 +27,20 @@ use crate::{
 
 pub(crate) const HEALTH: &str = "executor's tasks";
 const ACK_WAIT: Duration = Duration::from_secs(30);
-/// Messages that one pull asks for. Two pulls are out, so that one is while the other is renewed.
-const PULL: usize = 256;
-/// Between pulls when idle. Each lasts for two ticks, and the server says when it ends.
+/// A pull request is sent at each tick, and another whenever one has been used up.
 const TICK: Duration = Duration::from_millis(500);
-/// Ticks between looks for messages that the consumer does not deliver.
+/// Each lasts for two ticks, so that one is still open while the next is on its way.
+const REQUEST: PullRequest = PullRequest {
+    messages: 256,
+    limit_bytes: false,
+    wait: Some(TICK.saturating_mul(2)),
+    heartbeat: None,
+};
+/// Idle ticks between checks for messages that the consumer does not deliver.
 const AUDIT_TICKS: u32 = 6;
-/// Ticks without a word from the server, after which the consumer is looked at.
+/// Ticks without any message from the server, after which the consumer is checked.
 const SILENT_TICKS: u32 = 8;
-const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct TaskReceiver {
     executor: Arc<ExecutorState>,
@@ -92,48 +94,21 @@ impl TaskReceiver {
         if !executor.broker.is_connected() {
             return Err(disconnected());
         }
-        match self.consumer_call("INFO").await {
-            Err(error) if error.code() == Some(code::CONSUMER_NOT_FOUND) => {}
-            found => return found.map(drop),
+        if self.consumer().info().await?.is_none() {
+            let kind = ConsumerKind::WorkQueue { subject, ack_wait: ACK_WAIT };
+            Consumer::new(&executor.broker, stream, consumer).create(kind).await?;
         }
-        let config = json!({
-            "durable_name": consumer,
-            "filter_subject": subject,
-            "deliver_policy": "all",
-            "ack_policy": "explicit",
-            "ack_wait": ACK_WAIT.as_nanos(),
-            // The offered room already bounds the tasks. A limit here could keep a cancel waiting
-            // behind the task that it cancels.
-            "max_ack_pending": -1,
-        });
-        let call = format!("CONSUMER.CREATE.{stream}.{consumer}.{subject}");
-        let request = json!({ "stream_name": stream, "config": config });
-        executor.broker.api::<Value>(&call, request).await.map(drop)
+        Ok(())
     }
 
     /// Pulls until an error, after which the consumer must be checked.
     async fn pull(&self, retry: &mut Retry) -> Result<(), BrokerError> {
-        let broker = &self.executor.broker;
-        let trouble = |what: String| BrokerError::Unreachable(what);
-        let inbox = Subject::from(broker.client().new_inbox());
-        let subscription = broker.client().subscribe(inbox.clone()).await;
-        let mut messages = subscription.map_err(|error| trouble(error.to_string()))?;
-        let call = format!("CONSUMER.MSG.NEXT.{}.{}", self.stream, self.consumer);
-        let next = Subject::from(broker.api_subject(&call));
-        let request = json!({ "batch": PULL, "expires": (2 * TICK).as_nanos() }).to_string();
-        let ask = async || {
-            let asked = broker.client().publish_with_reply(
-                next.clone(),
-                inbox.clone(),
-                request.clone().into(),
-            );
-            asked.await.map_err(|error| trouble(error.to_string()))
-        };
+        let mut pull = self.consumer().pull(&self.executor.broker, DeliveryOrder::Any).await?;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut delivered, mut silent_ticks, mut idle_ticks) = (0, 0, 0);
         let mut suspect = false;
-        ask().await?;
+        pull.request(REQUEST).await?;
         loop {
             tokio::select! {
                 biased;
@@ -141,11 +116,12 @@ impl TaskReceiver {
                     (silent_ticks, idle_ticks) = (silent_ticks + 1, idle_ticks + 1);
                     if silent_ticks > SILENT_TICKS {
                         let step = "if this lasts, check this user's permissions";
-                        return Err(trouble(format!("nothing answers on {next}; {step}")));
+                        let why = format!("nothing answers on {}; {step}", pull.subject());
+                        return Err(BrokerError::Unreachable(why));
                     }
-                    ask().await?;
+                    pull.request(REQUEST).await?;
                     if idle_ticks % AUDIT_TICKS == 0 {
-                        // Once may be a message that is on its way.
+                        // Act only the second time, as the message may just be on its way.
                         let stranded = self.finds_stranded().await?;
                         if stranded && suspect {
                             self.replace_consumer().await?;
@@ -153,21 +129,17 @@ impl TaskReceiver {
                         suspect = stranded && !suspect;
                     }
                 }
-                message = messages.next() => {
+                event = pull.next() => {
                     silent_ticks = 0;
-                    match message.ok_or_else(disconnected)? {
-                        Message { reply: Some(reply), payload, .. } => {
+                    match event? {
+                        PullEvent::Delivery(Delivery { message, receipt }) => {
                             (delivered, idle_ticks, suspect) = (delivered + 1, 0, false);
-                            if delivered % PULL == 0 {
-                                ask().await?;
+                            if delivered % REQUEST.messages == 0 {
+                                pull.request(REQUEST).await?;
                             }
-                            self.handle(Receipt(reply), &payload).await;
+                            self.handle(receipt, &message.payload).await;
                         }
-                        Message { status: Some(StatusCode::TIMEOUT), .. } => retry.succeeded(),
-                        Message { description, .. } => {
-                            let why = description.unwrap_or_else(|| "it is gone".into());
-                            return Err(trouble(format!("the consumer {}: {why}", self.consumer)));
-                        }
+                        PullEvent::RequestEnded | PullEvent::Idle => retry.succeeded(),
                     }
                 }
             }
@@ -177,15 +149,16 @@ impl TaskReceiver {
     /// Whether the slot's last message is neither here nor due to be delivered again. After a
     /// stream has lost its end, a consumer may be ahead of it and skip what comes next.
     async fn finds_stranded(&self) -> Result<bool, BrokerError> {
-        let broker = self.executor.broker.with_timeout(LOOK_TIMEOUT);
+        let broker = self.executor.broker.with_timeout(CHECK_TIMEOUT);
         let last = broker.message(&self.stream, Lookup::LastOn(&self.subject)).await?;
-        let Some(seq) = last.map(|last| last.seq.to_string()) else { return Ok(false) };
+        let Some(seq) = last.map(|last| last.seq) else { return Ok(false) };
         let here = self.in_progress();
-        if here.iter().any(|receipt| receipt.message().0 == Some(&seq)) {
+        if here.iter().any(|receipt| receipt.seq() == seq) {
             return Ok(false);
         }
-        let awaiting_ack = self.consumer_call("INFO").await?["num_ack_pending"].as_u64();
-        Ok(awaiting_ack <= Some(here.len() as u64))
+        let gone = || BrokerError::Unreachable(format!("the consumer {} is gone", self.consumer));
+        let info = self.consumer().info().await?.ok_or_else(gone)?;
+        Ok(info.num_ack_pending <= here.len() as u64)
     }
 
     /// Deleting the consumer leaves its messages in WORK, and the ledger recognises those that come
@@ -195,17 +168,25 @@ impl TaskReceiver {
             consumer = self.consumer,
             "a stored message is not being delivered; replacing the consumer"
         );
-        self.consumer_call("DELETE").await?;
+        self.consumer().delete().await?;
         self.ensure_consumer().await
     }
 
-    async fn consumer_call(&self, verb: &str) -> Result<Value, BrokerError> {
-        let call = format!("CONSUMER.{verb}.{}.{}", self.stream, self.consumer);
-        self.executor.broker.with_timeout(LOOK_TIMEOUT).api(&call, Value::Null).await
+    /// The slot's consumer, with a short time-out for each call.
+    fn consumer(&self) -> Consumer {
+        Consumer::new(
+            &self.executor.broker.with_timeout(CHECK_TIMEOUT),
+            &self.stream,
+            &self.consumer,
+        )
+    }
+
+    async fn ack(&self, receipt: Receipt, ack: Ack) {
+        // A lost ack only leads to a redelivery, which the ledger recognises.
+        let _ = self.executor.broker.ack(receipt, ack).await;
     }
 
     async fn handle(&self, receipt: Receipt, payload: &[u8]) {
-        let broker = &self.executor.broker;
         let work: Work = match codec::decode(payload) {
             Ok(work) => work,
             Err(error @ codec::CodecError::Newer(_)) => {
@@ -217,7 +198,7 @@ impl TaskReceiver {
             }
             Err(error) => {
                 error!(subject = self.subject, %error, "cannot read a message of tasks");
-                return receipt.ack(broker).await;
+                return self.ack(receipt, Ack::Done).await;
             }
         };
         let earlier;
@@ -229,8 +210,8 @@ impl TaskReceiver {
             match &earlier {
                 Some(earlier) => earlier,
                 // While our lease holds, any other tenure of this slot has ended.
-                None if self.tenure.is_held() => return receipt.ack(broker).await,
-                None => return receipt.answer(broker, b"-NAK").await,
+                None if self.tenure.is_held() => return self.ack(receipt, Ack::Done).await,
+                None => return self.ack(receipt, Ack::Redeliver).await,
             }
         };
         let handled = tenure.ledger.handle_work(receipt, work.orders);
@@ -242,7 +223,7 @@ impl TaskReceiver {
             }
         }
         if let Some(receipt) = handled.ack {
-            receipt.ack(broker).await;
+            self.ack(receipt, Ack::Done).await;
         }
     }
 
@@ -279,7 +260,7 @@ impl TaskReceiver {
             ticks.tick().await;
             if self.executor.broker.is_connected() {
                 for receipt in self.in_progress() {
-                    receipt.answer(&self.executor.broker, b"+WPI").await;
+                    self.ack(receipt, Ack::InProgress).await;
                 }
             }
         }

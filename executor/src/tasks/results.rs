@@ -10,13 +10,13 @@ use keylane_model::{
     limits::{OUTPUT_BYTES, PACK_BYTES},
     wire::{Control, TaskResult},
 };
-use keylane_service::broker::{Expect, Retry};
+use keylane_service::broker::{Ack, Expect, Receipt, Retry};
 use tokio::{
     sync::{Notify, mpsc},
     time::timeout,
 };
 
-use super::{ledger::Ledger, receipt::Receipt};
+use super::ledger::Ledger;
 use crate::{
     metrics,
     state::{ExecutorState, disconnected},
@@ -111,7 +111,8 @@ async fn run(reporter: Reporter) {
 async fn ack(executor: &Weak<ExecutorState>, receipts: &mut Vec<Receipt>) {
     let Some(executor) = executor.upgrade() else { return receipts.clear() };
     for receipt in receipts.drain(..) {
-        receipt.ack(&executor.broker).await;
+        // A lost ack only leads to a redelivery, which the ledger recognises.
+        let _ = executor.broker.ack(receipt, Ack::Done).await;
     }
 }
 

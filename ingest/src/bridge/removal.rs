@@ -1,11 +1,11 @@
 //! Removing what bridges left on users' streams.
 
 use keylane_config::{Bridge, Config};
-use keylane_service::broker::{Broker, BrokerError, code};
+use keylane_service::broker::{Broker, BrokerError, Consumer, ConsumerInfo, code};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::consumer::{ConsumerInfo, bucket_stream};
+use super::consumer::{bucket_stream, is_ours};
 
 /// Removes the consumers of the pipeline's bridges, past and present, and gives each as
 /// `STREAM/CONSUMER`. A user who may not list streams gets those that `config` names.
@@ -32,9 +32,8 @@ pub async fn remove_bridge_consumers(
             Err(BrokerError::Denied(_)) if !named.contains(&stream) => continue,
             other => other?,
         };
-        for consumer in consumers.iter().filter(|consumer| consumer.is_a_bridge_of(broker)) {
-            let call = format!("CONSUMER.DELETE.{stream}.{}", consumer.name);
-            broker.api::<Value>(&call, Value::Null).await?;
+        for consumer in consumers.iter().filter(|consumer| is_ours(broker, consumer)) {
+            Consumer::new(broker, &stream, &consumer.name).delete().await?;
             removed.push(format!("{stream}/{}", consumer.name));
         }
     }

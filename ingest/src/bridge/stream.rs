@@ -3,18 +3,32 @@
 //! Redelivery would come late and out of order. So after any interruption we first fetch, one by
 //! one, whatever was delivered but not acked. That also gets past messages that break the client.
 
+use std::time::Duration;
+
 use keylane_config::Start;
 use keylane_model::{Event, Time};
 use keylane_service::{
-    broker::{Broker, BrokerError, Lookup, StoredMessage, StreamInfo, code},
+    broker::{
+        Ack, Broker, BrokerError, Consumer, ConsumerInfo, DeliveryOrder, Lookup, PullRequest,
+        StoredMessage, StreamInfo, code,
+    },
     sender::event_from_nats,
 };
 
-use super::{
-    Cursor, Holding,
-    consumer::{self, Consumer, ConsumerInfo},
-};
+use super::{Cursor, Holding, consumer};
 use crate::{calm::Calm, metrics, store::require_connection};
+
+/// Takes the messages that are ready.
+const READY: PullRequest =
+    PullRequest { messages: 256, limit_bytes: true, wait: None, heartbeat: None };
+/// Waits for one message. The wait is shorter than the broker handle's time-out, so that reaching
+/// that time-out means that the request was lost.
+const AWAIT_ONE: PullRequest = PullRequest {
+    messages: 1,
+    limit_bytes: false,
+    wait: Some(Duration::from_secs(2)),
+    heartbeat: None,
+};
 
 pub(super) struct Upstream {
     stream: String,
@@ -45,18 +59,23 @@ impl Upstream {
         link: &Broker,
         ready: impl FnOnce(),
     ) -> Result<(), BrokerError> {
-        let consumer = Consumer::new(&holding.broker, &self.stream, &holding.source);
+        let name = consumer::name(&holding.broker, &holding.source);
+        let consumer = Consumer::new(&holding.broker, &self.stream, &name);
         let (mut relay, state) = self.attach(holding, &consumer).await?;
         ready();
         relay.recover(&consumer, &state).await?;
 
-        let mut pull = consumer.pull(link, state.delivered.consumer_seq).await?;
-        let (mut idle, mut horizon) = (false, 0);
-        while let Some(batch) = holding.stop.run_until_cancelled(pull.next(idle)).await {
-            let (mut messages, acks): (Vec<_>, Vec<_>) = batch?.into_iter().unzip();
-            let waited = std::mem::replace(&mut idle, acks.is_empty());
+        let mut pull =
+            consumer.pull(link, DeliveryOrder::After(state.delivered.consumer_seq)).await?;
+        let request = |idle| if idle { AWAIT_ONE } else { READY };
+        let (mut idle, mut last_before_wait) = (false, 0);
+        while let Some(batch) = holding.stop.run_until_cancelled(pull.fetch(request(idle))).await {
+            let (mut messages, receipts): (Vec<_>, Vec<_>) =
+                batch?.into_iter().map(|delivery| (delivery.message, delivery.receipt)).unzip();
+            let waited = std::mem::replace(&mut idle, receipts.is_empty());
             messages.retain(|message| message.seq > relay.through);
-            // Under a filter a gap is usual, and can hide a loss only while we lag.
+            // With a filter, gaps are normal. One can hide lost messages only if we are behind the
+            // stream, which we are not after a wait.
             if let Some(first) = messages.first().filter(|first| first.seq > relay.through + 1)
                 && relay.reports_loss
                 && (self.filter.is_empty() || !waited)
@@ -65,21 +84,23 @@ impl Upstream {
                 relay.note_gone_below(oldest.min(first.seq));
             }
             relay.store(&messages).await;
-            for ack in acks {
-                pull.ack(ack).await?;
+            for receipt in receipts {
+                link.ack(receipt, Ack::Done).await?;
             }
-            // What was there before a wait that brought nothing is not ours, and no loss later.
+            // A wait that brought nothing shows that no earlier message matches the filter. Move
+            // past them, so that their removal is not reported as a loss later.
             if waited && idle && relay.reports_loss && !self.filter.is_empty() {
-                relay.advance(horizon);
-                horizon = self.info(holding).await?.state.last_seq;
+                relay.advance(last_before_wait);
+                last_before_wait = self.info(holding).await?.state.last_seq;
             }
         }
-        // Otherwise the last acks could be lost with the connection.
+        // Flush, or the last acks could be lost with the connection.
         drop(link.client().flush().await);
         Ok(())
     }
 
-    /// The stream that the lease's cursor is in, by when it was created, and the place in it.
+    /// The lease's cursor, if it is for this stream: when the stream was created, and the sequence
+    /// reached.
     fn cursor(&self, holding: &Holding) -> Option<(Time, u64)> {
         match &*holding.cursor.borrow() {
             Some(Cursor::Stream { stream, created, seq }) if *stream == self.stream => {
@@ -103,7 +124,7 @@ impl Upstream {
             return info;
         }
         if self.cursor(holding).is_none() {
-            // All that it will hold is new to us.
+            // The stream does not exist yet, so read it from its beginning once it does.
             self.set_cursor(holding, Time(0), 0);
         }
         let what = match &self.bucket {
@@ -126,10 +147,8 @@ impl Upstream {
         let known = last.filter(|&(created, _)| created == info.created);
         let known = known.map(|(_, seq)| seq.min(info.state.last_seq));
         let state = match consumer.info().await? {
-            Some(state) if state.config["filter_subject"].as_str().unwrap_or("") == self.filter => {
-                state
-            }
-            Some(state) => consumer.write(state.config, &self.filter).await?,
+            Some(state) if state.filter() == self.filter => state,
+            Some(state) => consumer.set_filter(state, &self.filter).await?,
             None => {
                 let from = match (known, last, self.start) {
                     // The broker lets a work queue be read only from its beginning.
@@ -139,7 +158,7 @@ impl Upstream {
                     // If the stream was created anew, all of it is new.
                     (None, ..) => None,
                 };
-                consumer.create(from, &self.filter).await?
+                consumer.create(consumer::kind(&holding.broker, &self.filter, from)).await?
             }
         };
         let mut relay = Relay {
@@ -148,20 +167,21 @@ impl Upstream {
             created: info.created,
             // A work queue holds only what nobody has taken, however far we had got.
             through: known.filter(|_| info.config["retention"] != "workqueue").unwrap_or(0),
-            // Elsewhere a message goes because it was acked or overwritten.
+            // In a bucket, a work queue or an interest stream, a message also goes when it is acked
+            // or overwritten, which is no loss.
             reports_loss: self.bucket.is_none() && info.config["retention"] == "limits",
             loops: Calm::default(),
         };
         if known.is_some() && relay.reports_loss {
             relay.note_gone_below(info.state.first_seq);
         }
-        let start = state.config["opt_start_seq"].as_u64().unwrap_or(0);
+        let start = state.start();
         relay.advance(start.max(info.state.first_seq).saturating_sub(1));
         Ok((relay, state))
     }
 
     fn event(&self, source: &str, message: &StoredMessage) -> Event {
-        // The time tells a stream from an earlier one of its name.
+        // The time tells this stream's messages from those of an earlier stream with the same name.
         let id = || format!("{}:{}:{}", self.stream, message.seq, message.time.0);
         let Some(bucket) = &self.bucket else {
             let event =
@@ -202,7 +222,7 @@ impl Relay<'_> {
         let Upstream { stream, filter, .. } = self.upstream;
         let filter = if filter.is_empty() { ">" } else { filter };
         // Until its first ack, a consumer's floor is 0 wherever it starts.
-        let start = state.config["opt_start_seq"].as_u64().unwrap_or(0);
+        let start = state.start();
         let mut next = start.max(state.ack_floor.stream_seq + 1);
         let last = state.delivered.stream_seq;
         while state.num_ack_pending > 0 && next <= last {
@@ -218,7 +238,8 @@ impl Relay<'_> {
         Ok(())
     }
 
-    /// Never through the spool: the stream keeps the messages better than one ingest's disk.
+    /// Stores messages straight in INBOX. The spool is not used, because the stream keeps them more
+    /// safely than one ingest's disk.
     async fn store(&mut self, messages: &[StoredMessage]) {
         let Some(last) = messages.last() else { return };
         let Holding { source, service, broker, store, .. } = self.holding;

@@ -1,6 +1,6 @@
 //! Requests: acknowledged writes and JetStream's API.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use async_nats::{HeaderMap, Message, Request, RequestErrorKind};
 use bytes::Bytes;
@@ -8,7 +8,12 @@ use keylane_model::Time;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Broker, BrokerError, StoredMessage, code, message::Fetched};
+use super::{
+    error::{BrokerError, code},
+    handle::Broker,
+    message::{Fetched, StoredMessage},
+    silence,
+};
 
 /// The compare of a compare-and-set.
 #[derive(Clone, Copy, Debug)]
@@ -57,12 +62,12 @@ impl StreamInfo {
 }
 
 #[derive(Deserialize)]
-struct Refusal {
-    error: Option<RefusalBody>,
+struct ApiReply {
+    error: Option<ApiError>,
 }
 
 #[derive(Deserialize)]
-struct RefusalBody {
+struct ApiError {
     #[serde(default)]
     err_code: u32,
     #[serde(default)]
@@ -73,8 +78,8 @@ fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<T, BrokerError> {
     let garbled = |error| {
         BrokerError::Unreachable(format!("something other than JetStream answered ({error})"))
     };
-    match serde_json::from_slice::<Refusal>(payload).map_err(garbled)?.error {
-        Some(RefusalBody { err_code, description }) => {
+    match serde_json::from_slice::<ApiReply>(payload).map_err(garbled)?.error {
+        Some(ApiError { err_code, description }) => {
             Err(BrokerError::Api { code: err_code, description })
         }
         None => serde_json::from_slice(payload).map_err(garbled),
@@ -82,7 +87,7 @@ fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<T, BrokerError> {
 }
 
 impl Broker {
-    /// A plain request, within this handle's time-out, that names a denied permission at once.
+    /// Sends a plain request within this handle's time-out. A denied permission fails it at once.
     pub async fn request(
         &self,
         subject: &str,
@@ -121,7 +126,8 @@ impl Broker {
                     let mut latest = latest.iter().enumerate();
                     let found = latest.find(|(age, text)| {
                         let text = text.to_lowercase();
-                        // No reply can come without the inbox, whenever that was denied.
+                        // A denied inbox subscription counts however old it is, because no reply
+                        // can arrive without it.
                         text.contains("subscription to \"_inbox")
                             || (*age < count - before && text.contains(&ours))
                     });
@@ -158,7 +164,7 @@ impl Broker {
             headers.insert(name, seq.to_string());
             headers
         });
-        self.minding_silence(self.store_with_headers(subject, headers, payload)).await
+        self.leave_node_if_silent(self.store_with_headers(subject, headers, payload)).await
     }
 
     pub async fn store_with_headers(
@@ -168,10 +174,10 @@ impl Broker {
         payload: Bytes,
     ) -> Result<u64, BrokerError> {
         #[derive(Deserialize)]
-        struct Ack {
+        struct PublishAck {
             seq: u64,
         }
-        match parse::<Ack>(&self.request(subject, headers, payload).await?.payload)?.seq {
+        match parse::<PublishAck>(&self.request(subject, headers, payload).await?.payload)?.seq {
             // A 2.10 cluster acks the retry of a refused publish this way.
             0 => Err(BrokerError::Unreachable("the broker acked without storing".into())),
             seq => Ok(seq),
@@ -192,7 +198,7 @@ impl Broker {
         let payload = if body.is_null() { Bytes::new() } else { body.to_string().into() };
         let subject = self.api_subject(call);
         let answer = async { parse(&self.request(&subject, None, payload).await?.payload) };
-        self.minding_silence(answer).await
+        self.leave_node_if_silent(answer).await
     }
 
     pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, BrokerError> {
@@ -256,5 +262,29 @@ impl Broker {
 
     async fn purge(&self, stream: &str, request: Value) -> Result<(), BrokerError> {
         self.api::<Value>(&format!("STREAM.PURGE.{stream}"), request).await.map(drop)
+    }
+
+    /// Awaits a request to JetStream, and moves to another node if this one has gone silent.
+    async fn leave_node_if_silent<T>(
+        &self,
+        request: impl Future<Output = Result<T, BrokerError>>,
+    ) -> Result<T, BrokerError> {
+        let sent = Instant::now();
+        let result = request.await;
+        let unanswered = matches!(
+            result,
+            Err(BrokerError::TimedOut(_)
+                | BrokerError::NoResponders(_)
+                | BrokerError::Api { code: code::UNAVAILABLE, .. })
+        );
+        if unanswered
+            && self.is_connected()
+            && self.client.server_info().cluster.is_some()
+            && silence::lock(&self.shared.silence).unanswered(sent, Instant::now())
+        {
+            tracing::debug!("JetStream does not answer through this node; trying another");
+            let _ = self.client.force_reconnect().await;
+        }
+        result
     }
 }

@@ -7,7 +7,12 @@ use keylane_config::Config;
 use keylane_model::subjects::Asset;
 use serde_json::{Value, json};
 
-use super::{Broker, BrokerError, StreamInfo, caps, code};
+use super::{
+    api::StreamInfo,
+    caps,
+    error::{BrokerError, code},
+    handle::Broker,
+};
 
 /// Metadata: the pipeline that a stream belongs to.
 const OWNER: &str = "keylane.pipeline";
@@ -19,7 +24,7 @@ const PROBING: &str = "keylane.probing";
 /// in between loses its files for good.
 const DELETION: Duration = Duration::from_secs(1);
 
-/// The settings that a promise rests on, which an operator may not tune.
+/// The settings that Keylane's guarantees depend on, which an operator may not change.
 fn fixed_settings(asset: Asset) -> Value {
     match asset {
         Asset::History => json!({ "retention": "limits", "discard": "old" }),
@@ -62,7 +67,7 @@ fn lacks_room(error: &BrokerError) -> bool {
     }
 }
 
-/// Turns a refusal that waiting cannot mend into the operator's next step.
+/// Turns an error that retrying cannot fix into a message with the operator's next step.
 fn explain(error: BrokerError, stream: &str) -> BrokerError {
     let step = match error.code() {
         Some(code::TOO_MANY_STREAMS) => {
@@ -179,7 +184,8 @@ impl Broker {
         settings["subjects"] = self.subjects().captured_by(asset).into();
         settings["storage"] = "file".into();
         settings["max_bytes"] = cap.into();
-        // The least that the server allows: its dedupe spans sources, and would drop real events.
+        // Use the shortest duplicate window that the server allows, because its dedupe spans all
+        // sources and would drop distinct events that share an id.
         settings["duplicate_window"] = json!(Duration::from_millis(100).as_nanos());
         settings["metadata"][OWNER] = self.subjects().name().into();
         for (name, value) in configured_settings(asset, config) {
@@ -190,7 +196,7 @@ impl Broker {
 
     async fn create(&self, settings: Value) -> Result<(), BrokerError> {
         match self.write_stream("CREATE", settings).await {
-            // Another service was first.
+            // Another service created it first.
             Err(error) if error.code() == Some(code::NAME_IN_USE) => Ok(()),
             other => other,
         }

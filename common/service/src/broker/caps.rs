@@ -25,7 +25,7 @@ pub fn cap(asset: Asset, config: &Config, halvings: u32) -> u64 {
         Asset::Objects(ObjectStore::Snapshots) => 3 * GIB,
     };
     match asset {
-        // With no room for one body, the spool could never drain past it.
+        // The cap must fit the largest body, or the spool could never drain past one.
         Asset::Objects(ObjectStore::Bodies | ObjectStore::Aside) => {
             (full >> halvings).max(config.ingest.max_body.saturating_mul(2))
         }

@@ -2,47 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerError};
+use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
 use keylane_config::{Config, Nats, Secret};
 use keylane_model::{limits::MIN_PAYLOAD, subjects::Subjects};
 use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
-use tokio::sync::watch;
 
-use super::{Broker, BrokerError, Retry, Shared, silence::choose_node};
+use super::{
+    error::BrokerError,
+    events::Events,
+    handle::{Broker, Connection},
+    retry::Retry,
+    silence::choose_node,
+};
 
 pub const OLDEST_SERVER: &str = "2.10.27";
 const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
-const DENIALS_KEPT: usize = 16;
-
-/// What the server says outside of any reply.
-#[derive(Default)]
-pub(super) struct Events {
-    pub disconnects: watch::Sender<u64>,
-    /// The latest denials, and how many there have been.
-    pub denials: watch::Sender<(Vec<String>, usize)>,
-}
-
-impl Events {
-    fn handle(&self, event: Event, purpose: &str) {
-        match event {
-            Event::Disconnected => self.disconnects.send_modify(|count| *count += 1),
-            Event::ServerError(ServerError::Other(text))
-                if text.to_ascii_lowercase().contains("permissions violation") =>
-            {
-                self.denials.send_modify(|(latest, count)| {
-                    if !latest.contains(&text) {
-                        tracing::error!("{}", BrokerError::Denied(text.clone()));
-                    }
-                    latest.insert(0, text);
-                    latest.truncate(DENIALS_KEPT);
-                    *count += 1;
-                });
-            }
-            other => tracing::debug!(connection = purpose, "broker: {other}"),
-        }
-    }
-}
 
 /// Whether a server's version, such as `2.11.4` or `v2.12.0-RC.1`, is new enough.
 pub fn is_supported_server(version: &str) -> bool {
@@ -57,8 +32,8 @@ impl Broker {
     /// Connects and creates what is missing, waiting for the broker and saying so. It fails only
     /// for what waiting cannot mend.
     pub async fn open(config: &Config, purpose: &str) -> Result<Self, BrokerError> {
-        let broker = patiently(|| Self::connect(config, purpose)).await?;
-        patiently(|| broker.create_missing(config)).await?;
+        let broker = retry_unless_fatal(|| Self::connect(config, purpose)).await?;
+        retry_unless_fatal(|| broker.create_missing(config)).await?;
         Ok(broker)
     }
 
@@ -69,7 +44,7 @@ impl Broker {
 
     /// A connection of its own to the same broker, waiting for it.
     pub async fn fork(&self, purpose: &str) -> Result<Self, BrokerError> {
-        patiently(|| Self::dial(&self.shared.nats, self.subjects(), purpose)).await
+        retry_unless_fatal(|| Self::dial(&self.shared.nats, self.subjects(), purpose)).await
     }
 
     async fn dial(nats: &Nats, subjects: &Subjects, purpose: &str) -> Result<Self, BrokerError> {
@@ -102,13 +77,18 @@ impl Broker {
             Some(domain) => format!("$JS.{domain}.API"),
             None => "$JS.API".into(),
         };
-        let shared =
-            Shared { nats: nats.clone(), subjects: subjects.clone(), api_prefix, events, silence };
+        let shared = Connection {
+            nats: nats.clone(),
+            subjects: subjects.clone(),
+            api_prefix,
+            events,
+            silence,
+        };
         Ok(Self { client, shared: Arc::new(shared), timeout: Duration::from_secs(5) })
     }
 }
 
-async fn patiently<T, F: Future<Output = Result<T, BrokerError>>>(
+async fn retry_unless_fatal<T, F: Future<Output = Result<T, BrokerError>>>(
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, BrokerError> {
     let mut retry = Retry::new("waiting for the broker");
@@ -141,7 +121,7 @@ fn servers(nats: &Nats) -> Result<Vec<ServerAddr>, BrokerError> {
     urls.map(|url| url.trim().parse().map_err(bad_url)).collect()
 }
 
-/// The client logs the addresses that it is given.
+/// Removes credentials from the addresses, because the client logs them.
 fn without_credentials(servers: Vec<ServerAddr>) -> Result<Vec<ServerAddr>, BrokerError> {
     let bare = |server: ServerAddr| {
         let mut url = server.into_inner();

@@ -63,12 +63,13 @@ impl BrokerError {
         matches!(self.code(), Some(code::STREAM_FULL | code::ACCOUNT_FULL | code::SERVER_FULL))
     }
 
-    /// Worth a look with [`Broker::create_deleted`](super::Broker::create_deleted).
+    /// Whether a deleted stream would explain it, so that
+    /// [`Broker::create_deleted`](super::Broker::create_deleted) may help.
     pub fn may_lack_stream(&self) -> bool {
         matches!(self, Self::NoResponders(_)) || self.code() == Some(code::STREAM_NOT_FOUND)
     }
 
-    /// Only an operator can mend it.
+    /// Whether retrying is useless until an operator acts.
     pub fn is_fatal(&self) -> bool {
         matches!(self, Self::Denied(_) | Self::Unusable(_))
     }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use keylane_model::{Time, text};
 use serde::Deserialize;
 
-use super::BrokerError;
+use super::error::BrokerError;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StoredMessage {
@@ -31,17 +31,6 @@ impl StoredMessage {
         headers.sort_by(|a, b| a.0.cmp(&b.0));
         let subject = message.subject.as_str().to_owned();
         Self { subject, headers, payload: message.payload, ..Self::default() }
-    }
-
-    /// A consumer's delivery, with its number among that consumer's deliveries. `None` is the
-    /// server's own status message: a sender can forge a status line, but not the ack subject.
-    pub fn delivered(message: async_nats::Message) -> Option<(Self, u64)> {
-        let reply = message.reply.as_ref()?.strip_prefix("$JS.ACK.")?;
-        // Newer servers may put a domain and an account first.
-        let names = if reply.bytes().filter(|&byte| byte == b'.').count() > 6 { 5 } else { 3 };
-        let mut numbers = reply.split(['.']).skip(names).map(|token| token.parse::<u64>().ok());
-        let (seq, delivery, nanos) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        Some((Self { seq, time: Time(nanos / 1000), ..Self::from_client(message) }, delivery))
     }
 }
 

@@ -9,7 +9,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keylane_model::{Body, ObjectRef, ObjectStore, limits::PACK_BYTES, subjects::Asset};
 
-use super::{Broker, BrokerError, Expect, Lookup};
+use super::{
+    api::{Expect, Lookup},
+    error::BrokerError,
+    handle::Broker,
+};
 
 const CHUNKS_IN_FLIGHT: usize = 8;
 

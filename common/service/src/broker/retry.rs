@@ -1,4 +1,4 @@
-//! Trying again, with a log that stays calm through an outage.
+//! Retrying with growing pauses, and without flooding the log during an outage.
 
 use std::{
     fmt::Display,
@@ -9,7 +9,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const REPORT_EVERY: Duration = Duration::from_secs(30);
 
-/// Paces one repeating job's failures, and reports the first and then one now and again.
+/// Pauses after each failure of one job. It logs the first failure, and then one every 30 s.
 pub struct Retry {
     job: &'static str,
     pause: Duration,

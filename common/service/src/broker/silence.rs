@@ -10,11 +10,10 @@ use std::{
 
 use async_nats::{ReconnectToServer, Server};
 
-use super::{Broker, BrokerError, code};
-
-/// Several nodes can be tried within half a lease.
+/// How long a node may leave requests unanswered. This is short enough to try several nodes within
+/// half a lease.
 const TOO_LONG: Duration = Duration::from_secs(2);
-/// A failure this long after the last has another cause.
+/// A failure this long after the last one starts a new count.
 const UNRELATED_AFTER: Duration = Duration::from_secs(10);
 
 /// The requests that JetStream has not answered through the present node.
@@ -30,8 +29,8 @@ pub(super) struct Silence {
 }
 
 impl Silence {
-    /// Notes one more, and says whether to leave.
-    fn unanswered(&mut self, sent: Instant, now: Instant) -> bool {
+    /// Records an unanswered request, and returns whether to leave the node.
+    pub fn unanswered(&mut self, sent: Instant, now: Instant) -> bool {
         if self.left_at.is_some_and(|left| sent < left) {
             return false;
         }
@@ -45,8 +44,8 @@ impl Silence {
         leave
     }
 
-    /// After leaving, the nodes take turns. The client's own choice is the node that has refused it
-    /// least, which may well be the one that it left.
+    /// After leaving a node, picks the next in the list. The client by itself would pick the node
+    /// with the fewest failed connects, which may be the one that was just left.
     fn next_node(&mut self, reached: &[bool]) -> Option<usize> {
         if !std::mem::take(&mut self.leaving) {
             return None;
@@ -57,32 +56,6 @@ impl Silence {
     }
 }
 
-impl Broker {
-    /// Awaits a request to JetStream, and moves to another node if this one has gone silent.
-    pub(super) async fn minding_silence<T>(
-        &self,
-        request: impl Future<Output = Result<T, BrokerError>>,
-    ) -> Result<T, BrokerError> {
-        let sent = Instant::now();
-        let result = request.await;
-        let unanswered = matches!(
-            result,
-            Err(BrokerError::TimedOut(_)
-                | BrokerError::NoResponders(_)
-                | BrokerError::Api { code: code::UNAVAILABLE, .. })
-        );
-        if unanswered
-            && self.is_connected()
-            && self.client.server_info().cluster.is_some()
-            && lock(&self.shared.silence).unanswered(sent, Instant::now())
-        {
-            tracing::debug!("JetStream does not answer through this node; trying another");
-            let _ = self.client.force_reconnect().await;
-        }
-        result
-    }
-}
-
 /// Where to reconnect, or `None` to let the client choose.
 pub(super) fn choose_node(silence: &Mutex<Silence>, nodes: &[Server]) -> Option<ReconnectToServer> {
     let reached = Vec::from_iter(nodes.iter().map(|node| node.did_connect));
@@ -90,7 +63,7 @@ pub(super) fn choose_node(silence: &Mutex<Silence>, nodes: &[Server]) -> Option<
     Some(ReconnectToServer { addr: nodes[next].addr.clone(), delay: None })
 }
 
-fn lock(silence: &Mutex<Silence>) -> MutexGuard<'_, Silence> {
+pub(super) fn lock(silence: &Mutex<Silence>) -> MutexGuard<'_, Silence> {
     silence.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
