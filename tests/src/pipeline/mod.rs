@@ -129,7 +129,8 @@ impl Pipeline {
     pub async fn jetstream(&self) -> &jetstream::Context {
         let connect = || async {
             let url = self.state().nats_url.clone().expect("the pipeline has no broker");
-            jetstream::new(connect(&url).await)
+            // Boxed, since every future that may connect would otherwise be as large as this one.
+            jetstream::new(Box::pin(connect(&url)).await)
         };
         self.jetstream.get_or_init(connect).await
     }
