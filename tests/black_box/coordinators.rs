@@ -88,24 +88,38 @@ async fn a_frozen_leader_that_wakes_changes_nothing() {
 
 #[tokio::test]
 async fn a_commit_whose_ack_is_lost_counts_once() {
+    const ACK: &str = r#"{"stream":"keylane_JOURNAL""#;
     let broker = Broker::start().await;
-    let pipeline = pipeline_with_takeover(&broker, "1s").await;
+    // With no heartbeat due, the commits that lose their acks are made for the events.
+    let pipeline = pipeline_with_takeover(&broker, "1h").await;
     let link = Proxy::to(broker.addr());
-    pipeline.spawn(&["coordinator", "--nats", &link.url()]).logged("active").await;
+    let coordinator = pipeline.spawn(&["coordinator", "--nats", &link.url()]);
+    coordinator.logged("active").await;
     pipeline.executor("first").await;
+    let journal = pipeline.stream("JOURNAL").await;
+    let expect_stored = async |lost: String| {
+        let ack = lost[lost.find(ACK).unwrap()..].lines().next().unwrap();
+        let seq = serde_json::from_str::<serde_json::Value>(ack).unwrap()["seq"].as_u64().unwrap();
+        journal.get_raw_message(seq).await.expect("the commit whose ack was lost is stored");
+    };
 
-    for round in 0..3 {
-        send(&pipeline, &format!("round{round}")).await;
-        pipeline.receiver().call(&format!("round{round}-20")).await;
-        link.stall_replies();
-        // Long enough for a heartbeat, if no other commit is under way.
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        link.cut();
-        tokio::task::yield_now().await;
-        link.mend();
+    for round in ["a", "b", "c"] {
+        // One ack is lost as events arrive, and one as results do.
+        let held = format!("{round}-20");
+        let gate = pipeline.receiver().hold(move |call| call.id == held);
+        let lost = link.lose_reply(ACK);
+        send(&pipeline, round).await;
+        expect_stored(lost.await).await;
+        pipeline.receiver().call(&format!("{round}-20")).await;
+        let lost = link.lose_reply(ACK);
+        gate.open();
+        expect_stored(lost.await).await;
     }
 
-    pipeline.check_all_done().await;
+    // An event that was admitted twice would have a second outcome, as a duplicate.
+    let history = pipeline.check_all_done().await;
+    assert_eq!(history.outcomes.len(), history.sent.len());
+    assert_eq!(coordinator.logs("active").len(), 1, "it took its own commit for a rival's");
 }
 
 #[tokio::test]

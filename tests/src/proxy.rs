@@ -1,6 +1,9 @@
 //! A TCP link that a test can break.
 
-use std::net::SocketAddr;
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -8,15 +11,33 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{ReadHalf, WriteHalf},
     },
-    sync::watch,
+    sync::{oneshot, watch},
 };
 
-use crate::Port;
+use crate::{Port, in_time};
 
 /// Forwards connections to one address until it is dropped.
 pub struct Proxy {
     link: watch::Sender<Link>,
+    trap: Trap,
     port: Port,
+}
+
+/// The text that marks the next reply to be lost, and who is told of that reply.
+#[derive(Clone, Default)]
+struct Trap(Arc<Mutex<Option<Wanted>>>);
+
+struct Wanted {
+    text: String,
+    lost: oneshot::Sender<String>,
+}
+
+impl Trap {
+    fn catches(&self, bytes: &[u8]) -> bool {
+        let text = || String::from_utf8_lossy(bytes);
+        let wanted = self.0.lock().unwrap().take_if(|wanted| text().contains(&wanted.text));
+        wanted.is_some_and(|wanted| wanted.lost.send(text().into()).is_ok())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,8 +55,9 @@ impl Proxy {
         socket.set_reuseaddr(true).unwrap();
         socket.bind(port.addr()).unwrap();
         let (link, watched) = watch::channel(Link::Whole);
-        tokio::spawn(serve(socket.listen(128).unwrap(), target, watched));
-        Self { link, port }
+        let trap = Trap::default();
+        tokio::spawn(serve(socket.listen(128).unwrap(), target, watched, trap.clone()));
+        Self { link, trap, port }
     }
 
     pub fn addr(&self) -> SocketAddr {
@@ -62,31 +84,47 @@ impl Proxy {
         self.link.send_replace(Link::RepliesStalled);
     }
 
+    /// Drops the next reply that contains `text`, and closes that one connection. This takes
+    /// effect at once; the future gives what was dropped.
+    pub fn lose_reply(&self, text: &str) -> impl Future<Output = String> + use<> {
+        let (lost, reply) = oneshot::channel();
+        *self.trap.0.lock().unwrap() = Some(Wanted { text: text.into(), lost });
+        async { in_time("a reply to lose", reply).await.unwrap() }
+    }
+
     /// Forwards again, beginning with whatever was stalled.
     pub fn mend(&self) {
         self.link.send_replace(Link::Whole);
     }
 }
 
-async fn serve(listener: TcpListener, target: SocketAddr, link: watch::Receiver<Link>) {
+async fn serve(listener: TcpListener, target: SocketAddr, link: watch::Receiver<Link>, trap: Trap) {
     let mut owner = link.clone();
     loop {
         tokio::select! {
-            Ok((client, _)) = listener.accept() => tokio::spawn(relay(client, target, link.clone())),
+            Ok((client, _)) = listener.accept() => {
+                tokio::spawn(relay(client, target, link.clone(), trap.clone()))
+            }
             () = async { while owner.changed().await.is_ok() {} } => return,
         };
     }
 }
 
-async fn relay(mut client: TcpStream, target: SocketAddr, mut link: watch::Receiver<Link>) {
+async fn relay(
+    mut client: TcpStream,
+    target: SocketAddr,
+    mut link: watch::Receiver<Link>,
+    trap: Trap,
+) {
     let (requests, replies) = (link.clone(), link.clone());
     let forward = async {
         let mut server = TcpStream::connect(target).await.ok()?;
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let passing_requests = [Link::Whole, Link::RepliesStalled];
         tokio::select! {
-            end = pump(from_client, to_server, requests, &[Link::Whole, Link::RepliesStalled]) => end,
-            end = pump(from_server, to_client, replies, &[Link::Whole]) => end,
+            end = pump(from_client, to_server, requests, &passing_requests, Trap::default()) => end,
+            end = pump(from_server, to_client, replies, &[Link::Whole], trap) => end,
         }
     };
     tokio::select! {
@@ -101,13 +139,14 @@ async fn pump(
     mut to: WriteHalf<'_>,
     mut link: watch::Receiver<Link>,
     passing: &[Link],
+    trap: Trap,
 ) -> Option<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let size = from.read(&mut buffer).await.unwrap_or(0);
         // A stalled link hides a hang-up too.
         link.wait_for(|link| passing.contains(link)).await.ok()?;
-        if size == 0 {
+        if size == 0 || trap.catches(&buffer[..size]) {
             return Some(());
         }
         to.write_all(&buffer[..size]).await.ok()?;
