@@ -1,8 +1,12 @@
-//! The permissions in docs/broker.md are enough, and one that is missing is named.
+//! The permissions in docs/broker.md are enough, and so are those that the release documented.
+//! One that is missing is named.
 
+use async_nats::jetstream::{kv, stream};
 use keylane_tests::{Broker, Pipeline, Process, RECORDED, eventually, repository};
 
 const USERS: [&str; 5] = ["ingest", "coordinator", "executor", "sender", "operator"];
+const DOCUMENTED: &str = "docs/broker.md";
+const RELEASED: &str = "tests/black_box/user_broker/released_permissions.md";
 
 /// What the page's table lets `user` do: `right` is `publish` or `subscribe`.
 pub(crate) fn documented(page: &str, user: &str, right: &str) -> Vec<String> {
@@ -25,13 +29,22 @@ fn expand(pattern: &str) -> Vec<String> {
     choices.split(',').flat_map(|choice| expand(&format!("{before}{choice}{after}"))).collect()
 }
 
-/// A broker with the documented users, less one subject for one of them. The test's own
-/// connection needs no credentials and may do anything.
+/// A broker with the documented users, less one subject for one of them.
 async fn broker_without(missing: (&str, &str)) -> Broker {
+    broker_granting(|user, right| {
+        let mut subjects = documented(DOCUMENTED, user, right);
+        subjects.retain(|subject| (user, &**subject) != missing);
+        subjects
+    })
+    .await
+}
+
+/// A broker whose users have the subjects that `granted` gives for each user and right. The
+/// test's own connection needs no credentials and may do anything.
+async fn broker_granting(granted: impl Fn(&str, &str) -> Vec<String>) -> Broker {
     let users = USERS.map(|user| {
         let [publish, subscribe] = ["publish", "subscribe"].map(|right| {
-            let mut subjects = documented("docs/broker.md", user, right);
-            subjects.retain(|subject| (user, &**subject) != missing);
+            let mut subjects = granted(user, right);
             // To the server, an empty list allows everything.
             subjects.push("unused".into());
             subjects
@@ -55,7 +68,16 @@ fn spawn_as(pipeline: &Pipeline, broker: &Broker, user: &str, args: &[&str]) -> 
 
 #[tokio::test]
 async fn the_documented_permissions_are_enough() {
-    let broker = broker_without(("", "")).await;
+    expect_enough(DOCUMENTED).await;
+}
+
+#[tokio::test]
+async fn the_released_permissions_are_enough() {
+    expect_enough(RELEASED).await;
+}
+
+async fn expect_enough(page: &str) {
+    let broker = broker_granting(|user, right| documented(page, user, right)).await;
     let config = format!("lease = '2s'\ntakeover = '1s'\nnats.inbox_size = '1MiB'\n{RECORDED}");
     let pipeline = Pipeline::new(&broker.url(), &config).await;
     let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
@@ -105,6 +127,57 @@ async fn the_documented_permissions_are_enough() {
         pipeline.emptied(label).await;
     }
     executor.stop().await;
+
+    let violations = broker.process().logs("Violation");
+    assert!(violations.is_empty(), "{violations:#?}");
+}
+
+#[tokio::test]
+async fn the_released_permissions_are_enough_for_every_bridge() {
+    let broker = broker_granting(|user, right| {
+        let mut subjects = documented(RELEASED, user, right);
+        if (user, right) == ("ingest", "publish") {
+            subjects.extend(documented(RELEASED, "any", right));
+            for name in ["ORDERS", "KV_settings"] {
+                let of_stream = documented(RELEASED, "stream", right);
+                subjects.extend(of_stream.iter().map(|subject| subject.replace("NAME", name)));
+            }
+        } else if user == "ingest" {
+            subjects.push("doorbell".into());
+        }
+        subjects
+    })
+    .await;
+    let bridges = [
+        ("orders", "stream = 'ORDERS'"),
+        ("settings", "kv = 'settings'"),
+        ("doorbell", "subject = 'doorbell'"),
+        ("ticks", "cron = '* * * * * *'"),
+    ];
+    let config = bridges.map(|(name, bridge)| {
+        format!("sources.{name}.{bridge}\nroutes.{name}.http.url = '$RECEIVER'\n")
+    });
+    let pipeline = Pipeline::new(&broker.url(), &config.concat()).await;
+    let jetstream = pipeline.jetstream().await;
+    let orders = stream::Config { name: "ORDERS".into(), ..Default::default() };
+    jetstream.create_stream(orders).await.unwrap();
+    let settings = kv::Config { bucket: "settings".into(), ..Default::default() };
+    let settings = jetstream.create_key_value(settings).await.unwrap();
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    start("coordinator").logged("active").await;
+    start("executor");
+
+    // The second ingest goes on from what the first has left.
+    for round in ["first", "second"] {
+        let ingest = start("ingest");
+        ingest.logged_times("holding bridge", bridges.len()).await;
+        jetstream.publish("ORDERS", round.into()).await.unwrap().await.unwrap();
+        settings.put("round", round.into()).await.unwrap();
+        jetstream.client().publish("doorbell", round.into()).await.unwrap();
+        pipeline.receiver().wait_for(3, |call| call.text() == round).await;
+        pipeline.receiver().wait_for(1, |call| call.route == "ticks").await;
+        ingest.stop().await;
+    }
 
     let violations = broker.process().logs("Violation");
     assert!(violations.is_empty(), "{violations:#?}");
