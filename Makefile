@@ -14,7 +14,11 @@ demo: ## Run examples/quickstart and send it a few events
 	$(CARGO) build --locked
 	@$(WITH_BROKER) scripts/demo.sh
 
+# The last release is built after this version, whose dependencies it shares. Where that fails, as
+# it does without git history, the tests of upgrades say that they are skipped.
 test: ## Run every test but those in containers
+	$(CARGO) test --locked --workspace --no-run
+	-scripts/build-released.sh
 	$(WITH_BROKER) $(CARGO) test --locked --workspace --no-fail-fast
 
 # The first line builds the binary as `make test` does, so that after it nothing is built twice.

@@ -20,4 +20,5 @@ mod metrics;
 mod pipeline;
 mod routes;
 mod storage;
+mod upgrade;
 mod user_broker;

@@ -26,6 +26,7 @@
 //! |---|---|
 //! | `KEYLANE_NATS_SERVER` | the broker's program; by default `scripts/nats-server.sh` finds one |
 //! | `KEYLANE_TEST_BINARY` | the `keylane` under test; by default the one that cargo just built |
+//! | `KEYLANE_TEST_RELEASED` | the folder with the last release's programs; by default `target/released` |
 //! | `KEYLANE_TEST_PATIENCE` | the seconds after which a wait fails |
 //! | `KEYLANE_TEST_LOG_LINES` | how much of each log a failed test prints |
 //! | `CI=true` | a test that would [`skip`] fails |
@@ -50,7 +51,7 @@ pub use outcomes::Outcomes;
 pub use pipeline::{Pipeline, RECORDED, Services};
 pub use port::Port;
 pub use process::{Log, Output, Process};
-pub use programs::{fetch_nats_server, keylane, nats_server, repository, skip};
+pub use programs::{fetch_nats_server, keylane, nats_server, released, repository, skip};
 pub use proxy::Proxy;
 pub use receiver::{Answer, Call, Gate, Receiver};
 pub use rustix::process::Signal;

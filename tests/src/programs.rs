@@ -22,6 +22,20 @@ pub fn keylane() -> PathBuf {
     )
 }
 
+/// The folder with the last release's `keylane` and `examples/balances`. Without them the test is
+/// skipped: `let Some(released) = released() else { return };`.
+pub fn released() -> Option<PathBuf> {
+    let folder = env::var_os("KEYLANE_TEST_RELEASED").map_or_else(
+        || env::current_exe().unwrap().ancestors().nth(3).unwrap().join("released"),
+        PathBuf::from,
+    );
+    if !folder.join("keylane").exists() {
+        skip("the last release is not built; scripts/build-released.sh builds it from git history");
+        return None;
+    }
+    Some(folder)
+}
+
 /// The `nats-server` that tests run on.
 pub fn nats_server() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("KEYLANE_NATS_SERVER") {

@@ -143,7 +143,12 @@ impl Pipeline {
     /// `keylane ARGS` in the folder, with `keylane` on PATH and none of the caller's settings.
     /// A service logs JSON, and takes any free port for each address that `args` leaves open.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(keylane());
+        self.command_of(&keylane(), args)
+    }
+
+    /// A [`command`](Self::command) of another program, such as an earlier `keylane`.
+    pub fn command_of(&self, program: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(args).current_dir(self.dir()).stdin(Stdio::null());
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy().to_uppercase();
@@ -154,7 +159,7 @@ impl Pipeline {
         }
         let path = std::env::var_os("PATH").unwrap_or_default();
         let path =
-            [keylane().parent().unwrap().into()].into_iter().chain(std::env::split_paths(&path));
+            [program.parent().unwrap().into()].into_iter().chain(std::env::split_paths(&path));
         command.env("PATH", std::env::join_paths(path).unwrap());
 
         let state = self.state();

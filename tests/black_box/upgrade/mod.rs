@@ -1,0 +1,10 @@
+//! This version beside the last release, whose programs `scripts/build-released.sh` builds.
+
+mod cli;
+mod library;
+mod load;
+mod rolling;
+
+/// The release's example, unchanged. It only has to compile against today's library.
+#[expect(dead_code)]
+mod released_example;
