@@ -1,7 +1,8 @@
 //! The connections, clock and retry helpers that every part of the coordinator shares.
 
-use std::time::Instant;
+use std::{sync::atomic::AtomicBool, time::Instant};
 
+use keylane_core::journal::Now;
 use keylane_model::{Text, subjects::Asset};
 use keylane_service::{
     broker::{Broker, BrokerError, Expect, Retry},
@@ -9,14 +10,14 @@ use keylane_service::{
     service::Service,
 };
 
-use crate::journal::Now;
-
 pub struct Context {
     pub name: Text,
     pub service: Service,
     pub broker: Broker,
     /// A connection used only for JOURNAL, so that bulk traffic cannot delay a heartbeat.
     pub journal: Broker,
+    /// The config has rules that the leader is too old to read, so they are still to be sent.
+    pub rules_withheld: AtomicBool,
     started: Instant,
 }
 
@@ -24,7 +25,14 @@ impl Context {
     pub async fn connect(service: Service, name: Text) -> anyhow::Result<Self> {
         let broker = Broker::open(&service.config(), "coordinator").await?;
         let journal = broker.fork("journal").await?;
-        Ok(Self { name, service, broker, journal, started: Instant::now() })
+        Ok(Self {
+            name,
+            service,
+            broker,
+            journal,
+            rules_withheld: AtomicBool::new(false),
+            started: Instant::now(),
+        })
     }
 
     pub fn now(&self) -> Now {

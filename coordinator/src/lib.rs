@@ -1,7 +1,7 @@
 //! The coordinator: decides what runs, commits that to the journal, and only then acts.
 //!
 //! It owns JOURNAL, writes WORK and HISTORY, and trims every stream. Its invariants:
-//! - `core` has no I/O, clock or randomness, and only applying a fact changes its state.
+//! - Every decision is made by `keylane_core`, which has no I/O. This crate is the I/O around it.
 //! - Nothing is published, trimmed or deleted before the facts that call for it are committed.
 //! - A new leader repeats every effect that may not have happened, so each is safe to repeat.
 //!
@@ -13,10 +13,8 @@
 
 mod console;
 mod context;
-mod core;
 mod intake;
 mod job;
-mod journal;
 mod leader;
 mod lifecycle;
 mod metrics;
@@ -36,10 +34,4 @@ pub struct Options {
 /// Leads or stands by until the service drains.
 pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     lifecycle::run(service, options.name.into()).await
-}
-
-/// The parts without I/O, which the simulation drives.
-#[doc(hidden)]
-pub mod sans_io {
-    pub use crate::{core::*, journal::*};
 }

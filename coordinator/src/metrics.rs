@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
+use keylane_core::IncidentKind;
 use keylane_model::{Outcome, Reason, Text, view::Status};
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram,
     gauge, histogram,
 };
-
-use crate::core::IncidentKind;
 
 pub fn describe() {
     let gauges = [

@@ -1,13 +1,16 @@
 //! Sends this coordinator's rules through CONTROL. The rules that were sent last are in force.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
+use keylane_core::journal::Entry;
 use keylane_model::{
-    ObjectStore, codec,
+    ObjectStore, Protocol,
+    codec::CodecError,
     subjects::Asset,
     wire::{Capacity, Control},
 };
+use keylane_service::broker::Lookup;
 
 use crate::context::Context;
 
@@ -29,6 +32,19 @@ fn capacity(store: u64) -> Capacity {
     }
 }
 
+/// What the last leader reads. With an empty journal, the first release may yet be elected.
+async fn leader_protocol(context: &Context) -> anyhow::Result<Protocol> {
+    let (stream, subject) = (context.stream(Asset::Journal), context.broker.subjects().commits());
+    let last = || context.broker.message(&stream, Lookup::LastOn(&subject));
+    let last = context.retry_until_ok("cannot send the rules", last).await;
+    match last.map(|message| Entry::decode(&message.payload)) {
+        Some(Ok(entry)) => Ok(entry.protocol),
+        Some(Err(error @ CodecError::Newer(_))) => Err(error).context("cannot read JOURNAL"),
+        // The standby reports a damaged journal.
+        Some(Err(CodecError::Damaged(_))) | None => Ok(Protocol::FIRST),
+    }
+}
+
 pub async fn send(context: &Context) -> anyhow::Result<()> {
     let (config, store) =
         (context.service.config(), context.stream(Asset::Objects(ObjectStore::Snapshots)));
@@ -36,7 +52,13 @@ pub async fn send(context: &Context) -> anyhow::Result<()> {
         .retry_until_ok("cannot send the rules", || context.broker.stream_info(&store))
         .await;
     let capacity = capacity(info.cap().unwrap_or(u64::MAX));
-    let message = codec::encode(&Control::Rules { rules: config.rules.clone(), capacity });
+    let rules = Control::Rules { rules: config.rules.clone(), capacity };
+    let encoded = rules.encode_for(leader_protocol(context).await?);
+    context.rules_withheld.store(encoded.is_err(), Ordering::SeqCst);
+    let Ok(message) = encoded else {
+        tracing::info!("these rules need a newer leader, so they apply once this one leads");
+        return Ok(());
+    };
     let most = context.broker.client().max_payload();
     ensure!(
         message.len() <= most,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use keylane_config::Config;
-use keylane_model::{Text, wire::Holding};
+use keylane_model::{Protocol, Text, wire::Holding};
 use keylane_service::{
     broker::{Broker, BrokerError, Retry},
     service::Service,
@@ -63,6 +63,7 @@ impl ExecutorState {
         // Read this before `received_below`, so that it is never the greater of the two.
         let reported_below = tenure.ledger.reported_below();
         Holding {
+            protocol: Protocol::CURRENT,
             duration,
             room: if draining { 0 } else { self.concurrency.offered().saturating_sub(taken) },
             routes: self.runner.catalog().routes(),

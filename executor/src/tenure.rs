@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use keylane_model::{TenureId, wire::TaskResult};
+use keylane_model::{Protocol, TenureId, wire::TaskResult};
 use keylane_service::{broker::Receipt, random::nonce};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,8 @@ pub(crate) struct Tenure {
     /// Ends the renewals.
     pub stop_renewing: CancellationToken,
     pub draining: AtomicBool,
+    /// What the leader reads, as its last message of tasks said.
+    pub leader_protocol: watch::Sender<Protocol>,
     pub ledger: Arc<Ledger<Receipt>>,
     /// Running actions that the lease does not stop.
     pub unleased: AtomicU32,
@@ -44,6 +46,7 @@ impl Tenure {
             lost: CancellationToken::new(),
             stop_renewing: CancellationToken::new(),
             draining: AtomicBool::new(false),
+            leader_protocol: watch::Sender::new(Protocol::FIRST),
             ledger: Arc::default(),
             unleased: AtomicU32::new(0),
             results,

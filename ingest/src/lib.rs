@@ -11,8 +11,8 @@
 mod access;
 mod blocking;
 mod bridge;
-mod calm;
 mod http;
+mod log_throttle;
 mod metrics;
 mod pack;
 mod spool;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use keylane_model::{
     Attempt, Outcome, Text,
-    view::{Arrival, EventView, Life, Query},
+    view::{EventView, InputView, Life, Query},
 };
 
 use crate::{
@@ -54,7 +54,7 @@ pub async fn run(global: &Global, Args { id, format }: Args) -> Result<()> {
     Ok(())
 }
 
-fn print_arrival(arrival: &Arrival) {
+fn print_arrival(arrival: &InputView) {
     output::field("source", &arrival.source);
     arrival.subject.iter().for_each(|subject| output::field("subject", subject));
     for (name, value) in &arrival.headers {

@@ -1,9 +1,11 @@
 //! `status`: the whole pipeline, with what needs attention first.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use keylane_model::{
     Text,
-    view::{Query, Status},
+    view::{Query, ServiceView, Status},
 };
 
 use super::group;
@@ -32,6 +34,9 @@ pub async fn run(global: &Global, format: Format) -> Result<()> {
     for standby in coordinators.filter(|it| *it.name != *status.coordinator).take(SHOWN) {
         output::field("standby", &standby.name);
     }
+    for (version, services) in versions(&status) {
+        output::field("version", format!("{version}: {}", some_of(&services)));
+    }
     if let Some(oldest) = status.oldest_waiting {
         output::field(
             "oldest",
@@ -55,6 +60,17 @@ pub async fn run(global: &Global, format: Format) -> Result<()> {
     });
     tables(&status);
     Ok(())
+}
+
+/// The services of each version. A coordinator of the first release knows no versions.
+fn versions(status: &Status) -> BTreeMap<&str, Vec<Text>> {
+    let mut versions = BTreeMap::<&str, Vec<Text>>::new();
+    for ServiceView { service, name, version, .. } in &status.services {
+        if let Some(version) = version {
+            versions.entry(version).or_default().push(format!("{service} {name}").into());
+        }
+    }
+    versions
 }
 
 fn section<T>(rows: &[T], print: impl FnOnce(&[T])) {

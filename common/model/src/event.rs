@@ -3,7 +3,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Time;
+use crate::{
+    Time,
+    codec::{CodecError, Stored},
+};
 
 /// Headers that senders set, in the lower case in which events hold them.
 pub mod header {
@@ -37,6 +40,10 @@ pub struct Event {
     /// Why no route may use it, such as headers that cannot be read. It ends as `invalid`.
     pub flaw: Option<String>,
 }
+
+impl Stored for Event {}
+impl Stored for Input {}
+impl Stored for BorrowedInput<'_> {}
 
 impl Event {
     /// The first value of a header. `name` is in lower case.
@@ -108,27 +115,35 @@ pub struct Input {
 /// An encoded [`Input`], field for field, read without copying any of it.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-struct InputView<'a> {
+struct BorrowedInput<'a> {
     _names: (&'a str, &'a str, Option<&'a str>, Option<&'a str>),
     _headers_and_query: [Vec<(&'a str, &'a str)>; 2],
-    body: BodyView<'a>,
+    body: BorrowedBody<'a>,
     _rest: (Time, Option<u64>, bool, Option<&'a str>),
-    item: Option<(u32, BodyView<'a>)>,
+    item: Option<(u32, BorrowedBody<'a>)>,
 }
 
 #[derive(Deserialize)]
-enum BodyView<'a> {
+enum BorrowedBody<'a> {
     Inline(&'a [u8]),
     Object { _object: ObjectRef, _len: u64 },
 }
 
 impl Input {
+    /// Fails only for an encoded input that a newer version wrote.
+    pub fn check_readable(encoded: &[u8]) -> Result<(), CodecError> {
+        match crate::codec::split(encoded, 1) {
+            Err(error @ CodecError::Newer(_)) => Err(error),
+            Ok(_) | Err(CodecError::Damaged(_)) => Ok(()),
+        }
+    }
+
     /// The element of an encoded input, or else its body, unless that is an object.
     pub fn inline_payload(encoded: &[u8]) -> Option<&[u8]> {
-        let InputView { body, item, .. } = crate::codec::decode(encoded).ok()?;
+        let BorrowedInput { body, item, .. } = crate::codec::decode(encoded).ok()?;
         match item.map_or(body, |(_, json)| json) {
-            BodyView::Inline(bytes) => Some(bytes),
-            BodyView::Object { .. } => None,
+            BorrowedBody::Inline(bytes) => Some(bytes),
+            BorrowedBody::Object { .. } => None,
         }
     }
 }

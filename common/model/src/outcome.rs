@@ -72,7 +72,7 @@ impl Reason {
     }
 }
 
-/// One dispatch that did not end its event.
+/// One dispatch that did not end its event. It is also stored by position, so it cannot gain fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub attempt: u32,

@@ -1,4 +1,7 @@
 //! The part of a config that the coordinator decides by. Templates are held as their source.
+//!
+//! Rules are stored as JSON. A new field must be read as its default when it is missing, and be
+//! left out at its default. No default may ever change, since stored rules rely on it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Text};
+use crate::{Protocol, Text, codec::is_default};
 
 pub const DEFAULT_POOL: &str = "default";
 
@@ -38,50 +41,79 @@ impl Default for Rules {
     }
 }
 
-impl Rules {
-    /// Equal for equal rules, wherever they were loaded.
-    pub fn fingerprint(&self) -> String {
-        format!("{:012x}", Digest::of(&[&crate::codec::encode(self)]).0 >> 80)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RouteRule {
+    #[serde(skip_serializing_if = "is_default")]
     pub source: Text,
     /// Expression.
+    #[serde(skip_serializing_if = "is_default")]
     pub split: Option<String>,
     /// Expression.
+    #[serde(skip_serializing_if = "is_default")]
     pub when: Option<String>,
     /// Template.
+    #[serde(skip_serializing_if = "is_default")]
     pub key: Option<String>,
     /// Template.
+    #[serde(skip_serializing_if = "is_default")]
     pub id: Option<String>,
     /// Expression.
+    #[serde(skip_serializing_if = "is_default")]
     pub version: Option<String>,
     /// Template.
+    #[serde(skip_serializing_if = "is_default")]
     pub changed: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub skip_first: bool,
     /// `None` takes the pipeline's.
+    #[serde(skip_serializing_if = "is_default")]
     pub dedupe_window: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
     pub shared: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub coalesce: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub debounce: Option<Debounce>,
+    #[serde(skip_serializing_if = "is_default")]
     pub batch: Option<Batch>,
+    #[serde(skip_serializing_if = "is_default")]
     pub concurrency: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
     pub rate: Option<Rate>,
+    #[serde(skip_serializing_if = "is_default")]
     pub cooldown: Option<Duration>,
     /// Template.
+    #[serde(skip_serializing_if = "is_default")]
     pub delay: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub expire: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
     pub contention: Option<Contention>,
+    #[serde(skip_serializing_if = "is_default")]
     pub pinned: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub run: RunRule,
     /// `on_failure = "block"`.
+    #[serde(skip_serializing_if = "is_default")]
     pub block: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub on_done: Option<Text>,
+    #[serde(skip_serializing_if = "is_default")]
     pub on_dead: Option<Text>,
     /// The route's action, if it is `group`: the coordinator performs that itself.
+    #[serde(skip_serializing_if = "is_default")]
     pub signal: Option<SignalRule>,
+    /// The oldest protocol of an executor that may be sent this route's tasks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub executor_protocol: Protocol,
+}
+
+impl RouteRule {
+    /// Whether only the newest of a key's waiting events runs.
+    pub fn supersedes(&self) -> bool {
+        self.coalesce || self.debounce.is_some()
+    }
 }
 
 /// Where and how often an action runs.

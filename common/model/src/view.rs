@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Fence, Outcome, Seq, Text, Time, wire::DeadFilter};
+use crate::{Attempt, Fence, Outcome, Protocol, Seq, Text, Time, wire::DeadFilter};
 
 /// The most rows in one page.
 pub const PAGE_ROWS: usize = 1000;
@@ -28,6 +28,8 @@ pub enum Query {
     Recent,
     /// `Vec<Sample>`: one a second, since this coordinator became active, for up to 15 minutes.
     Samples,
+    /// [`Protocol`]: what the coordinator reads. Release 0.1 refuses this question.
+    Protocol,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,6 +170,15 @@ pub struct Presence {
     pub instance: u64,
     /// The fingerprint of its rules.
     pub config: String,
+    #[serde(default = "first_release")]
+    pub version: String,
+    #[serde(default)]
+    pub protocol: Protocol,
+}
+
+/// The only release that does not announce its version.
+fn first_release() -> String {
+    "0.1.0".into()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -175,6 +186,11 @@ pub struct ServiceView {
     pub service: String,
     pub name: String,
     pub config_differs: bool,
+    /// `None` from a coordinator of release 0.1, which does not know it.
+    #[serde(default)]
+    pub version: Option<String>,
+    #[serde(default)]
+    pub protocol: Option<Protocol>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -237,11 +253,11 @@ pub struct Life {
     pub unfinished: Vec<EventView>,
     pub outcomes: Vec<Outcome>,
     /// Known while the event is unfinished or a dead letter; else see each outcome's `body`.
-    pub arrival: Option<Arrival>,
+    pub arrival: Option<InputView>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Arrival {
+pub struct InputView {
     pub source: String,
     pub subject: Option<String>,
     pub headers: Vec<(String, String)>,

@@ -6,7 +6,7 @@ use async_nats::{StatusCode, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use keylane_model::{
-    Outcome, codec,
+    Outcome, Protocol, ReaderTooOld,
     limits::PACK_BYTES,
     view::{Awaited, Query, Reply},
     wire::{Command, Control},
@@ -34,6 +34,8 @@ pub enum ClientError {
     Unconfirmed,
     #[error("the coordinator cannot answer: {0}")]
     Refused(String),
+    #[error(transparent)]
+    TooOld(#[from] ReaderTooOld),
     #[error(transparent)]
     Broker(#[from] BrokerError),
 }
@@ -86,13 +88,16 @@ pub async fn query<T: DeserializeOwned>(broker: &Broker, query: &Query) -> Resul
 
 /// Has a command carried out and journaled, and returns what it did.
 pub async fn command(broker: &Broker, command: Command) -> Result<Reply, ClientError> {
-    // With no coordinator, a stored command would take effect at some surprising later time.
-    query::<serde_json::Value>(broker, &Query::Keys { prefix: None, after: None, limit: 0 })
-        .await?;
+    // This also fails with no coordinator, when a stored command would take effect at some
+    // surprising later time.
+    let leader = match query(broker, &Query::Protocol).await {
+        Err(ClientError::Refused(_)) => Protocol::FIRST,
+        answer => answer?,
+    };
     let token = nonce();
     let subject = broker.subjects().reply(token);
     let mut replies = subscribe(broker, subject.clone()).await?;
-    let message = codec::encode(&Control::Command { token, command });
+    let message = Control::Command { token, command }.encode_for(leader)?;
     broker.store(&broker.subjects().commands(), message, Expect::Anything).await?;
     let reply = broker.unless_denied(&subject, async { Ok(replies.next().await) }).await;
     let reply = reply.ok().flatten().ok_or(ClientError::Unconfirmed)?;

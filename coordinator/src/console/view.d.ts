@@ -29,7 +29,7 @@ interface Status {
   fights: { route: string; key: string; writers: string[]; skipped: number; last: Time }[];
   incidents: { kind: string; detail: string; at: Time }[];
   warnings: string[];
-  services: { service: string; name: string; config_differs: boolean }[];
+  services: { service: string; name: string; config_differs: boolean; version: string | null }[];
   storage: { stream: string; bytes: number; cap: number }[];
 }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use keylane_model::{codec, codec::CodecError, subjects::Asset, wire::Control};
+use keylane_core::Position;
+use keylane_model::{codec::CodecError, subjects::Asset, wire::Control};
 use tokio::sync::mpsc;
 
 use super::stream_reader::{ReadResult, StreamReader};
-use crate::{context::Context, core::Position};
+use crate::context::Context;
 
 pub enum ControlUpdate {
     /// `None` only moves the read position.
@@ -40,7 +41,8 @@ pub async fn read(
                     let (position, gap) = reader.advance(&message);
                     batch.extend(gap.map(ControlUpdate::WritesLost));
                     let ours = !message.subject.starts_with(&bridges);
-                    let control = match ours.then(|| codec::decode(&message.payload)).transpose() {
+                    let control = match ours.then(|| Control::decode(&message.payload)).transpose()
+                    {
                         Ok(control) => control,
                         Err(error) => {
                             let detail =

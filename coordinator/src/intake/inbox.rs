@@ -6,6 +6,7 @@ use std::{
 };
 
 use keylane_config::routing::Routing;
+use keylane_core::{Arrival, InputLocation, Position};
 use keylane_model::subjects::Asset;
 use tokio::sync::{mpsc, watch};
 
@@ -13,12 +14,9 @@ use super::{
     prepare::Preparer,
     stream_reader::{ReadResult, StreamReader},
 };
-use crate::{
-    core::{Arrival, Place, Position},
-    storage::{
-        inbox::{events, stamp},
-        input_loader::InputLoader,
-    },
+use crate::storage::{
+    inbox::{events, stamp},
+    input_loader::InputLoader,
 };
 
 /// A batch ends after this many candidates, even in the middle of a message.
@@ -79,8 +77,8 @@ pub async fn read(
                 if batch.is_due() {
                     batch.send(Position { item: Some(item), ..position }).await;
                 }
-                let place = Place::Inbox { seq, item, stamp };
-                let arrival = batch.preparer.arrival(&routing, event, place).await;
+                let location = InputLocation::Inbox { seq, item, stamp };
+                let arrival = batch.preparer.arrival(&routing, event, location).await;
                 batch.candidates += arrival.candidates.len();
                 batch.arrivals.push(arrival);
             }

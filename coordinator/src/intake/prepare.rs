@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keylane_config::routing::Routing;
+use keylane_core::{Arrival, InputLocation, StoredInput};
 use keylane_model::{
     Body, Event, Input, Item, ObjectStore, codec,
     limits::{INLINE_BODY, PACK_BYTES},
@@ -14,7 +15,6 @@ use keylane_service::random::new_object;
 
 use crate::{
     context::Context,
-    core::{Arrival, Place, Stored},
     storage::{input_loader::InputLoader, offload::Packer},
 };
 
@@ -46,14 +46,20 @@ impl Preparer {
     /// Stores the inputs that were packed. Call it before their arrivals are admitted.
     pub async fn flush(&mut self) {
         for (object, pack) in self.packer.take() {
-            let put =
-                || self.context.broker.put_chunk(Place::aside(object), 0, codec::encode(&pack));
+            let put = || {
+                self.context.broker.put_chunk(InputLocation::aside(object), 0, codec::encode(&pack))
+            };
             self.context.retry_until_ok("cannot write to ASIDE", put).await;
             self.loader.cache_pack(object, pack);
         }
     }
 
-    pub async fn arrival(&mut self, routing: &Arc<Routing>, event: Event, place: Place) -> Arrival {
+    pub async fn arrival(
+        &mut self,
+        routing: &Arc<Routing>,
+        event: Event,
+        location: InputLocation,
+    ) -> Arrival {
         let body = match &event.body {
             Body::Inline(bytes) => Some(bytes.clone()),
             Body::Object { .. } if routing.needs_body(&event.source) => {
@@ -63,7 +69,7 @@ impl Preparer {
         };
         let body_missing = body.is_none();
         let (event, plan) = render(routing, event, body.unwrap_or_default(), Routing::plan).await;
-        Arrival { body_missing, ..self.store(event, plan, Some(place)).await }
+        Arrival { body_missing, ..self.store(event, plan, Some(location)).await }
     }
 
     /// A dead letter's input, rendered again for its route.
@@ -96,7 +102,12 @@ impl Preparer {
     }
 
     /// `place` is where the unchanged event can already be read, if there is such a place.
-    async fn store(&mut self, event: Event, mut plan: Plan, mut place: Option<Place>) -> Arrival {
+    async fn store(
+        &mut self,
+        event: Event,
+        mut plan: Plan,
+        mut location: Option<InputLocation>,
+    ) -> Arrival {
         let (received, wait, body) = (event.received, event.wait, event.body.object());
         let is_kept = |candidate: &&Candidate| !matches!(candidate.fit, Fit::Filtered(_));
         let kept = plan.candidates.iter().filter(is_kept).count();
@@ -109,7 +120,7 @@ impl Preparer {
             && (size > INLINE_BODY as u64 || size * elements as u64 > REPEATED_BODY)
         {
             self.store_as_object(&mut input.event.body).await;
-            place = None;
+            location = None;
         }
         let mut whole = codec::encode(&input);
         if kept > 0
@@ -117,19 +128,21 @@ impl Preparer {
                 || whole.len() * elements > REPEATED_HEADERS)
         {
             refuse(&mut plan, &mut input.event);
-            (whole, place) = (codec::encode(&input), None);
+            (whole, location) = (codec::encode(&input), None);
         }
 
         let mut candidates = Vec::with_capacity(plan.candidates.len());
         for mut candidate in plan.candidates {
             input.item = candidate.item.take();
-            let (bytes, place) = match &mut input.item {
-                _ if !is_kept(&&candidate) => {
-                    (whole.slice(..if input.item.is_none() { whole.len() } else { 0 }), Place::Gone)
-                }
-                None => {
-                    (whole.clone(), *place.get_or_insert_with(|| self.packer.push(whole.clone())))
-                }
+            let (bytes, location) = match &mut input.item {
+                _ if !is_kept(&&candidate) => (
+                    whole.slice(..if input.item.is_none() { whole.len() } else { 0 }),
+                    InputLocation::Gone,
+                ),
+                None => (
+                    whole.clone(),
+                    *location.get_or_insert_with(|| self.packer.push(whole.clone())),
+                ),
                 Some(item) => {
                     if item.json.size() > INLINE_BODY as u64 {
                         self.store_as_object(&mut item.json).await;
@@ -140,7 +153,7 @@ impl Preparer {
             };
             let item = input.item.as_ref().and_then(|item| item.json.object());
             let objects = input.event.body.object().into_iter().chain(item).collect();
-            candidates.push((candidate, Stored { input: bytes, place, objects }));
+            candidates.push((candidate, StoredInput { input: bytes, location, objects }));
         }
         Arrival { received, wait, cause: plan.cause, body, body_missing: false, candidates }
     }

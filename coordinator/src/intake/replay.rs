@@ -3,26 +3,23 @@
 use std::sync::Arc;
 
 use keylane_config::routing::Routing;
+use keylane_core::{Arrival, Core, InputRef, State};
 use tokio::{sync::watch, task::JoinError};
 
 use super::prepare::Preparer;
-use crate::{
-    core::{Arrival, Core, Source, State},
-    job::Job,
-    storage::input_loader::InputLoader,
-};
+use crate::{job::Job, storage::input_loader::InputLoader};
 
 const REPLAYS_AT_ONCE: usize = 256;
 
-/// Each dead letter with its new arrival, or with `None` if its input was not at its place.
-pub struct Replayed(Vec<(Source, Option<Arrival>)>);
+/// Each dead letter with its new arrival, or with `None` if its input was not at its location.
+pub struct Replayed(Vec<(InputRef, Option<Arrival>)>);
 
 impl Replayed {
     pub fn admit(self, core: &mut Core) {
-        for (source, arrival) in self.0 {
+        for (input_ref, arrival) in self.0 {
             match arrival {
-                Some(arrival) => core.readmit(source.seq, arrival),
-                None => drop(core.find_input(&source)),
+                Some(arrival) => core.readmit(input_ref.seq, arrival),
+                None => drop(core.find_input(&input_ref)),
             }
         }
     }
@@ -41,11 +38,11 @@ impl Replayer {
 
     /// Starts on the next batch of dead letters that wait to be replayed, unless one is under way.
     pub fn start_if_due(&mut self, state: &State) {
-        if self.job.is_running() || state.recalled.is_empty() {
+        if self.job.is_running() || !state.dead_letters().has_recalled() {
             return;
         }
         let letters = state.recalled().take(REPLAYS_AT_ONCE);
-        let letters = letters.map(|(source, route)| (source, route.to_owned())).collect();
+        let letters = letters.map(|(input_ref, route)| (input_ref, route.to_owned())).collect();
         self.job.start(render(self.loader.clone(), self.routing.borrow().clone(), letters));
     }
 
@@ -57,16 +54,16 @@ impl Replayer {
 async fn render(
     loader: Arc<InputLoader>,
     routing: Arc<Routing>,
-    letters: Vec<(Source, String)>,
+    letters: Vec<(InputRef, String)>,
 ) -> Replayed {
     let mut preparer = Preparer::new(loader.clone());
     let mut replayed = Vec::new();
-    for (source, route) in letters {
-        let arrival = match loader.one(source.clone()).await {
+    for (input_ref, route) in letters {
+        let arrival = match loader.one(input_ref.clone()).await {
             Some(input) => Some(preparer.replay(&routing, route, input).await),
             None => None,
         };
-        replayed.push((source, arrival));
+        replayed.push((input_ref, arrival));
         if preparer.is_large() {
             break;
         }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use keylane_core::Position;
 use keylane_model::{Time, subjects::Asset};
 use keylane_service::broker::{Broker, BrokerError, Reader, Retry, StoredMessage};
 
 use crate::{
     context::Context,
-    core::Position,
     storage::lost_writes::{confirmed_loss, last_before_loss},
 };
 

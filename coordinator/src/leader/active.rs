@@ -1,8 +1,13 @@
 //! The active coordinator's state, and how it handles each thing that its loop receives.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use keylane_config::routing::Routing;
+use keylane_core::{
+    Effect, IncidentKind,
+    journal::{Committed, JournalWrite, Leader, Now},
+};
+use keylane_model::Rules;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -14,15 +19,12 @@ use super::{
 };
 use crate::{
     context::Context,
-    core::{Effect, Fact, IncidentKind},
     intake::{
-        backpressure::Backpressure,
-        control::{self, ControlUpdate},
-        inbox::{self, InboxUpdate},
-        replay::Replayer,
+        backpressure::Backpressure, control, control::ControlUpdate, follow_ups::FollowUpRenderer,
+        inbox, inbox::InboxUpdate, replay::Replayer,
     },
-    journal::{Committed, Leader, Now, Write},
-    metrics::{self, Gauges},
+    metrics,
+    metrics::Gauges,
     outbox::{InputLookup, Outbox},
     rules,
     storage::{input_cache::InputCache, input_loader::InputLoader, trim::TrimPoints},
@@ -35,10 +37,13 @@ pub struct ActiveLeader {
     cache: InputCache,
     backpressure: Backpressure,
     loader: Arc<InputLoader>,
+    /// The rules in force, and the same compiled.
+    rules: Arc<Rules>,
     routing: watch::Sender<Arc<Routing>>,
     pub outbox: Outbox,
     pub maintenance: Maintenance,
     pub replayer: Replayer,
+    pub follow_ups: FollowUpRenderer,
     pub queries: Queries,
     gauges: Gauges,
     arrivals: ::metrics::Counter,
@@ -55,17 +60,25 @@ impl ActiveLeader {
     /// Starts reading CONTROL, and the workers of the outbox and of maintenance.
     pub fn new(
         context: &Arc<Context>,
-        mut leader: Leader,
+        leader: Leader,
         updates: mpsc::Sender<Vec<ControlUpdate>>,
         lookups: mpsc::Sender<InputLookup>,
     ) -> Self {
         let (mut workers, loader) = (JoinSet::new(), Arc::new(InputLoader::new(context.clone())));
         workers.spawn(control::read(context.clone(), leader.control_position(), updates));
-        let routing = watch::Sender::new(leader.core(context.now()).routing().clone());
+        let rules = leader.state().routes().rules().clone();
+        let routing = watch::Sender::new(Arc::new(Routing::new(&rules)));
         Self {
-            outbox: Outbox::new(context, &loader, lookups, leader.state().published, &mut workers),
+            outbox: Outbox::new(
+                context,
+                &loader,
+                lookups,
+                leader.state().unpublished().published().count,
+                &mut workers,
+            ),
             maintenance: Maintenance::new(context, &loader, &mut workers),
             replayer: Replayer::new(loader.clone(), routing.subscribe()),
+            follow_ups: FollowUpRenderer::new(routing.subscribe()),
             queries: Queries::new(context.clone(), loader.clone()),
             context: context.clone(),
             cache: InputCache::default(),
@@ -74,6 +87,7 @@ impl ActiveLeader {
             arrivals: ::metrics::counter!("keylane_arrivals_total"),
             sampled_second: None,
             rules_in_doubt: false,
+            rules,
             routing,
             leader,
             loader,
@@ -84,9 +98,12 @@ impl ActiveLeader {
     /// Acts on the committed claim, and reports any writes that were lost before it.
     pub fn begin(&mut self, claim: Committed, lost_writes: Option<String>) {
         self.handle_commit(claim);
+        let state = self.leader.state();
         if let Some(detail) = lost_writes {
             self.distrust(detail);
-        } else if self.leader.state().capacity.is_none() && self.leader.state().claims > 1 {
+        } else if self.context.rules_withheld.load(Ordering::SeqCst)
+            || (!state.routes().is_configured() && state.leadership().claims() > 1)
+        {
             self.send_rules();
         }
     }
@@ -96,7 +113,10 @@ impl ActiveLeader {
         self.workers.spawn(inbox::read(self.loader.clone(), from, routing, updates));
     }
 
-    pub fn poll_write(&mut self, now: Now) -> Option<Write> {
+    pub fn poll_write(&mut self, now: Now) -> Option<JournalWrite> {
+        let routing = &self.routing;
+        let pool_of = |member: &_, step| routing.borrow().member_pool(member, step);
+        self.leader.core(now).take_templated_steps(pool_of);
         let takes_snapshot = self.leader.wants_snapshot();
         let write = self.leader.poll_write(now);
         if takes_snapshot && !self.leader.wants_snapshot() {
@@ -109,8 +129,9 @@ impl ActiveLeader {
     pub fn may_start_intake(&self, control_end: u64) -> bool {
         let state = self.leader.state();
         // After lost writes, CONTROL may never reach that sequence again.
-        state.capacity.is_some()
-            && (self.leader.control_position().seq >= control_end || state.recovering.is_some())
+        state.routes().is_configured()
+            && (self.leader.control_position().seq >= control_end
+                || state.tenures().recovering().is_some())
     }
 
     pub fn takes_arrivals(&self) -> bool {
@@ -136,10 +157,11 @@ impl ActiveLeader {
                 ControlUpdate::WritesLost(detail) => self.distrust(detail),
             }
         }
-        let routing = self.leader.core(now).routing();
-        if !Arc::ptr_eq(routing, &self.routing.borrow()) {
-            self.routing.send_replace(routing.clone());
-            tracing::info!(config = self.leader.state().rules.fingerprint(), "rules in force");
+        let rules = self.leader.state().routes().rules();
+        if !Arc::ptr_eq(rules, &self.rules) {
+            self.rules = rules.clone();
+            self.routing.send_replace(Arc::new(Routing::new(rules)));
+            tracing::info!(config = rules.fingerprint(), "rules in force");
         }
     }
 
@@ -178,8 +200,11 @@ impl ActiveLeader {
     /// Resigns only when the outbox is empty, so that the next leader publishes no outcome again.
     pub fn resign_once_sent(&mut self) {
         let state = self.leader.state();
-        if state.unpublished.is_empty() && self.outbox.has_deleted_all() && !state.resigned {
-            self.leader.core(self.context.now()).record(Fact::Resigned);
+        if state.unpublished().is_empty()
+            && self.outbox.has_deleted_all()
+            && !state.leadership().is_vacant()
+        {
+            self.leader.core(self.context.now()).resign();
         }
     }
 
@@ -228,6 +253,7 @@ impl ActiveLeader {
         }
         self.maintenance.start_due(&mut self.leader, &self.cache);
         self.replayer.start_if_due(self.leader.state());
+        self.follow_ups.start_if_due(self.leader.state());
     }
 
     fn perform(&mut self, effect: Effect) {
@@ -235,14 +261,14 @@ impl ActiveLeader {
             Effect::Arrived { seq, input } => {
                 input.into_iter().for_each(|input| self.cache.keep(seq, input))
             }
-            Effect::Order { to, order, mut sources } => {
-                sources.iter_mut().for_each(|source| self.cache.fill(source));
-                self.outbox.send_order(to, order, sources);
+            Effect::Order { to, order, mut inputs } => {
+                inputs.iter_mut().for_each(|input| self.cache.fill(input));
+                self.outbox.send_order(to, order, inputs);
             }
             Effect::Left(tenure) => self.outbox.end_tenure(tenure),
-            Effect::Finished { finished, place } => {
+            Effect::Finished { finished, location } => {
                 let input =
-                    self.cache.take(finished.outcome.seq).or_else(|| self.loader.cached(place));
+                    self.cache.take(finished.outcome.seq).or_else(|| self.loader.cached(location));
                 self.queries.note_outcome(&finished);
                 if finished.outcome.started.is_some() {
                     self.backpressure.count_run();

@@ -6,6 +6,7 @@ use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, Fuse, FusedFuture},
 };
+use keylane_core::journal::{Committed, Leader};
 use keylane_model::subjects::Asset;
 use tokio::{
     sync::mpsc,
@@ -15,8 +16,7 @@ use tokio::{
 use super::active::ActiveLeader;
 use crate::{
     context::Context,
-    journal::{Committed, Leader},
-    storage::commit::{self, Deposed},
+    storage::{commit, commit::Deposed},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -41,7 +41,7 @@ pub async fn lead(
     let mut active = ActiveLeader::new(context, leader, control_sender, lookup_sender);
     active.begin(claim, lost_writes);
     metrics::counter!("keylane_takeovers_total")
-        .increment((active.leader.state().claims > 1).into());
+        .increment((active.leader.state().leadership().claims() > 1).into());
     service.health.ready("coordinator");
     tracing::info!(name = &*context.name, "active");
 
@@ -89,8 +89,9 @@ pub async fn lead(
             Some(presence) = presences.next() => active.queries.note_presence(&presence, context.now()),
             done = active.maintenance.finished() => active.finish_maintenance(done?),
             replayed = active.replayer.finished() => replayed?.admit(active.leader.core(context.now())),
-            Some((source, reply)) = lookups.recv() => {
-                let found = active.leader.core(context.now()).find_input(&source);
+            rendered = active.follow_ups.finished(), if takes_input => rendered?.admit(active.leader.core(context.now())),
+            Some((input_ref, reply)) = lookups.recv() => {
+                let found = active.leader.core(context.now()).find_input(&input_ref);
                 reply.send(found).ok();
             }
             Some(ended) = active.workers.join_next() => ended??,

@@ -7,10 +7,11 @@ use std::{
 };
 
 use async_nats::Message;
+use keylane_core::{Core, Finished, InputRef, Sighting, journal::Now};
 use keylane_model::{
-    Body, Input, Outcome,
+    Body, Input, Outcome, Protocol,
     subjects::Asset,
-    view::{Arrival, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
+    view::{InputView, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
 };
 use keylane_service::{
     broker::{ANNOUNCE_EVERY, BrokerError},
@@ -21,8 +22,6 @@ use tokio::task::JoinSet;
 
 use crate::{
     context::Context,
-    core::{Core, Finished, Sighting, Source},
-    journal::Now,
     outbox::publish,
     storage::{history, input_loader::InputLoader, usage::StreamUsage},
 };
@@ -78,7 +77,7 @@ impl Queries {
 
     pub fn note_outcome(&mut self, finished: &Arc<Finished>) {
         self.finished += 1;
-        let Outcome { received, started, earlier, .. } = &finished.outcome;
+        let Outcome { received, started, earlier, .. } = &*finished.outcome;
         if let Some(started) = earlier.first().map(|first| first.started).or(*started) {
             self.waited = (self.waited.0 + started.since(*received), self.waited.1 + 1);
         }
@@ -106,13 +105,15 @@ impl Queries {
     }
 
     pub fn status(&self, core: &Core, storage: &StreamUsage) -> Status {
-        let mut status = core.status();
+        let mut status = core.views().status();
         status.name = self.context.broker.subjects().name().into();
         let inbox_end = storage.of(Asset::Inbox).map_or(0, |info| info.state.last_seq);
-        status.unread = inbox_end.saturating_sub(core.state().inbox.seq);
+        status.unread = inbox_end.saturating_sub(core.state().leadership().inbox().seq);
         status.services = Vec::from_iter(self.services.values().map(|(presence, _)| ServiceView {
             service: presence.service.clone(),
             name: presence.name.clone(),
+            version: Some(presence.version.clone()),
+            protocol: Some(presence.protocol),
             config_differs: presence.config != status.config,
         }));
         status.services.sort_by(|a, b| (&a.service, &a.name).cmp(&(&b.service, &b.name)));
@@ -143,20 +144,21 @@ impl Queries {
             }
             Ok(Query::Status) => self.reply(to, self.status(core, storage)),
             Ok(Query::Keys { prefix, after, limit }) => {
-                self.reply(to, core.keys(prefix, after, limit))
+                self.reply(to, core.views().keys(prefix, after, limit))
             }
-            Ok(Query::Why { key }) => self.reply(to, core.why(&key)),
+            Ok(Query::Why { key }) => self.reply(to, core.views().why(&key)),
             Ok(Query::Dead { filter, limit, newest_first }) => {
-                self.reply(to, core.state().dead_page(&filter, limit, newest_first));
+                self.reply(to, core.views().dead_page(&filter, limit, newest_first));
             }
-            Ok(Query::Group { name }) => self.reply(to, core.group(&name, usize::MAX)),
+            Ok(Query::Group { name }) => self.reply(to, core.views().group(&name, usize::MAX)),
             Ok(Query::Recent) => {
-                self.reply(to, Vec::from_iter(self.recent.iter().map(|it| it.outcome.clone())))
+                self.reply(to, Vec::from_iter(self.recent.iter().map(|it| it.outcome.0.clone())))
             }
+            Ok(Query::Protocol) => self.reply(to, Protocol::CURRENT),
             Ok(Query::Samples) => self.reply(to, self.samples.clone()),
             Ok(Query::Show { id }) => {
                 let (context, loader, known) =
-                    (self.context.clone(), self.loader.clone(), core.life(&id));
+                    (self.context.clone(), self.loader.clone(), core.views().life(&id));
                 self.answering.spawn(async move {
                     let life = add_stored_details(&context, &loader, known)
                         .await
@@ -182,7 +184,7 @@ async fn reply<T: Serialize>(context: Arc<Context>, to: String, answer: Result<T
 async fn add_stored_details(
     context: &Context,
     loader: &InputLoader,
-    (mut life, in_history, source): (Life, Vec<Sighting>, Option<Source>),
+    (mut life, in_history, input_ref): (Life, Vec<Sighting>, Option<InputRef>),
 ) -> Result<Life, BrokerError> {
     let mut found = Vec::new();
     for sighting in in_history {
@@ -195,8 +197,8 @@ async fn add_stored_details(
     life.outcomes.splice(..0, found);
     life.outcomes.sort_by_key(|outcome| outcome.seq);
     life.outcomes.dedup_by_key(|outcome| outcome.seq);
-    if let Some(source) = source
-        && let Some(Input { event, item }) = loader.one(source).await
+    if let Some(input_ref) = input_ref
+        && let Some(Input { event, item }) = loader.one(input_ref).await
     {
         let body = item.map_or(event.body, |item| item.json);
         let start = match &body {
@@ -205,7 +207,7 @@ async fn add_stored_details(
                 context.broker.chunk(*object, 0).await?.unwrap_or_default()
             }
         };
-        life.arrival = Some(Arrival {
+        life.arrival = Some(InputView {
             source: event.source,
             subject: event.subject,
             headers: event.headers,

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use keylane_core::{Address, Finished, InputRef};
 use keylane_model::{ObjectRef, TenureId, view::Reply, wire::Order};
 use tokio::{
     sync::{mpsc, watch},
@@ -20,7 +21,6 @@ pub use self::tasks::InputLookup;
 use self::{outcomes::Outgoing, tasks::TaskWriters};
 use crate::{
     context::Context,
-    core::{Address, Finished, Source},
     storage::{input_loader::InputLoader, trim},
 };
 
@@ -57,8 +57,8 @@ impl Outbox {
         }
     }
 
-    pub fn send_order(&mut self, to: Address, order: Order, sources: Vec<Source>) {
-        self.tasks.send(to, order, sources);
+    pub fn send_order(&mut self, to: Address, order: Order, refs: Vec<InputRef>) {
+        self.tasks.send(to, order, refs);
     }
 
     pub fn end_tenure(&mut self, tenure: TenureId) {

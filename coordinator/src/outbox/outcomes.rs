@@ -4,16 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_nats::Subject;
 use bytes::Bytes;
+use keylane_core::{Finished, Wait};
 use keylane_model::{Input, Outcome, OutcomeKind, Reason, Text, limits::PACK_BYTES, view::Awaited};
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::publish::best_effort;
-use crate::{
-    context::Context,
-    core::{Finished, Wait},
-    metrics::OutcomeMetrics,
-    storage::history,
-};
+use crate::{context::Context, metrics::OutcomeMetrics, storage::history};
 
 const OUTCOMES_PER_FLUSH: usize = 1024;
 /// How much of the event's body an outcome keeps.

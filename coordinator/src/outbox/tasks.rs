@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use keylane_core::{Address, InputRef};
 use keylane_model::{
-    TenureId, codec,
+    Protocol, TenureId,
     limits::{PACK_BYTES, ROOM},
     subjects::Asset,
     wire::{Order, Work},
@@ -13,18 +14,14 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{
-    context::Context,
-    core::{Address, Source},
-    storage::input_loader::InputLoader,
-};
+use crate::{context::Context, storage::input_loader::InputLoader};
 
 const ORDERS_PER_FLUSH: usize = 512;
 
-type Queued = (Order, Vec<Source>);
+type Queued = (Order, Vec<InputRef>);
 
 /// Asks the leader for the current place of an input that was not found at its old one.
-pub type InputLookup = (Source, oneshot::Sender<Option<Source>>);
+pub type InputLookup = (InputRef, oneshot::Sender<Option<InputRef>>);
 
 pub struct TaskWriters {
     context: Arc<Context>,
@@ -43,7 +40,7 @@ impl TaskWriters {
         Self { context, loader, lookups, writers: BTreeMap::new(), running: JoinSet::new() }
     }
 
-    pub fn send(&mut self, to: Address, order: Order, sources: Vec<Source>) {
+    pub fn send(&mut self, to: Address, order: Order, refs: Vec<InputRef>) {
         let writer = self.writers.entry(to.tenure).or_insert_with(|| {
             let (sender, orders) = mpsc::channel(4 * ROOM as usize);
             let (context, loader, lookups) =
@@ -53,7 +50,7 @@ impl TaskWriters {
         });
         // The queue fills only when orders are sent repeatedly. Dropping one is safe, because the
         // tenure's next lease renewal shows what it lacks.
-        let _ = writer.try_send((order, sources));
+        let _ = writer.try_send((order, refs));
     }
 
     pub fn end_tenure(&mut self, tenure: TenureId) {
@@ -74,10 +71,10 @@ impl Writer {
         let subject = self.context.broker.subjects().work(&self.to.pool, self.to.slot);
         let (mut queued, mut last_seq) = (Vec::new(), 0);
         while queue.recv_many(&mut queued, ORDERS_PER_FLUSH).await > 0 && !queue.is_closed() {
-            self.loader.fill(queued.iter_mut().flat_map(|(_, sources)| sources).collect()).await;
+            self.loader.fill(queued.iter_mut().flat_map(|(_, refs)| refs).collect()).await;
             let (mut packs, mut bytes) = (Vec::<Vec<Order>>::new(), usize::MAX);
-            for (order, sources) in queued.drain(..) {
-                let order = self.attach_inputs(order, sources).await;
+            for (order, refs) in queued.drain(..) {
+                let order = self.attach_inputs(order, refs).await;
                 bytes = bytes.saturating_add(size(&order));
                 if bytes > PACK_BYTES {
                     bytes = size(&order);
@@ -87,7 +84,8 @@ impl Writer {
             }
             for orders in packs {
                 let bytes = 32 + orders.iter().map(size).sum::<usize>();
-                let work = codec::encode_sized(&Work { tenure: self.to.tenure, orders }, bytes);
+                let work = Work { tenure: self.to.tenure, protocol: Protocol::CURRENT, orders };
+                let work = work.encode_for(self.to.protocol, bytes);
                 last_seq = self.context.store("cannot write to WORK", &subject, work).await;
             }
         }
@@ -107,19 +105,19 @@ impl Writer {
 
     /// If an input is gone, the task becomes a cancellation, because the executor must still
     /// receive every task number.
-    async fn attach_inputs(&self, order: Order, sources: Vec<Source>) -> Order {
+    async fn attach_inputs(&self, order: Order, refs: Vec<InputRef>) -> Order {
         let Order::Run(mut task) = order else { return order };
-        for mut source in sources {
-            while source.input.is_none() {
+        for mut input_ref in refs {
+            while input_ref.input.is_none() {
                 let (reply, found) = oneshot::channel();
-                self.lookups.send((source, reply)).await.ok();
+                self.lookups.send((input_ref, reply)).await.ok();
                 let Ok(Some(moved)) = found.await else {
                     return Order::Cancel { number: task.number, seq: task.seq, fence: task.fence };
                 };
-                source = moved;
-                self.loader.fill(vec![&mut source]).await;
+                input_ref = moved;
+                self.loader.fill(vec![&mut input_ref]).await;
             }
-            task.inputs.extend(source.input);
+            task.inputs.extend(input_ref.input);
         }
         Order::Run(task)
     }

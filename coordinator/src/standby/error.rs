@@ -1,9 +1,8 @@
 //! Why a standby has to start again from a snapshot.
 
+use keylane_core::journal::FollowError;
 use keylane_model::codec::CodecError;
 use keylane_service::broker::BrokerError;
-
-use crate::journal::FollowError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StandbyError {

@@ -2,6 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use keylane_core::{
+    Position,
+    journal::{Committed, FollowError, Follower, Leader},
+};
 use keylane_model::{Time, subjects::Asset};
 use keylane_service::{
     broker::{BrokerError, Reader, Retry, StoredMessage},
@@ -13,12 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{error::StandbyError, recover::recover};
 use crate::{
     context::Context,
-    core::Position,
-    journal::{Committed, FollowError, Follower, Leader},
-    storage::{
-        commit::{self, Deposed},
-        lost_writes,
-    },
+    storage::{commit, commit::Deposed, lost_writes},
 };
 
 pub async fn follow(context: &Arc<Context>) -> Result<(Leader, Committed), StandbyError> {
@@ -34,8 +33,8 @@ pub async fn follow(context: &Arc<Context>) -> Result<(Leader, Committed), Stand
     let (mut retry, mut announced) = (Retry::new("cannot read JOURNAL"), false);
     loop {
         let current = follower.last() >= info.state.last_seq;
-        if current && !announced && !follower.state().resigned {
-            tracing::info!(active = &*follower.state().coordinator, "standing by");
+        if current && !announced && !follower.state().leadership().is_vacant() {
+            tracing::info!(active = &**follower.state().leadership().coordinator(), "standing by");
             announced = true;
         }
         if current {

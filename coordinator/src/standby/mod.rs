@@ -6,14 +6,12 @@ mod recover;
 
 use std::sync::Arc;
 
+use keylane_core::journal::{Committed, FollowError, Leader};
 use keylane_model::codec::CodecError;
 use keylane_service::broker::Retry;
 
 use self::{error::StandbyError, follow::follow};
-use crate::{
-    context::Context,
-    journal::{Committed, FollowError, Leader},
-};
+use crate::context::Context;
 
 /// Returns a leader whose claim is committed. Sets `lost_writes` if the broker lost writes
 /// meanwhile, which that leader must report.

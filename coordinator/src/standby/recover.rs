@@ -1,15 +1,14 @@
 //! Loads the newest snapshot that can be read.
 
-use keylane_model::{codec, codec::CodecError, subjects::Asset};
+use keylane_core::{
+    State,
+    journal::{Entry, FollowError, Follower},
+};
+use keylane_model::{codec::CodecError, subjects::Asset};
 use keylane_service::broker::Lookup;
 
 use super::error::StandbyError;
-use crate::{
-    context::Context,
-    core::State,
-    journal::{Entry, FollowError, Follower},
-    storage::snapshots,
-};
+use crate::{context::Context, storage::snapshots};
 
 /// `first` is the journal's first entry. If it was never trimmed, no snapshot is needed.
 pub async fn recover(context: &Context, first: u64) -> Result<Follower, StandbyError> {
@@ -17,8 +16,7 @@ pub async fn recover(context: &Context, first: u64) -> Result<Follower, StandbyE
     let named =
         context.journal.message(&context.stream(Asset::Journal), Lookup::LastOn(&subject)).await?;
     let named = named.map(|message| {
-        codec::decode::<Entry>(&message.payload)
-            .map_err(|error| FollowError::Unreadable(message.seq, error))
+        Entry::decode(&message.payload).map_err(|error| FollowError::Unreadable(message.seq, error))
     });
     let mut damage = None;
     for snapshot in

@@ -3,11 +3,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use keylane_core::journal::JournalWrite;
 use keylane_model::subjects::Asset;
 use keylane_service::broker::{BrokerError, Expect, Lookup};
 
 use super::lost_writes::CONFIRM_LOSS_AFTER;
-use crate::{context::Context, journal::Write};
+use crate::context::Context;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -18,13 +19,16 @@ pub enum Deposed {
     ByLostWrites(String),
 }
 
-pub async fn write(context: Arc<Context>, write: Write) -> Result<(), Deposed> {
+pub async fn write(context: Arc<Context>, write: JournalWrite) -> Result<(), Deposed> {
     // After a time-out the entry may or may not be stored. Sending the same bytes again is safe,
     // because compare-and-set stores them at most once.
     context.retry_until_ok("cannot write to JOURNAL", || attempt(&context, &write)).await
 }
 
-async fn attempt(context: &Context, write: &Write) -> Result<Result<(), Deposed>, BrokerError> {
+async fn attempt(
+    context: &Context,
+    write: &JournalWrite,
+) -> Result<Result<(), Deposed>, BrokerError> {
     let (journal, stream) = (context.journal.with_timeout(TIMEOUT), context.stream(Asset::Journal));
     let subjects = journal.subjects();
     let subject =

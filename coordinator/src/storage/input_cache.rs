@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use keylane_core::InputRef;
 use keylane_model::Seq;
-
-use crate::core::Source;
 
 /// Above this size, inputs are offloaded however new they are.
 const CROWDED_BYTES: usize = 12 << 20;
@@ -34,8 +33,9 @@ impl InputCache {
         self.inputs.remove(&seq).inspect(|input| self.bytes -= input.len() + OVERHEAD)
     }
 
-    pub fn fill(&self, source: &mut Source) {
-        source.input = source.input.take().or_else(|| self.inputs.get(&source.seq).cloned());
+    pub fn fill(&self, input_ref: &mut InputRef) {
+        input_ref.input =
+            input_ref.input.take().or_else(|| self.inputs.get(&input_ref.seq).cloned());
     }
 
     pub fn newest(&self) -> impl Iterator<Item = Seq> {

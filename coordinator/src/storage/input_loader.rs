@@ -7,14 +7,12 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use keylane_model::{Input, codec, subjects::Asset};
+use keylane_core::{InputLocation, InputRef};
+use keylane_model::{Input, codec, codec::CodecError, subjects::Asset};
 use keylane_service::broker::{BrokerError, Lookup};
 
 use super::{inbox, input_cache::OVERHEAD};
-use crate::{
-    context::Context,
-    core::{Place, Source},
-};
+use crate::context::Context;
 
 const PACKS_BYTES: usize = 8 << 20;
 const READS_IN_FLIGHT: usize = 32;
@@ -26,11 +24,13 @@ enum Pack {
     Aside(u64),
 }
 
-fn locate(place: Place) -> Option<(Pack, usize)> {
-    match place {
-        Place::Inbox { seq, item, stamp } => Some((Pack::Inbox { seq, stamp }, item.into())),
-        Place::Aside { object, item } => Some((Pack::Aside(object), item as usize)),
-        Place::Journal | Place::Gone => None,
+fn locate(location: InputLocation) -> Option<(Pack, usize)> {
+    match location {
+        InputLocation::Inbox { seq, item, stamp } => {
+            Some((Pack::Inbox { seq, stamp }, item.into()))
+        }
+        InputLocation::Aside { object, item } => Some((Pack::Aside(object), item as usize)),
+        InputLocation::Journal | InputLocation::Gone => None,
     }
 }
 
@@ -60,18 +60,20 @@ impl InputLoader {
         self.cache().keep(Pack::Aside(object), inputs.into());
     }
 
-    pub fn cached(&self, place: Place) -> Option<Bytes> {
-        let (pack, item) = locate(place)?;
+    pub fn cached(&self, location: InputLocation) -> Option<Bytes> {
+        let (pack, item) = locate(location)?;
         self.cache().packs.get(&pack)?.get(item).cloned()
     }
 
-    /// Sets the `input` of each source. It stays `None` if the input is no longer at that place.
-    pub async fn fill(&self, sources: Vec<&mut Source>) {
-        let mut wanted = BTreeMap::<Pack, Vec<(usize, &mut Source)>>::new();
-        for source in sources.into_iter().filter(|source| source.input.is_none()) {
-            source.input = self.cached(source.place);
-            if let Some((pack, item)) = locate(source.place).filter(|_| source.input.is_none()) {
-                wanted.entry(pack).or_default().push((item, source));
+    /// Sets the `input` of each reference. It stays `None` if the input is no longer at that place.
+    pub async fn fill(&self, refs: Vec<&mut InputRef>) {
+        let mut wanted = BTreeMap::<Pack, Vec<(usize, &mut InputRef)>>::new();
+        for input_ref in refs.into_iter().filter(|input_ref| input_ref.input.is_none()) {
+            input_ref.input = self.cached(input_ref.location);
+            if let Some((pack, item)) =
+                locate(input_ref.location).filter(|_| input_ref.input.is_none())
+            {
+                wanted.entry(pack).or_default().push((item, input_ref));
             }
         }
         let packs: BTreeSet<Pack> = wanted.keys().copied().collect();
@@ -80,8 +82,8 @@ impl InputLoader {
         };
         let mut packs = stream::iter(packs).map(read).buffer_unordered(READS_IN_FLIGHT);
         while let Some((pack, inputs)) = packs.next().await {
-            for (item, source) in wanted.remove(&pack).unwrap_or_default() {
-                source.input = inputs.get(item).cloned();
+            for (item, input_ref) in wanted.remove(&pack).unwrap_or_default() {
+                input_ref.input = inputs.get(item).cloned();
             }
             if inputs.len() > 1 {
                 self.cache().keep(pack, inputs.into());
@@ -89,9 +91,9 @@ impl InputLoader {
         }
     }
 
-    pub async fn one(&self, mut source: Source) -> Option<Input> {
-        self.fill(vec![&mut source]).await;
-        codec::decode(&source.input?).ok()
+    pub async fn one(&self, mut input_ref: InputRef) -> Option<Input> {
+        self.fill(vec![&mut input_ref]).await;
+        codec::decode(&input_ref.input?).ok()
     }
 
     /// Returns no inputs if the pack no longer exists.
@@ -99,20 +101,27 @@ impl InputLoader {
         let broker = &self.context.broker;
         let inputs = match pack {
             Pack::Aside(object) => broker
-                .chunk(Place::aside(object), 0)
+                .chunk(InputLocation::aside(object), 0)
                 .await?
-                .and_then(|chunk| codec::decode(&chunk).ok()),
+                .map(|chunk| codec::decode::<Vec<Bytes>>(&chunk)),
             Pack::Inbox { seq, stamp } => {
                 let message =
                     broker.message(&self.context.stream(Asset::Inbox), Lookup::At(seq)).await?;
                 let message = message.filter(|message| inbox::stamp(message) == stamp);
-                let events =
-                    message.and_then(|message| inbox::events(broker.subjects(), message).ok());
+                let events = message.map(|message| inbox::events(broker.subjects(), message));
                 let encode = |event| codec::encode(&Input { event, item: None });
-                events.map(|events| events.into_iter().map(encode).collect())
+                events.map(|events| Ok(events?.into_iter().map(encode).collect()))
             }
         };
-        Ok(inputs.unwrap_or_default())
+        let checked = inputs.transpose().map(Option::unwrap_or_default).and_then(|inputs| {
+            inputs.iter().try_for_each(|input| Input::check_readable(input)).map(|()| inputs)
+        });
+        match checked {
+            Ok(inputs) => Ok(inputs),
+            Err(CodecError::Damaged(_)) => Ok(Vec::new()),
+            // Its events are not lost, so they wait for a coordinator that can read them.
+            Err(error @ CodecError::Newer(_)) => Err(BrokerError::Unusable(error.to_string())),
+        }
     }
 }
 

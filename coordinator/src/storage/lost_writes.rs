@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use keylane_core::Position;
 use keylane_model::{Time, subjects::Asset};
 use keylane_service::broker::{Broker, BrokerError, Lookup};
-
-use crate::core::Position;
 
 /// The time between the check that finds a loss and the one that confirms it.
 pub const CONFIRM_LOSS_AFTER: Duration = Duration::from_millis(500);

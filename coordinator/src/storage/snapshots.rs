@@ -4,11 +4,12 @@ use std::io::{self, BufWriter, Read, Write};
 
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
-use keylane_model::{ObjectRef, ObjectStore, codec, codec::CodecError, limits::PACK_BYTES};
+use keylane_core::{State, journal, journal::Snapshot};
+use keylane_model::{ObjectRef, ObjectStore, codec::CodecError, limits::PACK_BYTES};
 use keylane_service::{broker::BrokerError, random::new_object};
 use tokio::sync::mpsc;
 
-use crate::{context::Context, core::State, journal::Snapshot};
+use crate::context::Context;
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 
@@ -21,7 +22,7 @@ pub async fn write(context: &Context, state: State, covers: u64) -> Result<Snaps
     let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
     let encoding = tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(PACK_BYTES, ChunkWriter(sender));
-        codec::encode_into(&state, &mut out).and_then(|()| out.flush())
+        journal::write_snapshot(&state, &mut out).and_then(|()| out.flush())
     });
     let mut snapshot = Snapshot { object: object.name, chunks: 0, bytes: 0, covers };
     while let Some(chunk) = chunks.recv().await {
@@ -44,10 +45,7 @@ pub async fn load(
 ) -> Result<Result<State, CodecError>, BrokerError> {
     let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
     let decoding = tokio::task::spawn_blocking(move || {
-        let mut state: State =
-            codec::decode_from(&mut ChunkReader { chunks, current: Bytes::new() })?;
-        state.share_keys();
-        Ok(state)
+        journal::read_snapshot(&mut ChunkReader { chunks, current: Bytes::new() })
     });
     let mut fetched = stream::iter(0..snapshot.chunks as usize)
         .map(|index| context.broker.chunk(object(snapshot), index))

@@ -3,12 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
+use keylane_core::{
+    Position,
+    journal::{Entry, Snapshots},
+};
 use keylane_model::{ObjectRef, subjects::Asset};
 use keylane_service::broker::{BrokerError, Lookup, Retry};
 use tokio::sync::{mpsc, watch};
 
 use super::{lost_writes, usage::StreamUsage};
-use crate::{context::Context, core::Position, journal::Snapshots};
+use crate::context::Context;
 
 const EVERY: Duration = Duration::from_secs(1);
 /// A lease is trimmed only once it has more entries than this, since that costs two requests.
@@ -81,8 +85,7 @@ async fn journal_names(
     let subject = context.broker.subjects().snapshot_commits();
     let last =
         context.broker.message(&context.stream(Asset::Journal), Lookup::LastOn(&subject)).await?;
-    let entry =
-        last.and_then(|it| keylane_model::codec::decode::<crate::journal::Entry>(&it.payload).ok());
+    let entry = last.and_then(|it| Entry::decode(&it.payload).ok());
     Ok(entry.is_some_and(|entry| entry.snapshots == snapshots))
 }
 

@@ -92,7 +92,10 @@ impl GuardSocket {
     }
 
     pub async fn send(&mut self, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
-        let message = codec::encode(message);
+        // Both ends are the same program, so a message needs no format.
+        let mut encoded = Vec::new();
+        codec::write_into(message, &mut encoded)?;
+        let message = &encoded[..];
         let lengths = [message.len(), payload.len()].map(|length| (length as u64).to_be_bytes());
         let mut frame = Buf::chain(lengths.as_flattened(), message).chain(payload);
         self.stream.write_all_buf(&mut frame).await
@@ -109,7 +112,7 @@ impl GuardSocket {
                     let frame = self.unread.split_to(16 + message + payload).freeze();
                     // A copy, so that the buffer of a large payload is freed with it.
                     self.unread = BytesMut::from(&self.unread[..]);
-                    let decoded = codec::decode(&frame[16..16 + message]).ok()?;
+                    let decoded = codec::read(&frame[16..16 + message]).ok()?;
                     return Some((decoded, frame.slice(16 + message..)));
                 }
             }

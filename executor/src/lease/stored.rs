@@ -23,6 +23,7 @@ impl StoredLease {
 impl StoredLease {
     pub(super) fn held(revision: u64, slot: u32, name: &str, tenure: u64) -> Self {
         let state = LeaseState::Held(keylane_model::wire::Holding {
+            protocol: keylane_model::Protocol::CURRENT,
             duration: std::time::Duration::from_secs(16),
             room: 1,
             routes: Vec::new(),

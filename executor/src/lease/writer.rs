@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use keylane_model::{
-    codec,
     subjects::Asset,
     wire::{Control, Lease, LeaseState},
 };
@@ -144,7 +143,7 @@ async fn write(
         if !broker.is_connected() {
             return Err(disconnected());
         }
-        match broker.store(&subject, codec::encode(&Control::Lease(lease)), expected).await {
+        match broker.store(&subject, lease.encode(), expected).await {
             Ok(revision) => Ok(Ok(revision)),
             Err(error) if error.is_mismatch() => last_entry(&broker, &subject).await.map(Err),
             Err(error) => Err(error),
@@ -176,7 +175,7 @@ pub(super) async fn last_entry(
     let Some(message) = broker.message(&stream, Lookup::LastOn(subject)).await? else {
         return Ok(None);
     };
-    let why = match codec::decode(&message.payload) {
+    let why = match Control::decode(&message.payload) {
         Ok(Control::Lease(lease)) => return Ok(Some(StoredLease { revision: message.seq, lease })),
         Ok(_) => "it is no lease".into(),
         Err(error) => error.to_string(),

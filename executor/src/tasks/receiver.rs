@@ -187,7 +187,7 @@ impl TaskReceiver {
     }
 
     async fn handle(&self, receipt: Receipt, payload: &[u8]) {
-        let work: Work = match codec::decode(payload) {
+        let work = match Work::decode(payload) {
             Ok(work) => work,
             Err(error @ codec::CodecError::Newer(_)) => {
                 // Its tasks go to other executors once this one has released the slot.
@@ -214,6 +214,7 @@ impl TaskReceiver {
                 None => return self.ack(receipt, Ack::Redeliver).await,
             }
         };
+        tenure.leader_protocol.send_replace(work.protocol);
         let handled = tenure.ledger.handle_work(receipt, work.orders);
         self.tasks.increment(handled.instructions.len() as f64);
         for instruction in handled.instructions {

@@ -6,13 +6,13 @@ use std::{
 };
 
 use keylane_model::{
-    TenureId, codec,
+    Protocol, TenureId,
     limits::{OUTPUT_BYTES, PACK_BYTES},
     wire::{Control, TaskResult},
 };
 use keylane_service::broker::{Ack, Expect, Receipt, Retry};
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::{Notify, mpsc, watch},
     time::timeout,
 };
 
@@ -32,6 +32,7 @@ const ACKS_WAIT: Duration = Duration::from_millis(20);
 struct Reporter {
     executor: Weak<ExecutorState>,
     tenure: TenureId,
+    leader_protocol: watch::Receiver<Protocol>,
     ledger: Arc<Ledger<Receipt>>,
     queue: mpsc::UnboundedReceiver<TaskResult>,
     stored: Arc<Notify>,
@@ -47,6 +48,7 @@ pub(crate) fn spawn_reporter(
     tokio::spawn(run(Reporter {
         executor: Arc::downgrade(executor),
         tenure: tenure.id,
+        leader_protocol: tenure.leader_protocol.subscribe(),
         ledger: tenure.ledger.clone(),
         queue,
         stored: tenure.stored.clone(),
@@ -54,7 +56,7 @@ pub(crate) fn spawn_reporter(
 }
 
 async fn run(reporter: Reporter) {
-    let Reporter { executor, tenure, ledger, mut queue, stored } = reporter;
+    let Reporter { executor, tenure, leader_protocol, ledger, mut queue, stored } = reporter;
     let mut retry = Retry::new("cannot store results; keeping them");
     let tasks = metrics::tasks();
     let mut unacked = Vec::new();
@@ -74,7 +76,7 @@ async fn run(reporter: Reporter) {
         tokio::task::yield_now().await;
         let results = pack(first, &mut queue);
         let numbers: Vec<u64> = results.iter().map(|result| result.number).collect();
-        let payload = codec::encode(&Control::Results { tenure, results });
+        let payload = Control::encode_results(tenure, results, *leader_protocol.borrow());
         ack(&executor, &mut unacked).await;
         loop {
             let Some(executor) = executor.upgrade() else { return };
@@ -149,7 +151,7 @@ mod tests {
         (0..1000).for_each(|_| sender.send(largest.clone()).unwrap());
         let results = pack(largest, &mut queue);
         assert_eq!(results.len() + queue.len(), 1001);
-        let size = codec::encode(&Control::Results { tenure: TenureId(u64::MAX), results }).len();
+        let size = Control::encode_results(TenureId(u64::MAX), results, Protocol::CURRENT).len();
         assert!((PACK_BYTES / 2..=PACK_BYTES).contains(&size), "{size}");
     }
 }

@@ -12,7 +12,7 @@ use super::lease::Cursor;
 use crate::{metrics, store::Store};
 
 /// What a bridge works with while it is held.
-pub(super) struct Holding {
+pub(super) struct BridgeContext {
     pub source: Text,
     pub service: Service,
     pub broker: Broker,
@@ -22,7 +22,7 @@ pub(super) struct Holding {
     pub stop: CancellationToken,
 }
 
-impl Holding {
+impl BridgeContext {
     /// Stores events of which no other copy exists, using the spool if the broker cannot take them.
     pub async fn accept(&self, events: Vec<Event>) {
         let mut retry = Retry::new("the bridge cannot store its events yet");

@@ -7,7 +7,7 @@ use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 use keylane_model::{Body, Event, Time, header};
 use keylane_service::{broker::BrokerError, clock::wall_clock};
 
-use super::{context::Holding, lease::Cursor};
+use super::{context::BridgeContext, lease::Cursor};
 
 /// The clock may be set, or the machine suspended, while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl CronSchedule {
 }
 
 pub(super) async fn run(
-    holding: &Holding,
+    context: &BridgeContext,
     schedule: &str,
     timezone: &str,
     ready: impl FnOnce(),
@@ -73,25 +73,25 @@ pub(super) async fn run(
     let cursor =
         |through| Cursor::Cron { schedule: schedule.into(), timezone: timezone.into(), through };
     // A new schedule has missed nothing.
-    let mut through = match &*holding.cursor.borrow() {
+    let mut through = match &*context.cursor.borrow() {
         Some(last @ Cursor::Cron { through, .. }) if *last == cursor(*through) => *through,
         _ => wall_clock(),
     };
     ready();
     loop {
-        holding.cursor.send_replace(Some(cursor(through)));
+        context.cursor.send_replace(Some(cursor(through)));
         let next = ticks.next_after(through).unwrap_or(Time(u64::MAX));
         while wall_clock() < next {
             let pause = tokio::time::sleep(next.since(wall_clock()).min(LONGEST_SLEEP));
-            if holding.stop.run_until_cancelled(pause).await.is_none() {
+            if context.stop.run_until_cancelled(pause).await.is_none() {
                 return Ok(());
             }
         }
         if let Some((tick, missed)) = ticks.due(through, wall_clock()) {
             if missed > 0 {
-                holding.report_missed(missed, "ticks were missed; only the latest is sent");
+                context.report_missed(missed, "ticks were missed; only the latest is sent");
             }
-            holding.accept(vec![ticks.event(&holding.source, tick, missed)]).await;
+            context.accept(vec![ticks.event(&context.source, tick, missed)]).await;
             through = tick;
         }
     }

@@ -40,6 +40,8 @@ struct LeaseEntry {
     cursor: Option<Cursor>,
 }
 
+impl codec::Stored for LeaseEntry {}
+
 pub(super) struct BridgeLease {
     broker: Broker,
     subject: String,

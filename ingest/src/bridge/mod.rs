@@ -13,12 +13,11 @@ mod subject;
 
 use std::collections::BTreeMap;
 
-use context::Holding;
+use context::BridgeContext;
 use futures_util::future::join_all;
 use keylane_config::Bridge;
 use keylane_model::Text;
 use keylane_service::{broker::Broker, service::Service};
-use lease::Cursor;
 pub use removal::remove_bridge_consumers;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -46,7 +45,7 @@ pub(crate) async fn run(service: &Service, broker: &Broker, store: &Store) {
             let Some(bridge) = wanted(source) else { continue };
             running.entry(source.clone()).or_insert_with(|| {
                 let stop = service.drain.child_token();
-                let holding = Holding {
+                let context = BridgeContext {
                     source: source.clone(),
                     service: service.clone(),
                     broker: broker.clone(),
@@ -55,7 +54,7 @@ pub(crate) async fn run(service: &Service, broker: &Broker, store: &Store) {
                     stop: stop.clone(),
                 };
                 let span = tracing::warn_span!("bridge", source = &**source);
-                let task = tokio::spawn(holding.hold_when_free(bridge.clone()).instrument(span));
+                let task = tokio::spawn(context.hold_when_free(bridge.clone()).instrument(span));
                 RunningBridge { bridge: bridge.clone(), stop, task: AbortOnDropHandle::new(task) }
             });
         }

@@ -6,14 +6,14 @@ use keylane_config::Bridge;
 use keylane_service::broker::{Broker, BrokerError, Retry};
 use tokio::time::timeout;
 
-use super::{context::Holding, cron, lease::BridgeLease, stream::Upstream, subject};
+use super::{context::BridgeContext, cron, lease::BridgeLease, stream::Upstream, subject};
 use crate::metrics;
 
 /// How long a stopped bridge gets to store what it has read. Releasing its lease gets the same time
 /// again.
 const GRACE: Duration = Duration::from_secs(2);
 
-impl Holding {
+impl BridgeContext {
     /// Takes the bridge's lease whenever it is free and runs the bridge, until it is stopped.
     pub async fn hold_when_free(self, bridge: Bridge) {
         let source = &*self.source;

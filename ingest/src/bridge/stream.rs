@@ -15,8 +15,8 @@ use keylane_service::{
     sender::event_from_nats,
 };
 
-use super::{Cursor, Holding, consumer};
-use crate::{calm::Calm, metrics, store::require_connection};
+use super::{consumer, context::BridgeContext, lease::Cursor};
+use crate::{log_throttle::LogThrottle, metrics, store::require_connection};
 
 /// Takes the messages that are ready.
 const READY: PullRequest =
@@ -55,13 +55,13 @@ impl Upstream {
 
     pub async fn run(
         &self,
-        holding: &Holding,
+        context: &BridgeContext,
         link: &Broker,
         ready: impl FnOnce(),
     ) -> Result<(), BrokerError> {
-        let name = consumer::name(&holding.broker, &holding.source);
-        let consumer = Consumer::new(&holding.broker, &self.stream, &name);
-        let (mut relay, state) = self.attach(holding, &consumer).await?;
+        let name = consumer::name(&context.broker, &context.source);
+        let consumer = Consumer::new(&context.broker, &self.stream, &name);
+        let (mut relay, state) = self.attach(context, &consumer).await?;
         ready();
         relay.recover(&consumer, &state).await?;
 
@@ -69,7 +69,7 @@ impl Upstream {
             consumer.pull(link, DeliveryOrder::After(state.delivered.consumer_seq)).await?;
         let request = |idle| if idle { AWAIT_ONE } else { READY };
         let (mut idle, mut last_before_wait) = (false, 0);
-        while let Some(batch) = holding.stop.run_until_cancelled(pull.fetch(request(idle))).await {
+        while let Some(batch) = context.stop.run_until_cancelled(pull.fetch(request(idle))).await {
             let (mut messages, receipts): (Vec<_>, Vec<_>) =
                 batch?.into_iter().map(|delivery| (delivery.message, delivery.receipt)).unzip();
             let waited = std::mem::replace(&mut idle, receipts.is_empty());
@@ -80,7 +80,7 @@ impl Upstream {
                 && relay.reports_loss
                 && (self.filter.is_empty() || !waited)
             {
-                let oldest = self.info(holding).await?.state.first_seq;
+                let oldest = self.info(context).await?.state.first_seq;
                 relay.note_gone_below(oldest.min(first.seq));
             }
             relay.store(&messages).await;
@@ -91,7 +91,7 @@ impl Upstream {
             // past them, so that their removal is not reported as a loss later.
             if waited && idle && relay.reports_loss && !self.filter.is_empty() {
                 relay.advance(last_before_wait);
-                last_before_wait = self.info(holding).await?.state.last_seq;
+                last_before_wait = self.info(context).await?.state.last_seq;
             }
         }
         // Flush, or the last acks could be lost with the connection.
@@ -101,8 +101,8 @@ impl Upstream {
 
     /// The lease's cursor, if it is for this stream: when the stream was created, and the sequence
     /// reached.
-    fn cursor(&self, holding: &Holding) -> Option<(Time, u64)> {
-        match &*holding.cursor.borrow() {
+    fn cursor(&self, context: &BridgeContext) -> Option<(Time, u64)> {
+        match &*context.cursor.borrow() {
             Some(Cursor::Stream { stream, created, seq }) if *stream == self.stream => {
                 Some((*created, *seq))
             }
@@ -110,22 +110,22 @@ impl Upstream {
         }
     }
 
-    fn set_cursor(&self, holding: &Holding, created: Time, seq: u64) {
-        if self.cursor(holding) != Some((created, seq)) {
+    fn set_cursor(&self, context: &BridgeContext, created: Time, seq: u64) {
+        if self.cursor(context) != Some((created, seq)) {
             let stream = self.stream.clone();
-            holding.cursor.send_replace(Some(Cursor::Stream { stream, created, seq }));
+            context.cursor.send_replace(Some(Cursor::Stream { stream, created, seq }));
         }
     }
 
-    async fn info(&self, holding: &Holding) -> Result<StreamInfo, BrokerError> {
-        require_connection(&holding.broker)?;
-        let info = holding.broker.stream_info(&self.stream).await;
+    async fn info(&self, context: &BridgeContext) -> Result<StreamInfo, BrokerError> {
+        require_connection(&context.broker)?;
+        let info = context.broker.stream_info(&self.stream).await;
         if !info.as_ref().is_err_and(|error| error.code() == Some(code::STREAM_NOT_FOUND)) {
             return info;
         }
-        if self.cursor(holding).is_none() {
+        if self.cursor(context).is_none() {
             // The stream does not exist yet, so read it from its beginning once it does.
-            self.set_cursor(holding, Time(0), 0);
+            self.set_cursor(context, Time(0), 0);
         }
         let what = match &self.bucket {
             Some(bucket) => format!("bucket {bucket}"),
@@ -139,11 +139,11 @@ impl Upstream {
     /// Finds or creates the consumer, and works out how far we had got.
     async fn attach<'a>(
         &'a self,
-        holding: &'a Holding,
+        context: &'a BridgeContext,
         consumer: &Consumer,
     ) -> Result<(Relay<'a>, ConsumerInfo), BrokerError> {
-        let info = self.info(holding).await?;
-        let last = self.cursor(holding);
+        let info = self.info(context).await?;
+        let last = self.cursor(context);
         let known = last.filter(|&(created, _)| created == info.created);
         let known = known.map(|(_, seq)| seq.min(info.state.last_seq));
         let state = match consumer.info().await? {
@@ -158,19 +158,19 @@ impl Upstream {
                     // If the stream was created anew, all of it is new.
                     (None, ..) => None,
                 };
-                consumer.create(consumer::kind(&holding.broker, &self.filter, from)).await?
+                consumer.create(consumer::kind(&context.broker, &self.filter, from)).await?
             }
         };
         let mut relay = Relay {
             upstream: self,
-            holding,
+            context,
             created: info.created,
             // A work queue holds only what nobody has taken, however far we had got.
             through: known.filter(|_| info.config["retention"] != "workqueue").unwrap_or(0),
             // In a bucket, a work queue or an interest stream, a message also goes when it is acked
             // or overwritten, which is no loss.
             reports_loss: self.bucket.is_none() && info.config["retention"] == "limits",
-            loops: Calm::default(),
+            loops: LogThrottle::default(),
         };
         if known.is_some() && relay.reports_loss {
             relay.note_gone_below(info.state.first_seq);
@@ -205,12 +205,12 @@ impl Upstream {
 /// One unbroken run of reading.
 struct Relay<'a> {
     upstream: &'a Upstream,
-    holding: &'a Holding,
+    context: &'a BridgeContext,
     created: Time,
     /// Nothing up to this sequence remains to be stored.
     through: u64,
     reports_loss: bool,
-    loops: Calm,
+    loops: LogThrottle,
 }
 
 impl Relay<'_> {
@@ -226,7 +226,7 @@ impl Relay<'_> {
         let mut next = start.max(state.ack_floor.stream_seq + 1);
         let last = state.delivered.stream_seq;
         while state.num_ack_pending > 0 && next <= last {
-            let message = self.holding.broker.message(stream, Lookup::From(next, filter)).await?;
+            let message = self.context.broker.message(stream, Lookup::From(next, filter)).await?;
             let Some(message) = message.filter(|message| message.seq <= last) else { break };
             if message.seq > self.through {
                 self.store(std::slice::from_ref(&message)).await;
@@ -242,7 +242,7 @@ impl Relay<'_> {
     /// safely than one ingest's disk.
     async fn store(&mut self, messages: &[StoredMessage]) {
         let Some(last) = messages.last() else { return };
-        let Holding { source, service, broker, store, .. } = self.holding;
+        let BridgeContext { source, service, broker, store, .. } = self.context;
         let foreign = messages.iter().filter(|message| !broker.subjects().is_own(&message.subject));
         let events: Vec<_> = foreign.map(|message| self.upstream.event(source, message)).collect();
         if events.len() < messages.len() && self.loops.is_due() {
@@ -251,7 +251,7 @@ impl Relay<'_> {
                  loop; to act on outcomes, use `on_done` or `on_dead`"
             );
         }
-        store.inbox.insist(&events, service, || {}).await;
+        store.inbox.store_with_retries(&events, service, || {}).await;
         metrics::accepted(source).increment(events.len() as u64);
         self.advance(last.seq);
     }
@@ -260,13 +260,13 @@ impl Relay<'_> {
         let gone = oldest.saturating_sub(self.through + 1);
         if gone > 0 {
             let what = "messages left the stream before the bridge read them; raise its limits";
-            self.holding.report_missed(gone, what);
+            self.context.report_missed(gone, what);
             self.advance(oldest - 1);
         }
     }
 
     fn advance(&mut self, seq: u64) {
         self.through = self.through.max(seq);
-        self.upstream.set_cursor(self.holding, self.created, self.through);
+        self.upstream.set_cursor(self.context, self.created, self.through);
     }
 }

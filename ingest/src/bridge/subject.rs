@@ -9,8 +9,8 @@ use keylane_service::{
     sender::event_from_nats,
 };
 
-use super::{consumer, context::Holding};
-use crate::{calm::Calm, metrics, pack, store::disconnected};
+use super::{consumer, context::BridgeContext};
+use crate::{log_throttle::LogThrottle, metrics, pack, store::disconnected};
 
 const BATCH: usize = 256;
 /// The limit on messages that are read and waiting to be stored. Past it, messages are dropped and
@@ -18,13 +18,13 @@ const BATCH: usize = 256;
 const WAITING_BYTES: u64 = 16 << 20;
 
 pub(super) async fn run(
-    holding: &Holding,
+    context: &BridgeContext,
     link: &Broker,
     subject: &str,
     ready: impl FnOnce(),
 ) -> Result<(), BrokerError> {
     // In a queue group, two holders that overlap never both get a message.
-    let group = consumer::name(link, &holding.source);
+    let group = consumer::name(link, &context.source);
     let subscribed = link.client().queue_subscribe(subject.to_owned(), group).await;
     let subscriber = subscribed.map_err(|error| BrokerError::Unreachable(error.to_string()))?;
     // A round trip on the same connection shows that the server has the subscription.
@@ -34,10 +34,10 @@ pub(super) async fn run(
     let (mut messages, mut disconnects) = (subscriber.ready_chunks(BATCH), link.disconnects());
     let (mut waiting, mut bytes, mut dropped) = (Vec::new(), 0, 0);
     let (mut storing, mut open, mut stopping) = (None, true, false);
-    let (interruptions, floods) = (Calm::default(), Calm::default());
+    let (interruptions, floods) = (LogThrottle::default(), LogThrottle::default());
     loop {
         if storing.is_none() && !waiting.is_empty() {
-            storing = Some(Box::pin(holding.accept(std::mem::take(&mut waiting))));
+            storing = Some(Box::pin(context.accept(std::mem::take(&mut waiting))));
             bytes = 0;
         }
         if storing.is_none() && !open {
@@ -48,12 +48,12 @@ pub(super) async fn run(
         tokio::select! {
             biased;
             Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,
-            () = holding.stop.cancelled(), if !stopping => {
+            () = context.stop.cancelled(), if !stopping => {
                 stopping = true;
                 open = messages.get_mut().drain().await.is_ok();
             }
             Ok(()) = disconnects.changed() => {
-                metrics::bridge_errors(&holding.source).increment(1);
+                metrics::bridge_errors(&context.source).increment(1);
                 if interruptions.is_due() {
                     tracing::warn!(
                         "the bridge's connection dropped, through an outage or a message that \
@@ -63,7 +63,7 @@ pub(super) async fn run(
             }
             chunk = messages.next(), if open => {
                 open = chunk.is_some();
-                for event in chunk.into_iter().flatten().map(|message| event(holding, message)) {
+                for event in chunk.into_iter().flatten().map(|message| event(context, message)) {
                     if bytes < WAITING_BYTES {
                         bytes += pack::weight(&event);
                         waiting.push(event);
@@ -74,7 +74,7 @@ pub(super) async fn run(
             }
         }
         if dropped > 0 {
-            metrics::bridge_missed(&holding.source).increment(std::mem::take(&mut dropped));
+            metrics::bridge_missed(&context.source).increment(std::mem::take(&mut dropped));
             if floods.is_due() {
                 tracing::warn!("dropping messages that cannot be stored in time; use a stream");
             }
@@ -82,8 +82,8 @@ pub(super) async fn run(
     }
 }
 
-fn event(holding: &Holding, message: async_nats::Message) -> Event {
+fn event(context: &BridgeContext, message: async_nats::Message) -> Event {
     let message = StoredMessage { time: wall_clock(), ..StoredMessage::from_client(message) };
-    let event = event_from_nats(holding.source.to_string(), Some(message.subject.clone()), message);
+    let event = event_from_nats(context.source.to_string(), Some(message.subject.clone()), message);
     if event.id.is_empty() { Event { id: new_id(), ..event } } else { event }
 }

@@ -28,7 +28,7 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 
-use crate::calm::Calm;
+use crate::log_throttle::LogThrottle;
 
 /// A request over these limits gets 431. They are above an event's limit, so that a request that is
 /// only somewhat too large becomes a dead letter.
@@ -42,7 +42,7 @@ const GRACE: Duration = Duration::from_secs(20);
 /// Serves until the service drains and the requests in progress have their answers.
 pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Service) {
     let (handler, connections) = (Arc::new(handler), Arc::new(Connections::new()));
-    let (tasks, accept_errors) = (TaskTracker::new(), Calm::default());
+    let (tasks, accept_errors) = (TaskTracker::new(), LogThrottle::default());
     let cut_off = service.abort.child_token();
     for number in 0.. {
         let stream = match service.drain.run_until_cancelled(listener.accept()).await {

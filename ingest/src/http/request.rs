@@ -18,18 +18,18 @@ use super::{
     target::RequestUrl,
     wait::OutcomeWait,
 };
-use crate::{calm::Calm, metrics, pack, store::Store};
+use crate::{log_throttle::LogThrottle, metrics, pack, store::Store};
 
 pub(crate) struct Handler {
     settings: watch::Receiver<Arc<Settings>>,
     store: Store,
     budget: Budget,
-    refusals: Calm,
+    refusals: LogThrottle,
 }
 
 impl Handler {
     pub fn new(settings: watch::Receiver<Arc<Settings>>, store: Store) -> Self {
-        Self { settings, store, budget: Budget::new(), refusals: Calm::default() }
+        Self { settings, store, budget: Budget::new(), refusals: LogThrottle::default() }
     }
 
     pub(super) fn settings(&self) -> Arc<Settings> {

@@ -8,12 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use keylane_model::codec::FORMAT;
 use keylane_service::clock::wall_clock;
 
 const PROBE_BYTES: usize = 256 << 10;
 /// Left free on the disk, since even opening a file to drain it writes a little.
 const RESERVE_BYTES: u64 = 4 << 20;
+
+/// The spool's own format, which its folder names in the file `format`.
+pub(super) const FORMAT: u8 = 1;
 
 pub(super) struct Folder {
     path: PathBuf,

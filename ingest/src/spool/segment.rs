@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use keylane_model::{Body, Event, codec, limits::INLINE_BODY};
+use keylane_model::{Body, Event, codec, codec::CodecError, limits::INLINE_BODY};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
 use crate::pack;
@@ -129,7 +129,7 @@ impl Segment {
                 } else {
                     restore(&mut found.events, &mut body);
                     let events = codec::decode::<Vec<Event>>(value);
-                    found.events.extend(events.map_err(|e| redb::Error::Corrupted(e.to_string()))?);
+                    found.events.extend(events.map_err(unreadable)?);
                 }
                 found.bytes += value.len() as u64;
             }
@@ -154,6 +154,14 @@ impl Segment {
             change(&mut transaction.open_table(PARTS)?)?;
             Ok(transaction.commit()?)
         })
+    }
+}
+
+/// What a newer version wrote is not damage, so its file must stay where it is.
+fn unreadable(error: CodecError) -> redb::Error {
+    match error {
+        CodecError::Newer(_) => redb::Error::Io(io::Error::new(io::ErrorKind::Unsupported, error)),
+        CodecError::Damaged(_) => redb::Error::Corrupted(error.to_string()),
     }
 }
 

@@ -1,10 +1,10 @@
 use std::{fs, path::PathBuf};
 
-use keylane_model::{Body, codec::FORMAT, limits::INLINE_BODY};
+use keylane_model::{Body, limits::INLINE_BODY};
 use proptest::{collection::vec, prelude::*};
 use tempfile::TempDir;
 
-use super::*;
+use super::{folder::FORMAT, *};
 
 fn event(number: usize, body: usize) -> Event {
     let body: Vec<u8> = (0..body).map(|at| (at / 251 + number) as u8).collect();

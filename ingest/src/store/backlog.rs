@@ -15,7 +15,7 @@ use tokio::sync::{Notify, watch};
 
 use super::inbox::Inbox;
 use crate::{
-    calm::Calm,
+    log_throttle::LogThrottle,
     metrics,
     spool::{Prefix, Spool},
 };
@@ -86,7 +86,7 @@ impl Backlog {
     /// Moves the spool's events to INBOX in order, for ever.
     pub async fn drain(self: Arc<Self>, inbox: Inbox, service: Service) {
         let mut retry = Retry::new("cannot read the spool");
-        let unconfirmed = Calm::default();
+        let unconfirmed = LogThrottle::default();
         loop {
             let pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner).take();
             let stored = match pending {
@@ -105,7 +105,9 @@ impl Backlog {
                 }
                 None => match self.with_spool(|spool| spool.peek(DRAIN_BYTES)).await {
                     Ok(Some((events, prefix))) => {
-                        inbox.insist(&events, &service, || self.set_flowing(false)).await;
+                        inbox
+                            .store_with_retries(&events, &service, || self.set_flowing(false))
+                            .await;
                         Some(prefix)
                     }
                     Ok(None) => None,

@@ -78,7 +78,12 @@ impl Inbox {
     }
 
     /// Tries until the events are stored, without repeating a pack that already is.
-    pub async fn insist(&self, events: &[Event], service: &Service, mut failed: impl FnMut()) {
+    pub async fn store_with_retries(
+        &self,
+        events: &[Event],
+        service: &Service,
+        mut failed: impl FnMut(),
+    ) {
         let mut retry = Retry::new("the broker cannot take events yet");
         for events in pack::split(events) {
             let bytes: u64 = events.iter().map(pack::weight).sum();

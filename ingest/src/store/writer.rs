@@ -13,7 +13,7 @@ use super::{
     backlog::{Backlog, DRAIN_BYTES, PendingStore},
     inbox::Inbox,
 };
-use crate::{calm::Calm, metrics};
+use crate::{log_throttle::LogThrottle, metrics};
 
 const FLUSH_BYTES: u64 = 4 << 20;
 /// How long after its arrival an event goes to the spool if the broker has not stored it.
@@ -89,8 +89,8 @@ pub(super) struct FlushWriter {
     room_needed: Option<u64>,
     /// Whether the start of spooling was logged and its end not yet.
     logged_spooling: bool,
-    spooling: Calm,
-    refusing: Calm,
+    spooling: LogThrottle,
+    refusing: LogThrottle,
 }
 
 impl FlushWriter {

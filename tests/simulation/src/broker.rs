@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use keylane_coordinator::sans_io::{Place, Snapshots, Source};
+use keylane_core::{InputLocation, InputRef, State, journal, journal::Snapshots};
 use keylane_executor::lease::StoredLease;
 use keylane_model::{
     Body, Event, Input, ObjectRef, Text, codec,
@@ -59,16 +59,16 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn input(&self, source: &Source) -> Option<Bytes> {
-        source.input.clone().or_else(|| match source.place {
-            Place::Inbox { seq, item, .. } => {
+    pub fn input(&self, source: &InputRef) -> Option<Bytes> {
+        source.input.clone().or_else(|| match source.location {
+            InputLocation::Inbox { seq, item, .. } => {
                 let event = self.inbox.messages.get(&seq)?[usize::from(item)].clone();
                 Some(codec::encode(&Input { event, item: None }))
             }
-            Place::Aside { object, item } => {
-                Some(self.objects.get(&Place::aside(object))?[item as usize].clone())
+            InputLocation::Aside { object, item } => {
+                Some(self.objects.get(&InputLocation::aside(object))?[item as usize].clone())
             }
-            Place::Journal | Place::Gone => None,
+            InputLocation::Journal | InputLocation::Gone => None,
         })
     }
 
@@ -146,4 +146,10 @@ fn describe(control: &Control) -> String {
         Control::Command { command, .. } => format!("{command:?}"),
         Control::Rules { rules, .. } => format!("rules {}", rules.fingerprint()),
     }
+}
+
+pub fn snapshot_of(state: &State) -> Bytes {
+    let mut bytes = Vec::new();
+    journal::write_snapshot(state, &mut bytes).expect("it is written to memory");
+    bytes.into()
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use crate::{Fence, Rules, Seq, TenureId, Text};
+use super::command::Command;
+use crate::{Fence, Protocol, Rules, Seq, TenureId, Text, codec, stored_record};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Control {
@@ -18,10 +18,13 @@ pub enum Control {
     /// Runs once per token, and is answered with a [`Reply`](crate::view::Reply) on its subject.
     Command {
         token: u64,
+        #[serde(with = "codec::json")]
         command: Command,
     },
     Rules {
+        #[serde(with = "codec::json")]
         rules: Rules,
+        #[serde(with = "codec::json")]
         capacity: Capacity,
     },
 }
@@ -37,7 +40,7 @@ pub struct Capacity {
     pub dead_bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TaskResult {
     pub number: u64,
     pub seq: Seq,
@@ -47,6 +50,8 @@ pub struct TaskResult {
     pub error: String,
     pub output: String,
 }
+
+stored_record!(TaskResult { number, seq, fence, verdict } optional { 1: error, 2: output });
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
@@ -91,6 +96,8 @@ pub enum LeaseState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holding {
+    /// What the executor reads.
+    pub protocol: Protocol,
     pub duration: Duration,
     /// Tasks that it runs at once; 0 while it drains.
     pub room: u32,

@@ -7,8 +7,9 @@
 //! | `control.results`, `control.commands`, `control.lease.POOL.SLOT` | [`Control`] |
 
 mod command;
-mod control;
-mod work;
+pub(crate) mod control;
+mod formats;
+pub(crate) mod work;
 
 pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};
 pub use control::{Capacity, Control, Holding, Lease, LeaseState, TaskResult, Verdict};

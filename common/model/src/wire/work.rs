@@ -3,13 +3,17 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Fence, Member, Seq, TenureId, Text};
+use crate::{Cause, Fence, Member, Protocol, Seq, TenureId, Text, stored_record};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Work {
     pub tenure: TenureId,
+    /// What the leader reads, and so what the results of these tasks may be written in.
+    pub protocol: Protocol,
     pub orders: Vec<Order>,
 }
+
+stored_record!(Work { tenure, protocol, orders });
 
 /// Any order may arrive again, also much later and in another [`Work`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +28,7 @@ pub enum Order {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     /// From 0 within the tenure, without gaps. Numbers may arrive out of order.
     pub number: u64,
@@ -45,3 +49,8 @@ pub struct Task {
     /// Each an encoded [`Input`](crate::Input). At least one.
     pub inputs: Vec<Bytes>,
 }
+
+stored_record!(
+    Task { number, route, key, id, seq, attempt, fence, idempotent, cause, inputs }
+    optional { 1: member, 2: batch }
+);

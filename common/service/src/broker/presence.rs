@@ -1,10 +1,10 @@
-//! Each service says that it is there, so that `status` can name one whose config differs.
+//! Each service says that it is there, so that `status` can show its version, and whether its config differs.
 
 use std::time::Duration;
 
-use keylane_model::view::Presence;
+use keylane_model::{Protocol, view::Presence};
 
-use super::Broker;
+use super::handle::Broker;
 use crate::{random::nonce, service::Service};
 
 pub const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
@@ -17,6 +17,8 @@ impl Broker {
             service: kind.into(),
             name: name.into(),
             instance: nonce(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            protocol: Protocol::CURRENT,
             config: service.config().rules.fingerprint(),
         };
         tokio::spawn(service.drain.clone().run_until_cancelled_owned(async move {

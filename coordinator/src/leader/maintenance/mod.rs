@@ -8,6 +8,10 @@ mod snapshotter;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use keylane_core::{
+    State,
+    journal::{Leader, Revocation, Snapshot},
+};
 use keylane_service::broker::BrokerError;
 use tokio::{
     sync::watch,
@@ -19,15 +23,9 @@ use self::{
 };
 use crate::{
     context::Context,
-    core::State,
-    journal::{Leader, Revocation, Snapshot},
     storage::{
-        input_cache::InputCache,
-        input_loader::InputLoader,
-        offload::Offloaded,
-        orphans::{self, ObjectListing},
-        trim::{self, TrimPoints},
-        usage::StreamUsage,
+        input_cache::InputCache, input_loader::InputLoader, offload::Offloaded, orphans,
+        orphans::ObjectListing, trim, trim::TrimPoints, usage::StreamUsage,
     },
 };
 

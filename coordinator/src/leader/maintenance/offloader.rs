@@ -2,19 +2,15 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use keylane_core::{Core, State};
 use keylane_model::Seq;
 use keylane_service::broker::BrokerError;
 use tokio::task::JoinError;
 
 use crate::{
     context::Context,
-    core::{Core, Fact, State},
     job::{Job, RETRY_AFTER},
-    storage::{
-        input_cache::InputCache,
-        input_loader::InputLoader,
-        offload::{self, Offloaded},
-    },
+    storage::{input_cache::InputCache, input_loader::InputLoader, offload, offload::Offloaded},
 };
 
 /// Inputs that have waited this many seconds are offloaded.
@@ -40,7 +36,7 @@ impl Offloader {
 
     pub fn each_second(&mut self, state: &State) {
         self.last_seqs.pop_front();
-        self.last_seqs.push_back(state.last_seq);
+        self.last_seqs.push_back(state.lanes().last_seq());
     }
 
     pub fn start_if_due(&mut self, state: &State, cache: &InputCache, now: Duration) {
@@ -69,7 +65,7 @@ impl Offloader {
             Ok(Offloaded { packs, not_found }) => {
                 for (object, seqs) in packs {
                     seqs.iter().for_each(|&seq| drop(cache.take(seq)));
-                    core.record(Fact::MovedAside { object, seqs });
+                    core.handle_offloaded(object, seqs);
                 }
                 not_found.iter().for_each(|source| drop(core.find_input(source)));
                 self.start_if_due(core.state(), cache, now);

@@ -1,14 +1,12 @@
 //! Compares each listing of the broker's objects with the state, and releases the orphans.
 
+use keylane_core::journal::{Leader, Now};
 use keylane_model::ObjectStore;
 use tokio::sync::mpsc;
 
-use crate::{
-    journal::{Leader, Now},
-    storage::{
-        orphans::{ObjectListing, OrphanTracker},
-        snapshots,
-    },
+use crate::storage::{
+    orphans::{ObjectListing, OrphanTracker},
+    snapshots,
 };
 
 pub struct OrphanSweeper {
@@ -42,7 +40,7 @@ impl OrphanSweeper {
             .map(snapshots::object)
             .collect();
         let is_used = |object| {
-            state.objects.get(&object).is_some()
+            state.inputs().uses(object)
                 || named.contains(&object)
                 || (writing_snapshot && object.store == ObjectStore::Snapshots)
         };

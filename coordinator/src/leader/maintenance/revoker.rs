@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_model::{codec, subjects::Asset, wire::Control};
+use keylane_core::journal::{Revocation, RevokeBy};
+use keylane_model::{subjects::Asset, wire::Control};
 use keylane_service::broker::{BrokerError, Expect, Lookup};
 use tokio::task::{JoinError, JoinSet};
 
-use crate::{context::Context, journal::Revocation};
+use crate::context::Context;
 
 pub struct Revoker {
     context: Arc<Context>,
@@ -37,14 +38,14 @@ async fn revoke(context: &Context, revocation: Revocation) -> Result<(), BrokerE
     let broker = context.broker.with_timeout(Duration::from_secs(1));
     let subject = broker.subjects().lease(&revocation.lease.pool, revocation.lease.slot);
     let last = broker.message(&context.stream(Asset::Control), Lookup::LastOn(&subject)).await?;
-    let last = last.map(|message| match codec::decode(&message.payload) {
+    let last = last.map(|message| match Control::decode(&message.payload) {
         Ok(Control::Lease(lease)) => (message.seq, lease.tenure),
         Ok(_) | Err(_) => (message.seq, revocation.lease.tenure),
     });
-    let (subject, expect) = match revocation.expect(last) {
+    let (subject, expect) = match revocation.method(last) {
         None => return Ok(()),
-        Some(Expect::Anything) => (broker.subjects().commands(), Expect::Anything),
-        Some(expect) => (subject, expect),
+        Some(RevokeBy::Command) => (broker.subjects().commands(), Expect::Anything),
+        Some(RevokeBy::Replacing(seq)) => (subject, Expect::LastOnSubject(seq)),
     };
-    broker.store(&subject, codec::encode(&Control::Lease(revocation.lease)), expect).await.map(drop)
+    broker.store(&subject, revocation.lease.encode(), expect).await.map(drop)
 }

@@ -2,15 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
+use keylane_core::{
+    IncidentKind, State,
+    journal::{Leader, Now, Snapshot},
+};
 use keylane_model::{ObjectRef, subjects::Asset};
 use keylane_service::broker::BrokerError;
 use tokio::{sync::watch, task::JoinError};
 
 use crate::{
     context::Context,
-    core::{IncidentKind, State},
     job::{Job, RETRY_AFTER},
-    journal::{Leader, Now, Snapshot},
     storage::{snapshots, usage::StreamUsage},
 };
 

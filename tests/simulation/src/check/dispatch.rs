@@ -47,7 +47,7 @@ impl Checker {
         self.keeps_limits(seq, &event, &rule);
         self.takes_seat(seq, &event, &rule, tenure);
 
-        let (fence, idempotent) = (self.state.fence.next(), rule.run.idempotent);
+        let (fence, idempotent) = (self.state.tenures().fence().next(), rule.run.idempotent);
         assert!(self.dispatches.range(fence..).next().is_none(), "P6: fence {fence} does not grow");
         let dispatch = Dispatch { seq, tenure, idempotent, started: false, waived: false };
         self.dispatches.insert(fence, dispatch);

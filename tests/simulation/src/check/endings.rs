@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use keylane_coordinator::sans_io::Finished;
+use keylane_core::{Finished, Phase};
 use keylane_model::{
     Reason, Seq,
     wire::{Command, Verdict},
@@ -74,11 +74,14 @@ impl Checker {
         }
     }
 
-    /// Called once the fact is applied: which phase it names is not visible from outside.
+    /// Called once the fact is applied.
     pub(super) fn parked(&mut self, seq: Seq) {
-        let obstacle = self.state.events.get(&seq).and_then(|record| record.phase());
-        let phase = format!("{:?}", obstacle.expect("only what was dispatched is parked"));
-        let stuck = ["Held", "Blocked"].into_iter().find(|name| *name == phase);
+        let phase = self.state.lanes().event(seq).and_then(|record| record.phase());
+        let stuck = match phase.expect("only what was dispatched is parked") {
+            Phase::Held => Some("Held"),
+            Phase::Blocked => Some("Blocked"),
+            Phase::Running | Phase::Retrying { .. } => None,
+        };
         self.reached.extend(stuck);
         let event = self.event(seq);
         let failed = matches!(self.verdict_of(seq), Some(Verdict::Failed { .. }));

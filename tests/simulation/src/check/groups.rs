@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylane_coordinator::sans_io::State;
+use keylane_core::State;
 use keylane_model::{
     GroupRule, Member, Reason, Seq, Text,
     wire::{GroupCommand, Scale, Task, Verdict},
@@ -95,7 +95,7 @@ impl Group {
 
     pub fn agrees_with(&mut self, state: &State) {
         self.maybe_resumed = false;
-        let Some(group) = state.groups.get(GROUP) else { return };
+        let Some(group) = state.groups().get(GROUP) else { return };
         let found = (group.count, &group.version, group.halted.is_some());
         assert_eq!(found, (self.count, &self.version, self.halted), "group: not the signals' fold");
     }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use keylane_coordinator::sans_io::{Fact, Source};
+use keylane_core::{DeadLetterFact, EventFact, Fact, InputRef};
 use keylane_model::{
     Cause, DEFAULT_POOL, Input, NO_ROUTE, Reason, RouteRule, Seq, Text, Time, codec, header,
 };
@@ -57,9 +57,9 @@ struct Values {
 }
 
 impl Intake {
-    pub fn owes_nothing(&self) {
+    pub fn owes_nothing(&self, queued: usize) {
         assert!(self.owed.is_empty(), "P1: an event did not reach {:?}", self.owed);
-        assert!(self.follow_ups.is_empty(), "follow-up: missing: {:?}", self.follow_ups);
+        assert_eq!(self.follow_ups.len(), queued, "follow-up: due: {:?}", self.follow_ups);
     }
 
     pub fn expire(&mut self, now: Time) {
@@ -94,29 +94,31 @@ impl Checker {
         broker: &Broker,
     ) -> Vec<(Seq, Option<Reason>)> {
         let (record, fate) = match fact {
-            Fact::TurnedAway(record, ending) => (record, Err(ending.reason)),
-            Fact::Admitted(record) => (record, Ok(())),
+            Fact::Event(EventFact::TurnedAway(record, ending)) => (record, Err(ending.reason)),
+            Fact::Event(EventFact::Admitted(record)) => (record, Ok(())),
             _ => unreachable!("no other fact is an arrival"),
         };
         let seq = self.admitted() + 1;
         let mut event = Event {
-            route: self.state.route_name(record.route).clone(),
+            route: self.state.routes().name(record.route).clone(),
             key: record.key.clone(),
             id: record.id.clone(),
             pool: record.details().pool.clone().unwrap_or(DEFAULT_POOL.into()),
             member: record.details().member.clone(),
             input: broker
-                .input(&Source::of(Seq(seq), record))
+                .input(&InputRef::of(Seq(seq), record))
                 .expect("storage: admitted with no input"),
             received: record.received,
             ..Event::default()
         };
         // A dead letter that has run joins its lane again as it is.
         let revived = match next {
-            Some(Fact::Cleared(dead)) => self.state.keeper(*dead).map(|it| (*dead, it.place)),
+            Some(Fact::DeadLetter(DeadLetterFact::Cleared(dead))) => {
+                self.state.input_owner(*dead).map(|it| (*dead, it.location))
+            }
             _ => None,
         };
-        if let Some((dead, _)) = revived.filter(|(_, place)| *place == record.place) {
+        if let Some((dead, _)) = revived.filter(|(_, location)| *location == record.location) {
             self.reached.insert("replay");
             event.depth = self.event(dead).depth;
             // It overwrites what the key's last value did, so that value is news again.

@@ -17,9 +17,12 @@ use std::{
     time::Duration,
 };
 
-use keylane_coordinator::sans_io::{Changes, Effect, Entry, Fact, IncidentKind, State};
+use keylane_core::{
+    Changes, DedupeFact, Effect, EventFact, Fact, GroupFact, IncidentFact, IncidentKind, RouteFact,
+    State, TenureFact, journal, journal::Entry,
+};
 use keylane_model::{
-    Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time, codec,
+    Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time,
     wire::{Command, Target},
 };
 
@@ -154,37 +157,41 @@ impl Checker {
             self.reached.insert("commit in parts");
             return Vec::new();
         }
-        codec::decode(&std::mem::take(&mut self.partial)).expect("P6: a commit is torn")
+        journal::decode_commit(&std::mem::take(&mut self.partial)).expect("P6: a commit is torn")
     }
 
     pub fn committed(&mut self, fact: &Fact, next: Option<&Fact>, broker: &Broker) {
         let mut ended = Vec::new();
         match fact {
             Fact::Timed(now) => self.set_time(*now),
-            Fact::Claimed { fence, .. } => {
+            Fact::Tenure(TenureFact::FencesFrom(fence)) => {
                 let highest = self.dispatches.keys().next_back();
                 assert!(highest <= Some(fence), "P6: a claim lowered the fence");
             }
             Fact::Configured { rules, .. } => self.configure(rules),
-            Fact::Noticed { kind, detail } => {
+            Fact::Incident(IncidentFact::Noticed { kind, detail }) => {
                 assert!(*kind != IncidentKind::WritesLost, "false alarm of lost writes: {detail}");
                 self.reached.insert(kind.as_str());
             }
-            Fact::InputLost(seq) => panic!("storage: the input of seq {seq} was given up"),
-            Fact::Handled { nonce } => self.obey(*nonce),
-            Fact::Admitted(_) | Fact::TurnedAway(..) => ended = self.arrived(fact, next, broker),
-            Fact::Joined { tenure, pool, slot, offer, .. } => {
+            Fact::Event(EventFact::InputLost(seq)) => {
+                panic!("storage: the input of seq {seq} was given up")
+            }
+            Fact::Dedupe(DedupeFact::Handled { nonce }) => self.obey(*nonce),
+            Fact::Event(EventFact::Admitted(_)) | Fact::Event(EventFact::TurnedAway(..)) => {
+                ended = self.arrived(fact, next, broker)
+            }
+            Fact::Tenure(TenureFact::Joined { tenure, pool, slot, offer, .. }) => {
                 let (pool, slot, routes) = (pool.clone(), *slot, offer.routes.to_vec());
                 let taken = self.seats.values().any(|it| it.pool == pool && it.slot == slot);
                 assert!(!taken, "P5: two tenures have slot {slot} of {pool}");
                 self.seats
                     .insert(*tenure, Seat { pool, slot, room: offer.room, routes, running: 0 });
             }
-            Fact::Offered { tenure, offer } => {
+            Fact::Tenure(TenureFact::Offered { tenure, offer }) => {
                 let seat = self.seats.get_mut(tenure).expect("P5: an offer without a tenure");
                 (seat.room, seat.routes) = (offer.room, offer.routes.to_vec());
             }
-            Fact::Left(tenure) => {
+            Fact::Tenure(TenureFact::Left(tenure)) => {
                 let running = self.seats.remove(tenure).map(|seat| seat.running);
                 assert!(
                     self.executors.has_ended(*tenure),
@@ -192,28 +199,25 @@ impl Checker {
                 );
                 assert_eq!(running, Some(0), "P1: tenure {tenure} left with tasks");
             }
-            Fact::Dispatched { seq, tenure, batch } => self.dispatched(*seq, *tenure, *batch),
-            Fact::Returned { seq, .. } => self.returned(*seq),
-            Fact::Retried(seq) => self.retried(*seq),
-            Fact::Ended(seq, ending) => ended = self.ended(*seq, ending.reason),
-            Fact::Paused { target, paused } => {
-                let (set, name) = match target {
-                    Target::Key(key) => (&mut self.paused_keys, key),
-                    Target::Route(route) => (&mut self.paused_routes, route),
-                };
-                if *paused {
-                    set.insert(name.clone())
-                } else {
-                    set.remove(name)
-                };
+            Fact::Event(EventFact::Dispatched { seq, tenure, batch }) => {
+                self.dispatched(*seq, *tenure, *batch)
             }
-            Fact::Resumed { .. } => self.group.resumed(),
-            Fact::Settled { .. } => self.group.settled(),
+            Fact::Event(EventFact::Returned { seq, .. }) => self.returned(*seq),
+            Fact::Event(EventFact::Retried(seq)) => self.retried(*seq),
+            Fact::Event(EventFact::Ended(seq, ending)) => ended = self.ended(*seq, ending.reason),
+            Fact::Event(EventFact::KeyPaused { key, paused }) => {
+                set_paused(&mut self.paused_keys, key, *paused);
+            }
+            Fact::Route(RouteFact::Paused { route, paused }) => {
+                set_paused(&mut self.paused_routes, route, *paused);
+            }
+            Fact::Group(GroupFact::Resumed { .. }) => self.group.resumed(),
+            Fact::Group(GroupFact::Settled { .. }) => self.group.settled(),
             _ => {}
         }
         let mut changes = Changes::default();
         self.state.apply(fact, &mut changes);
-        if let Fact::Parked { seq, .. } = fact {
+        if let Fact::Event(EventFact::Parked { seq, .. }) = fact {
             self.parked(*seq);
         }
         let finished = changes.effects.into_iter().filter_map(|effect| match effect {
@@ -225,7 +229,8 @@ impl Checker {
 
     pub fn commit_ended(&mut self) {
         self.obeying.clear();
-        self.intake.owes_nothing();
+        self.state.check();
+        self.intake.owes_nothing(self.state.follow_ups().len());
         self.group.agrees_with(&self.state);
         if !self.resigning.contains(&self.writer) {
             self.nothing_waits_needlessly();
@@ -268,5 +273,13 @@ impl Checker {
             _ => {}
         }
         self.obeying.push(command);
+    }
+}
+
+fn set_paused(set: &mut BTreeSet<Text>, name: &Text, paused: bool) {
+    if paused {
+        set.insert(name.clone());
+    } else {
+        set.remove(name);
     }
 }

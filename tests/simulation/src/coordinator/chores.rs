@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use keylane_coordinator::sans_io::{
-    Committed, Fact, IncidentKind, Place, Revocation, Snapshot, Snapshots, Source, State,
+use keylane_core::{
+    IncidentKind, InputLocation, InputRef, State,
+    journal::{Committed, Revocation, RevokeBy, Snapshot, Snapshots},
 };
-use keylane_model::{ObjectRef, ObjectStore, codec, limits::PACK_BYTES, wire::Control};
+use keylane_model::{ObjectRef, ObjectStore, limits::PACK_BYTES, wire::Control};
+use keylane_service::broker::Expect;
 
 use super::Coordinator;
-use crate::world::{Process, World};
+use crate::{
+    broker::snapshot_of,
+    world::{Process, World},
+};
 
 const TICK: Duration = Duration::from_millis(250);
 
@@ -43,6 +48,7 @@ impl World {
         for revocation in self.term(me).leader.tick(now) {
             self.revoke(me, revocation);
         }
+        self.admit_follow_ups(me);
         let recalled = self.term(me).leader.state().recalled();
         for (source, route) in Vec::from_iter(recalled.map(|(it, route)| (it, route.to_owned()))) {
             self.replay(me, source, &route);
@@ -73,14 +79,18 @@ impl World {
             world.broker.leases.get(&slot).map(|entry| (entry.revision, entry.lease.tenure))
         };
         self.call(me, look, move |world, last| {
-            let Some(expect) = last.and_then(|last| revocation.expect(last)) else { return };
+            let expect = match last.and_then(|last| revocation.method(last)) {
+                Some(RevokeBy::Replacing(seq)) => Expect::LastOnSubject(seq),
+                Some(RevokeBy::Command) => Expect::Anything,
+                None => return,
+            };
             let control = Control::Lease(revocation.lease);
             world.call(me, move |world| world.store_control(control, expect), |_, _| {});
         });
     }
 
     fn write_snapshot(&mut self, me: Process, state: &State, covers: u64) {
-        let (bytes, object) = (codec::encode(state), self.dice.nonce());
+        let (bytes, object) = (snapshot_of(state), self.dice.nonce());
         let snapshot = Snapshot { object, chunks: 1, bytes: bytes.len() as u64, covers };
         self.broker
             .objects
@@ -95,8 +105,9 @@ impl World {
 
     fn move_aside(&mut self, me: Process) {
         let state = self.term(me).leader.state();
-        let unmoved = state.unmoved.iter().map(|((_, seq), ())| *seq);
-        let sources = unmoved.filter_map(|seq| Some(Source::of(seq, state.keeper(seq)?)));
+        let unmoved =
+            state.inputs().in_journal().chain(state.inputs().in_inbox().map(|(_, seq)| seq));
+        let sources = unmoved.filter_map(|seq| Some(InputRef::of(seq, state.input_owner(seq)?)));
         let found = Vec::from_iter(sources).into_iter();
         let (seqs, pack): (Vec<_>, Vec<_>) =
             found.filter_map(|source| Some((source.seq, self.broker.input(&source)?))).unzip();
@@ -104,11 +115,11 @@ impl World {
             return;
         }
         let (object, pause) = (self.dice.nonce(), self.dice.millis(0..200));
-        self.broker.objects.insert(Place::aside(object), pack);
+        self.broker.objects.insert(InputLocation::aside(object), pack);
         self.term(me).chores.pending += 1;
         self.sleep(me, pause, move |world| {
             world.term(me).chores.pending -= 1;
-            world.core(me).record(Fact::MovedAside { object, seqs });
+            world.core(me).handle_offloaded(object, seqs);
             world.pump(me);
         });
     }
@@ -140,8 +151,8 @@ impl World {
 
     /// An operator may ask at any moment, and whatever waits must be able to say why.
     fn look(&mut self, me: Process) {
-        let core = self.core(me);
-        let (status, keys) = (core.status(), core.keys(None, None, usize::MAX));
+        let views = self.core(me).views();
+        let (status, keys) = (views.status(), views.keys(None, None, usize::MAX));
         assert_eq!(status.keys, keys.rows.len() as u64, "views: `status` and `keys` disagree");
         for event in keys.rows.iter().flat_map(|key| &key.events) {
             let explained = event.running.is_some() != event.obstacle.is_some();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_coordinator::sans_io::{Arrival, Place, Position, Source, Stored};
+use keylane_core::{Arrival, InputLocation, InputRef, Position, StoredInput};
 use keylane_model::{Event, Input, codec, plan::Plan, wire::Control};
 
 use crate::{
@@ -53,7 +53,7 @@ impl World {
     fn refresh_fences(&mut self, me: Process, control: &mut Control) {
         let Control::Results { results, .. } = control else { return };
         for result in results {
-            let record = self.term(me).leader.state().events.get(&result.seq);
+            let record = self.term(me).leader.state().lanes().event(result.seq);
             let progress = record.and_then(|record| record.progress.as_ref());
             result.fence = progress.map_or(result.fence, |progress| progress.last.fence);
         }
@@ -89,7 +89,7 @@ impl World {
 
     /// Returns whether it got to the message's end: a commit may end inside one.
     fn take_in(&mut self, me: Process, seq: u64, first: u16, events: Vec<Event>) -> bool {
-        let (routing, mut arrivals, mut rest) = (self.core(me).routing().clone(), Vec::new(), None);
+        let (routing, mut arrivals, mut rest) = (self.term(me).routing(), Vec::new(), None);
         for (event, item) in events.into_iter().zip(0..).skip(first.into()) {
             if item > first && self.dice.percent(10) {
                 rest = Some(item);
@@ -97,7 +97,8 @@ impl World {
             }
             let body = self.broker.body(&event.body);
             let plan = routing.plan(&event, &body.clone().unwrap_or_default());
-            let arrival = self.prepare(event, plan, Some(Place::Inbox { seq, item, stamp: 0 }));
+            let arrival =
+                self.prepare(event, plan, Some(InputLocation::Inbox { seq, item, stamp: 0 }));
             arrivals.push(Arrival { body_missing: body.is_none(), ..arrival });
         }
         let (position, now) =
@@ -106,20 +107,30 @@ impl World {
         rest.is_none()
     }
 
-    pub(super) fn replay(&mut self, me: Process, source: Source, route: &str) {
+    pub(super) fn admit_follow_ups(&mut self, me: Process) {
+        let routing = self.term(me).routing();
+        let core = self.core(me);
+        for (number, follow_up) in Vec::from_iter(core.state().follow_ups().iter().cloned()) {
+            let (event, body) = follow_up.event();
+            let plan = routing.plan(&event, &body);
+            core.admit_follow_up(number, Arrival::inline(event, plan));
+        }
+    }
+
+    pub(super) fn replay(&mut self, me: Process, source: InputRef, route: &str) {
         let input = self.broker.input(&source).and_then(|input| codec::decode(&input).ok());
         let Some(Input { mut event, item }) = input else {
             return drop(self.core(me).find_input(&source));
         };
         event.headers.insert(0, (REPLAYED.into(), source.seq.to_string()));
         let body = self.broker.body(&event.body).unwrap_or_default();
-        let plan = self.core(me).routing().replan(route, &event, &body, item.as_ref());
+        let plan = self.term(me).routing().replan(route, &event, &body, item.as_ref());
         let arrival = self.prepare(event, plan, None);
         self.core(me).readmit(source.seq, arrival);
     }
 
     /// Elements, and whatever has no `place`, are stored aside.
-    fn prepare(&mut self, event: Event, plan: Plan, place: Option<Place>) -> Arrival {
+    fn prepare(&mut self, event: Event, plan: Plan, location: Option<InputLocation>) -> Arrival {
         let (received, wait, body) = (event.received, event.wait, event.body.object());
         let (object, mut input) = (self.dice.nonce(), Input { event, item: None });
         let mut candidates = Vec::new();
@@ -129,13 +140,15 @@ impl World {
             }
             input.item = candidate.item.take();
             let bytes = codec::encode(&input);
-            let place = place.filter(|_| input.item.is_none()).unwrap_or_else(|| {
-                let pack = self.broker.objects.entry(Place::aside(object)).or_default();
+            let location = location.filter(|_| input.item.is_none()).unwrap_or_else(|| {
+                let pack = self.broker.objects.entry(InputLocation::aside(object)).or_default();
                 pack.push(bytes.clone());
-                Place::Aside { object, item: pack.len() as u32 - 1 }
+                InputLocation::Aside { object, item: pack.len() as u32 - 1 }
             });
-            candidates
-                .push((candidate, Stored { input: bytes, place, objects: Vec::from_iter(body) }));
+            candidates.push((
+                candidate,
+                StoredInput { input: bytes, location, objects: Vec::from_iter(body) },
+            ));
         }
         Arrival { received, wait, cause: plan.cause, body, body_missing: false, candidates }
     }

@@ -2,22 +2,29 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use keylane_coordinator::sans_io::{
-    Address, Committed, Core, Effect, Fact, Finished, Leader, Source,
+use keylane_config::routing::Routing;
+use keylane_core::{
+    Address, Core, Effect, Finished, InputRef,
+    journal::{Committed, Leader},
 };
 use keylane_model::{
-    codec,
+    Protocol, Rules,
     wire::{Order, Work},
 };
 
 use super::{COMPARED, Coordinator, chores::Chores};
-use crate::world::{Process, World};
+use crate::{
+    broker::snapshot_of,
+    world::{Process, World},
+};
 
 const RESIGN_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Term {
     pub(super) leader: Leader,
     pub(super) chores: Chores,
+    /// The rules that were last compiled.
+    compiled: Option<(Arc<Rules>, Rc<Routing>)>,
     writer: u64,
     won: bool,
     writing: bool,
@@ -32,10 +39,11 @@ pub struct Term {
 impl Term {
     pub(super) fn new(leader: Leader, writer: u64) -> Box<Self> {
         let (chores, won, writing, resigning, wake, outcomes, publishing) = Default::default();
-        let published = leader.state().published;
+        let published = leader.state().unpublished().published().count;
         Box::new(Self {
             leader,
             chores,
+            compiled: None,
             writer,
             won,
             writing,
@@ -47,12 +55,18 @@ impl Term {
         })
     }
 
+    pub(super) fn routing(&mut self) -> Rc<Routing> {
+        let rules = self.leader.state().routes().rules();
+        self.compiled.take_if(|(compiled, _)| !Arc::ptr_eq(compiled, rules));
+        self.compiled.get_or_insert_with(|| (rules.clone(), Rc::new(Routing::new(rules)))).1.clone()
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         !self.writing
     }
 }
 
-type Pack = Vec<(Order, Vec<Source>)>;
+type Pack = Vec<(Order, Vec<InputRef>)>;
 
 impl World {
     pub(super) fn term(&mut self, me: Process) -> &mut Term {
@@ -88,9 +102,13 @@ impl World {
             return;
         }
         let state = term.leader.state();
-        if term.resigning && state.unpublished.is_empty() && !state.resigned {
-            term.leader.core(now).record(Fact::Resigned);
+        if term.resigning && state.unpublished().is_empty() && !state.leadership().is_vacant() {
+            term.leader.core(now).resign();
         }
+        let routing = term.routing();
+        term.leader
+            .core(now)
+            .take_templated_steps(|member, step| routing.member_pool(member, step));
         let Some(write) = term.leader.poll_write(now) else {
             let pause = term.leader.idle_for(now);
             if term.wake <= now.elapsed || now.elapsed + pause < term.wake {
@@ -102,7 +120,7 @@ impl World {
         term.writing = true;
         // Between the parts of a commit, the leader is ahead of it.
         let sealed = compare && term.leader.core(now).decided().is_empty();
-        let state = sealed.then(|| codec::encode(term.leader.state()));
+        let state = sealed.then(|| snapshot_of(term.leader.state()));
         let store = move |world: &mut Self| world.store_entry(&write, state.as_deref());
         self.persist(me, store, move |world, stored| {
             if !stored {
@@ -123,7 +141,7 @@ impl World {
         let mut orders: Vec<(Address, Pack)> = Vec::new();
         for effect in std::mem::take(&mut committed.effects) {
             match effect {
-                Effect::Order { to, order, sources } => {
+                Effect::Order { to, order, inputs: sources } => {
                     match orders.iter_mut().find(|(own, _)| own.tenure == to.tenure) {
                         Some((_, pack)) => pack.push((order, sources)),
                         None => orders.push((to, vec![(order, sources)])),
@@ -152,11 +170,12 @@ impl World {
 
     fn send_orders(&mut self, me: Process, to: Address, pack: Pack) {
         let orders = pack.into_iter().map(|(order, sources)| self.complete(me, order, sources));
-        let work = Work { tenure: to.tenure, orders: orders.collect() };
+        let work =
+            Work { tenure: to.tenure, protocol: Protocol::CURRENT, orders: orders.collect() };
         self.persist(me, move |world| world.store_work((to.pool, to.slot), work), |_, ()| {});
     }
 
-    fn complete(&mut self, me: Process, order: Order, sources: Vec<Source>) -> Order {
+    fn complete(&mut self, me: Process, order: Order, sources: Vec<InputRef>) -> Order {
         let Order::Run(mut task) = order else { return order };
         for mut source in sources {
             let input = loop {

@@ -6,13 +6,17 @@ mod lead;
 
 use std::time::Duration;
 
-use keylane_coordinator::sans_io::{Entry, FollowError, Follower, Leader, Now, State, Write};
-use keylane_model::{ObjectRef, ObjectStore, Time, codec, wire::Control};
+use keylane_core::{
+    State, journal,
+    journal::{Entry, FollowError, Follower, JournalWrite, Leader, Now},
+};
+use keylane_model::{ObjectRef, ObjectStore, Time, wire::Control};
 use keylane_service::broker::Expect;
 use lead::Term;
 
 use crate::{
     Sabotage,
+    broker::snapshot_of,
     world::{Process, World},
 };
 
@@ -67,8 +71,7 @@ impl World {
         self.persist(me, load, move |world, (snapshot, end)| {
             let (state, last) = snapshot.map_or((State::default(), 0), |(bytes, covers)| {
                 world.check.reached.insert("snapshot loaded");
-                let mut state: State = codec::decode_from(&mut &bytes[..]).expect("a snapshot");
-                state.share_keys();
+                let state = journal::read_snapshot(&mut &bytes[..]).expect("a snapshot");
                 (state, covers)
             });
             let follower = Box::new(Follower::new(state, last, world.now));
@@ -107,10 +110,12 @@ impl World {
                 if world.follower(me).last() == world.broker.journal.last
                     && world.dice.percent(COMPARED)
                 {
-                    let state = codec::encode(world.follower(me).state());
+                    let state = snapshot_of(world.follower(me).state());
                     world.check.same_state(&state, "a standby");
                 }
-                if world.follower(me).state().resigned && world.follower(me).last() >= end {
+                if world.follower(me).state().leadership().is_vacant()
+                    && world.follower(me).last() >= end
+                {
                     return world.claim(me);
                 }
                 world.follow(me, end);
@@ -139,7 +144,7 @@ impl World {
     }
 
     /// Whether the entry behind `write.after` is now this one.
-    fn store_entry(&mut self, write: &Write, state: Option<&[u8]>) -> bool {
+    fn store_entry(&mut self, write: &JournalWrite, state: Option<&[u8]>) -> bool {
         if self.broker.journal.last != write.after {
             let stored = self.broker.journal.messages.get(&(write.after + 1)) == Some(&write.bytes);
             if stored || !self.sabotages(Sabotage::CompareAndSet) {
@@ -151,7 +156,7 @@ impl World {
                 return stored;
             }
         }
-        let entry: Entry = codec::decode(&write.bytes).expect("the leader encoded it");
+        let entry = Entry::decode(&write.bytes).expect("the leader encoded it");
         if write.names_snapshot {
             self.broker.snapshots = entry.snapshots;
         }

@@ -200,6 +200,7 @@ impl World {
         let earlier = self.tenures.iter().filter(|(other, it)| it.owner == me && **other != id);
         let taken = earlier.map(|(_, tenure)| tenure.unleased).sum();
         Holding {
+            protocol: keylane_model::Protocol::CURRENT,
             duration: self.workload.config.lease,
             room: if executor.draining { 0 } else { executor.concurrency.saturating_sub(taken) },
             routes: executor.routes.clone(),

@@ -19,7 +19,7 @@ impl World {
     pub(super) fn meddle(&mut self) {
         let dice = &mut self.dice;
         let unfinished =
-            self.check.state.events.iter().map(|(_, it)| (it.id.clone(), it.key.clone()));
+            self.check.state.lanes().events().iter().map(|(_, it)| (it.id.clone(), it.key.clone()));
         let (id, key) = dice.any(unfinished).unwrap_or(("e1".into(), "k0".into()));
         let route = Target::Route(dice.pick(&["r0", "r1"]).into());
         let target = dice.pick(&[Target::Key(key.clone()), route]);
@@ -58,7 +58,10 @@ impl World {
             group: GROUP.into(),
             command: GroupCommand::Deploy(version),
         }));
-        if state.events.is_empty() && state.recalled.is_empty() && !state.dead.is_empty() {
+        if state.lanes().events().is_empty()
+            && !state.dead_letters().has_recalled()
+            && !state.dead_letters().is_empty()
+        {
             commands.push(Command::Drop(DeadFilter::default()));
         }
         let is_quiet = commands.is_empty()
@@ -66,7 +69,7 @@ impl World {
             && self.actions.is_empty()
             && self.broker.work.messages.is_empty()
             && self.check.has_finished(self.workload.stored);
-        if state.rules.routes != self.workload.config.rules.routes {
+        if state.routes().rules().routes != self.workload.config.rules.routes {
             // The last rules to be stored win, and a late copy of the old ones may be the last.
             self.reload(self.workload.config.clone());
         }

@@ -66,6 +66,7 @@ function attention(status) {
     total > FEW && ` and ${count(total - FEW)} more`,
   ];
   const pausedRoutes = status.routes.filter(({ paused }) => paused).map(({ route }) => route);
+  const versions = new Set(status.services.map(({ version }) => version));
   const lines = [
     status.warnings.map((warning) => line("bad", "warning", sentence(warning))),
     status.held > 0 && line("bad", "held", "An action's end is unknown, so these keys wait to be unlocked: ",
@@ -81,6 +82,7 @@ function attention(status) {
       some(status.paused_keys, status.paused_keys.length)),
     status.services.map(({ service, name, config_differs: differs }) =>
       differs && line("warn", "config", `The ${service} ${name} has other rules than those in force`)),
+    versions.size > 1 && line("warn", "versions", `Services run different versions: ${[...versions].join(", ")}`),
   ].flat().filter(Boolean);
   return lines.length > 0 && h("ul.card.attention", { "aria-label": "Needs attention" }, lines);
 }

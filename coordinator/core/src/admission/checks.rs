@@ -1,0 +1,139 @@
+//! The checks that an event passes on one route before it joins its lane.
+
+use keylane_model::{
+    Reason,
+    plan::{Delay, Fit, RuleValues},
+};
+
+use crate::{
+    decider::Decider,
+    dedupe::seen::SeenAt,
+    fact::EventFact,
+    groups::signals,
+    incidents::IncidentFact,
+    lanes::record::Record,
+    outcomes::ending::Ending,
+    rules::{
+        changed, contention, debounce, key_memory::KeyMemory, loops, memory::MemoryFact,
+        route::RouteId, routes::RouteFact, version,
+    },
+};
+
+/// How many senders may wait on one event. Further ones are told that they sent a duplicate.
+const WAITS_KEPT: usize = 1000;
+
+/// The order of these checks is documented, and users rely on it. `opened` collects the routes for
+/// which this arrival is the first message.
+pub fn check(
+    decider: &mut Decider,
+    record: &mut Record,
+    fit: Fit,
+    opened: &mut Vec<RouteId>,
+) -> Result<(), Ending> {
+    let route = &decider.state().routes()[record.route];
+    let (name, rule, is_open) = (route.name.clone(), route.rule.clone(), route.opened);
+    // A filter is the proper way for a loop to end, so a filtered event is not counted.
+    if let Some(cause) =
+        record.details().cause.as_ref().filter(|_| !matches!(fit, Fit::Filtered(_)))
+    {
+        decider.record(MemoryFact::Descended { root: cause.root });
+        loops::check(decider.state(), cause, &name)?;
+    }
+    if !is_open && !matches!(fit, Fit::Unrouted(_)) {
+        decider.record(RouteFact::Opened(record.route));
+        opened.push(record.route);
+    }
+    let values = match fit {
+        Fit::Matched(values) => values,
+        Fit::Filtered(why) => return Err(Ending::because(Reason::Filtered, why)),
+        Fit::Invalid(why) => return Err(Ending::because(Reason::Invalid, why)),
+        Fit::Unrouted(why) => return Err(Ending::because(Reason::Unrouted, why)),
+    };
+    if let Some(pool) = values.pool.as_ref().filter(|_| rule.pinned)
+        && decider.state().routes().slots(pool).is_none()
+    {
+        let why = format!("the route is pinned, but the pool {pool:?} has no `slots`");
+        return Err(Ending::because(Reason::Invalid, why));
+    }
+    check_duplicate(decider, record)?;
+    // A first message is skipped only after this, so that its values are remembered.
+    let compared = compare_with_key(decider, record, &values);
+    if rule.skip_first && opened.contains(&record.route) {
+        let why = "the route's first message only sets its state";
+        return Err(Ending::because(Reason::First, why));
+    }
+    compared?;
+    if let (Some(rule), Some(signal)) = (&rule.signal, &values.signal) {
+        return Err(signals::signal(decider, &rule.group, signal));
+    }
+
+    let delayed_until = values.delay.map(|delay| match delay {
+        Delay::For(duration) => decider.now + duration,
+        Delay::Until(time) => time,
+    });
+    let lanes = decider.state().lanes();
+    let burst = rule.debounce.map(|rule| debounce::burst(lanes, rule, record, decider.now));
+    if values.pool.is_some() || delayed_until.is_some() || burst.is_some() {
+        let details = record.details.get_or_insert_default();
+        (details.pool, details.delayed_until, details.burst) = (values.pool, delayed_until, burst);
+    }
+    Ok(())
+}
+
+/// A sender that waits for a duplicate of an unfinished event gets that event's outcome.
+fn check_duplicate(decider: &mut Decider, record: &mut Record) -> Result<(), Ending> {
+    let state = decider.state();
+    let route = state.routes().name(record.route);
+    let Some(original) = state.dedupe().original(route, &record.id, decider.now) else {
+        return Ok(());
+    };
+    if let SeenAt::Unfinished(seq) = original
+        && state.lanes().event(seq).is_some_and(|it| it.details().waits.len() < WAITS_KEPT)
+        && let Some(wait) = record.details.as_mut().and_then(|details| details.waits.pop())
+    {
+        decider.record(EventFact::Awaited { seq, wait });
+    }
+    Err(Ending { reason: Some(Reason::Duplicate), detail: None })
+}
+
+/// `version`, `changed` and `contention`, which compare the event with what its key has had.
+fn compare_with_key(
+    decider: &mut Decider,
+    record: &Record,
+    values: &RuleValues,
+) -> Result<(), Ending> {
+    if values.version.is_none() && values.changed.is_none() && values.write.is_none() {
+        return Ok(());
+    }
+    let digest = KeyMemory::of_key(decider.state().routes().name(record.route), &record.key);
+    let mut memory = decider.recall(digest);
+    let verdict = check_values(decider, record, values, &mut memory);
+    decider.remember(digest, memory);
+    verdict
+}
+
+fn check_values(
+    decider: &mut Decider,
+    record: &Record,
+    values: &RuleValues,
+    memory: &mut KeyMemory,
+) -> Result<(), Ending> {
+    values.version.map_or(Ok(()), |version| version::check(memory, version))?;
+    values.changed.map_or(Ok(()), |value| changed::check(memory, value))?;
+    let route = &decider.state().routes()[record.route];
+    if let (Some(rule), Some(write)) = (&route.rule.contention, &values.write) {
+        let digest = KeyMemory::of_writer(&route.name, &write.writer);
+        let mut writer = decider.recall(digest);
+        let verdict = contention::check(rule, memory, &mut writer, write, decider.now);
+        decider.remember(digest, writer);
+        if verdict.is_err() {
+            let (key, writers) = (record.key.clone(), contention::writers(memory));
+            decider.record(IncidentFact::Fought { route: record.route, key, writers });
+        }
+        verdict?;
+    }
+    if let Some(value) = values.changed {
+        memory.previous = Some((value, decider.state().lanes().last_seq().next()));
+    }
+    Ok(())
+}

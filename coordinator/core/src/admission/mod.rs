@@ -1,0 +1,5 @@
+//! Which arrivals join a lane, and which end at once.
+
+pub mod admit;
+pub mod arrival;
+mod checks;

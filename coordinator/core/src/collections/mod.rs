@@ -1,0 +1,8 @@
+//! Maps that are cheap to clone, so that taking a snapshot stalls nothing.
+
+mod aging_map;
+mod cow_map;
+mod layered_map;
+
+pub use aging_map::{Aging, AgingMap};
+pub use cow_map::CowMap;

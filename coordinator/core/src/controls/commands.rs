@@ -1,0 +1,25 @@
+//! Carries out each command once, and answers it.
+
+use keylane_model::wire::Command;
+
+use super::{dead_letters, events, groups, keys};
+use crate::{decider::Decider, dedupe::ids::DedupeFact, effect::Effect};
+
+pub fn handle_command(decider: &mut Decider, token: u64, command: Command) {
+    if decider.state().dedupe().is_handled(token, decider.now) {
+        return;
+    }
+    decider.record(DedupeFact::Handled { nonce: token });
+    let reply = match command {
+        Command::Pause(target) => keys::pause(decider, target, true),
+        Command::Resume(target) => keys::pause(decider, target, false),
+        Command::Forget { key } => keys::forget(decider, &key),
+        Command::Cancel { id } => events::cancel(decider, &id),
+        Command::Retry { key } => events::retry(decider, &key),
+        Command::Unlock { key, settlement } => events::unlock(decider, &key, settlement),
+        Command::Replay(filter) => dead_letters::replay(decider, filter),
+        Command::Drop(filter) => dead_letters::discard(decider, filter),
+        Command::Group { group, command } => groups::command(decider, &group, command),
+    };
+    decider.emit([Effect::Reply { token, reply }]);
+}

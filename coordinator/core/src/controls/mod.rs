@@ -1,0 +1,8 @@
+//! An operator's commands. Each reply says what was really done.
+
+pub mod commands;
+pub mod dead_letters;
+mod events;
+mod groups;
+mod keys;
+mod reply;

@@ -1,0 +1,220 @@
+//! The way into the state machine.
+
+use std::time::Duration;
+
+use keylane_model::{
+    Fence, Member, ObjectRef, Rules, Seq, Step, TenureId, Text, Time,
+    wire::{Capacity, Command, Lease, TaskResult},
+};
+
+use crate::{
+    admission::{admit, arrival::Arrival},
+    controls::{commands, dead_letters},
+    decider::Decider,
+    effect::Effect,
+    fact::{EventFact, Fact},
+    groups::reconcile,
+    incidents::IncidentKind,
+    lanes::record::{InputLocation, InputRef},
+    leadership::{LeadershipFact, Position},
+    outcomes::unpublished::Published,
+    scheduler::dispatch::Scheduler,
+    state::State,
+    tasks::{leases, results, tenures::TenureFact},
+    views::Views,
+};
+
+/// How often a cap that goes on being hit is reported.
+const CAP_REPORT_EVERY: Duration = Duration::from_secs(600);
+
+/// The calling order is [`Core::set_time`], any inputs, [`Core::settle`], then
+/// [`Core::take_decided`], whose effects must wait until its facts are committed.
+pub struct Core {
+    decider: Decider,
+    scheduler: Scheduler,
+    /// For ids, keys and dead letters: the evictions last reported, and when.
+    caps_reported: [(u64, Option<Time>); 3],
+}
+
+impl Core {
+    /// Takes over from whoever led before, and repeats what they may not have sent.
+    pub fn claim(state: State, coordinator: Text, now: Time) -> Self {
+        let caps_reported = evictions(&state).map(|count| (count, None));
+        let mut decider = Decider::new(state, now);
+        decider.record(LeadershipFact::Claimed { coordinator });
+        // Starting from the clock keeps fences above those of a journal that was restored or lost.
+        let fence = decider.state().tenures().fence().max(Fence(now.0));
+        decider.record(TenureFact::FencesFrom(fence));
+        for tenure in Vec::from_iter(decider.state().tenures().iter().map(|(id, _)| id)) {
+            leases::resend(&mut decider, tenure, 0, Duration::ZERO);
+        }
+        let unpublished = Vec::from_iter(decider.state().unpublished().iter().cloned());
+        let location = InputLocation::Gone;
+        decider
+            .emit(unpublished.into_iter().map(|finished| Effect::Finished { finished, location }));
+        Self { decider, scheduler: Scheduler::new(), caps_reported }
+    }
+
+    pub fn state(&self) -> &State {
+        self.decider.state()
+    }
+
+    pub fn views(&self) -> Views<'_> {
+        Views::new(self.state(), self.scheduler.schedule(), self.decider.now)
+    }
+
+    pub fn set_time(&mut self, now: Time) {
+        self.decider.now = now;
+    }
+
+    /// When [`Core::settle`] next has something to do by itself.
+    pub fn deadline(&self) -> Option<Time> {
+        self.scheduler.deadline(self.decider.now)
+    }
+
+    /// Does all that is due. Call it before each commit, and again by [`Core::deadline`].
+    pub fn settle(&mut self) {
+        self.scheduler.settle(&mut self.decider);
+    }
+
+    pub fn decided(&self) -> &[Fact] {
+        self.decider.decided()
+    }
+
+    pub fn has_effects(&self) -> bool {
+        self.decider.has_effects()
+    }
+
+    pub fn take_decided(&mut self) -> (Vec<Fact>, Vec<Effect>) {
+        self.decider.take_decided()
+    }
+
+    pub fn configure(&mut self, rules: Rules, capacity: Capacity) {
+        let routes = self.state().routes();
+        if !routes.is_configured() || **routes.rules() != rules || routes.capacity() != capacity {
+            self.decider.record(Fact::Configured { rules: Box::new(rules), capacity });
+            self.scheduler.review_all();
+        }
+    }
+
+    /// Arrivals that share an object must be admitted within one commit.
+    pub fn admit(&mut self, arrival: Arrival) {
+        admit::admit(&mut self.decider, arrival);
+    }
+
+    /// Admits one of the state's follow-ups, rendered by the rules in force.
+    pub fn admit_follow_up(&mut self, number: u64, arrival: Arrival) {
+        admit::admit_follow_up(&mut self.decider, number, arrival);
+    }
+
+    /// Admits one of the state's recalled dead letters, rendered by the rules in force.
+    pub fn readmit(&mut self, seq: Seq, arrival: Arrival) {
+        dead_letters::readmit(&mut self.decider, seq, arrival);
+    }
+
+    /// Takes each group's next steps whose `pool` is a template, with the pools that `pool_of`
+    /// gives. The core takes all other steps by itself. Call it before each [`Core::settle`].
+    pub fn take_templated_steps(
+        &mut self,
+        pool_of: impl Fn(&Member, Step) -> Result<Text, String>,
+    ) {
+        while let Some((member, step)) = reconcile::next_templated_step(self.state()) {
+            let pool = pool_of(&member, step).map(Some);
+            reconcile::take_step(&mut self.decider, member, step, pool);
+        }
+    }
+
+    pub fn handle_result(&mut self, tenure: TenureId, result: &TaskResult) {
+        results::handle_result(&mut self.decider, tenure, result);
+    }
+
+    pub fn handle_lease(&mut self, lease: &Lease) {
+        leases::handle_lease(&mut self.decider, lease);
+    }
+
+    pub fn handle_command(&mut self, token: u64, command: Command) {
+        commands::handle_command(&mut self.decider, token, command);
+    }
+
+    pub fn handle_read(&mut self, inbox: Position, control: Position) {
+        let leadership = self.state().leadership();
+        if (inbox, control) != (leadership.inbox(), leadership.control()) {
+            self.decider.record(LeadershipFact::Read { inbox, control });
+        }
+    }
+
+    /// The first `count` outcomes ever are in HISTORY, the last of them at `history_seq`.
+    pub fn handle_published(&mut self, count: u64, history_seq: u64) {
+        self.decider.record(Published { count, history_seq });
+    }
+
+    /// The inputs of these events are now the items of one object in ASIDE, in this order.
+    pub fn handle_offloaded(&mut self, object: u64, seqs: Vec<Seq>) {
+        self.decider.record(EventFact::Offloaded { object, seqs });
+    }
+
+    /// An input was not where `input` says. Returns where it is now, or gives it up as lost.
+    pub fn find_input(&mut self, input: &InputRef) -> Option<InputRef> {
+        let found = InputRef::of(input.seq, self.state().input_owner(input.seq)?);
+        if found.location == InputLocation::Gone {
+            None
+        } else if found.location == input.location {
+            self.decider.record(EventFact::InputLost(input.seq));
+            None
+        } else {
+            Some(found)
+        }
+    }
+
+    pub fn notice(&mut self, kind: IncidentKind, detail: String) {
+        self.decider.notice(kind, detail);
+    }
+
+    /// Reports lost writes and has every tenure ended. `lease` covers those that are not known.
+    pub fn distrust(&mut self, detail: String, lease: Duration) {
+        results::distrust(&mut self.decider, detail, lease);
+    }
+
+    /// No action from before the lost writes can still be running, so dispatch goes on.
+    pub fn handle_recovered(&mut self) {
+        self.decider.record(TenureFact::Recovered);
+    }
+
+    /// Has the next commit delete an object, unless an event refers to it.
+    pub fn release(&mut self, object: ObjectRef) {
+        self.decider.release([object]);
+    }
+
+    /// Starts nothing more, so that what is under way can be sent before a resignation.
+    pub fn stop_dispatching(&mut self) {
+        self.scheduler.stop();
+    }
+
+    /// Lets a standby claim at once.
+    pub fn resign(&mut self) {
+        self.decider.record(LeadershipFact::Resigned);
+    }
+
+    /// Frees what has expired and reports caps that were hit. Call it about once a second.
+    pub fn tidy(&mut self) {
+        self.decider.record(Fact::Swept);
+        let now = self.decider.now;
+        let losses = [
+            "ids were forgotten within their dedupe window, so their duplicates would run",
+            "keys' versions and previous values were forgotten",
+            "of the oldest dead letters were dropped",
+        ];
+        for (at, count) in evictions(self.state()).into_iter().enumerate() {
+            let (reported, when) = self.caps_reported[at];
+            if count > reported && when.is_none_or(|when| now.since(when) > CAP_REPORT_EVERY) {
+                self.caps_reported[at] = (count, Some(now));
+                let detail = format!("at their cap, {} {}", count - reported, losses[at]);
+                self.notice(IncidentKind::Cap, detail);
+            }
+        }
+    }
+}
+
+fn evictions(state: &State) -> [u64; 3] {
+    [state.dedupe().evicted(), state.memory().evicted_keys(), state.dead_letters().evicted()]
+}

@@ -1,0 +1,56 @@
+//! What is remembered of one id.
+
+use std::time::Duration;
+
+use keylane_model::{Seq, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::collections::Aging;
+
+/// With its digest it takes 32 bytes of memory.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Seen {
+    /// Both are seconds since 1970.
+    sighted: u32,
+    expires: u32,
+    at: u64,
+}
+
+/// Where to learn more about an id.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SeenAt {
+    Unfinished(Seq),
+    /// Its outcome is in HISTORY, soon after this sequence.
+    HistoryAfter(u64),
+}
+
+impl Seen {
+    /// In place of an expiry time: an id is remembered for as long as its event is unfinished.
+    const UNFINISHED: u32 = u32::MAX;
+
+    pub fn new(at: SeenAt, now: Time, window: Duration) -> Self {
+        let seconds = |time: Time| time.0.div_ceil(1_000_000).min(u64::from(u32::MAX - 1)) as u32;
+        let (expires, at) = match at {
+            SeenAt::Unfinished(seq) => (Self::UNFINISHED, seq.0),
+            SeenAt::HistoryAfter(seq) => (seconds(now + window), seq),
+        };
+        Self { sighted: seconds(now), expires, at }
+    }
+
+    pub fn at(&self) -> SeenAt {
+        match self.expires {
+            Self::UNFINISHED => SeenAt::Unfinished(Seq(self.at)),
+            _ => SeenAt::HistoryAfter(self.at),
+        }
+    }
+}
+
+impl Aging for Seen {
+    fn is_expired(&self, now: Time) -> bool {
+        self.expires != Self::UNFINISHED && now.0 > u64::from(self.expires) * 1_000_000
+    }
+
+    fn touched(&self) -> Option<Time> {
+        (self.expires != Self::UNFINISHED).then(|| Time(u64::from(self.sighted) * 1_000_000))
+    }
+}

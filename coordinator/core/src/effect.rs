@@ -1,0 +1,63 @@
+//! What facts call for, as data. The coordinator acts on it only once those facts are committed.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keylane_model::{ObjectRef, Protocol, Seq, TenureId, Text, view::Reply, wire::Order};
+
+use crate::{
+    incidents::IncidentKind,
+    lanes::record::{InputLocation, InputRef},
+    outcomes::{finished::Finished, follow_ups::FollowUpFact},
+};
+
+#[derive(Debug)]
+pub enum Effect {
+    /// A new event. Unless its input is in ASIDE, that comes along so that it need not be read again.
+    Arrived {
+        seq: Seq,
+        input: Option<Bytes>,
+    },
+    /// The task in the order has no inputs yet. They are to be loaded from `inputs`.
+    Order {
+        to: Address,
+        order: Order,
+        inputs: Vec<InputRef>,
+    },
+    Left(TenureId),
+    Finished {
+        finished: Arc<Finished>,
+        location: InputLocation,
+    },
+    Reply {
+        token: u64,
+        reply: Reply,
+    },
+    /// Nothing refers to the object any more.
+    Delete(ObjectRef),
+    Noticed {
+        kind: IncidentKind,
+        detail: String,
+    },
+}
+
+/// Where a tenure's orders go, and what its executor can read.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub tenure: TenureId,
+    pub pool: Text,
+    pub slot: u32,
+    pub protocol: Protocol,
+}
+
+/// What applying facts tells the code that decides. A standby throws it away.
+#[derive(Default)]
+pub struct Changes {
+    pub effects: Vec<Effect>,
+    /// Events whose readiness may have changed.
+    pub(crate) touched: Vec<Seq>,
+    /// Objects that lost their last reference, unless a later fact gave them another.
+    pub(crate) released: Vec<ObjectRef>,
+    /// The follow-ups that outcomes call for. Each is queued by a fact of its own.
+    pub(crate) follow_ups: Vec<FollowUpFact>,
+}

@@ -1,0 +1,113 @@
+//! What the journal holds: decisions already taken.
+//!
+//! A new variant goes at the end of its enum, and a variant's fields never change.
+
+use keylane_model::{Rules, Seq, TenureId, Text, Time, codec, wire::Capacity};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    dedupe::ids::DedupeFact,
+    groups::all::GroupFact,
+    incidents::IncidentFact,
+    lanes::record::{Phase, Record, Return, Wait},
+    leadership::LeadershipFact,
+    outcomes::{
+        dead_letters::DeadLetterFact, ending::Ending, follow_ups::FollowUpFact,
+        unpublished::Published,
+    },
+    rules::{memory::MemoryFact, routes::RouteFact},
+    tasks::tenures::TenureFact,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Fact {
+    /// The time of the facts that follow.
+    Timed(Time),
+    Configured {
+        #[serde(with = "codec::json")]
+        rules: Box<Rules>,
+        #[serde(with = "codec::json")]
+        capacity: Capacity,
+    },
+    /// A share of what has expired was freed.
+    Swept,
+    Event(EventFact),
+    Leadership(LeadershipFact),
+    Route(RouteFact),
+    Memory(MemoryFact),
+    Dedupe(DedupeFact),
+    Tenure(TenureFact),
+    Published(Published),
+    FollowUp(FollowUpFact),
+    DeadLetter(DeadLetterFact),
+    Group(GroupFact),
+    Incident(IncidentFact),
+}
+
+/// A step in an event's life. Most of these change several parts of the state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum EventFact {
+    /// It got the next seq and joined its lane.
+    Admitted(Record),
+    /// It got the next seq and ended at admission.
+    TurnedAway(Record, Ending),
+    /// The sender of a duplicate waits for this event's outcome.
+    Awaited {
+        seq: Seq,
+        wait: Wait,
+    },
+    /// It got the next fence and the tenure's next number. `batch` counts the events behind it.
+    Dispatched {
+        seq: Seq,
+        tenure: TenureId,
+        batch: Option<u32>,
+    },
+    Returned {
+        seq: Seq,
+        how: Return,
+        error: String,
+        output: String,
+    },
+    Parked {
+        seq: Seq,
+        phase: Phase,
+    },
+    /// An operator had it run now, with its attempts renewed.
+    Retried(Seq),
+    Cancelling(Seq),
+    Ended(Seq, Ending),
+    /// Their inputs are now the items of one object in ASIDE, in this order.
+    Offloaded {
+        object: u64,
+        seqs: Vec<Seq>,
+    },
+    InputLost(Seq),
+    KeyPaused {
+        key: Text,
+        paused: bool,
+    },
+}
+
+macro_rules! from_parts {
+    ($($variant:ident($part:ty)),*) => {$(
+        impl From<$part> for Fact {
+            fn from(fact: $part) -> Self {
+                Self::$variant(fact)
+            }
+        }
+    )*};
+}
+
+from_parts!(
+    Event(EventFact),
+    Leadership(LeadershipFact),
+    Route(RouteFact),
+    Memory(MemoryFact),
+    Dedupe(DedupeFact),
+    Tenure(TenureFact),
+    Published(Published),
+    FollowUp(FollowUpFact),
+    DeadLetter(DeadLetterFact),
+    Group(GroupFact),
+    Incident(IncidentFact)
+);

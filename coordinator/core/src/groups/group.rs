@@ -1,0 +1,280 @@
+//! A group's state. Each index has at most one member, and each member at most one step under way.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use keylane_model::{GroupRule, Member, Reason, Seq, Step, Text, stored_record};
+use serde::{Deserialize, Serialize};
+
+use crate::outcomes::ending::Ending;
+
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    pub count: u32,
+    pub version: Text,
+    pub settled_version: Option<Text>,
+    pub halted: Option<String>,
+    pub members: BTreeMap<u32, MemberState>,
+    hosts: Hosts,
+
+    // These index the members, so that no step scans the group.
+    /// Indexes below the count that have no member.
+    absent: BTreeSet<u32>,
+    starting: BTreeSet<u32>,
+    up: BTreeSet<u32>,
+    /// Those that are up, but not as desired.
+    outdated: BTreeSet<u32>,
+    stopping: BTreeSet<u32>,
+    failed: BTreeSet<u32>,
+}
+
+stored_record!(
+    Group { count, version, members, hosts }
+    optional { 1: settled_version, 2: halted }
+    derived { absent, starting, up, outdated, stopping, failed }
+);
+
+/// Which of a group's `hosts` belongs to which index.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hosts {
+    /// The group's `max`. An index from there on gives its host back.
+    max: u32,
+    listed: BTreeSet<Text>,
+    /// An index keeps its host even while it has no member.
+    owned: BTreeMap<u32, Text>,
+    free: VecDeque<Text>,
+}
+
+#[derive(Clone, Debug)]
+pub struct MemberState {
+    pub version: Text,
+    pub host: Option<Text>,
+    pub phase: MemberPhase,
+    /// To be replaced whatever its version.
+    pub condemned: bool,
+}
+
+stored_record!(MemberState { version, phase } optional { 1: host, 2: condemned });
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MemberPhase {
+    Starting(Seq),
+    Up,
+    Stopping(Seq),
+    /// Half started or half stopped: down, but only a stop frees its index.
+    Failed,
+}
+
+impl Group {
+    pub(crate) fn restore(
+        (count, version): (u32, Text),
+        settled_version: Option<Text>,
+        halted: Option<String>,
+        members: BTreeMap<u32, MemberState>,
+        hosts: Hosts,
+    ) -> Self {
+        Self { count, version, settled_version, halted, members, hosts, ..Self::default() }
+    }
+
+    pub(super) fn new(rule: &GroupRule) -> Self {
+        let mut group = Self::default();
+        group.desire(rule.count, &rule.version);
+        group
+    }
+
+    pub(super) fn configure(&mut self, rule: &GroupRule) {
+        (self.hosts.max, self.hosts.listed) = (rule.max, rule.hosts.iter().cloned().collect());
+        for index in Vec::from_iter(self.hosts.owned.keys().copied()) {
+            self.release_host(index);
+        }
+        let owned: BTreeSet<&Text> = self.hosts.owned.values().collect();
+        self.hosts.free = rule.hosts.iter().filter(|host| !owned.contains(host)).cloned().collect();
+        self.find_outdated();
+    }
+
+    pub(super) fn desire(&mut self, count: u32, version: &Text) {
+        self.absent.split_off(&count);
+        self.absent.extend((self.count..count).filter(|index| !self.members.contains_key(index)));
+        self.count = count;
+        if self.version != *version {
+            self.version = version.clone();
+            self.find_outdated();
+        }
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.halted = None;
+    }
+
+    pub(super) fn settle(&mut self) {
+        self.settled_version = Some(self.version.clone());
+    }
+
+    pub(super) fn condemn(&mut self, index: u32) {
+        if let Some(member) = self.members.get(&index).cloned() {
+            self.set(index, Some(MemberState { condemned: true, ..member }));
+        }
+    }
+
+    pub(super) fn begin(&mut self, member: &Member, step: Step, seq: Seq) {
+        let Member { index, version, host, .. } = member.clone();
+        let (phase, condemned) = match step {
+            Step::Start => (MemberPhase::Starting(seq), false),
+            Step::Stop => (MemberPhase::Stopping(seq), self.members[&index].condemned),
+        };
+        if let Some(host) = &host
+            && self.hosts.owned.insert(index, host.clone()).is_none()
+        {
+            self.hosts.free.pop_front();
+        }
+        self.set(index, Some(MemberState { version, host, phase, condemned }));
+    }
+
+    /// `may_have_run` says whether the step's action may have run.
+    pub(super) fn end(&mut self, index: u32, ending: &Ending, may_have_run: bool) {
+        let Some(member) = self.members.get(&index).cloned() else { return };
+        let starting = matches!(member.phase, MemberPhase::Starting(_));
+        let phase = match ending.reason {
+            None => starting.then_some(MemberPhase::Up),
+            Some(Reason::Superseded) if may_have_run => Some(MemberPhase::Failed),
+            Some(Reason::Superseded) => (!starting).then_some(MemberPhase::Up),
+            Some(reason) => {
+                let step = if starting { "start" } else { "stop" };
+                let why = ending.detail.as_deref().unwrap_or(reason.as_str());
+                self.halted =
+                    Some(format!("member {index} failed to {step} at {}: {why}", member.version));
+                Some(MemberPhase::Failed)
+            }
+        };
+        let condemned = member.condemned || phase == Some(MemberPhase::Failed);
+        self.set(index, phase.map(|phase| MemberState { phase, condemned, ..member }));
+        self.release_host(index);
+    }
+
+    /// A member that was stopped to be replaced counts as absent, so it starts before another one
+    /// stops. That way a rollout never takes down more than `parallel` members.
+    pub(super) fn next_step(&self, name: &Text, parallel: u32) -> Option<(Member, Step)> {
+        if self.halted.is_some() || self.starting.len() + self.stopping.len() >= parallel as usize {
+            return None;
+        }
+        let stop = |&index: &u32| {
+            let old = &self.members[&index];
+            let (version, host) = (old.version.clone(), old.host.clone());
+            (Member { group: name.clone(), index, version, host }, Step::Stop)
+        };
+        let start = |&index: &u32| {
+            let (version, host) = (self.version.clone(), self.host_for(index).ok()?);
+            Some((Member { group: name.clone(), index, version, host }, Step::Start))
+        };
+        // The highest index leaves first, so wait for it if it is still starting.
+        let extra =
+            self.up.last().filter(|&top| *top >= self.count && Some(top) > self.starting.last());
+        let outdated =
+            self.outdated.first().filter(|&&low| low < self.count && self.absent.is_empty());
+        (self.failed.first().map(stop))
+            .or_else(|| self.absent.first().and_then(start))
+            .or_else(|| extra.or(outdated).map(stop))
+    }
+
+    /// Withdraws a step that is no longer wanted. A stop that may have run must finish.
+    pub fn check_step(&self, index: u32, may_have_run: bool) -> Result<(), Ending> {
+        let member = &self.members[&index];
+        let should_run = index < self.count && self.is_as_desired(member);
+        let wanted = match member.phase {
+            MemberPhase::Starting(_) => should_run,
+            MemberPhase::Stopping(_) | MemberPhase::Up | MemberPhase::Failed => {
+                may_have_run || !should_run
+            }
+        };
+        wanted
+            .then_some(())
+            .ok_or_else(|| Ending::because(Reason::Superseded, "the desired state changed"))
+    }
+
+    /// The events that perform the steps under way.
+    pub fn steps(&self) -> impl Iterator<Item = Seq> {
+        self.starting.iter().chain(&self.stopping).filter_map(|&index| self.step(index))
+    }
+
+    pub fn step(&self, index: u32) -> Option<Seq> {
+        match self.members.get(&index)?.phase {
+            MemberPhase::Starting(seq) | MemberPhase::Stopping(seq) => Some(seq),
+            MemberPhase::Up | MemberPhase::Failed => None,
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        let count = self.count as usize;
+        self.halted.is_none()
+            && self.absent.is_empty()
+            && self.outdated.is_empty()
+            && (self.members.len(), self.up.len()) == (count, count)
+    }
+
+    /// Members that are up as desired.
+    pub fn ready(&self) -> u32 {
+        let extra = |set: &BTreeSet<u32>| set.len() - set.range(self.count..).count();
+        (extra(&self.up) - extra(&self.outdated)) as u32
+    }
+
+    fn is_as_desired(&self, member: &MemberState) -> bool {
+        // A member from before there were hosts stays where it is.
+        let placed = member.host.as_ref().is_none_or(|host| self.hosts.listed.contains(host));
+        placed && member.version == self.version && !member.condemned
+    }
+
+    /// The host for a new member, or `Err` if there are hosts and none is left.
+    fn host_for(&self, index: u32) -> Result<Option<Text>, ()> {
+        match self.hosts.owned.get(&index).or(self.hosts.free.front()) {
+            None if !self.hosts.listed.is_empty() => Err(()),
+            host => Ok(host.cloned()),
+        }
+    }
+
+    fn release_host(&mut self, index: u32) {
+        let Some(host) = self.hosts.owned.get(&index) else { return };
+        let listed = self.hosts.listed.contains(host);
+        if !self.members.contains_key(&index) && (!listed || index >= self.hosts.max) {
+            self.hosts.free.extend(self.hosts.owned.remove(&index).filter(|_| listed));
+        }
+    }
+
+    pub(super) fn rebuild(&mut self) {
+        (self.starting, self.up, self.outdated, self.stopping, self.failed) = Default::default();
+        self.absent = (0..self.count).collect();
+        for (index, member) in std::mem::take(&mut self.members) {
+            self.set(index, Some(member));
+        }
+    }
+
+    pub(super) fn derived(&self) -> [&BTreeSet<u32>; 6] {
+        [&self.absent, &self.starting, &self.up, &self.outdated, &self.stopping, &self.failed]
+    }
+
+    fn find_outdated(&mut self) {
+        let up = self.up.iter().copied();
+        self.outdated = up.filter(|index| !self.is_as_desired(&self.members[index])).collect();
+    }
+
+    fn set(&mut self, index: u32, member: Option<MemberState>) {
+        let Self { absent, starting, up, outdated, stopping, failed, .. } = self;
+        for set in [absent, starting, up, outdated, stopping, failed] {
+            set.remove(&index);
+        }
+        let Some(member) = member else {
+            self.members.remove(&index);
+            self.absent.extend((index < self.count).then_some(index));
+            return;
+        };
+        if member.phase == MemberPhase::Up && !self.is_as_desired(&member) {
+            self.outdated.insert(index);
+        }
+        let set = match member.phase {
+            MemberPhase::Starting(_) => &mut self.starting,
+            MemberPhase::Up => &mut self.up,
+            MemberPhase::Stopping(_) => &mut self.stopping,
+            MemberPhase::Failed => &mut self.failed,
+        };
+        set.insert(index);
+        self.members.insert(index, member);
+    }
+}

@@ -1,0 +1,85 @@
+//! The reconciler: it takes the steps that bring each group to what is desired.
+
+use keylane_model::{
+    Body, Event, GroupRule, Input, Member, Reason, Step, Text, codec, header, text,
+};
+
+use super::all::GroupFact;
+use crate::{
+    decider::Decider,
+    fact::EventFact,
+    lanes::record::{Details, InputLocation, Record},
+    outcomes::ending::Ending,
+    state::State,
+    tasks::results,
+};
+
+fn has_templated_pool(rule: &GroupRule, step: Step) -> bool {
+    !text::is_pool(match step {
+        Step::Start => &rule.start.pool,
+        Step::Stop => &rule.stop.pool,
+    })
+}
+
+/// Takes every step that is due, up to the first of each group whose pool has to be rendered.
+pub fn reconcile(decider: &mut Decider) {
+    for (name, rule) in &decider.state().routes().rules().clone().groups {
+        while let Some((member, step)) =
+            decider.state().groups()[name].next_step(name, rule.parallel)
+            && !has_templated_pool(rule, step)
+        {
+            take_step(decider, member, step, Ok(None));
+        }
+        let group = &decider.state().groups()[name];
+        if group.settled_version.as_ref() != Some(&group.version) && group.is_settled() {
+            decider.record(GroupFact::Settled { group: name.clone() });
+        }
+    }
+}
+
+pub fn next_templated_step(state: &State) -> Option<(Member, Step)> {
+    state.routes().rules().groups.iter().find_map(|(name, rule)| {
+        let next = state.groups()[name].next_step(name, rule.parallel);
+        next.filter(|(_, step)| has_templated_pool(rule, *step))
+    })
+}
+
+/// `pool` is what the step's `pool` template gave, if it has one.
+pub fn take_step(
+    decider: &mut Decider,
+    member: Member,
+    step: Step,
+    pool: Result<Option<Text>, String>,
+) {
+    let (route, seq) = (step.route(&member.group), decider.state().lanes().last_seq().next());
+    let id = format!("{route}:{}:{seq}", member.index);
+    let event = Event {
+        source: member.group.to_string(),
+        id: id.clone(),
+        headers: vec![(header::CONTENT_TYPE.into(), "application/json".into())],
+        body: Body::Inline(serde_json::to_vec(&member).expect("plain data").into()),
+        received: decider.now,
+        ..Event::default()
+    };
+    let input = codec::encode(&Input { event, item: None });
+    let record = Record {
+        route: decider.state().routes().id(&route),
+        key: format!("{}/{}", member.group, member.index).into(),
+        id: id.into(),
+        received: decider.now,
+        location: InputLocation::Journal,
+        size: input.len() as u32,
+        details: Some(Box::new(Details {
+            pool: pool.clone().ok().flatten(),
+            input: Some(input),
+            member: Some(member.clone()),
+            ..Details::default()
+        })),
+        progress: None,
+    };
+    decider.record(GroupFact::Stepped { member, step });
+    decider.record(EventFact::Admitted(record));
+    if let Err(why) = pool {
+        results::end(decider, seq, Ending::because(Reason::Invalid, why));
+    }
+}

@@ -1,0 +1,67 @@
+//! Signals and commands only change what is desired, so none has to be refused during a rollout.
+
+use std::cmp::Ordering;
+
+use keylane_model::{Reason, Text, plan::Signal, text, wire::Scale};
+
+use super::all::GroupFact;
+use crate::{decider::Decider, outcomes::ending::Ending};
+
+/// Whether a request changed anything, and what it did in words.
+pub struct Desired {
+    pub changed: bool,
+    pub message: String,
+}
+
+/// Performs a route's `group` action, and returns how its event ends.
+pub fn signal(decider: &mut Decider, name: &Text, signal: &Signal) -> Ending {
+    match desire(decider, name, signal.scale, signal.deploy.as_ref()) {
+        Ok(Desired { message, .. }) => Ending { reason: None, detail: Some(message) },
+        Err(why) => Ending::because(Reason::Invalid, why),
+    }
+}
+
+pub fn desire(
+    decider: &mut Decider,
+    name: &Text,
+    scale: Option<Scale>,
+    deploy: Option<&Text>,
+) -> Result<Desired, String> {
+    let state = decider.state();
+    let rule = state.routes().rules().groups.get(name).ok_or_else(|| unknown(name))?;
+    if deploy.is_some_and(|version| !text::is_key(version)) {
+        return Err("a version is 1 to 1024 bytes of text".into());
+    }
+    let group = &state.groups()[name];
+    let (mut count, mut told) = (group.count, Vec::new());
+    if let Some(scale) = scale {
+        let asked = match scale {
+            Scale::By(delta) => i64::from(count).saturating_add(delta),
+            Scale::To(count) => count,
+        };
+        count = asked.min(rule.max.into()).max(rule.min.into()) as u32;
+        let clamped = match i64::from(count).cmp(&asked) {
+            Ordering::Less => format!(" (clamped to max, from {asked})"),
+            Ordering::Greater => format!(" (clamped to min, from {asked})"),
+            Ordering::Equal => String::new(),
+        };
+        told.push(format!("count {} -> {count}{clamped}", group.count));
+    }
+    let version = deploy.unwrap_or(&group.version).clone();
+    told.extend(deploy.map(|version| format!("version {} -> {version}", group.version)));
+    let changed = count != group.count || version != group.version;
+    let halted = group.halted.is_some();
+    if changed {
+        decider.record(GroupFact::Desired { group: name.clone(), count, version });
+    }
+    let resumed = halted && deploy.is_some();
+    if resumed {
+        decider.record(GroupFact::Resumed { group: name.clone() });
+    }
+    told.extend(halted.then(|| if resumed { "going on" } else { "still halted" }.to_owned()));
+    Ok(Desired { changed: changed || resumed, message: format!("{name}: {}", told.join(", ")) })
+}
+
+pub fn unknown(name: &str) -> String {
+    format!("there is no group {name:?}; add it under [groups] in the coordinator's config")
+}

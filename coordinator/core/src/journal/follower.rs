@@ -1,0 +1,100 @@
+//! A standby: applies the leader's facts, and knows when to claim.
+
+use std::time::Duration;
+
+use keylane_model::codec::CodecError;
+
+use super::{
+    entry::{Entry, Snapshots},
+    formats::decode_commit,
+};
+use crate::{effect::Changes, state::State};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FollowError {
+    #[error("JOURNAL lacks entry {0}")]
+    Gap(u64),
+    #[error("cannot read entry {0} of JOURNAL: {1}")]
+    Unreadable(u64, CodecError),
+}
+
+pub struct Follower {
+    pub(super) state: State,
+    pub(super) last: u64,
+    pub(super) snapshots: Option<Snapshots>,
+    pub(super) bytes_since_snapshot: u64,
+    /// The parts so far of an unfinished commit, and the writer and number of its next.
+    partial: Vec<u8>,
+    next_part: Option<(u64, u32)>,
+    heard: Duration,
+}
+
+impl Follower {
+    /// `state` is that after the entry `last`; for a whole journal, the default and 0.
+    pub fn new(state: State, last: u64, now: Duration) -> Self {
+        let (partial, next_part) = Default::default();
+        Self {
+            state,
+            last,
+            snapshots: None,
+            bytes_since_snapshot: 0,
+            partial,
+            next_part,
+            heard: now,
+        }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn last(&self) -> u64 {
+        self.last
+    }
+
+    /// After an error, start again from a snapshot.
+    pub fn handle_entry(
+        &mut self,
+        seq: u64,
+        bytes: &[u8],
+        now: Duration,
+    ) -> Result<(), FollowError> {
+        if seq <= self.last {
+            return Ok(());
+        }
+        if seq != self.last + 1 {
+            return Err(FollowError::Gap(self.last + 1));
+        }
+        let unreadable = |error| FollowError::Unreadable(seq, error);
+        let entry = Entry::decode(bytes).map_err(unreadable)?;
+        if entry.part == 0 {
+            // Any unfinished commit was cut short by a takeover, so nobody acted on it.
+            self.partial = Vec::new();
+        } else if self.next_part != Some((entry.writer, entry.part)) {
+            return Err(unreadable(CodecError::Damaged("its commit has no beginning".into())));
+        }
+        self.partial.extend_from_slice(&entry.facts);
+        self.next_part = (!entry.last).then_some((entry.writer, entry.part + 1));
+        if entry.last {
+            let facts = decode_commit(&std::mem::take(&mut self.partial)).map_err(unreadable)?;
+            let mut changes = Changes::default();
+            facts.iter().for_each(|fact| self.state.apply(fact, &mut changes));
+        }
+        self.bytes_since_snapshot += bytes.len() as u64;
+        if entry.snapshots.is_some() {
+            (self.snapshots, self.bytes_since_snapshot) = (entry.snapshots, 0);
+        }
+        (self.last, self.heard) = (seq, now);
+        Ok(())
+    }
+
+    /// Call it when the broker was out of reach, since the leader may have written meanwhile.
+    pub fn restart_timer(&mut self, now: Duration) {
+        self.heard = now;
+    }
+
+    /// When to claim, if nothing more is heard.
+    pub fn claim_at(&self, takeover: Duration) -> Duration {
+        if self.state.leadership().is_vacant() { self.heard } else { self.heard + takeover }
+    }
+}

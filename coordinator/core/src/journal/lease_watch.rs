@@ -1,0 +1,107 @@
+//! When a lease may be revoked. No clock is compared with another.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use keylane_model::{
+    TenureId,
+    wire::{Lease, LeaseState},
+};
+
+use crate::state::State;
+
+const REVOKE_AGAIN_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct LeaseWatch {
+    watched: BTreeMap<TenureId, Watched>,
+    /// Since when no distrusted tenure is left.
+    quiet_since: Option<Duration>,
+}
+
+struct Watched {
+    seen: Duration,
+    tried: Option<Duration>,
+}
+
+/// A lease that ran out in the leader's view, which may be stale.
+#[derive(Debug)]
+pub struct Revocation {
+    /// The entry to write.
+    pub lease: Lease,
+    /// How far the leader had read CONTROL.
+    pub read_to: u64,
+}
+
+/// How a revocation is written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RevokeBy {
+    /// On the lease's subject, by compare-and-set against this sequence.
+    Replacing(u64),
+    /// Among the commands, which leaves the lease's subject as it is.
+    Command,
+}
+
+impl Revocation {
+    /// `last` is the sequence and tenure of the last entry on the lease's subject. `None` means that
+    /// it must not be written yet.
+    pub fn method(&self, last: Option<(u64, TenureId)>) -> Option<RevokeBy> {
+        match last {
+            // The leader has yet to read it, and it may be a renewal.
+            Some((seq, _)) if seq > self.read_to => None,
+            // After lost writes another tenure may hold the slot, and its lease must stay.
+            Some((_, tenure)) if tenure != self.lease.tenure => Some(RevokeBy::Command),
+            last => Some(RevokeBy::Replacing(last.map_or(0, |(seq, _)| seq))),
+        }
+    }
+}
+
+impl LeaseWatch {
+    pub fn saw(&mut self, tenure: TenureId, now: Duration) {
+        self.watched.insert(tenure, Watched { seen: now, tried: None });
+    }
+
+    /// Gives every holder a whole lease again.
+    pub fn restart(&mut self) {
+        *self = Self::default();
+    }
+
+    /// The leases that have run out, and those of `distrusted` however recently they were renewed.
+    pub fn due(
+        &mut self,
+        state: &State,
+        distrusted: &BTreeSet<TenureId>,
+        read_to: u64,
+        now: Duration,
+    ) -> Vec<Revocation> {
+        self.watched.retain(|id, _| state.tenures().get(*id).is_some());
+        let mut due = Vec::new();
+        for (id, tenure) in state.tenures().iter() {
+            let watched = self.watched.entry(id).or_insert(Watched { seen: now, tried: None });
+            let ran_out = now > watched.seen + tenure.offer.duration;
+            if (ran_out || distrusted.contains(&id))
+                && watched.tried.is_none_or(|at| now >= at + REVOKE_AGAIN_AFTER)
+            {
+                watched.tried = Some(now);
+                let (pool, name) = (tenure.pool.clone(), tenure.name.clone());
+                let lease =
+                    Lease { pool, slot: tenure.slot, tenure: id, name, state: LeaseState::Revoked };
+                due.push(Revocation { lease, read_to });
+            }
+        }
+        due
+    }
+
+    /// A distrusted tenure is revoked while its holder lives, so its actions may run for one more
+    /// lease. Says whether that has passed.
+    pub fn has_recovered(&mut self, state: &State, now: Duration) -> bool {
+        let quiet = state
+            .tenures()
+            .recovering()
+            .filter(|_| !state.tenures().values().any(|it| it.distrusted));
+        self.quiet_since = quiet.and(self.quiet_since.or(Some(now)));
+        quiet.zip(self.quiet_since).is_some_and(|(quiet, since)| now > since + quiet)
+    }
+}

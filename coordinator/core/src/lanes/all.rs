@@ -1,0 +1,249 @@
+//! The part of the state that holds every unfinished event, and each key's lane.
+//!
+//! Methods that take `touched` add to it the events whose readiness they may have changed.
+
+use keylane_model::{Seq, Text, stored_record};
+
+use super::{
+    lane::Lane,
+    record::{Phase, Record},
+};
+use crate::collections::CowMap;
+
+#[derive(Clone, Debug, Default)]
+pub struct Lanes {
+    last_seq: Seq,
+    /// Lanes and tenures only refer to these.
+    events: CowMap<Seq, Record>,
+    by_key: CowMap<Text, Lane>,
+    paused_keys: CowMap<Text, ()>,
+    held: CowMap<Seq, ()>,
+    blocked: u64,
+    /// The sum of the events' weights.
+    weight: u64,
+}
+
+stored_record!(Lanes { last_seq, events, by_key, paused_keys } derived { held, blocked, weight });
+
+impl Lanes {
+    pub(crate) fn restore(
+        last_seq: Seq,
+        events: CowMap<Seq, Record>,
+        by_key: CowMap<Text, Lane>,
+        paused_keys: CowMap<Text, ()>,
+    ) -> Self {
+        Self { last_seq, events, by_key, paused_keys, ..Self::default() }
+    }
+
+    pub fn last_seq(&self) -> Seq {
+        self.last_seq
+    }
+
+    pub fn events(&self) -> &CowMap<Seq, Record> {
+        &self.events
+    }
+
+    pub fn event(&self, seq: Seq) -> Option<&Record> {
+        self.events.get(&seq)
+    }
+
+    pub fn by_key(&self) -> &CowMap<Text, Lane> {
+        &self.by_key
+    }
+
+    pub fn lane(&self, key: &str) -> Option<&Lane> {
+        self.by_key.get(key)
+    }
+
+    pub fn lane_of(&self, record: &Record) -> &Lane {
+        self.lane(&record.key).expect("every event but a group's step is in its key's lane")
+    }
+
+    pub fn is_paused(&self, key: &str) -> bool {
+        self.paused_keys.get(key).is_some()
+    }
+
+    pub fn paused_keys(&self) -> &CowMap<Text, ()> {
+        &self.paused_keys
+    }
+
+    pub fn held(&self) -> &CowMap<Seq, ()> {
+        &self.held
+    }
+
+    pub fn blocked(&self) -> u64 {
+        self.blocked
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.weight
+    }
+
+    /// The event that stands for `seq`: itself, or the first of its batch.
+    pub fn task_of(&self, seq: Seq) -> Option<(Seq, &Record)> {
+        let record = self.event(seq)?;
+        let lane = self.lane(&record.key).filter(|_| record.is_in_lane());
+        match lane.filter(|lane| record.progress.is_none() && lane.has_started(seq)) {
+            Some(lane) => lane.started().next().and_then(|first| Some((first, self.event(first)?))),
+            None => Some((seq, record)),
+        }
+    }
+
+    pub(crate) fn take_seq(&mut self) -> Seq {
+        self.last_seq = self.last_seq.next();
+        self.last_seq
+    }
+
+    /// `supersedes` says whether the event's route runs only the newest of a key's events.
+    pub(crate) fn insert(
+        &mut self,
+        seq: Seq,
+        mut record: Record,
+        supersedes: bool,
+        touched: &mut Vec<Seq>,
+    ) {
+        if record.is_in_lane() {
+            match self.by_key.entry(&record.key) {
+                Some((key, _)) => record.key = key.clone(),
+                None => drop(self.by_key.insert(record.key.clone(), Lane::default())),
+            }
+            let lane = self.by_key.get_mut(&record.key).expect("just made");
+            let older = lane.push(record.route, seq);
+            touched.extend(older.filter(|_| supersedes));
+            // This event may complete the batch of the lane's next, or cut it short.
+            touched.extend(lane.next().filter(|&next| next != seq));
+        }
+        self.weight += record.weight();
+        self.events.insert(seq, record);
+        touched.push(seq);
+    }
+
+    pub(crate) fn remove(&mut self, seq: Seq, touched: &mut Vec<Seq>) -> Option<Record> {
+        let record = self.events.remove(&seq)?;
+        self.weight -= record.weight();
+        self.note_phase(seq, &record.key, record.is_in_lane(), [record.phase(), None], touched);
+        if let Some(lane) = self.by_key.get_mut(&record.key) {
+            lane.remove(seq);
+            touched.extend(lane.next());
+            if lane.events().is_empty() {
+                self.by_key.remove(&record.key);
+            }
+        }
+        Some(record)
+    }
+
+    /// Changes an event, and keeps what is derived from it up to date.
+    pub(crate) fn update<T>(
+        &mut self,
+        seq: Seq,
+        touched: &mut Vec<Seq>,
+        change: impl FnOnce(&mut Record) -> T,
+    ) -> Option<T> {
+        let record = self.events.get_mut(&seq)?;
+        let before = record.phase();
+        self.weight -= record.weight();
+        let result = change(record);
+        self.weight += record.weight();
+        let phases = [before, record.phase()];
+        if phases.into_iter().flatten().any(Phase::is_stuck) {
+            let (key, in_lane) = (record.key.clone(), record.is_in_lane());
+            self.note_phase(seq, &key, in_lane, phases, touched);
+        } else if before != phases[1] {
+            touched.push(seq);
+        }
+        Some(result)
+    }
+
+    fn note_phase(
+        &mut self,
+        seq: Seq,
+        key: &Text,
+        in_lane: bool,
+        [before, after]: [Option<Phase>; 2],
+        touched: &mut Vec<Seq>,
+    ) {
+        touched.push(seq);
+        if before == Some(Phase::Held) {
+            self.held.remove(&seq);
+        }
+        if after == Some(Phase::Held) {
+            self.held.insert(seq, ());
+        }
+        self.blocked += u64::from(after == Some(Phase::Blocked));
+        self.blocked -= u64::from(before == Some(Phase::Blocked));
+        let [was_stuck, is_stuck] = [before, after].map(|phase| phase.is_some_and(Phase::is_stuck));
+        if in_lane
+            && was_stuck != is_stuck
+            && let Some(lane) = self.by_key.get_mut(key)
+        {
+            lane.stuck = lane.stuck + u32::from(is_stuck) - u32::from(was_stuck);
+            touched.extend(lane.next());
+        }
+    }
+
+    /// Marks the lane's next event as started, with `behind` more in its batch. Returns those.
+    pub(crate) fn start(
+        &mut self,
+        key: &Text,
+        behind: usize,
+        shared: bool,
+        touched: &mut Vec<Seq>,
+    ) -> Vec<Seq> {
+        let Some(lane) = self.by_key.get_mut(key) else { return Vec::new() };
+        let batch = Vec::from_iter(lane.waiting().skip(1).take(behind));
+        lane.start(1 + behind, shared);
+        touched.extend(&batch);
+        touched.extend(lane.next().filter(|_| shared));
+        batch
+    }
+
+    pub(crate) fn pause(&mut self, key: &Text, paused: bool, touched: &mut Vec<Seq>) {
+        if paused {
+            self.paused_keys.insert(key.clone(), ());
+        } else {
+            self.paused_keys.remove(key);
+        }
+        if let Some(lane) = self.lane(key) {
+            touched.extend(lane.started().chain(lane.next()));
+        }
+    }
+
+    pub(crate) fn rebuild(&mut self) {
+        // Decoding gives each event its own copy of its key. This shares its lane's copy again.
+        self.events.for_each_mut(|record| {
+            if let Some((key, _)) = self.by_key.entry(&record.key) {
+                record.key = key.clone();
+            }
+        });
+        self.by_key.for_each_mut(|lane| lane.stuck = 0);
+        (self.held, self.blocked, self.weight) = Default::default();
+        for (seq, record) in self.events.clone().iter() {
+            self.weight += record.weight();
+            let phases = [None, record.phase()];
+            self.note_phase(*seq, &record.key, record.is_in_lane(), phases, &mut Vec::new());
+        }
+    }
+
+    pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
+        let stuck = Vec::from_iter(self.by_key.iter().map(|(_, lane)| lane.stuck));
+        (Vec::from_iter(self.held.iter()), self.blocked, self.weight, stuck)
+    }
+
+    pub(crate) fn check(&self) {
+        let mut in_lanes = 0;
+        for (key, lane) in self.by_key.iter() {
+            let event = |seq| self.event(seq).unwrap_or_else(|| panic!("seq {seq} has ended"));
+            let seqs = lane.events();
+            assert!(!seqs.is_empty() && seqs.iter().is_sorted(), "the lane of {key}: {seqs:?}");
+            assert!(seqs.iter().all(|&seq| event(seq).key == *key && seq <= self.last_seq));
+            assert!(lane.waiting().all(|seq| event(seq).progress.is_none()), "P3: {key} is ahead");
+            let leaders = lane.started().map(event).filter(|it| it.progress.is_some());
+            let sizes = Vec::from_iter(leaders.map(Record::task_size));
+            assert_eq!(sizes.iter().sum::<u64>(), lane.started().count() as u64, "tasks of {key}");
+            assert!(sizes.len() <= 1 || lane.is_shared(), "P3: the tasks of {key} overlap");
+            in_lanes += seqs.len();
+        }
+        let expected = self.events.iter().filter(|(_, record)| record.is_in_lane()).count();
+        assert_eq!(in_lanes, expected, "an event is in no lane");
+    }
+}

@@ -1,0 +1,6 @@
+//! Unfinished events, each key's order among them, and where their inputs are stored.
+
+pub mod all;
+pub mod inputs;
+pub mod lane;
+pub mod record;

@@ -1,0 +1,255 @@
+//! An event on one route, as the core holds it: small, whatever its body.
+
+use bytes::Bytes;
+use keylane_model::{
+    Attempt, Cause, Member, ObjectRef, ObjectStore, Seq, TenureId, Text, Time, stored_record,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::rules::route::RouteId;
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub route: RouteId,
+    pub key: Text,
+    pub id: Text,
+    pub received: Time,
+    pub location: InputLocation,
+    /// The size of its encoded input.
+    pub size: u32,
+    /// These two are boxed, since most waiting events have neither.
+    pub details: Option<Box<Details>>,
+    pub progress: Option<Box<Progress>>,
+}
+
+stored_record!(
+    Record { route, key, id, received, location, size } optional { 1: details, 2: progress }
+);
+
+/// Where an event's input is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum InputLocation {
+    /// `stamp` is part of the message's time, which tells it from a later one with that sequence.
+    Inbox {
+        seq: u64,
+        item: u16,
+        stamp: u32,
+    },
+    Aside {
+        object: u64,
+        item: u32,
+    },
+    /// In its record's details.
+    Journal,
+    /// The broker lost it.
+    Gone,
+}
+
+impl InputLocation {
+    pub fn aside(object: u64) -> ObjectRef {
+        ObjectRef { store: ObjectStore::Aside, name: object }
+    }
+}
+
+/// An event's input, or where to load it.
+#[derive(Clone, Debug)]
+pub struct InputRef {
+    pub seq: Seq,
+    pub location: InputLocation,
+    /// The input itself, where it is at hand.
+    pub input: Option<Bytes>,
+}
+
+impl InputRef {
+    pub fn of(seq: Seq, record: &Record) -> Self {
+        Self { seq, location: record.location, input: record.details().input.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    /// What the route's `pool` template gave.
+    pub pool: Option<Text>,
+    pub delayed_until: Option<Time>,
+    pub burst: Option<Burst>,
+    pub cause: Option<Cause>,
+    pub waits: Vec<Wait>,
+    /// The objects that the input refers to.
+    pub objects: Vec<ObjectRef>,
+    pub input: Option<Bytes>,
+    /// Set on a group's start or stop, which takes no lane.
+    pub member: Option<Member>,
+}
+
+stored_record!(
+    Details {}
+    optional {
+        1: pool, 2: delayed_until, 3: burst, 4: cause, 5: waits, 6: objects, 7: input, 8: member,
+    }
+);
+
+static NO_DETAILS: Details = Details {
+    pool: None,
+    delayed_until: None,
+    burst: None,
+    cause: None,
+    waits: Vec::new(),
+    objects: Vec::new(),
+    input: None,
+    member: None,
+};
+
+impl Details {
+    pub fn boxed(self) -> Option<Box<Self>> {
+        (self != NO_DETAILS).then(|| Box::new(self))
+    }
+}
+
+/// A run of events under `debounce`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Burst {
+    pub began: Time,
+    pub ends: Time,
+}
+
+/// A sender that waits for `total` outcomes, of which this is one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub token: u64,
+    pub index: u32,
+    pub total: u32,
+}
+
+/// What an event has once it has been dispatched.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    pub phase: Phase,
+    pub tenure: TenureId,
+    pub number: u64,
+    /// The latest dispatch. Its `attempt` is 0 while no action has touched the event.
+    pub last: Attempt,
+    /// Whether the latest dispatch came back untouched.
+    pub handed_back: bool,
+    /// Whether a result with the latest fence still counts.
+    pub open: bool,
+    pub cancelling: bool,
+    pub idempotent: bool,
+    /// These count from its admission, or from when an operator last retried it.
+    pub failures: u32,
+    pub losses: u32,
+    /// The rest of its batch, or `None` if it is not a batch.
+    pub batch: Option<Vec<Seq>>,
+    pub earlier: Vec<Attempt>,
+}
+
+stored_record!(
+    Progress { phase, tenure, number, last, open, idempotent }
+    optional { 1: handed_back, 2: cancelling, 3: failures, 4: losses, 5: batch, 6: earlier }
+);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    Running,
+    Retrying {
+        at: Time,
+    },
+    /// It is not idempotent, and nobody knows how it ended.
+    Held,
+    /// It is out of attempts under `on_failure = "block"`.
+    Blocked,
+}
+
+impl Phase {
+    /// Whether it stays so until an operator acts.
+    pub fn is_stuck(self) -> bool {
+        match self {
+            Self::Held | Self::Blocked => true,
+            Self::Running | Self::Retrying { .. } => false,
+        }
+    }
+}
+
+/// How a dispatch came back.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Return {
+    Reported,
+    Failed,
+    /// Its executor said that it stopped the action.
+    Interrupted,
+    /// Its tenure ended with no result for it, so a late result still counts.
+    Lost,
+    Untouched,
+}
+
+impl Record {
+    pub fn details(&self) -> &Details {
+        self.details.as_deref().unwrap_or(&NO_DETAILS)
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        self.progress.as_ref().map(|progress| progress.phase)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase() == Some(Phase::Running)
+    }
+
+    /// Whether an action may have run for it.
+    pub fn is_touched(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.last.attempt > 0)
+    }
+
+    /// Whether it waits in its key's lane, as all events but a group's steps do.
+    pub fn is_in_lane(&self) -> bool {
+        self.details().member.is_none()
+    }
+
+    /// The other events of the batch that it leads.
+    pub fn batch(&self) -> &[Seq] {
+        self.progress.as_ref().and_then(|progress| progress.batch.as_deref()).unwrap_or_default()
+    }
+
+    /// How many events its task holds.
+    pub fn task_size(&self) -> u64 {
+        1 + self.batch().len() as u64
+    }
+
+    /// The objects that must be kept for as long as it is.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectRef> {
+        let pack = match self.location {
+            InputLocation::Aside { object, .. } => Some(InputLocation::aside(object)),
+            InputLocation::Inbox { .. } | InputLocation::Journal | InputLocation::Gone => None,
+        };
+        pack.into_iter().chain(self.details().objects.iter().copied())
+    }
+
+    /// The cause of any event that it leads to. `route` is the name of its own route.
+    pub fn lineage(&self, seq: Seq, route: &Text) -> Cause {
+        let mut cause = self.details().cause.clone().unwrap_or_else(|| {
+            let seed = self.received.0.rotate_left(32) ^ seq.0;
+            let root = xxhash_rust::xxh3::xxh3_64_with_seed(self.id.as_bytes(), seed);
+            Cause { root, path: Vec::new() }
+        });
+        cause.path.push(route.clone());
+        cause
+    }
+
+    /// At least its share of a snapshot, in bytes.
+    pub fn weight(&self) -> u64 {
+        let details = self.details.as_ref().map_or(0, |details| {
+            let path = details.cause.iter().flat_map(|cause| &cause.path);
+            160 + path.map(|route| route.len() + 1).sum::<usize>()
+                + 20 * details.waits.len()
+                + details.input.as_ref().map_or(0, Bytes::len)
+        });
+        let attempts = self.progress.iter().flat_map(|all| all.earlier.iter().chain([&all.last]));
+        let attempts = attempts.map(|one| 100 + one.error.len() + one.output.len()).sum::<usize>();
+        (100 + self.id.len() + 2 * self.key.len() + details + attempts) as u64
+    }
+
+    pub(crate) fn relocate(&mut self, location: InputLocation) {
+        self.location = location;
+        let details = self.details.take();
+        self.details = details.and_then(|details| Details { input: None, ..*details }.boxed());
+    }
+}

@@ -1,0 +1,50 @@
+//! The coordinator's decisions: a state machine with no I/O, clock, randomness or templates.
+//!
+//! Deciding yields [`Fact`]s, and [`State::apply`] is the only way to change the [`State`]. The
+//! state is made of parts, each with private fields and facts of its own. Code that decides sees
+//! them only through shared references, so a standby that applies the same facts has the same state.
+//!
+//! An event passes `admission` and `dedupe`, waits in its key's lane (`lanes`) until the `scheduler`
+//! finds it ready, runs as one of the `tasks`, and ends among the `outcomes`. [`Core`] is the way in,
+//! and the [`journal`] commits what it decides.
+//!
+//! This crate is internal to Keylane and has no stable API.
+
+mod admission;
+mod collections;
+mod controls;
+mod core;
+mod decider;
+mod dedupe;
+mod effect;
+mod fact;
+mod groups;
+mod incidents;
+pub mod journal;
+mod lanes;
+mod leadership;
+mod outcomes;
+mod rules;
+#[cfg(test)]
+mod scenarios;
+mod scheduler;
+mod state;
+mod tasks;
+mod views;
+
+pub use self::{
+    admission::arrival::{Arrival, StoredInput},
+    core::Core,
+    dedupe::ids::DedupeFact,
+    effect::{Address, Changes, Effect},
+    fact::{EventFact, Fact},
+    groups::all::GroupFact,
+    incidents::{IncidentFact, IncidentKind},
+    lanes::record::{InputLocation, InputRef, Phase, Wait},
+    leadership::{LeadershipFact, Position},
+    outcomes::{dead_letters::DeadLetterFact, finished::Finished, follow_ups::FollowUp},
+    rules::routes::RouteFact,
+    state::State,
+    tasks::tenures::TenureFact,
+    views::{Views, sightings::Sighting},
+};

@@ -1,0 +1,164 @@
+//! The part of the state that keeps dead events, so that they can be replayed.
+
+use std::sync::Arc;
+
+use keylane_model::{
+    Seq, stored_record,
+    wire::{Capacity, DeadFilter},
+};
+use serde::{Deserialize, Serialize};
+
+use super::finished::Finished;
+use crate::{
+    collections::CowMap,
+    lanes::record::{InputLocation, Record},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum DeadLetterFact {
+    /// A replay needs it rendered again.
+    Recalled(Seq),
+    /// It was dropped or replayed.
+    Cleared(Seq),
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    /// Without its progress, which the outcome tells.
+    pub record: Record,
+    pub finished: Arc<Finished>,
+    /// What it was charged against the cap when it died.
+    pub weight: u64,
+}
+
+stored_record!(DeadLetter { record, finished, weight });
+
+#[derive(Clone, Debug, Default)]
+pub struct DeadLetters {
+    letters: CowMap<Seq, DeadLetter>,
+    /// Those that wait to be rendered again.
+    recalled: CowMap<Seq, ()>,
+    evicted: u64,
+    bytes: u64,
+}
+
+stored_record!(DeadLetters { letters, recalled, evicted } derived { bytes });
+
+impl DeadLetters {
+    pub(crate) fn restore(
+        letters: CowMap<Seq, DeadLetter>,
+        recalled: CowMap<Seq, ()>,
+        evicted: u64,
+    ) -> Self {
+        Self { letters, recalled, evicted, bytes: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.letters.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.letters.is_empty()
+    }
+
+    /// How many were dropped to make room for newer ones.
+    pub fn evicted(&self) -> u64 {
+        self.evicted
+    }
+
+    pub fn get(&self, seq: Seq) -> Option<&DeadLetter> {
+        self.letters.get(&seq)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = (Seq, &Record)> {
+        self.letters.iter().map(|(seq, letter)| (*seq, &letter.record))
+    }
+
+    pub fn is_recalled(&self, seq: Seq) -> bool {
+        self.recalled.get(&seq).is_some()
+    }
+
+    pub fn has_recalled(&self) -> bool {
+        !self.recalled.is_empty()
+    }
+
+    pub fn recalled(&self) -> impl Iterator<Item = (Seq, &Record)> {
+        self.recalled.iter().filter_map(|&(seq, ())| Some((seq, &self.get(seq)?.record)))
+    }
+
+    /// Those that match, apart from any whose replay has begun.
+    pub fn matching<'a>(
+        &'a self,
+        filter: &'a DeadFilter,
+        newest_first: bool,
+    ) -> impl Iterator<Item = &'a (Seq, DeadLetter)> {
+        let (after, before) = (filter.after.unwrap_or_default(), filter.before.unwrap_or(Seq::MAX));
+        let letters: Box<dyn Iterator<Item = _>> = match newest_first {
+            true => Box::new(self.letters.below(before)),
+            false => Box::new(self.letters.from(after.next())),
+        };
+        letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(|(seq, letter)| {
+            let outcome = &letter.finished.outcome;
+            filter.id.as_ref().is_none_or(|id| *id == outcome.id)
+                && filter.route.as_ref().is_none_or(|route| *route == outcome.route)
+                && filter.since.is_none_or(|since| outcome.finished >= since)
+                && !self.is_recalled(*seq)
+        })
+    }
+
+    /// Returns the letter that the fact removed.
+    pub(crate) fn apply(&mut self, fact: &DeadLetterFact) -> Option<(Seq, Record)> {
+        match *fact {
+            DeadLetterFact::Recalled(seq) => {
+                self.recalled.insert(seq, ());
+                None
+            }
+            DeadLetterFact::Cleared(seq) => self.remove(seq),
+        }
+    }
+
+    pub(crate) fn add(&mut self, seq: Seq, record: Record, finished: Arc<Finished>) {
+        let weight = record.weight() + finished.weight();
+        self.bytes += weight;
+        self.letters.insert(seq, DeadLetter { record, finished, weight });
+    }
+
+    /// Removes and returns the oldest, if there are too many.
+    pub(crate) fn evict(&mut self, capacity: Capacity) -> Option<(Seq, Record)> {
+        if self.len() as u64 <= capacity.dead_letters && self.bytes <= capacity.dead_bytes {
+            return None;
+        }
+        let &(oldest, _) = self.letters.iter().next()?;
+        self.evicted += 1;
+        self.remove(oldest)
+    }
+
+    pub(crate) fn relocate(&mut self, seq: Seq, location: InputLocation) {
+        if let Some(letter) = self.letters.get_mut(&seq) {
+            letter.record.relocate(location);
+        }
+        // With no input there is nothing to render.
+        if location == InputLocation::Gone {
+            self.recalled.remove(&seq);
+        }
+    }
+
+    fn remove(&mut self, seq: Seq) -> Option<(Seq, Record)> {
+        let letter = self.letters.remove(&seq)?;
+        self.bytes -= letter.weight;
+        self.recalled.remove(&seq);
+        Some((seq, letter.record))
+    }
+
+    pub(crate) fn rebuild(&mut self) {
+        self.bytes = self.letters.iter().map(|(_, letter)| letter.weight).sum();
+    }
+
+    pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
+        self.bytes
+    }
+
+    pub(crate) fn check(&self) {
+        assert_eq!(self.recalled().count(), self.recalled.len(), "a recalled letter is not dead");
+    }
+}

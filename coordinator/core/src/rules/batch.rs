@@ -1,0 +1,35 @@
+//! `batch`: a key's consecutive events of one route run as one task.
+
+use keylane_model::{Batch, Time, limits::PACK_BYTES};
+
+use super::expire;
+use crate::{lanes::record::Record, state::State};
+
+/// The inputs of one task, which travels in one message with room for its own fields.
+const BATCH_BYTES: u32 = PACK_BYTES as u32 - (32 << 10);
+
+/// Until when `first`, the lane's next event, waits for more to join its batch.
+pub fn until(state: &State, first: &Record) -> Option<Time> {
+    let rule = state.routes()[first.route].rule.batch?;
+    let lane = state.lanes().lane_of(first);
+    let last = lane.events().back().and_then(|seq| state.lanes().event(*seq))?;
+    let can_grow = lane.waiting().len() < rule.size as usize && last.route == first.route;
+    can_grow.then(|| first.received + rule.wait)
+}
+
+/// How many events behind `first` go with it.
+pub fn gather(state: &State, rule: Batch, first: &Record, now: Time) -> u32 {
+    let lane = state.lanes().lane_of(first);
+    let route_rule = &state.routes()[first.route].rule;
+    let mut bytes = first.size;
+    let behind = lane.waiting().take(rule.size as usize).skip(1);
+    let behind = behind.map_while(|seq| state.lanes().event(seq)).take_while(|record| {
+        bytes += record.size + 8;
+        record.route == first.route
+            && bytes <= BATCH_BYTES
+            && record.details().pool == first.details().pool
+            && record.details().delayed_until.is_none_or(|at| at <= now)
+            && expire::deadline(route_rule, record).is_none_or(|at| at > now)
+    });
+    behind.count() as u32
+}

@@ -1,0 +1,90 @@
+//! The part of the state that rules keep beyond an event's end: keys' values and chains' sizes.
+
+use keylane_model::{Digest, Time, stored_record};
+use serde::{Deserialize, Serialize};
+
+use super::{key_memory::KeyMemory, routes::Routes};
+use crate::collections::{Aging, AgingMap};
+
+const CHAINS_KEPT: u64 = 100_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum MemoryFact {
+    Remembered {
+        digest: Digest,
+        memory: Box<KeyMemory>,
+    },
+    /// One more event descends from this root.
+    Descended {
+        root: u64,
+    },
+}
+
+/// The descendants of one root event.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Chain {
+    descendants: u32,
+    expires: Time,
+}
+
+impl Aging for Chain {
+    fn is_expired(&self, now: Time) -> bool {
+        self.expires <= now
+    }
+
+    fn touched(&self) -> Option<Time> {
+        Some(self.expires)
+    }
+}
+
+fn of_root(root: u64) -> Digest {
+    Digest::of(&[b"root", &root.to_le_bytes()])
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    keys: AgingMap<KeyMemory>,
+    chains: AgingMap<Chain>,
+}
+
+stored_record!(Memory { keys, chains });
+
+impl Memory {
+    pub(crate) fn restore(keys: AgingMap<KeyMemory>, chains: AgingMap<Chain>) -> Self {
+        Self { keys, chains }
+    }
+
+    pub fn key(&self, digest: Digest, now: Time) -> Option<&KeyMemory> {
+        self.keys.get(digest, now)
+    }
+
+    pub fn key_count(&self) -> u64 {
+        self.keys.count()
+    }
+
+    pub fn evicted_keys(&self) -> u64 {
+        self.keys.evicted()
+    }
+
+    pub fn descendants(&self, root: u64, now: Time) -> u32 {
+        self.chains.get(of_root(root), now).map_or(0, |chain| chain.descendants)
+    }
+
+    pub(crate) fn apply(&mut self, fact: &MemoryFact, routes: &Routes, now: Time) {
+        match fact {
+            MemoryFact::Remembered { digest, memory } => {
+                self.keys.put(*digest, (**memory).clone(), now, routes.capacity().keys);
+            }
+            MemoryFact::Descended { root } => {
+                let descendants = self.descendants(*root, now).saturating_add(1);
+                let chain = Chain { descendants, expires: now + routes.rules().dedupe_window };
+                self.chains.put(of_root(*root), chain, now, CHAINS_KEPT);
+            }
+        }
+    }
+
+    pub(crate) fn sweep(&mut self, now: Time) {
+        self.keys.sweep(now);
+        self.chains.sweep(now);
+    }
+}

@@ -1,0 +1,22 @@
+//! The rules in force, what they remember, and a pure module for each rule of a route.
+//!
+//! At admission, in this order: [`loops`], [`version`], [`changed`], [`contention`], [`debounce`].
+//! While an event waits: [`coalesce`], [`expire`], [`cooldown`], [`batch`], [`rate`].
+//! After a dispatch: [`backoff`].
+
+pub mod key_memory;
+pub mod memory;
+pub mod route;
+pub mod routes;
+
+pub mod backoff;
+pub mod batch;
+pub mod changed;
+pub mod coalesce;
+pub mod contention;
+pub mod cooldown;
+pub mod debounce;
+pub mod expire;
+pub mod loops;
+pub mod rate;
+pub mod version;

@@ -1,0 +1,102 @@
+//! One route. A route that leaves the config stays here, for the sake of its waiting events.
+
+use std::sync::Arc;
+
+use keylane_model::{DEFAULT_POOL, RouteRule, Text, Time, codec::json::Json, stored_record, text};
+use serde::{Deserialize, Serialize};
+
+use super::rate::RateLimiter;
+
+/// An index into the routes, which are never removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RouteId(pub u32);
+
+impl RouteId {
+    /// The route of events that have none.
+    pub const NONE: Self = Self(0);
+}
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub name: Text,
+    pub rule: Json<Arc<RouteRule>>,
+    /// For events that rendered no pool: the last `pool` that was plain text.
+    pub pool: Text,
+    pub removed: bool,
+    pub paused: bool,
+    /// It has had its first message.
+    pub opened: bool,
+    pub limiter: RateLimiter,
+    /// Its outcomes so far.
+    pub done: u64,
+    pub dead: u64,
+    pub skipped: u64,
+    pub load: Load,
+}
+
+stored_record!(
+    Route { name, rule, pool, limiter, done, dead, skipped }
+    optional { 1: removed, 2: paused, 3: opened }
+    derived { load }
+);
+
+/// A route's unfinished work.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load {
+    pub unfinished: u64,
+    /// Running tasks, and the events in them.
+    pub tasks: u32,
+    pub running: u64,
+}
+
+/// What keeps all of a route's ready events from starting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RouteLimit {
+    Removed,
+    Paused,
+    Concurrency(u32),
+    Rate(Time),
+}
+
+impl Route {
+    pub fn new(name: Text) -> Self {
+        Self {
+            name,
+            rule: Json::default(),
+            pool: DEFAULT_POOL.into(),
+            removed: true,
+            paused: false,
+            opened: false,
+            limiter: RateLimiter::default(),
+            done: 0,
+            dead: 0,
+            skipped: 0,
+            load: Load::default(),
+        }
+    }
+
+    pub fn limit(&self, now: Time) -> Option<RouteLimit> {
+        if self.removed {
+            return Some(RouteLimit::Removed);
+        }
+        if self.paused {
+            return Some(RouteLimit::Paused);
+        }
+        if let Some(most) = self.rule.concurrency.filter(|&most| self.load.tasks >= most) {
+            return Some(RouteLimit::Concurrency(most));
+        }
+        let next_start = self.rule.rate.map(|rate| self.limiter.next(rate, now));
+        next_start.filter(|&at| at > now).map(RouteLimit::Rate)
+    }
+
+    pub(super) fn configure(&mut self, rule: RouteRule) {
+        if text::is_pool(&rule.run.pool) {
+            self.pool = rule.run.pool.as_str().into();
+        }
+        if rule.rate != self.rule.rate {
+            self.limiter = RateLimiter::default();
+        }
+        self.rule = Json(Arc::new(rule));
+        self.removed = false;
+    }
+}

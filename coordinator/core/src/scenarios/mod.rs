@@ -1,0 +1,14 @@
+//! Stories of the core, one rule or promise each, told through a [`World`](world::World).
+
+mod controls;
+mod dead_letters;
+mod fights;
+mod formats;
+mod groups;
+mod intake;
+mod lanes;
+mod loops;
+mod pacing;
+mod scale;
+mod slots;
+mod world;

@@ -1,0 +1,141 @@
+//! Whether an event may start, and if not, why. Dispatch and `why` both go by this.
+
+use keylane_model::{Member, Reason, Seq, Text, Time};
+
+use super::seats::home_slot;
+use crate::{
+    lanes::record::{InputLocation, Phase, Record},
+    outcomes::ending::Ending,
+    rules::{batch, coalesce, cooldown, expire, route::RouteId},
+    state::State,
+};
+
+#[derive(Debug)]
+pub enum Readiness {
+    /// It needs only an executor with room, and its route's limits to allow it.
+    Ready(Queue),
+    Waiting(WaitReason),
+    /// It must end without running.
+    Over(Ending),
+}
+
+/// What keeps one event from being ready.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WaitReason {
+    Running,
+    /// It runs with the first event of its batch.
+    InBatch,
+    Held,
+    Blocked,
+    KeyPaused,
+    GroupHalted,
+    Behind,
+    Until(Timer, Time),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Timer {
+    Backoff,
+    Delay,
+    Debounce,
+    Cooldown,
+    Batch,
+}
+
+/// Ready events that wait for the same things.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Queue {
+    pub pool: Text,
+    pub route: RouteId,
+    /// The home slot, if the route is pinned.
+    pub slot: Option<u32>,
+}
+
+impl WaitReason {
+    /// Whether the event still counts as waiting, and so can expire.
+    pub fn can_expire(self) -> bool {
+        match self {
+            Self::Running | Self::InBatch | Self::Held | Self::Blocked => false,
+            Self::KeyPaused | Self::GroupHalted | Self::Behind | Self::Until(..) => true,
+        }
+    }
+}
+
+pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readiness {
+    let retry_at = match record.phase() {
+        Some(Phase::Running) => return Readiness::Waiting(WaitReason::Running),
+        Some(Phase::Held) => return Readiness::Waiting(WaitReason::Held),
+        Some(Phase::Blocked) => return Readiness::Waiting(WaitReason::Blocked),
+        Some(Phase::Retrying { at }) => Some(at),
+        None => None,
+    };
+    let checked = match &record.details().member {
+        Some(member) => check_step(state, record, member),
+        None => check_in_lane(state, seq, record, now),
+    };
+    let until = |timer, at: Option<Time>| {
+        at.filter(|&at| at > now).map(|at| Readiness::Waiting(WaitReason::Until(timer, at)))
+    };
+    let waiting = checked.err().or_else(|| {
+        if state.lanes().is_paused(&record.key) {
+            Some(Readiness::Waiting(WaitReason::KeyPaused))
+        } else if retry_at.is_some() || !record.is_in_lane() {
+            until(Timer::Backoff, retry_at)
+        } else {
+            let details = record.details();
+            until(Timer::Delay, details.delayed_until)
+                .or_else(|| until(Timer::Debounce, details.burst.map(|burst| burst.ends)))
+                .or_else(|| until(Timer::Cooldown, cooldown::until(state, record, now)))
+                .or_else(|| until(Timer::Batch, batch::until(state, record)))
+        }
+    });
+    waiting.unwrap_or_else(|| Readiness::Ready(queue(state, record)))
+}
+
+impl From<Ending> for Readiness {
+    fn from(ending: Ending) -> Self {
+        Self::Over(ending)
+    }
+}
+
+fn check_step(state: &State, record: &Record, member: &Member) -> Result<(), Readiness> {
+    check_input(state, record)?;
+    let group = &state.groups()[&member.group];
+    group.check_step(member.index, record.is_touched())?;
+    match group.halted {
+        Some(_) => Err(Readiness::Waiting(WaitReason::GroupHalted)),
+        None => Ok(()),
+    }
+}
+
+fn check_in_lane(state: &State, seq: Seq, record: &Record, now: Time) -> Result<(), Readiness> {
+    let (lane, is_new) = (state.lanes().lane_of(record), record.progress.is_none());
+    if is_new && lane.has_started(seq) {
+        return Err(Readiness::Waiting(WaitReason::InBatch));
+    }
+    check_input(state, record)?;
+    let rule = &state.routes()[record.route].rule;
+    coalesce::check(rule, lane, seq, record)?;
+    if expire::deadline(rule, record).is_some_and(|at| at <= now) {
+        return Err(Ending::because(Reason::Expired, "it waited longer than `expire`").into());
+    }
+    if is_new && !(lane.next() == Some(seq) && lane.admits(rule.shared)) {
+        return Err(Readiness::Waiting(WaitReason::Behind));
+    }
+    Ok(())
+}
+
+fn check_input(state: &State, record: &Record) -> Result<(), Ending> {
+    let batch = record.batch().iter().filter_map(|&seq| state.lanes().event(seq));
+    if batch.chain([record]).any(|record| record.location == InputLocation::Gone) {
+        return Err(Ending::because(Reason::Lost, "the broker lost its body"));
+    }
+    Ok(())
+}
+
+fn queue(state: &State, record: &Record) -> Queue {
+    let (pool, routes) = (state.pool_of(record), state.routes());
+    let slots = routes[record.route].rule.pinned.then(|| routes.slots(pool)).flatten();
+    let slot = slots.and_then(|slots| home_slot(&record.key, slots));
+    Queue { pool: pool.clone(), route: record.route, slot }
+}

@@ -1,0 +1,136 @@
+//! Which events are ready, and when to look at the others again.
+//!
+//! This is derived from the state and never stored: a new leader fills it a little at a time. It
+//! may be out of date, so dispatch asks for an event's readiness again before it acts.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound::{Excluded, Unbounded},
+};
+
+use keylane_model::{Seq, Text, Time};
+
+use super::readiness::Queue;
+use crate::rules::route::RouteId;
+
+/// A queue within its pool.
+pub type QueueId = (RouteId, Option<u32>);
+
+#[derive(Default)]
+pub struct Schedule {
+    /// This is the record, and the other fields index it.
+    placed: BTreeMap<Seq, Placement>,
+    pools: BTreeMap<Text, Pool>,
+    timers: BTreeSet<(Time, Seq)>,
+    tickets: u64,
+}
+
+#[derive(Default)]
+struct Placement {
+    queue: Option<(Queue, u64)>,
+    timer: Option<Time>,
+}
+
+#[derive(Default)]
+struct Pool {
+    /// Events by ticket, so that keys take turns. None is empty.
+    queues: BTreeMap<QueueId, BTreeMap<u64, Seq>>,
+    /// Queues take turns too, so that one route's flood starves no other.
+    last_served: Option<QueueId>,
+}
+
+impl Schedule {
+    /// An event that stays in its queue keeps its place there.
+    pub fn put(&mut self, seq: Seq, queue: Option<Queue>, timer: Option<Time>) {
+        let old = self.placed.remove(&seq).unwrap_or_default();
+        if old.timer != timer {
+            old.timer.map(|at| self.timers.remove(&(at, seq)));
+            timer.map(|at| self.timers.insert((at, seq)));
+        }
+        let queue = match (old.queue, queue) {
+            (Some((old, ticket)), Some(new)) if old == new => Some((old, ticket)),
+            (old, new) => {
+                if let Some((old, ticket)) = old {
+                    self.dequeue(&old, ticket);
+                }
+                new.map(|new| self.enqueue(new, seq))
+            }
+        };
+        if queue.is_some() || timer.is_some() {
+            self.placed.insert(seq, Placement { queue, timer });
+        }
+    }
+
+    /// Gives an event's place in its queue to the one that supersedes it. A key that changes
+    /// faster than its queue moves would otherwise never reach the front.
+    pub fn pass_on(&mut self, seq: Seq, heir: Seq) {
+        let Some((queue, ticket)) = self.placed.get_mut(&seq).and_then(|it| it.queue.take()) else {
+            return;
+        };
+        let pool = self.pools.entry(queue.pool.clone()).or_default();
+        pool.queues.entry((queue.route, queue.slot)).or_default().insert(ticket, heir);
+        if let Some((own, ticket)) =
+            self.placed.entry(heir).or_default().queue.replace((queue, ticket))
+        {
+            self.dequeue(&own, ticket);
+        }
+    }
+
+    fn enqueue(&mut self, queue: Queue, seq: Seq) -> (Queue, u64) {
+        self.tickets += 1;
+        let pool = self.pools.entry(queue.pool.clone()).or_default();
+        pool.queues.entry((queue.route, queue.slot)).or_default().insert(self.tickets, seq);
+        (queue, self.tickets)
+    }
+
+    fn dequeue(&mut self, queue: &Queue, ticket: u64) {
+        let Some(pool) = self.pools.get_mut(&queue.pool) else { return };
+        let id = (queue.route, queue.slot);
+        if let Some(events) = pool.queues.get_mut(&id)
+            && events.remove(&ticket).is_some()
+            && events.is_empty()
+        {
+            pool.queues.remove(&id);
+        }
+        if pool.queues.is_empty() {
+            self.pools.remove(&queue.pool);
+        }
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.pools.is_empty()
+    }
+
+    /// The first event of the pool's next queue that is not `passed`.
+    pub fn next(&self, pool: &Text, passed: &BTreeSet<QueueId>) -> Option<(QueueId, Seq)> {
+        let pool = self.pools.get(pool)?;
+        let later = pool.queues.range((pool.last_served.map_or(Unbounded, Excluded), Unbounded));
+        let (id, events) = later.chain(&pool.queues).find(|(id, _)| !passed.contains(id))?;
+        Some((*id, *events.values().next()?))
+    }
+
+    /// The ticket of a queue's first event. A lower one has been ready for longer.
+    pub fn ticket(&self, pool: &Text, id: QueueId) -> Option<u64> {
+        self.pools.get(pool)?.queues.get(&id)?.keys().next().copied()
+    }
+
+    pub fn served(&mut self, pool: &Text, id: QueueId) {
+        if let Some(pool) = self.pools.get_mut(pool) {
+            pool.last_served = Some(id);
+        }
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = (&Text, RouteId, &BTreeMap<u64, Seq>)> {
+        self.pools.iter().flat_map(|(name, pool)| {
+            pool.queues.iter().map(move |((route, _), events)| (name, *route, events))
+        })
+    }
+
+    pub fn next_timer(&self) -> Option<Time> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub fn due(&self, now: Time) -> impl Iterator<Item = Seq> {
+        self.timers.iter().take_while(move |(at, _)| *at <= now).map(|(_, seq)| *seq)
+    }
+}

@@ -1,0 +1,96 @@
+//! The only way to change the state. It decides nothing, so a standby can run it on stored facts.
+
+use super::parts::State;
+use crate::{
+    effect::{Changes, Effect},
+    fact::{EventFact, Fact},
+    incidents::IncidentFact,
+    lanes::record::InputLocation,
+    tasks::tenures::TenureFact,
+};
+
+impl State {
+    pub fn apply(&mut self, fact: &Fact, changes: &mut Changes) {
+        let (now, parts) = (self.parts.now, &mut self.parts);
+        match fact {
+            Fact::Timed(now) => parts.now = *now,
+            Fact::Configured { rules, capacity } => {
+                parts.routes.configure(rules, *capacity);
+                parts.groups.configure(rules);
+            }
+            Fact::Swept => {
+                parts.dedupe.sweep(now);
+                parts.memory.sweep(now);
+            }
+            Fact::Event(fact) => self.apply_to_event(fact, changes),
+            Fact::Leadership(fact) => parts.leadership.apply(fact),
+            Fact::Route(fact) => parts.routes.apply(fact),
+            Fact::Memory(fact) => parts.memory.apply(fact, &parts.routes, now),
+            Fact::Dedupe(fact) => parts.dedupe.apply(fact, &parts.routes, now),
+            Fact::Tenure(fact) => {
+                parts.tenures.apply(fact, now);
+                if let TenureFact::Joined { pool, .. } = fact {
+                    parts.routes.note_pool(pool);
+                } else if let TenureFact::Left(tenure) = fact {
+                    changes.effects.push(Effect::Left(*tenure));
+                }
+            }
+            Fact::Published(published) => parts.unpublished.apply(*published),
+            Fact::FollowUp(fact) => parts.follow_ups.apply(fact, &parts.unpublished),
+            Fact::DeadLetter(fact) => {
+                if let Some((seq, record)) = parts.dead_letters.apply(fact) {
+                    self.inputs.release(seq, &record, &mut changes.released);
+                }
+            }
+            Fact::Group(fact) => {
+                parts.groups.apply(fact, parts.lanes.last_seq().next(), &mut changes.touched);
+            }
+            Fact::Incident(fact) => {
+                parts.incidents.apply(fact, &parts.routes, now);
+                if let IncidentFact::Noticed { kind, detail } = fact {
+                    changes.effects.push(Effect::Noticed { kind: *kind, detail: detail.clone() });
+                }
+            }
+        }
+    }
+
+    fn apply_to_event(&mut self, fact: &EventFact, changes: &mut Changes) {
+        match fact {
+            EventFact::Admitted(record) => self.admit(record.clone(), changes),
+            EventFact::TurnedAway(record, ending) => {
+                self.turn_away(record.clone(), ending, changes)
+            }
+            EventFact::Awaited { seq, wait } => {
+                self.parts.lanes.update(*seq, &mut changes.touched, |record| {
+                    record.details.get_or_insert_default().waits.push(*wait);
+                });
+            }
+            EventFact::Dispatched { seq, tenure, batch } => {
+                self.dispatch(*seq, *tenure, *batch, changes);
+            }
+            EventFact::Returned { seq, how, error, output } => {
+                self.take_back(*seq, *how, error, output, changes);
+            }
+            EventFact::Parked { seq, phase } => self.park(*seq, *phase, changes),
+            EventFact::Retried(seq) => self.retry(*seq, changes),
+            EventFact::Cancelling(seq) => self.start_cancelling(*seq, changes),
+            EventFact::Ended(seq, ending) => self.end(*seq, ending, changes),
+            EventFact::Offloaded { object, seqs } => {
+                for (&seq, item) in seqs.iter().zip(0..) {
+                    self.relocate(seq, InputLocation::Aside { object: *object, item }, changes);
+                }
+                // They may all have ended while the object was written.
+                changes.released.push(InputLocation::aside(*object));
+            }
+            EventFact::InputLost(seq) => {
+                self.relocate(*seq, InputLocation::Gone, changes);
+                // If it is part of a batch, the batch's first event ends for all of them.
+                changes.touched.extend(self.lanes().task_of(*seq).map(|(first, _)| first));
+            }
+            EventFact::KeyPaused { key, paused } => {
+                self.parts.lanes.pause(key, *paused, &mut changes.touched);
+                changes.touched.extend(self.groups().step_on(key));
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Counters and indexes. No snapshot holds them: they are rebuilt from the rest when one is loaded.
+
+use std::collections::BTreeSet;
+
+use super::parts::{Parts, State};
+use crate::lanes::inputs::Inputs;
+
+impl State {
+    pub(crate) fn restore(mut parts: Parts) -> Self {
+        parts.lanes.rebuild();
+        parts.dead_letters.rebuild();
+        parts.groups.rebuild();
+        let events = || parts.lanes.events().iter().map(|(seq, record)| (*seq, record));
+        parts
+            .routes
+            .rebuild(events().map(|(_, it)| (it.route, it.is_running().then(|| it.task_size()))));
+        parts.tenures.rebuild(events().filter_map(|(seq, record)| {
+            let progress = record.progress.as_ref().filter(|_| record.is_running())?;
+            Some((progress.tenure, progress.number, seq))
+        }));
+        let mut inputs = Inputs::default();
+        events().chain(parts.dead_letters.records()).for_each(|(seq, it)| inputs.keep(seq, it));
+        Self { parts, inputs }
+    }
+
+    /// Checks the invariants of the whole state. It reads all of it, so it is for tests.
+    ///
+    /// # Panics
+    ///
+    /// If one does not hold.
+    pub fn check(&self) {
+        let rebuilt = Self::restore(self.parts.clone());
+        assert_eq!(self.routes().derived(), rebuilt.routes().derived(), "the routes' load");
+        assert_eq!(self.lanes().derived(), rebuilt.lanes().derived(), "the lanes' counters");
+        assert_eq!(self.tenures().derived(), rebuilt.tenures().derived(), "the tenures' tasks");
+        assert_eq!(self.inputs().derived(), rebuilt.inputs().derived(), "references to inputs");
+        assert_eq!(self.groups().derived(), rebuilt.groups().derived(), "the groups' indexes");
+        assert_eq!(self.dead_letters().derived(), rebuilt.dead_letters().derived(), "dead bytes");
+        self.lanes().check();
+        self.dead_letters().check();
+
+        let mut steps = BTreeSet::new();
+        for (seq, record) in self.lanes().events().iter() {
+            assert!(self.dead_letters().get(*seq).is_none(), "seq {seq} is dead and unfinished");
+            steps.extend((!record.is_in_lane()).then_some(*seq));
+            let Some(progress) = &record.progress else { continue };
+            assert!(
+                progress.last.fence <= self.tenures().fence(),
+                "P6: seq {seq} has a later fence"
+            );
+            let tenure = self.tenures().get(progress.tenure);
+            let is_held = tenure.is_some_and(|tenure| progress.number < tenure.next);
+            assert!(is_held || !record.is_running(), "P1: seq {seq} runs under no tenure");
+        }
+        assert_eq!(steps, self.groups().steps().collect(), "the groups' steps");
+
+        let ended: u64 = self.routes().iter().map(|it| it.done + it.dead + it.skipped).sum();
+        let outcomes = self.unpublished().published().count + self.unpublished().len() as u64;
+        assert_eq!(ended, outcomes, "P1: an outcome is missing");
+        let unfinished = self.lanes().events().len() as u64;
+        assert_eq!(ended + unfinished, self.lanes().last_seq().0, "P1: an event is missing");
+    }
+}

@@ -1,0 +1,153 @@
+//! Applying the two ends of an event's life: joining a lane, and becoming an outcome.
+
+use std::sync::Arc;
+
+use keylane_model::{Outcome, OutcomeKind, Reason, Seq, codec::json::Json};
+
+use super::parts::{Parts, State};
+use crate::{
+    dedupe::seen::SeenAt,
+    effect::{Changes, Effect},
+    lanes::record::{InputLocation, Progress, Record},
+    outcomes::{ending::Ending, finished::Finished, follow_ups::FollowUpFact},
+};
+
+impl State {
+    pub(super) fn admit(&mut self, record: Record, changes: &mut Changes) {
+        let Parts { now, routes, dedupe, lanes, .. } = &mut self.parts;
+        let seq = lanes.take_seq();
+        dedupe.see(&record, SeenAt::Unfinished(seq), routes, *now);
+        self.inputs.keep(seq, &record);
+        routes.note_admitted(record.route);
+        let supersedes = routes[record.route].rule.supersedes();
+        lanes.insert(seq, record, supersedes, &mut changes.touched);
+    }
+
+    pub(super) fn turn_away(&mut self, record: Record, ending: &Ending, changes: &mut Changes) {
+        let in_history = self.next_in_history();
+        let Parts { now, routes, dedupe, lanes, .. } = &mut self.parts;
+        let (seq, mut original_after) = (lanes.take_seq(), None);
+        match ending.reason {
+            Some(Reason::Duplicate) => {
+                let original = dedupe.original(routes.name(record.route), &record.id, *now);
+                if let Some(at @ SeenAt::HistoryAfter(after)) = original {
+                    dedupe.see(&record, at, routes, *now);
+                    original_after = Some(after);
+                }
+            }
+            Some(
+                Reason::Filtered | Reason::Invalid | Reason::Unrouted | Reason::Loop | Reason::Lost,
+            ) => dedupe.see_unchecked(&record, in_history, routes, *now),
+            Some(_) | None => dedupe.see(&record, in_history, routes, *now),
+        }
+        self.finish(seq, record, None, ending, original_after, changes);
+    }
+
+    /// Ends an event, and with it the batch that it leads.
+    pub(super) fn end(&mut self, seq: Seq, ending: &Ending, changes: &mut Changes) {
+        let Some(mut record) = self.remove(seq, changes) else { return };
+        if let Some(member) = &record.details().member {
+            self.parts.groups.end_step(member, ending, record.is_touched());
+        }
+        let progress = record.progress.take();
+        self.finish(seq, record, progress.as_deref(), ending, None, changes);
+        for &seq in progress.iter().filter_map(|progress| progress.batch.as_ref()).flatten() {
+            if let Some(record) = self.remove(seq, changes) {
+                self.finish(seq, record, progress.as_deref(), ending, None, changes);
+            }
+        }
+    }
+
+    pub(super) fn relocate(&mut self, seq: Seq, location: InputLocation, changes: &mut Changes) {
+        let Some(mut record) = self.input_owner(seq).cloned() else { return };
+        self.inputs.release(seq, &record, &mut changes.released);
+        record.relocate(location);
+        self.inputs.keep(seq, &record);
+        self.parts.dead_letters.relocate(seq, location);
+        self.parts.lanes.update(seq, &mut changes.touched, |old| *old = record);
+    }
+
+    /// Where the outcome of an event that ends now will be found.
+    fn next_in_history(&self) -> SeenAt {
+        SeenAt::HistoryAfter(self.unpublished().published().history_seq)
+    }
+
+    fn remove(&mut self, seq: Seq, changes: &mut Changes) -> Option<Record> {
+        let in_history = self.next_in_history();
+        let Parts { now, routes, dedupe, lanes, .. } = &mut self.parts;
+        let record = lanes.remove(seq, &mut changes.touched)?;
+        routes.note_removed(record.route);
+        self.inputs.release(seq, &record, &mut changes.released);
+        dedupe.end(seq, &record, in_history, routes, *now);
+        Some(record)
+    }
+
+    fn finish(
+        &mut self,
+        seq: Seq,
+        mut record: Record,
+        progress: Option<&Progress>,
+        ending: &Ending,
+        original_after: Option<u64>,
+        changes: &mut Changes,
+    ) {
+        let outcome = Json(self.outcome(seq, &record, progress, ending));
+        let waits = record.details.as_mut().map(|details| std::mem::take(&mut details.waits));
+        let finished =
+            Arc::new(Finished { outcome, waits: waits.unwrap_or_default(), original_after });
+        let number = self.parts.unpublished.push(finished.clone());
+        self.parts.routes.note_outcome(record.route, ending.kind());
+
+        let route = &self.routes()[record.route];
+        let follow_up = match ending.kind() {
+            OutcomeKind::Done => route.rule.on_done.clone(),
+            // A follow-up to a stopped loop would start it again.
+            OutcomeKind::Dead if ending.reason == Some(Reason::Loop) => None,
+            OutcomeKind::Dead => route.rule.on_dead.clone(),
+            OutcomeKind::Skipped => None,
+        };
+        if let Some(source) = follow_up {
+            let cause = record.lineage(seq, &route.name);
+            changes.follow_ups.push(FollowUpFact::Queued { number, source, cause });
+        }
+        let location = record.location;
+        changes.effects.push(Effect::Finished { finished: finished.clone(), location });
+        // A group is resumed by its own commands, so its steps are not kept for a replay.
+        if ending.kind() == OutcomeKind::Dead && record.is_in_lane() {
+            self.inputs.keep(seq, &record);
+            self.parts.dead_letters.add(seq, record, finished);
+            let capacity = self.routes().capacity();
+            while let Some((oldest, record)) = self.parts.dead_letters.evict(capacity) {
+                self.inputs.release(oldest, &record, &mut changes.released);
+            }
+        }
+    }
+
+    fn outcome(
+        &self,
+        seq: Seq,
+        record: &Record,
+        progress: Option<&Progress>,
+        ending: &Ending,
+    ) -> Outcome {
+        let last = progress.filter(|progress| !progress.handed_back).map(|progress| &progress.last);
+        Outcome {
+            id: record.id.clone(),
+            key: record.key.clone(),
+            route: self.routes().name(record.route).clone(),
+            seq,
+            outcome: ending.kind(),
+            reason: ending.reason,
+            detail: ending.detail.clone(),
+            attempts: progress.map(|progress| progress.last.attempt).filter(|&count| count > 0),
+            slot: last.map(|last| last.slot),
+            fence: last.map(|last| last.fence),
+            received: record.received,
+            started: last.map(|last| last.started),
+            finished: self.now(),
+            output: last.map(|last| last.output.clone()).filter(|output| !output.is_empty()),
+            earlier: progress.map(|progress| progress.earlier.clone()).unwrap_or_default(),
+            body: None,
+        }
+    }
+}

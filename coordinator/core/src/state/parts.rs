@@ -1,0 +1,144 @@
+//! The state, and what can be read from several of its parts together.
+
+use keylane_model::{
+    Seq, Text, Time,
+    wire::{Order, Task},
+};
+
+use crate::{
+    dedupe::ids::Dedupe,
+    effect::{Address, Effect},
+    groups::all::Groups,
+    incidents::Incidents,
+    lanes::{
+        all::Lanes,
+        inputs::Inputs,
+        record::{InputRef, Record},
+    },
+    leadership::Leadership,
+    outcomes::{dead_letters::DeadLetters, follow_ups::FollowUps, unpublished::Unpublished},
+    rules::{memory::Memory, routes::Routes},
+    tasks::tenures::Tenures,
+};
+
+/// Cloning is cheap, because whatever can grow large is copied only on write.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub(super) parts: Parts,
+    pub(super) inputs: Inputs,
+}
+
+/// What a snapshot holds. [`State::restore`] makes a state of it.
+#[derive(Clone, Debug, Default)]
+pub struct Parts {
+    pub now: Time,
+    pub leadership: Leadership,
+    pub routes: Routes,
+    pub memory: Memory,
+    pub dedupe: Dedupe,
+    pub lanes: Lanes,
+    pub tenures: Tenures,
+    pub unpublished: Unpublished,
+    pub follow_ups: FollowUps,
+    pub dead_letters: DeadLetters,
+    pub groups: Groups,
+    pub incidents: Incidents,
+}
+
+macro_rules! readers {
+    ($($name:ident: $part:ty),*) => {$(
+        pub fn $name(&self) -> &$part {
+            &self.parts.$name
+        }
+    )*};
+}
+
+impl State {
+    readers!(
+        leadership: Leadership,
+        routes: Routes,
+        memory: Memory,
+        dedupe: Dedupe,
+        lanes: Lanes,
+        tenures: Tenures,
+        unpublished: Unpublished,
+        follow_ups: FollowUps,
+        dead_letters: DeadLetters,
+        groups: Groups,
+        incidents: Incidents
+    );
+
+    pub fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
+    /// The time of the latest fact.
+    pub fn now(&self) -> Time {
+        self.parts.now
+    }
+
+    /// Whether so many events wait that no more may be admitted.
+    pub fn is_full(&self) -> bool {
+        self.lanes().weight() >= self.routes().capacity().waiting_bytes
+    }
+
+    /// The unfinished event or the dead letter that needs this input.
+    pub fn input_owner(&self, seq: Seq) -> Option<&Record> {
+        self.lanes().event(seq).or_else(|| Some(&self.dead_letters().get(seq)?.record))
+    }
+
+    pub fn pool_of<'a>(&'a self, record: &'a Record) -> &'a Text {
+        record.details().pool.as_ref().unwrap_or(&self.routes()[record.route].pool)
+    }
+
+    /// The first INBOX message that is still needed. The last one read stays too, so that a later
+    /// reader can tell whether the stream is still the same.
+    pub fn inbox_floor(&self) -> u64 {
+        let read = self.leadership().inbox().seq;
+        self.inputs.in_inbox().next().map_or(read, |(message, _)| read.min(message))
+    }
+
+    /// Dead letters that a replay needs rendered again, each with its route's name.
+    pub fn recalled(&self) -> impl Iterator<Item = (InputRef, &str)> {
+        let recalled = self.dead_letters().recalled();
+        recalled.map(|(seq, it)| (InputRef::of(seq, it), &**self.routes().name(it.route)))
+    }
+
+    /// The order that runs the event's latest dispatch, and the one that cancels it if that is due.
+    pub(crate) fn orders(&self, seq: Seq) -> Option<(Effect, Option<Effect>)> {
+        let record = self.lanes().event(seq)?;
+        let progress = record.progress.as_ref()?;
+        let tenure = self.tenures().get(progress.tenure)?;
+        let to = Address {
+            tenure: progress.tenure,
+            pool: tenure.pool.clone(),
+            slot: tenure.slot,
+            protocol: tenure.offer.protocol,
+        };
+        let (number, fence) = (progress.number, progress.last.fence);
+        let cancel = progress.cancelling.then(|| Effect::Order {
+            to: to.clone(),
+            order: Order::Cancel { number, seq, fence },
+            inputs: Vec::new(),
+        });
+        let route = self.routes().name(record.route);
+        let task = Task {
+            number,
+            route: route.clone(),
+            key: record.key.clone(),
+            id: record.id.clone(),
+            seq,
+            attempt: progress.last.attempt,
+            fence,
+            idempotent: progress.idempotent,
+            cause: record.lineage(seq, route),
+            member: record.details().member.clone(),
+            batch: progress.batch.is_some(),
+            inputs: Vec::new(),
+        };
+        let batch = record.batch().iter();
+        let batch = batch.filter_map(|&seq| Some(InputRef::of(seq, self.lanes().event(seq)?)));
+        let inputs = std::iter::once(InputRef::of(seq, record)).chain(batch).collect();
+        Some((Effect::Order { to, order: Order::Run(Box::new(task)), inputs }, cancel))
+    }
+}

@@ -1,0 +1,100 @@
+//! What each entry on a lease's subject means for its tenure and its tasks.
+
+use std::time::Duration;
+
+use keylane_model::{
+    TenureId,
+    limits::ROOM,
+    wire::{Holding, Lease, LeaseState},
+};
+
+use super::{
+    results::{check_number, hand_back, lose},
+    tenure::Offer,
+    tenures::TenureFact,
+};
+use crate::{decider::Decider, incidents::IncidentKind, lanes::record::Return};
+
+pub fn handle_lease(decider: &mut Decider, lease: &Lease) {
+    match &lease.state {
+        LeaseState::Held(holding) => handle_holding(decider, lease, holding),
+        LeaseState::Released { started_below } => end_tenure(decider, lease.tenure, *started_below),
+        LeaseState::Revoked => {
+            if let Some(tenure) = decider.state().tenures().get(lease.tenure) {
+                let detail = format!(
+                    "{:?} lost slot {} of pool {}, with {} tasks running",
+                    tenure.name,
+                    tenure.slot,
+                    tenure.pool,
+                    tenure.running.len()
+                );
+                decider.notice(IncidentKind::LeaseLost, detail);
+            }
+            end_tenure(decider, lease.tenure, u64::MAX);
+        }
+    }
+}
+
+fn handle_holding(decider: &mut Decider, lease: &Lease, holding: &Holding) {
+    let mut routes = holding.routes.clone();
+    routes.sort();
+    let offer = Offer {
+        duration: holding.duration,
+        room: holding.room.min(ROOM),
+        routes: routes.into(),
+        protocol: holding.protocol,
+    };
+    let Lease { tenure: id, pool, slot, name, .. } = lease.clone();
+    match decider.state().tenures().get(id) {
+        None => decider.record(TenureFact::Joined { tenure: id, pool, slot, name, offer }),
+        Some(tenure) if tenure.offer != offer => {
+            decider.record(TenureFact::Offered { tenure: id, offer });
+        }
+        Some(_) => {}
+    }
+    if holding.received_below > 0 {
+        check_number(decider, id, holding.received_below - 1);
+    }
+    // These results were stored in CONTROL before this entry, so they should have been read by now.
+    let running = &decider.state().tenures().get(id).expect("it has joined").running;
+    let unreported: Vec<_> = running.range(..holding.reported_below).map(|(_, seq)| *seq).collect();
+    if !unreported.is_empty() {
+        let detail = format!("CONTROL lacks {} results of {:?}", unreported.len(), lease.name);
+        decider.notice(IncidentKind::WritesLost, detail);
+    }
+    for seq in unreported {
+        lose(decider, seq, Return::Lost, "the broker lost its result", "");
+    }
+    resend(decider, id, holding.received_below, holding.duration / 4);
+}
+
+/// Sends the tenure's tasks again that are numbered `from` or higher and are at least `age` old,
+/// and every cancellation that it has not answered.
+pub fn resend(decider: &mut Decider, id: TenureId, from: u64, age: Duration) {
+    let (state, mut orders) = (decider.state(), Vec::new());
+    for (&number, &seq) in state.tenures().get(id).into_iter().flat_map(|it| &it.running) {
+        let Some(record) = state.lanes().event(seq) else { continue };
+        let Some(progress) = &record.progress else { continue };
+        let is_old = decider.now.0.abs_diff(progress.last.started.0) >= age.as_micros() as u64;
+        let missing = number >= from && is_old;
+        if (missing || progress.cancelling)
+            && let Some((run, cancel)) = state.orders(seq)
+        {
+            orders.extend(missing.then_some(run).into_iter().chain(cancel));
+        }
+    }
+    decider.emit(orders);
+}
+
+fn end_tenure(decider: &mut Decider, id: TenureId, started_below: u64) {
+    let Some(tenure) = decider.state().tenures().get(id) else { return };
+    let error = format!("the executor {:?} was lost", tenure.name);
+    for (number, seq) in tenure.running.clone() {
+        if number < started_below {
+            lose(decider, seq, Return::Lost, &error, "");
+        } else {
+            hand_back(decider, seq);
+        }
+    }
+    decider.record(TenureFact::Left(id));
+}

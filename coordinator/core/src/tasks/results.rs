@@ -1,0 +1,173 @@
+//! What a result leads to: an outcome, another attempt, or a key that waits for an operator.
+
+use std::time::Duration;
+
+use keylane_model::{
+    Reason, Seq, TenureId,
+    limits::OUTPUT_BYTES,
+    text,
+    wire::{TaskResult, Verdict},
+};
+
+use super::tenures::TenureFact;
+use crate::{
+    decider::Decider,
+    fact::EventFact,
+    incidents::IncidentKind,
+    lanes::record::{Phase, Progress, Return},
+    outcomes::ending::Ending,
+    rules::{backoff, changed, cooldown, key_memory::KeyMemory},
+};
+
+/// An event that loses this many executors is dead, since it may be what kills them.
+const FATAL_LOSS: u32 = 3;
+
+/// Whether another attempt may help.
+#[derive(Clone, Copy)]
+enum Retry {
+    Never,
+    /// With the least pause that the receiver asked for, if it did.
+    After(Option<Duration>),
+}
+
+pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResult) {
+    let seq = result.seq;
+    // A lost executor may still report. If the event has been dispatched again since, believing
+    // that report would free the key while the new dispatch runs (P3, P6).
+    if !progress(decider, seq).is_some_and(|it| it.open && it.last.fence == result.fence) {
+        return ignore(decider, tenure, result);
+    }
+    let error = text::head(&result.error, OUTPUT_BYTES);
+    let output = text::tail(&result.output, OUTPUT_BYTES);
+    match result.verdict {
+        Verdict::Done => {
+            take_back(decider, seq, Return::Reported, "", output);
+            end(decider, seq, Ending::default());
+        }
+        Verdict::Failed { retry_after } => {
+            fail(decider, seq, error, output, Retry::After(retry_after));
+        }
+        Verdict::FailedForGood => fail(decider, seq, error, output, Retry::Never),
+        Verdict::Invalid => {
+            take_back(decider, seq, Return::Failed, error, output);
+            end(decider, seq, Ending::because(Reason::Invalid, error));
+        }
+        Verdict::Cancelled if is_cancelling(decider, seq) => {
+            take_back(decider, seq, Return::Reported, error, output);
+            end(decider, seq, Ending::cancelled());
+        }
+        // With no operator behind it, a cancellation is the outbox's: the task's input was gone.
+        Verdict::Cancelled | Verdict::Interrupted => {
+            lose(decider, seq, Return::Interrupted, error, output);
+        }
+        Verdict::NotStarted => hand_back(decider, seq),
+    }
+}
+
+fn ignore(decider: &mut Decider, tenure: TenureId, result: &TaskResult) {
+    if let Some(live) = decider.state().tenures().get(tenure) {
+        // The result was only stored twice, unless its number has been given to another task.
+        let reused = live.running.contains_key(&result.number);
+        check_number(decider, tenure, if reused { u64::MAX } else { result.number });
+    } else if result.verdict != Verdict::NotStarted {
+        let TaskResult { seq, fence, verdict, .. } = result;
+        let detail =
+            format!("a stale result ({verdict:?}) for seq {seq}, fence {fence}, changed nothing");
+        decider.notice(IncidentKind::StaleResult, detail);
+    }
+}
+
+/// If an executor has a task that the journal never gave it, the broker has lost writes.
+pub fn check_number(decider: &mut Decider, id: TenureId, number: u64) {
+    if let Some(tenure) = decider.state().tenures().get(id)
+        && number >= tenure.next
+        && !tenure.distrusted
+    {
+        let detail = format!("{:?} has tasks that JOURNAL does not know", tenure.name);
+        distrust(decider, detail, Duration::ZERO);
+    }
+}
+
+pub fn distrust(decider: &mut Decider, detail: String, lease: Duration) {
+    let known = decider.state().tenures().values().map(|tenure| tenure.offer.duration).max();
+    decider.notice(IncidentKind::WritesLost, detail);
+    decider.record(TenureFact::Distrusted { quiet: lease.max(known.unwrap_or_default()) });
+}
+
+fn progress(decider: &Decider, seq: Seq) -> Option<&Progress> {
+    decider.state().lanes().event(seq)?.progress.as_deref()
+}
+
+fn is_cancelling(decider: &Decider, seq: Seq) -> bool {
+    progress(decider, seq).is_some_and(|progress| progress.cancelling)
+}
+
+fn take_back(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: &str) {
+    // A full state admits nothing, but the output of failed attempts would still make it grow.
+    let shed = how != Return::Reported && decider.state().is_full();
+    let (error, output) = if shed { (text::head(error, 80), "") } else { (error, output) };
+    decider.record(EventFact::Returned { seq, how, error: error.into(), output: output.into() });
+}
+
+fn fail(decider: &mut Decider, seq: Seq, error: &str, output: &str, retry: Retry) {
+    take_back(decider, seq, Return::Failed, error, output);
+    let Some(record) = decider.state().lanes().event(seq) else { return };
+    let Some(progress) = &record.progress else { return };
+    let run = &decider.state().routes()[record.route].rule.run;
+    let may_repeat =
+        progress.idempotent && run.attempts.is_none_or(|most| progress.failures < most);
+    if progress.cancelling {
+        end(decider, seq, Ending::cancelled());
+    } else if may_repeat && let Retry::After(asked) = retry {
+        let at = decider.now + backoff::pause(run, progress.failures, progress.last.fence, asked);
+        decider.record(EventFact::Parked { seq, phase: Phase::Retrying { at } });
+    } else {
+        give_up(decider, seq, Ending::because(Reason::Failed, error));
+    }
+}
+
+pub fn lose(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: &str) {
+    take_back(decider, seq, how, error, output);
+    let Some(progress) = progress(decider, seq) else { return };
+    if !progress.idempotent {
+        decider.record(EventFact::Parked { seq, phase: Phase::Held });
+    } else if progress.cancelling {
+        end(decider, seq, Ending::cancelled());
+    } else if progress.losses >= FATAL_LOSS {
+        let detail = format!("{FATAL_LOSS} executors were lost while they ran it; last: {error}");
+        give_up(decider, seq, Ending::because(Reason::Lost, detail));
+    }
+}
+
+pub fn hand_back(decider: &mut Decider, seq: Seq) {
+    take_back(decider, seq, Return::Untouched, "", "");
+    if is_cancelling(decider, seq) {
+        end(decider, seq, Ending::cancelled());
+    } else if progress(decider, seq).is_some_and(|it| it.phase.is_stuck()) {
+        decider.record(EventFact::Parked { seq, phase: Phase::Retrying { at: decider.now } });
+    }
+}
+
+fn give_up(decider: &mut Decider, seq: Seq, ending: Ending) {
+    let state = decider.state();
+    if state.lanes().event(seq).is_some_and(|it| state.routes()[it.route].rule.block) {
+        decider.record(EventFact::Parked { seq, phase: Phase::Blocked });
+    } else {
+        end(decider, seq, ending);
+    }
+}
+
+/// Ends an event that is not running.
+pub fn end(decider: &mut Decider, seq: Seq, ending: Ending) {
+    let Some(record) = decider.state().lanes().event(seq) else { return };
+    let route = &decider.state().routes()[record.route];
+    // The event may have been admitted under `changed`, even if its route no longer has that rule.
+    if ending.reason.is_some() || route.rule.cooldown.is_some() {
+        let digest = KeyMemory::of_key(&route.name, &record.key);
+        let mut memory = decider.recall(digest);
+        changed::on_end(&mut memory, |it| it == seq || record.batch().contains(&it), ending.reason);
+        cooldown::on_end(&mut memory, &route.rule, record, decider.now);
+        decider.remember(digest, memory);
+    }
+    decider.record(EventFact::Ended(seq, ending));
+}

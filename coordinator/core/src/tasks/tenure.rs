@@ -1,0 +1,54 @@
+//! One unbroken holding of a slot.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use keylane_model::{Protocol, Seq, Text, Time, stored_record};
+
+use crate::rules::route::Route;
+
+#[derive(Clone, Debug)]
+pub struct Tenure {
+    pub pool: Text,
+    pub slot: u32,
+    pub name: Text,
+    pub since: Time,
+    pub offer: Offer,
+    /// The number of its next task.
+    pub next: u64,
+    /// The broker lost writes, so what it runs is unknown. It gets nothing more, and is revoked.
+    pub distrusted: bool,
+    /// Its tasks that have no result yet, by number.
+    pub running: BTreeMap<u64, Seq>,
+}
+
+stored_record!(
+    Tenure { pool, slot, name, since, offer, next } optional { 1: distrusted } derived { running }
+);
+
+/// What a tenure's lease last said.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub duration: Duration,
+    pub room: u32,
+    /// Sorted.
+    pub routes: Arc<[Text]>,
+    pub protocol: Protocol,
+}
+
+stored_record!(Offer { duration, room, routes, protocol });
+
+impl Offer {
+    pub fn has_route(&self, name: &Text) -> bool {
+        self.routes.binary_search(name).is_ok()
+    }
+
+    pub fn runs(&self, route: &Route) -> bool {
+        self.protocol >= route.rule.executor_protocol && self.has_route(&route.name)
+    }
+}
+
+impl Tenure {
+    pub fn free(&self) -> u32 {
+        self.offer.room.saturating_sub(self.running.len() as u32)
+    }
+}

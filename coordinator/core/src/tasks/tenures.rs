@@ -1,0 +1,124 @@
+//! The part of the state that knows who holds each slot and what runs there.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use keylane_model::{Fence, Seq, TenureId, Text, Time, stored_record};
+use serde::{Deserialize, Serialize};
+
+use super::tenure::{Offer, Tenure};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum TenureFact {
+    Joined {
+        tenure: TenureId,
+        pool: Text,
+        slot: u32,
+        name: Text,
+        offer: Offer,
+    },
+    Offered {
+        tenure: TenureId,
+        offer: Offer,
+    },
+    /// Its tasks were returned by earlier facts.
+    Left(TenureId),
+    /// Every later fence is above this one.
+    FencesFrom(Fence),
+    /// The broker lost writes, so no tenure's tasks are known for sure.
+    Distrusted {
+        quiet: Duration,
+    },
+    Recovered,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tenures {
+    all: BTreeMap<TenureId, Tenure>,
+    /// The last one given out.
+    fence: Fence,
+    recovering: Option<Duration>,
+}
+
+stored_record!(Tenures { all, fence } optional { 1: recovering });
+
+impl Tenures {
+    pub(crate) fn restore(
+        all: BTreeMap<TenureId, Tenure>,
+        fence: Fence,
+        recovering: Option<Duration>,
+    ) -> Self {
+        Self { all, fence, recovering }
+    }
+
+    pub fn get(&self, id: TenureId) -> Option<&Tenure> {
+        self.all.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (TenureId, &Tenure)> {
+        self.all.iter().map(|(id, tenure)| (*id, tenure))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Tenure> {
+        self.all.values()
+    }
+
+    pub fn fence(&self) -> Fence {
+        self.fence
+    }
+
+    /// After lost writes, nothing is dispatched until this long after the last old tenure ends.
+    pub fn recovering(&self) -> Option<Duration> {
+        self.recovering
+    }
+
+    pub(crate) fn apply(&mut self, fact: &TenureFact, now: Time) {
+        match fact.clone() {
+            TenureFact::Joined { tenure, pool, slot, name, offer } => {
+                let (next, distrusted, running) = Default::default();
+                let joined =
+                    Tenure { pool, slot, name, since: now, offer, next, distrusted, running };
+                self.all.insert(tenure, joined);
+            }
+            TenureFact::Offered { tenure, offer } => {
+                self.all.entry(tenure).and_modify(|tenure| tenure.offer = offer);
+            }
+            TenureFact::Left(tenure) => drop(self.all.remove(&tenure)),
+            TenureFact::FencesFrom(fence) => self.fence = fence,
+            TenureFact::Distrusted { quiet } => {
+                self.recovering = self.recovering.max(Some(quiet));
+                self.all.values_mut().for_each(|tenure| tenure.distrusted = true);
+            }
+            TenureFact::Recovered => self.recovering = None,
+        }
+    }
+
+    /// Gives the tenure a task, and returns the task's slot, number and fence.
+    pub(crate) fn assign(&mut self, id: TenureId, seq: Seq) -> Option<(u32, u64, Fence)> {
+        let tenure = self.all.get_mut(&id)?;
+        let number = tenure.next;
+        tenure.next += 1;
+        tenure.running.insert(number, seq);
+        self.fence = self.fence.next();
+        Some((tenure.slot, number, self.fence))
+    }
+
+    pub(crate) fn note_returned(&mut self, id: TenureId, number: u64) {
+        if let Some(tenure) = self.all.get_mut(&id) {
+            tenure.running.remove(&number);
+        }
+    }
+
+    /// `running` gives each running task's tenure, number and event.
+    pub(crate) fn rebuild(&mut self, running: impl Iterator<Item = (TenureId, u64, Seq)>) {
+        self.all.values_mut().for_each(|tenure| tenure.running.clear());
+        for (id, number, seq) in running {
+            if let Some(tenure) = self.all.get_mut(&id) {
+                tenure.running.insert(number, seq);
+            }
+        }
+    }
+
+    pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
+        Vec::from_iter(self.values().map(|tenure| &tenure.running))
+    }
+}

@@ -1,0 +1,18 @@
+//! What every view reads.
+
+use keylane_model::Time;
+
+use crate::{scheduler::schedule::Schedule, state::State};
+
+#[derive(Clone, Copy)]
+pub struct Views<'a> {
+    pub(super) state: &'a State,
+    pub(super) schedule: &'a Schedule,
+    pub(super) now: Time,
+}
+
+impl<'a> Views<'a> {
+    pub(crate) fn new(state: &'a State, schedule: &'a Schedule, now: Time) -> Self {
+        Self { state, schedule, now }
+    }
+}

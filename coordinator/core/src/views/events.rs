@@ -1,0 +1,120 @@
+//! Keys, events and dead letters.
+
+use keylane_model::{
+    Outcome, Seq, Text,
+    view::{EventView, KeyView, Life, PAGE_ROWS, Page, RunningView},
+    wire::DeadFilter,
+};
+
+use super::{
+    context::Views,
+    sightings::{Sighting, sightings},
+};
+use crate::{
+    dedupe::seen::SeenAt,
+    lanes::record::{InputRef, Phase},
+};
+
+/// The events that `why` lists of a lane, and that `keys` does.
+const LANE_ROWS: usize = 20;
+const LANE_ROWS_IN_LIST: usize = 5;
+/// Bounds the count of a key's running events, which only a shared lane can reach.
+const STARTED_COUNTED: usize = 10_000;
+
+fn page<T>(mut rows: impl Iterator<Item = T>, limit: usize) -> Page<T> {
+    Page { rows: rows.by_ref().take(limit.min(PAGE_ROWS)).collect(), more: rows.next().is_some() }
+}
+
+impl Views<'_> {
+    pub fn dead_page(
+        &self,
+        filter: &DeadFilter,
+        limit: usize,
+        newest_first: bool,
+    ) -> Page<Outcome> {
+        let letters = self.state.dead_letters().matching(filter, newest_first);
+        page(letters.map(|(_, letter)| letter.finished.outcome.0.clone()), limit)
+    }
+
+    pub fn keys(&self, prefix: Option<Text>, after: Option<Text>, limit: usize) -> Page<KeyView> {
+        let prefix = prefix.unwrap_or_default();
+        let start = after.clone().unwrap_or_default().max(prefix.clone());
+        let keys = self.state.lanes().by_key().from(start).map(|(key, _)| key);
+        let keys = keys
+            .filter(|&key| Some(key) != after.as_ref())
+            .take_while(|key| key.starts_with(&*prefix));
+        page(keys.map(|key| self.key(key, LANE_ROWS_IN_LIST)), limit)
+    }
+
+    pub fn why(&self, key: &Text) -> KeyView {
+        self.key(key, LANE_ROWS)
+    }
+
+    fn key(&self, key: &Text, rows: usize) -> KeyView {
+        let (lane, step) = (self.state.lanes().lane(key), self.state.groups().step_on(key));
+        let started = lane.iter().flat_map(|lane| lane.started()).take(STARTED_COUNTED).chain(step);
+        let running = started.filter_map(|seq| self.state.lanes().event(seq));
+        let running = running.filter(|record| record.is_running());
+        let running = running.map(|record| record.task_size()).sum::<u64>();
+        let unfinished =
+            lane.map_or(0, |lane| lane.events().len() as u64) + u64::from(step.is_some());
+        let seqs = step.into_iter().chain(lane.iter().flat_map(|lane| lane.events()).copied());
+        KeyView {
+            key: key.clone(),
+            waiting: unfinished - running,
+            running,
+            paused: self.state.lanes().is_paused(key),
+            events: seqs.take(rows).filter_map(|seq| self.event(seq)).collect(),
+        }
+    }
+
+    fn event(&self, seq: Seq) -> Option<EventView> {
+        let (record, (first, task)) =
+            (self.state.lanes().event(seq)?, self.state.lanes().task_of(seq)?);
+        let progress = task.progress.as_deref();
+        let running = progress.filter(|progress| progress.phase == Phase::Running);
+        let returned = progress.filter(|it| it.phase != Phase::Running && !it.handed_back);
+        let earlier = progress.iter().flat_map(|it| &it.earlier).chain(returned.map(|it| &it.last));
+        Some(EventView {
+            id: record.id.clone(),
+            key: record.key.clone(),
+            route: self.state.routes().name(record.route).clone(),
+            seq,
+            received: record.received,
+            running: running.map(|progress| RunningView {
+                attempt: progress.last.attempt,
+                pool: self.state.pool_of(task).clone(),
+                slot: progress.last.slot,
+                fence: progress.last.fence,
+                started: progress.last.started,
+            }),
+            obstacle: self.obstacle(first),
+            earlier: earlier.cloned().collect(),
+        })
+    }
+
+    /// What the state knows of an id; then what to look up in HISTORY, and where its input is.
+    pub fn life(&self, id: &Text) -> (Life, Vec<Sighting>, Option<InputRef>) {
+        let mut life = Life { id: id.clone(), ..Life::default() };
+        let filter = DeadFilter { id: Some(id.clone()), ..DeadFilter::default() };
+        let mut input = None;
+        for (seq, letter) in self.state.dead_letters().matching(&filter, false).take(PAGE_ROWS) {
+            life.outcomes.push(letter.finished.outcome.0.clone());
+            input = Some(InputRef::of(*seq, &letter.record));
+        }
+        let mut in_history = Vec::new();
+        for sighting in sightings(self.state, id, self.now) {
+            match sighting.at {
+                SeenAt::HistoryAfter(_) => in_history.push(sighting),
+                SeenAt::Unfinished(seq) => {
+                    life.unfinished.extend(self.event(seq));
+                    input = input.or(self.state.lanes().event(seq).map(|it| InputRef::of(seq, it)));
+                }
+            }
+        }
+        let unpublished = self.state.unpublished().iter().map(|finished| &*finished.outcome);
+        life.outcomes
+            .extend(unpublished.filter(|outcome| outcome.id == *id).take(PAGE_ROWS).cloned());
+        (life, in_history, input)
+    }
+}

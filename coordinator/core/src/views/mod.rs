@@ -1,0 +1,9 @@
+//! The state as operators see it. No view costs more than a page of rows, however much waits.
+
+mod context;
+mod events;
+mod obstacle;
+pub mod sightings;
+mod status;
+
+pub use context::Views;

@@ -1,0 +1,193 @@
+//! Why an event is not running, in words, with the command that clears it.
+
+use keylane_model::{Seq, Time, view::Obstacle};
+
+use super::context::Views;
+use crate::{
+    lanes::record::Record,
+    rules::route::{Route, RouteLimit},
+    scheduler::readiness::{Queue, Readiness, Timer, WaitReason, readiness},
+};
+
+fn obstacle(kind: &str, detail: impl Into<String>) -> Obstacle {
+    Obstacle { kind: kind.into(), detail: detail.into(), until: None, remedy: None }
+}
+
+fn until(at: Time, obstacle: Obstacle) -> Obstacle {
+    Obstacle { until: Some(at), ..obstacle }
+}
+
+fn cleared_by(command: String, obstacle: Obstacle) -> Obstacle {
+    Obstacle { remedy: Some(format!("keylane {command}")), ..obstacle }
+}
+
+/// A sender's text as the last argument of a command that an operator will paste into a shell.
+fn argument(text: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@+,".contains(c);
+    let quoted = if text.chars().all(plain) {
+        text.to_owned()
+    } else if text.chars().any(char::is_control) {
+        let escaped = text.bytes().map(|byte| match plain(byte.into()) {
+            true => char::from(byte).to_string(),
+            false => format!("\\x{byte:02x}"),
+        });
+        format!("$'{}'", escaped.collect::<String>())
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    };
+    if text.starts_with('-') { format!("-- {quoted}") } else { quoted }
+}
+
+impl Views<'_> {
+    /// `None` while it runs.
+    pub(super) fn obstacle(&self, seq: Seq) -> Option<Obstacle> {
+        let record = self.state.lanes().event(seq)?;
+        let key = argument(&record.key);
+        let (attempt, error) =
+            record.progress.as_ref().map_or((0, ""), |it| (it.last.attempt, &it.last.error));
+        let reason = match readiness(self.state, seq, record, self.now) {
+            Readiness::Ready(queue) => return Some(self.queue_obstacle(&queue)),
+            Readiness::Over(_) => {
+                return Some(obstacle("ready", "it is about to end without running"));
+            }
+            Readiness::Waiting(reason) => reason,
+        };
+        Some(match reason {
+            WaitReason::Running | WaitReason::InBatch => return None,
+            WaitReason::Held => {
+                let detail = format!(
+                    "held: it is not idempotent, and how it ended is unknown ({error}); \
+                     find out, then settle it as done, failed or retry"
+                );
+                let command = match key.strip_prefix("-- ") {
+                    Some(_) => format!("unlock --as done {key}"),
+                    None => format!("unlock {key} --as done"),
+                };
+                cleared_by(command, obstacle("held", detail))
+            }
+            WaitReason::Blocked => {
+                let detail =
+                    format!("it blocks its key, since attempt {attempt} was its last: {error}");
+                cleared_by(format!("retry {key}"), obstacle("blocked", detail))
+            }
+            WaitReason::KeyPaused => {
+                cleared_by(format!("resume {key}"), obstacle("paused", "its key is paused"))
+            }
+            WaitReason::GroupHalted => {
+                let group = record.details().member.as_ref().map_or("", |member| &member.group);
+                cleared_by(
+                    format!("group rollback {group}"),
+                    obstacle("halted", "its group is halted"),
+                )
+            }
+            WaitReason::Behind => self.behind(record)?,
+            WaitReason::Until(timer, at) => until(
+                at,
+                match timer {
+                    Timer::Backoff => {
+                        let detail = format!("in backoff after attempt {attempt} failed: {error}");
+                        cleared_by(format!("retry {key}"), obstacle("backoff", detail))
+                    }
+                    Timer::Delay => obstacle("delay", "its route delays it"),
+                    Timer::Debounce => obstacle("debounce", "it waits for its key to go quiet"),
+                    Timer::Cooldown => {
+                        obstacle("cooldown", "its key is cooling down after the last event")
+                    }
+                    Timer::Batch => obstacle("batch", "it waits for its batch to fill"),
+                },
+            ),
+        })
+    }
+
+    fn behind(&self, record: &Record) -> Option<Obstacle> {
+        let seq = *self.state.lanes().lane_of(record).events().front()?;
+        let first = self.state.lanes().event(seq)?;
+        let detail = format!(
+            "behind event {:?} (route {})",
+            first.id,
+            self.state.routes().name(first.route)
+        );
+        let remedy = self.obstacle(seq).and_then(|obstacle| obstacle.remedy);
+        let remedy = remedy.or_else(|| Some(format!("keylane cancel {}", argument(&first.id))));
+        Some(Obstacle { remedy, ..obstacle("behind", detail) })
+    }
+
+    fn queue_obstacle(&self, Queue { pool, route, slot }: &Queue) -> Obstacle {
+        let route = &self.state.routes()[*route];
+        let name = &route.name;
+        match route.limit(self.now) {
+            Some(RouteLimit::Removed) => obstacle(
+                "removed",
+                format!("the route {name} is no longer in the config; add it again, or cancel"),
+            ),
+            Some(RouteLimit::Paused) => cleared_by(
+                format!("resume --route {name}"),
+                obstacle("paused", format!("the route {name} is paused")),
+            ),
+            Some(RouteLimit::Concurrency(most)) => obstacle(
+                "concurrency",
+                format!("the route {name} is at its limit, concurrency = {most}"),
+            ),
+            Some(RouteLimit::Rate(at)) => {
+                until(at, obstacle("rate", format!("the route {name} is at its `rate` limit")))
+            }
+            None if self.state.tenures().recovering().is_some() => obstacle(
+                "recovering",
+                "the broker lost writes, so dispatch waits for the old leases to run out",
+            ),
+            None => self.executor_obstacle(pool, route, *slot),
+        }
+    }
+
+    fn executor_obstacle(&self, pool: &str, route: &Route, slot: Option<u32>) -> Obstacle {
+        let holders =
+            self.state.tenures().values().filter(|it| &*it.pool == pool && it.offer.room > 0);
+        let holders: Vec<_> =
+            holders.filter(|it| slot.is_none_or(|slot| slot == it.slot)).collect();
+        let mut able = holders.iter().filter(|it| it.offer.runs(route)).peekable();
+        let (name, start) = (&route.name, format!("executor --pool {pool}"));
+        match slot {
+            Some(slot) if holders.is_empty() => {
+                let detail = format!("it is pinned to slot {slot} of pool {pool}, which is vacant");
+                cleared_by(format!("{start} --slot {slot}"), obstacle("vacant_slot", detail))
+            }
+            None if holders.is_empty() => {
+                cleared_by(start, obstacle("no_executor", format!("pool {pool} has no executor")))
+            }
+            _ if able.peek().is_none() && holders.iter().any(|it| it.offer.has_route(name)) => {
+                let detail = format!(
+                    "the executors of pool {pool} are too old for the route {name}; upgrade one"
+                );
+                obstacle("no_executor", detail)
+            }
+            _ if able.peek().is_none() => {
+                let detail = format!(
+                    "no executor that it may use in pool {pool} has the route {name} in its config"
+                );
+                cleared_by(start, obstacle("no_executor", detail))
+            }
+            _ if able.any(|it| it.free() > 0) => obstacle("ready", "it is about to start"),
+            Some(slot) => obstacle(
+                "no_room",
+                format!("it is pinned to slot {slot} of pool {pool}, which is full"),
+            ),
+            None => cleared_by(
+                start,
+                obstacle("no_room", format!("every executor of pool {pool} is full")),
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::argument;
+
+    #[test]
+    fn a_key_in_a_remedy_stays_one_argument() {
+        assert_eq!(argument("web-1"), "web-1");
+        assert_eq!(argument("it's $(x)"), r"'it'\''s $(x)'");
+        assert_eq!(argument("a\nb"), r"$'a\x0ab'");
+        assert_eq!(argument("--all"), "-- --all");
+    }
+}

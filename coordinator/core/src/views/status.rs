@@ -1,0 +1,198 @@
+//! The pipeline at a glance.
+
+use std::collections::BTreeMap;
+
+use keylane_model::{
+    Text,
+    view::{GroupView, MemberView, PoolView, RouteView, SlotView, Status},
+};
+
+use super::context::Views;
+use crate::{
+    groups::group::MemberPhase,
+    lanes::record::{Phase, Record},
+    rules::route::RouteId,
+};
+
+const LISTED: usize = 100;
+const UNKNOWN_POOL: &str = "_unknown";
+/// Bounds the search for events that could start beside their lane's next, and for the oldest.
+const EVENTS_SCANNED: usize = 20_000;
+
+impl Views<'_> {
+    /// The caller adds what the state does not know: services, storage and what is unread.
+    pub fn status(&self) -> Status {
+        let state = self.state;
+        let running = state.routes().iter().map(|route| route.load.running).sum();
+        let mut slots = Vec::from_iter(state.tenures().values().map(|tenure| SlotView {
+            pool: tenure.pool.clone(),
+            slot: tenure.slot,
+            name: tenure.name.clone(),
+            running: tenure.running.len() as u32,
+            room: tenure.offer.room,
+            since: tenure.since,
+        }));
+        slots.sort_by_key(|slot| (slot.pool.clone(), slot.slot));
+        let is_waiting = |seq| {
+            state.lanes().task_of(seq).is_some_and(|(_, it)| it.phase() != Some(Phase::Running))
+        };
+        let oldest =
+            state.lanes().events().iter().take(EVENTS_SCANNED).find(|(seq, _)| is_waiting(*seq));
+        let held = state.lanes().held().iter().filter_map(|(seq, ())| state.lanes().event(*seq));
+        let warnings = [
+            state.is_full().then_some("too many events wait, so INBOX is not read until some end"),
+            state
+                .tenures()
+                .recovering()
+                .map(|_| "the broker lost writes, so dispatch waits for the old leases to run out"),
+        ];
+        Status {
+            coordinator: state.leadership().coordinator().clone(),
+            now: self.now,
+            waiting: (state.lanes().events().len() + state.follow_ups().len()) as u64 - running,
+            running,
+            dead: state.dead_letters().len() as u64,
+            held: state.lanes().held().len() as u64,
+            blocked: state.lanes().blocked(),
+            keys: state.lanes().by_key().len() as u64,
+            oldest_waiting: oldest.map(|(_, record)| record.received),
+            remembered_ids: state.dedupe().count(),
+            stale_results: state.incidents().stale_results(),
+            takeovers: state.leadership().claims().saturating_sub(1),
+            slots,
+            pools: self.pools(),
+            routes: self.routes(),
+            groups: state
+                .routes()
+                .rules()
+                .groups
+                .keys()
+                .filter_map(|name| self.group(name, LISTED))
+                .collect(),
+            held_keys: held.take(LISTED).map(|record| record.key.clone()).collect(),
+            paused_keys: state
+                .lanes()
+                .paused_keys()
+                .iter()
+                .take(LISTED)
+                .map(|(key, ())| key.clone())
+                .collect(),
+            fights: state.incidents().fights().collect(),
+            incidents: state.incidents().latest().collect(),
+            warnings: (warnings.into_iter().flatten().map(String::from))
+                .chain(self.groups_out_of_bounds())
+                .collect(),
+            config: state.routes().rules().fingerprint(),
+            ..Status::default()
+        }
+    }
+
+    /// A reload changes no count, so one above `max` may wait for a host that never comes.
+    fn groups_out_of_bounds(&self) -> impl Iterator<Item = String> {
+        self.state.routes().rules().groups.iter().filter_map(|(name, rule)| {
+            let (count, min, max) = (self.state.groups()[name].count, rule.min, rule.max);
+            (count < min || count > max).then(|| {
+                format!(
+                    "the group {name} still wants {count} members, outside its min {min} and \
+                     max {max}; change that with `keylane group scale`"
+                )
+            })
+        })
+    }
+
+    fn routes(&self) -> Vec<RouteView> {
+        let routes = self.state.routes().by_name();
+        let routes = routes.filter(|route| !route.removed || route.load.unfinished > 0);
+        Vec::from_iter(routes.map(|route| RouteView {
+            route: route.name.clone(),
+            source: route.rule.source.clone(),
+            waiting: route.load.unfinished - route.load.running,
+            running: route.load.running,
+            done: route.done,
+            dead: route.dead,
+            skipped: route.skipped,
+            paused: route.paused,
+            removed: route.removed,
+            executors: self.state.tenures().values().filter(|it| it.offer.runs(route)).count()
+                as u32,
+        }))
+    }
+
+    fn pools(&self) -> Vec<PoolView> {
+        let state = self.state;
+        let known = state.routes().known_pools().iter().map(|pool| (&**pool, 0));
+        let mut runnable: BTreeMap<&str, u64> = known.collect();
+        let mut counted = BTreeMap::<RouteId, u64>::new();
+        let mut budget = EVENTS_SCANNED;
+        for (pool, id, events) in self.schedule.queues() {
+            let route = &state.routes()[id];
+            if route.removed || route.paused {
+                continue;
+            }
+            let mut ready = events.len();
+            if route.rule.shared {
+                for record in
+                    events.values().take(budget).filter_map(|seq| state.lanes().event(*seq))
+                {
+                    let beside = self.shared_behind(record, budget);
+                    budget = budget.saturating_sub(1 + beside);
+                    ready += beside;
+                }
+            }
+            // More executors would not start what the route's own limits hold back.
+            let by_concurrency =
+                route.rule.concurrency.map(|most| most.saturating_sub(route.load.tasks));
+            let by_rate = route
+                .rule
+                .rate
+                .map(|rate| if route.limit(self.now).is_some() { 0 } else { rate.count });
+            let allowed =
+                by_concurrency.into_iter().chain(by_rate).min().map_or(u64::MAX, u64::from);
+            let counted = counted.entry(id).or_default();
+            let ready = (ready as u64).min(allowed - *counted);
+            *counted += ready;
+            let label =
+                if state.routes().known_pools().contains(pool) { pool } else { UNKNOWN_POOL };
+            *runnable.entry(label).or_default() += ready;
+        }
+        Vec::from_iter(runnable.into_iter().map(|(pool, runnable)| PoolView {
+            pool: pool.into(),
+            slots: state.routes().slots(pool),
+            executors: state.tenures().values().filter(|tenure| &*tenure.pool == pool).count()
+                as u32,
+            runnable,
+        }))
+    }
+
+    fn shared_behind(&self, next: &Record, most: usize) -> usize {
+        let behind = self.state.lanes().lane_of(next).waiting().skip(1).take(most);
+        let behind = behind.map_while(|seq| self.state.lanes().event(seq));
+        behind.take_while(|it| next.progress.is_none() && it.route == next.route).count()
+    }
+
+    pub fn group(&self, name: &Text, members: usize) -> Option<GroupView> {
+        let group = self.state.groups().get(name)?;
+        let members = group.members.iter().take(members).map(|(&index, member)| MemberView {
+            index,
+            version: member.version.clone(),
+            host: member.host.clone(),
+            state: String::from(match member.phase {
+                MemberPhase::Starting(_) => "starting",
+                MemberPhase::Up => "up",
+                MemberPhase::Stopping(_) => "stopping",
+                MemberPhase::Failed => "failed",
+            }),
+            obstacle: group.step(index).and_then(|seq| self.obstacle(seq)),
+        });
+        Some(GroupView {
+            name: name.clone(),
+            count: group.count,
+            version: group.version.clone(),
+            settled: group.is_settled(),
+            ready: group.ready(),
+            halted: group.halted.clone(),
+            settled_version: group.settled_version.clone(),
+            members: members.collect(),
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! Renders the events that `on_done` and `on_dead` make of outcomes, outside the core.
+
+use std::sync::Arc;
+
+use keylane_config::routing::Routing;
+use keylane_core::{Arrival, Core, FollowUp, State};
+use tokio::{sync::watch, task::JoinError};
+
+use crate::job::Job;
+
+const FOLLOW_UPS_AT_ONCE: usize = 1024;
+
+/// Each follow-up's number and arrival, in their order.
+pub struct Rendered(Vec<(u64, Arrival)>);
+
+impl Rendered {
+    pub fn admit(self, core: &mut Core) {
+        self.0.into_iter().for_each(|(number, arrival)| core.admit_follow_up(number, arrival));
+    }
+}
+
+pub struct FollowUpRenderer {
+    routing: watch::Receiver<Arc<Routing>>,
+    job: Job<Rendered>,
+}
+
+impl FollowUpRenderer {
+    pub fn new(routing: watch::Receiver<Arc<Routing>>) -> Self {
+        Self { routing, job: Job::default() }
+    }
+
+    /// Starts on the next batch of follow-ups, unless one is under way.
+    pub fn start_if_due(&mut self, state: &State) {
+        if self.job.is_running() || state.follow_ups().is_empty() {
+            return;
+        }
+        let due = state.follow_ups().iter().take(FOLLOW_UPS_AT_ONCE).cloned().collect();
+        self.job.start(render(self.routing.borrow().clone(), due));
+    }
+
+    pub async fn finished(&mut self) -> Result<Rendered, JoinError> {
+        self.job.finished().await
+    }
+}
+
+async fn render(routing: Arc<Routing>, due: Vec<(u64, FollowUp)>) -> Rendered {
+    let mut arrivals = Vec::with_capacity(due.len());
+    for (number, follow_up) in due {
+        let (event, body) = follow_up.event();
+        let plan = routing.plan(&event, &body);
+        arrivals.push((number, Arrival::inline(event, plan)));
+        // The leader may share this thread.
+        tokio::task::coop::consume_budget().await;
+    }
+    Rendered(arrivals)
+}
