@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     prepare::Preparer,
+    render,
     stream_reader::{ReadResult, StreamReader},
 };
 use crate::storage::{
@@ -78,7 +79,8 @@ pub async fn read(
                     batch.send(Position { item: Some(item), ..position }).await;
                 }
                 let location = InputLocation::Inbox { seq, item, stamp };
-                let arrival = batch.preparer.arrival(&routing, event, location).await;
+                let rendered = render::event(&context, &routing, event).await;
+                let arrival = batch.preparer.store(rendered, Some(location)).await;
                 batch.candidates += arrival.candidates.len();
                 batch.arrivals.push(arrival);
             }

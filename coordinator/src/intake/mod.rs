@@ -7,5 +7,6 @@ pub mod control;
 pub mod follow_ups;
 pub mod inbox;
 mod prepare;
+mod render;
 pub mod replay;
 mod stream_reader;

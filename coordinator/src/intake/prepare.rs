@@ -1,18 +1,16 @@
-//! Turns an event into an arrival: renders its routes, and stores each input where it can be read
-//! again.
+//! Turns a rendered event into an arrival, and stores each input where it can be read again.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use keylane_config::routing::Routing;
 use keylane_core::{Arrival, InputLocation, StoredInput};
 use keylane_model::{
-    Body, Event, Input, Item, ObjectStore, codec,
+    Body, Event, Input, ObjectStore, codec,
     limits::{INLINE_BODY, PACK_BYTES},
     plan::{Candidate, Fit, Plan},
 };
 use keylane_service::random::new_object;
 
+use super::render::Rendered;
 use crate::{
     context::Context,
     storage::{input_loader::InputLoader, offload::Packer},
@@ -54,45 +52,6 @@ impl Preparer {
         }
     }
 
-    pub async fn arrival(
-        &mut self,
-        routing: &Arc<Routing>,
-        event: Event,
-        location: InputLocation,
-    ) -> Arrival {
-        let body = match &event.body {
-            Body::Inline(bytes) => Some(bytes.clone()),
-            Body::Object { .. } if routing.needs_body(&event.source) => {
-                self.load(&event.body).await
-            }
-            Body::Object { .. } => Some(Bytes::new()),
-        };
-        let body_missing = body.is_none();
-        let (event, plan) = render(routing, event, body.unwrap_or_default(), Routing::plan).await;
-        Arrival { body_missing, ..self.store(event, plan, Some(location)).await }
-    }
-
-    /// A dead letter's input, rendered again for its route.
-    pub async fn replay(&mut self, routing: &Arc<Routing>, route: String, input: Input) -> Arrival {
-        let Input { event, mut item } = input;
-        let body = self.load(&event.body).await;
-        let mut body_missing = body.is_none();
-        if let Some(Item { json, .. }) = &mut item {
-            let loaded = self.load(json).await;
-            body_missing |= loaded.is_none();
-            *json = Body::Inline(loaded.unwrap_or_default());
-        }
-        let replan = move |routing: &Routing, event: &Event, body: &Bytes| {
-            routing.replan(&route, event, body, item.as_ref())
-        };
-        let (event, plan) = render(routing, event, body.unwrap_or_default(), replan).await;
-        Arrival { body_missing, ..self.store(event, plan, None).await }
-    }
-
-    async fn load(&self, body: &Body) -> Option<Bytes> {
-        self.context.retry_until_ok("cannot read a body", || self.context.broker.body(body)).await
-    }
-
     async fn store_as_object(&self, body: &mut Body) {
         if let Body::Inline(bytes) = body {
             let object = new_object(ObjectStore::Aside);
@@ -101,13 +60,13 @@ impl Preparer {
         }
     }
 
-    /// `place` is where the unchanged event can already be read, if there is such a place.
-    async fn store(
+    /// `location` is where the unchanged event can already be read, if there is such a place.
+    pub async fn store(
         &mut self,
-        event: Event,
-        mut plan: Plan,
+        rendered: Rendered,
         mut location: Option<InputLocation>,
     ) -> Arrival {
+        let Rendered { event, mut plan, body_missing } = rendered;
         let (received, wait, body) = (event.received, event.wait, event.body.object());
         let is_kept = |candidate: &&Candidate| !matches!(candidate.fit, Fit::Filtered(_));
         let kept = plan.candidates.iter().filter(is_kept).count();
@@ -155,7 +114,7 @@ impl Preparer {
             let objects = input.event.body.object().into_iter().chain(item).collect();
             candidates.push((candidate, StoredInput { input: bytes, location, objects }));
         }
-        Arrival { received, wait, cause: plan.cause, body, body_missing: false, candidates }
+        Arrival { received, wait, cause: plan.cause, body, body_missing, candidates }
     }
 }
 
@@ -176,24 +135,4 @@ fn refuse(plan: &mut Plan, event: &mut Event) {
         flaw: Some(why.into()),
         ..Event::default()
     };
-}
-
-/// Renders large bodies and splits on a blocking thread, so that they do not delay results.
-async fn render(
-    routing: &Arc<Routing>,
-    event: Event,
-    body: Bytes,
-    plan: impl FnOnce(&Routing, &Event, &Bytes) -> Plan + Send + 'static,
-) -> (Event, Plan) {
-    let (routing, is_large) =
-        (routing.clone(), body.len() > INLINE_BODY || routing.splits(&event.source));
-    let render = move || {
-        let plan = plan(&routing, &event, &body);
-        (event, plan)
-    };
-    if !is_large {
-        return render();
-    }
-    let rendered = tokio::task::spawn_blocking(render).await;
-    rendered.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -6,7 +6,7 @@ use keylane_config::routing::Routing;
 use keylane_core::{Arrival, Core, InputRef, State};
 use tokio::{sync::watch, task::JoinError};
 
-use super::prepare::Preparer;
+use super::{prepare::Preparer, render};
 use crate::{job::Job, storage::input_loader::InputLoader};
 
 const REPLAYS_AT_ONCE: usize = 256;
@@ -60,7 +60,10 @@ async fn render(
     let mut replayed = Vec::new();
     for (input_ref, route) in letters {
         let arrival = match loader.one(input_ref.clone()).await {
-            Some(input) => Some(preparer.replay(&routing, route, input).await),
+            Some(input) => {
+                let rendered = render::replay(&loader.context, &routing, route, input).await;
+                Some(preparer.store(rendered, None).await)
+            }
             None => None,
         };
         replayed.push((input_ref, arrival));
