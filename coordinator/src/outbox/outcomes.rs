@@ -69,7 +69,7 @@ fn pack(outgoing: &[Outgoing]) -> (Bytes, Vec<usize>) {
         (Vec::with_capacity(PACK_BYTES.min(640 * outgoing.len())), Vec::new());
     for (finished, input) in outgoing {
         let start = lines.len();
-        serde_json::to_writer(&mut lines, &finished.outcome).expect("plain data");
+        serde_json::to_writer(&mut lines, &*finished.outcome).expect("plain data");
         if let Some(body) = input.as_deref().and_then(Input::inline_payload)
             && !body.is_empty()
         {
