@@ -17,8 +17,9 @@ use crate::{
     incidents::IncidentKind,
     lanes::record::{InputLocation, InputRef},
     leadership::{LeadershipFact, Position},
-    outcomes::unpublished::Published,
+    outcomes::{dead_letters::DeadLetterFact, unpublished::Published},
     scheduler::dispatch::Scheduler,
+    shedder::Shedder,
     state::State,
     tasks::{leases, results, tenures::TenureFact},
     views::Views,
@@ -32,6 +33,7 @@ const CAP_REPORT_EVERY: Duration = Duration::from_secs(600);
 pub struct Core {
     decider: Decider,
     scheduler: Scheduler,
+    shedder: Shedder,
     /// For ids, keys and dead letters: the evictions last reported, and when.
     caps_reported: [(u64, Option<Time>); 3],
 }
@@ -52,7 +54,7 @@ impl Core {
         let location = InputLocation::Gone;
         decider
             .emit(unpublished.into_iter().map(|finished| Effect::Finished { finished, location }));
-        Self { decider, scheduler: Scheduler::new(), caps_reported }
+        Self { decider, scheduler: Scheduler::new(), shedder: Shedder::new(), caps_reported }
     }
 
     pub fn state(&self) -> &State {
@@ -69,12 +71,14 @@ impl Core {
 
     /// When [`Core::settle`] next has something to do by itself.
     pub fn deadline(&self) -> Option<Time> {
-        self.scheduler.deadline(self.decider.now)
+        let now = self.decider.now;
+        if self.shedder.is_sweeping() { Some(now) } else { self.scheduler.deadline(now) }
     }
 
     /// Does all that is due. Call it before each commit, and again by [`Core::deadline`].
     pub fn settle(&mut self) {
         self.scheduler.settle(&mut self.decider);
+        self.shedder.step(&mut self.decider);
     }
 
     pub fn decided(&self) -> &[Fact] {
@@ -151,6 +155,19 @@ impl Core {
     /// The inputs of these events are now the items of one object in ASIDE, in this order.
     pub fn handle_offloaded(&mut self, object: u64, seqs: Vec<Seq>) {
         self.decider.record(EventFact::Offloaded { object, seqs });
+    }
+
+    /// Each item of a new object in ASIDE is the input of all the events that are listed for it.
+    pub fn handle_moved(&mut self, object: u64, items: Vec<Vec<Seq>>) {
+        self.decider.record(EventFact::Moved { object, items });
+    }
+
+    /// Drops a dead letter to free its input's room, unless its replay has begun.
+    pub fn evict(&mut self, seq: Seq) {
+        let letters = self.state().dead_letters();
+        if letters.get(seq).is_some() && !letters.is_recalled(seq) {
+            self.decider.record(DeadLetterFact::Evicted(seq));
+        }
     }
 
     /// An input was not where `input` says. Returns where it is now, or gives it up as lost.

@@ -86,6 +86,16 @@ pub enum EventFact {
         key: Text,
         paused: bool,
     },
+    /// Each item of one object in ASIDE is now the input of all the events that are listed for it.
+    Moved {
+        object: u64,
+        items: Vec<Vec<Seq>>,
+    },
+    /// Its earlier attempts were dropped to make room, and with `latest` the last one's output too.
+    OutputShed {
+        seq: Seq,
+        latest: bool,
+    },
 }
 
 macro_rules! from_parts {

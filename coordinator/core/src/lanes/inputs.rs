@@ -46,6 +46,12 @@ impl Inputs {
         self.resident.from((IN_JOURNAL + 1, Seq(0))).map(|(key, ())| *key)
     }
 
+    /// Those whose input is in this message of INBOX.
+    pub fn in_message(&self, message: u64) -> impl Iterator<Item = Seq> {
+        let keys = self.resident.from((message, Seq(0))).map(|(key, ())| *key);
+        keys.take_while(move |&(own, _)| own == message).map(|(_, seq)| seq)
+    }
+
     pub(crate) fn keep(&mut self, seq: Seq, record: &Record) {
         if let Some(key) = resident_key(seq, record) {
             self.resident.insert(key, ());

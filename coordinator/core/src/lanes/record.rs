@@ -147,6 +147,27 @@ stored_record!(
     optional { 1: handed_back, 2: cancelling, 3: failures, 4: losses, 5: batch, 6: earlier }
 );
 
+/// What is left of an attempt's error once its output was dropped.
+const SHED_ERROR_BYTES: usize = 80;
+
+impl Progress {
+    /// Whether [`Self::shed`] would drop anything.
+    pub(crate) fn can_shed(&self, latest: bool) -> bool {
+        let Attempt { error, output, .. } = &self.last;
+        !self.earlier.is_empty()
+            || (latest && (!output.is_empty() || error.len() > SHED_ERROR_BYTES))
+    }
+
+    /// Drops the earlier attempts, and with `latest` the output of the last one too.
+    pub(crate) fn shed(&mut self, latest: bool) {
+        self.earlier = Vec::new();
+        if latest {
+            self.last.error = keylane_model::text::head(&self.last.error, SHED_ERROR_BYTES).into();
+            self.last.output = String::new();
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
     Running,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use keylane_model::{
-    Seq, stored_record,
+    Outcome, Seq,
+    codec::json::Json,
+    stored_record,
     wire::{Capacity, DeadFilter},
 };
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,10 @@ pub enum DeadLetterFact {
     Recalled(Seq),
     /// It was dropped or replayed.
     Cleared(Seq),
+    /// It was dropped to free the room that its input takes in the broker.
+    Evicted(Seq),
+    /// Its output and earlier attempts were dropped to make room for more letters.
+    OutputShed(Seq),
 }
 
 #[derive(Clone, Debug)]
@@ -27,11 +33,28 @@ pub struct DeadLetter {
     /// Without its progress, which the outcome tells.
     pub record: Record,
     pub finished: Arc<Finished>,
-    /// What it was charged against the cap when it died.
+    /// What it was charged against the cap when it died, less any output that was shed.
     pub weight: u64,
 }
 
 stored_record!(DeadLetter { record, finished, weight });
+
+impl DeadLetter {
+    pub(crate) fn has_output(&self) -> bool {
+        let outcome = &self.finished.outcome;
+        outcome.output.is_some() || !outcome.earlier.is_empty()
+    }
+
+    /// Returns the bytes that this frees.
+    fn shed_output(&mut self) -> u64 {
+        let outcome =
+            Outcome { output: None, earlier: Vec::new(), ..self.finished.outcome.0.clone() };
+        let short = Finished { outcome: Json(outcome), waits: Vec::new(), original_after: None };
+        let freed = (self.finished.weight() - short.weight()).min(self.weight);
+        (self.finished, self.weight) = (Arc::new(short), self.weight - freed);
+        freed
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct DeadLetters {
@@ -61,7 +84,16 @@ impl DeadLetters {
         self.letters.is_empty()
     }
 
-    /// How many were dropped to make room for newer ones.
+    /// Their share of a snapshot, which is what their cap counts.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(crate) fn letters(&self) -> &CowMap<Seq, DeadLetter> {
+        &self.letters
+    }
+
+    /// How many were ever dropped to make room.
     pub fn evicted(&self) -> u64 {
         self.evicted
     }
@@ -83,10 +115,14 @@ impl DeadLetters {
     }
 
     pub fn recalled(&self) -> impl Iterator<Item = (Seq, &Record)> {
-        self.recalled.iter().filter_map(|&(seq, ())| Some((seq, &self.get(seq)?.record)))
+        self.recalled_from(Seq(0))
     }
 
-    /// Those that match, apart from any whose replay has begun.
+    pub fn recalled_from(&self, first: Seq) -> impl Iterator<Item = (Seq, &Record)> {
+        self.recalled.from(first).filter_map(|&(seq, ())| Some((seq, &self.get(seq)?.record)))
+    }
+
+    /// Those that match. A letter whose replay has begun is among them until it is admitted.
     pub fn matching<'a>(
         &'a self,
         filter: &'a DeadFilter,
@@ -97,12 +133,11 @@ impl DeadLetters {
             true => Box::new(self.letters.below(before)),
             false => Box::new(self.letters.from(after.next())),
         };
-        letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(|(seq, letter)| {
+        letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(|(_, letter)| {
             let outcome = &letter.finished.outcome;
             filter.id.as_ref().is_none_or(|id| *id == outcome.id)
                 && filter.route.as_ref().is_none_or(|route| *route == outcome.route)
                 && filter.since.is_none_or(|since| outcome.finished >= since)
-                && !self.is_recalled(*seq)
         })
     }
 
@@ -114,6 +149,11 @@ impl DeadLetters {
                 None
             }
             DeadLetterFact::Cleared(seq) => self.remove(seq),
+            DeadLetterFact::Evicted(seq) => self.remove(seq).inspect(|_| self.evicted += 1),
+            DeadLetterFact::OutputShed(seq) => {
+                self.bytes -= self.letters.get_mut(&seq).map_or(0, DeadLetter::shed_output);
+                None
+            }
         }
     }
 

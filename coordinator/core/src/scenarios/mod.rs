@@ -10,5 +10,6 @@ mod lanes;
 mod loops;
 mod pacing;
 mod scale;
+mod shedding;
 mod slots;
 mod world;

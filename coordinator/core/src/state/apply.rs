@@ -82,6 +82,18 @@ impl State {
                 // They may all have ended while the object was written.
                 changes.released.push(InputLocation::aside(*object));
             }
+            EventFact::Moved { object, items } => {
+                for (seqs, item) in items.iter().zip(0..) {
+                    let location = InputLocation::Aside { object: *object, item };
+                    seqs.iter().for_each(|&seq| self.relocate(seq, location, changes));
+                }
+                changes.released.push(InputLocation::aside(*object));
+            }
+            EventFact::OutputShed { seq, latest } => {
+                self.parts.lanes.update(*seq, &mut changes.touched, |record| {
+                    record.progress.iter_mut().for_each(|progress| progress.shed(*latest));
+                });
+            }
             EventFact::InputLost(seq) => {
                 self.relocate(*seq, InputLocation::Gone, changes);
                 // If it is part of a batch, the batch's first event ends for all of them.
