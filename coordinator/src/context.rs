@@ -1,6 +1,6 @@
 //! The connections, clock and retry helpers that every part of the coordinator shares.
 
-use std::{sync::atomic::AtomicBool, time::Instant};
+use std::sync::atomic::AtomicBool;
 
 use keylane_core::journal::Now;
 use keylane_model::{Text, subjects::Asset};
@@ -9,6 +9,7 @@ use keylane_service::{
     clock::wall_clock,
     service::Service,
 };
+use tokio::time::Instant;
 
 pub struct Context {
     pub name: Text,

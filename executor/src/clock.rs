@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use keylane_service::host;
 use rustix::time::{ClockId, clock_gettime};
 
 #[cfg(target_os = "linux")]
@@ -12,10 +13,16 @@ const CLOCK: ClockId = ClockId::Boottime;
 const CLOCK: ClockId = ClockId::Monotonic;
 
 pub(crate) fn now() -> Duration {
-    Duration::try_from(clock_gettime(CLOCK)).unwrap_or_default()
+    match host::simulated() {
+        Some(host) => host.uptime(),
+        None => Duration::try_from(clock_gettime(CLOCK)).unwrap_or_default(),
+    }
 }
 
 pub(crate) async fn sleep_until(moment: Duration) {
+    if host::simulated().is_some() {
+        return tokio::time::sleep(moment.saturating_sub(now())).await;
+    }
     #[cfg(target_os = "linux")]
     if now() < moment && alarm(moment).await.is_ok() {
         return;

@@ -9,6 +9,7 @@ use keylane_model::{
 };
 use keylane_service::{
     broker::Broker,
+    host,
     service::{Service, UsageError},
 };
 use tokio::runtime::{self, Runtime};
@@ -76,7 +77,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         concurrency: ConcurrencyLimit::new(concurrency),
         broker,
         leases,
-        lease_runtime: lease_thread.handle().clone(),
+        lease_runtime: lease_thread.handle(),
         offer_changed: Default::default(),
         check_streams: Default::default(),
         too_old: Default::default(),
@@ -119,17 +120,20 @@ fn check(options: &Options, slots: Option<u32>) -> Result<(), UsageError> {
 }
 
 /// A thread for renewals. A handler that blocks its own thread cannot be stopped, so it must not
-/// cost the executor its lease.
+/// cost the executor its lease. A simulation has only one thread, so there it holds nothing.
 struct LeaseThread(Option<Runtime>);
 
 impl LeaseThread {
     fn start() -> std::io::Result<Self> {
+        if host::simulated().is_some() {
+            return Ok(Self(None));
+        }
         let mut builder = runtime::Builder::new_multi_thread();
         builder.worker_threads(1).thread_name("lease").enable_all().build().map(Some).map(Self)
     }
 
-    fn handle(&self) -> &runtime::Handle {
-        self.0.as_ref().expect("taken only on drop").handle()
+    fn handle(&self) -> runtime::Handle {
+        self.0.as_ref().map_or_else(runtime::Handle::current, |own| own.handle().clone())
     }
 }
 

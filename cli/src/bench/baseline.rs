@@ -31,8 +31,10 @@ pub const SPAWNS_AT_ONCE: u32 = 32;
 /// A plain stream, with one pull consumer for each partition.
 async fn consumers(rig: &Rig, partitions: u64, max_ack_pending: i64) -> Result<Vec<PullConsumer>> {
     let link = rig.broker.fork("bench").await?;
-    let context =
-        jetstream::with_prefix(link.client().clone(), link.api_subject("").trim_end_matches('.'));
+    let context = jetstream::with_prefix(
+        link.client().nats().clone(),
+        link.api_subject("").trim_end_matches('.'),
+    );
     let config = stream::Config {
         name: stream_name(&link),
         subjects: vec![subject(&link, "*")],

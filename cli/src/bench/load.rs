@@ -50,7 +50,7 @@ pub async fn publish(
     body: Bytes,
     subject: impl Fn(u64) -> String,
 ) -> Result<()> {
-    let (client, mut unacked) = (broker.client(), 0);
+    let (client, mut unacked) = (broker.client().nats(), 0);
     let inbox = async_nats::Subject::from(client.new_inbox());
     let mut acks = client.subscribe(inbox.clone()).await?;
     let mut await_acks = async |count| {

@@ -35,7 +35,7 @@ pub async fn run(global: &Global, args: Args) -> Result<()> {
         ));
     }
     if !args.yes {
-        let server = broker.client().server_info();
+        let server = broker.client().nats().server_info();
         output::note(format!(
             "This removes the pipeline {name} from the broker at {}:{} for good: waiting events, \
              dead letters, history and groups' state. To go on, type its name:",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use async_nats::{StatusCode, Subscriber};
+use async_nats::StatusCode;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use keylane_model::{
@@ -14,7 +14,7 @@ use keylane_model::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    broker::{Broker, BrokerError, Expect},
+    broker::{Broker, BrokerError, Expect, Subscription},
     random::nonce,
 };
 
@@ -52,7 +52,7 @@ fn lost(cause: impl ToString) -> BrokerError {
     BrokerError::Unreachable(cause.to_string())
 }
 
-async fn subscribe(broker: &Broker, subject: String) -> Result<Subscriber, BrokerError> {
+async fn subscribe(broker: &Broker, subject: String) -> Result<Subscription, BrokerError> {
     broker.client().subscribe(subject).await.map_err(lost)
 }
 
@@ -107,7 +107,7 @@ pub async fn command(broker: &Broker, command: Command) -> Result<Reply, ClientE
 /// Waits for an event's outcomes. Make it before the event is stored, and give the event its token.
 pub struct Waiter {
     token: u64,
-    replies: Subscriber,
+    replies: Subscription,
 }
 
 impl Waiter {

@@ -3,10 +3,13 @@
 //! This crate is internal to Keylane and has no stable API.
 
 pub mod admin;
+pub mod blocking;
 pub mod broker;
 pub mod client;
 pub mod clock;
+pub mod host;
 pub mod process;
 pub mod random;
 pub mod sender;
 pub mod service;
+pub mod transport;

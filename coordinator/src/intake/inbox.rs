@@ -1,14 +1,14 @@
 //! Reads INBOX and hands the leader batches of rendered arrivals.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use keylane_config::routing::Routing;
 use keylane_core::{Arrival, InputLocation, Position};
 use keylane_model::subjects::Asset;
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 
 use super::{
     prepare::Preparer,

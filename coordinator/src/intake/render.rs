@@ -71,6 +71,6 @@ async fn render(
     if !is_large {
         return render();
     }
-    let rendered = tokio::task::spawn_blocking(render).await;
+    let rendered = keylane_service::blocking::spawn(render).await;
     rendered.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

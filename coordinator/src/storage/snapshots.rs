@@ -6,8 +6,7 @@ use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use keylane_core::{State, journal, journal::Snapshot};
 use keylane_model::{ObjectRef, ObjectStore, codec::CodecError, limits::PACK_BYTES};
-use keylane_service::{broker::BrokerError, random::new_object};
-use tokio::sync::mpsc;
+use keylane_service::{blocking, broker::BrokerError, random::new_object};
 
 use crate::context::Context;
 
@@ -19,9 +18,8 @@ pub fn object(snapshot: Snapshot) -> ObjectRef {
 
 pub async fn write(context: &Context, state: State, covers: u64) -> Result<Snapshot, BrokerError> {
     let object = new_object(ObjectStore::Snapshots);
-    let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
-    let encoding = tokio::task::spawn_blocking(move || {
-        let mut out = BufWriter::with_capacity(PACK_BYTES, ChunkWriter(sender));
+    let (mut chunks, encoding) = blocking::produce(CHUNKS_IN_FLIGHT, move |sink| {
+        let mut out = BufWriter::with_capacity(PACK_BYTES, ChunkWriter(sink));
         journal::write_snapshot(&state, &mut out).and_then(|()| out.flush())
     });
     let mut snapshot = Snapshot { object: object.name, chunks: 0, bytes: 0, covers };
@@ -43,8 +41,7 @@ pub async fn load(
     context: &Context,
     snapshot: Snapshot,
 ) -> Result<Result<State, CodecError>, BrokerError> {
-    let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
-    let decoding = tokio::task::spawn_blocking(move || {
+    let (sender, decoding) = blocking::consume(CHUNKS_IN_FLIGHT, |chunks| {
         journal::read_snapshot(&mut ChunkReader { chunks, current: Bytes::new() })
     });
     let mut fetched = stream::iter(0..snapshot.chunks as usize)
@@ -62,13 +59,13 @@ pub async fn load(
     Ok(decoding.await.unwrap_or_else(|panic| Err(CodecError::Damaged(panic.to_string()))))
 }
 
-struct ChunkWriter(mpsc::Sender<Bytes>);
+struct ChunkWriter(blocking::Sink<Bytes>);
 
 impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(PACK_BYTES)];
-        self.0.blocking_send(Bytes::copy_from_slice(chunk)).map_err(io::Error::other)?;
-        Ok(chunk.len())
+        let wanted = self.0(Bytes::copy_from_slice(chunk));
+        wanted.then_some(chunk.len()).ok_or(io::ErrorKind::BrokenPipe.into())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -77,14 +74,14 @@ impl Write for ChunkWriter {
 }
 
 struct ChunkReader {
-    chunks: mpsc::Receiver<Bytes>,
+    chunks: blocking::Source<Bytes>,
     current: Bytes,
 }
 
 impl Read for ChunkReader {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.current.is_empty() {
-            self.current = self.chunks.blocking_recv().unwrap_or_default();
+            self.current = self.chunks.next().unwrap_or_default();
         }
         let count = into.len().min(self.current.len());
         self.current.copy_to_slice(&mut into[..count]);

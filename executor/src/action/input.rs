@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -16,8 +16,14 @@ use keylane_model::{
     limits::INLINE_BODY,
     wire::{Task, Verdict},
 };
-use keylane_service::broker::{Broker, Retry};
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use keylane_service::{
+    blocking,
+    broker::{Broker, Retry},
+};
+use tokio::{
+    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 
 use super::{catalog::RouteAction, end::AttemptEnd};
 
@@ -177,9 +183,7 @@ impl Bodies {
         };
         // Decoding megabytes would hold up the tasks that share this thread.
         let rendered = match permit {
-            Some(_) => tokio::task::spawn_blocking(render)
-                .await
-                .unwrap_or_else(|panic| Err(panic.to_string())),
+            Some(_) => blocking::spawn(render).await.unwrap_or_else(|panic| Err(panic.to_string())),
             None => render(),
         };
         let (action, mut payload) =

@@ -62,7 +62,7 @@ pub async fn run(
         pipeline,
         sender,
         args,
-        jetstream: async_nats::jetstream::new(pipeline.broker.client().clone()),
+        jetstream: async_nats::jetstream::new(pipeline.broker.client().nats().clone()),
         acks: FuturesOrdered::new(),
         waits: FuturesUnordered::new(),
         bar: output::progress(None),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use async_nats::{HeaderMap, Message, Request, RequestErrorKind};
+use async_nats::{HeaderMap, Message, RequestErrorKind};
 use bytes::Bytes;
 use keylane_model::Time;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{
     error::{BrokerError, code},
     handle::Broker,
+    link::Link,
     message::{Fetched, StoredMessage},
     silence,
 };
@@ -94,12 +95,8 @@ impl Broker {
         headers: Option<HeaderMap>,
         payload: Bytes,
     ) -> Result<Message, BrokerError> {
-        let mut request = Request::new().payload(payload).timeout(None);
-        if let Some(headers) = headers {
-            request = request.headers(headers);
-        }
         let reply = async {
-            let reply = self.client.send_request(subject.to_owned(), request).await;
+            let reply = self.client.request(subject, headers, payload).await;
             reply.map_err(|error| match error.kind() {
                 RequestErrorKind::NoResponders => BrokerError::NoResponders(subject.into()),
                 _ => BrokerError::Unreachable(error.to_string()),
@@ -279,11 +276,12 @@ impl Broker {
         );
         if unanswered
             && self.is_connected()
-            && self.client.server_info().cluster.is_some()
+            && let Link::Nats(client) = &self.client
+            && client.server_info().cluster.is_some()
             && silence::lock(&self.shared.silence).unanswered(sent, Instant::now())
         {
             tracing::debug!("JetStream does not answer through this node; trying another");
-            let _ = self.client.force_reconnect().await;
+            let _ = client.force_reconnect().await;
         }
         result
     }

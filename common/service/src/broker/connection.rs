@@ -1,6 +1,9 @@
 //! Connecting: addresses, credentials, and whether the server will do.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
 use keylane_config::{Config, Nats, Secret};
@@ -12,9 +15,11 @@ use super::{
     error::BrokerError,
     events::Events,
     handle::{Broker, Connection},
+    link::Link,
     retry::Retry,
-    silence::choose_node,
+    silence::{Silence, choose_node},
 };
+use crate::host;
 
 pub const OLDEST_SERVER: &str = "2.10.27";
 const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
@@ -48,6 +53,13 @@ impl Broker {
     }
 
     async fn dial(nats: &Nats, subjects: &Subjects, purpose: &str) -> Result<Self, BrokerError> {
+        if let Some(transport) = host::simulated().map(|host| host.connect()) {
+            let unreachable = || BrokerError::Unreachable("cannot reach the broker".into());
+            let transport = transport.ok_or_else(unreachable)?;
+            let events = Events { disconnects: transport.disconnects(), ..Events::default() };
+            let link = Link::Simulated(transport);
+            return Ok(Self::over(link, nats, subjects, events.into(), Arc::default()));
+        }
         let servers = servers(nats)?;
         let events = Arc::new(Events::default());
         let (listener, name) = (events.clone(), format!("{} {purpose}", subjects.name()));
@@ -73,6 +85,16 @@ impl Broker {
         let client =
             options.connect(&servers).await.map_err(|error| connect_error(&error, &servers))?;
         check_server(&client.server_info())?;
+        Ok(Self::over(Link::Nats(client), nats, subjects, events, silence))
+    }
+
+    fn over(
+        client: Link,
+        nats: &Nats,
+        subjects: &Subjects,
+        events: Arc<Events>,
+        silence: Arc<Mutex<Silence>>,
+    ) -> Self {
         let api_prefix = match &nats.domain {
             Some(domain) => format!("$JS.{domain}.API"),
             None => "$JS.API".into(),
@@ -84,7 +106,7 @@ impl Broker {
             events,
             silence,
         };
-        Ok(Self { client, shared: Arc::new(shared), timeout: Duration::from_secs(5) })
+        Self { client, shared: Arc::new(shared), timeout: Duration::from_secs(5) }
     }
 }
 

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use keylane_config::Nats;
 use keylane_model::subjects::Subjects;
 
-use super::{events::Events, silence::Silence};
+use super::{events::Events, link::Link, silence::Silence};
 
 /// One connection to the broker, for one pipeline. Clones share it; it reconnects for ever.
 #[derive(Clone)]
 pub struct Broker {
-    pub(super) client: async_nats::Client,
+    pub(super) client: Link,
     pub(super) shared: Arc<Connection>,
     pub(super) timeout: Duration,
 }
@@ -24,7 +24,7 @@ pub(super) struct Connection {
 }
 
 impl Broker {
-    pub fn client(&self) -> &async_nats::Client {
+    pub fn client(&self) -> &Link {
         &self.client
     }
 
@@ -38,7 +38,7 @@ impl Broker {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.client.connection_state() == async_nats::connection::State::Connected
+        self.client.is_connected()
     }
 
     /// Changes each time that the connection drops.

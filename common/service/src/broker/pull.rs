@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use async_nats::{Message, StatusCode, Subject, Subscriber};
+use async_nats::{Message, StatusCode, Subject};
 use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::{error::BrokerError, handle::Broker, message::StoredMessage, receipt::Receipt};
+use super::{
+    error::BrokerError, handle::Broker, link::Subscription, message::StoredMessage,
+    receipt::Receipt,
+};
 
 /// The byte limit of a request that has one, unless the broker's messages can be half as large.
 const REQUEST_BYTES: usize = 4 << 20;
@@ -55,7 +58,7 @@ pub struct Pull {
     /// Where requests go.
     subject: Subject,
     inbox: String,
-    subscriber: Subscriber,
+    subscriber: Subscription,
     disconnects: watch::Receiver<u64>,
     order: DeliveryOrder,
     /// Numbers the requests, so that the status of an earlier one can be told apart.

@@ -1,9 +1,8 @@
 //! Retrying with growing pauses, and without flooding the log during an outage.
 
-use std::{
-    fmt::Display,
-    time::{Duration, Instant},
-};
+use std::{fmt::Display, time::Duration};
+
+use tokio::time::Instant;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
