@@ -17,6 +17,7 @@ mod metrics;
 mod pack;
 mod spool;
 mod store;
+pub mod store_only;
 #[cfg(test)]
 mod test_support;
 

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use keylane_core::journal::JournalWrite;
-use keylane_model::subjects::Asset;
+use keylane_model::{Safeguard, subjects::Asset};
 use keylane_service::broker::{BrokerError, Expect, Lookup};
 
 use super::lost_writes::CONFIRM_LOSS_AFTER;
@@ -33,12 +33,13 @@ async fn attempt(
     let subjects = journal.subjects();
     let subject =
         if write.names_snapshot { subjects.snapshot_commits() } else { subjects.commits() };
-    let mismatch =
-        match journal.store(&subject, write.bytes.clone(), Expect::Last(write.after)).await {
-            Ok(_) => return Ok(Ok(())),
-            Err(error) if error.is_mismatch() => error,
-            Err(error) => return Err(error),
-        };
+    let expect =
+        if Safeguard::CompareAndSet.holds() { Expect::Last(write.after) } else { Expect::Anything };
+    let mismatch = match journal.store(&subject, write.bytes.clone(), expect).await {
+        Ok(_) => return Ok(Ok(())),
+        Err(error) if error.is_mismatch() => error,
+        Err(error) => return Err(error),
+    };
     if let Some(entry) = journal.message(&stream, Lookup::At(write.after + 1)).await? {
         return Ok(if entry.payload == write.bytes { Ok(()) } else { Err(Deposed::ByAnother) });
     }

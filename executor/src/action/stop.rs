@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use keylane_model::wire::{Task, Verdict};
+use keylane_model::{
+    Safeguard,
+    wire::{Task, Verdict},
+};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -101,12 +104,13 @@ impl<'a> StopConditions<'a> {
     /// Runs `action` in this process. An idempotent one is not polled again once the lease is lost.
     pub async fn while_leased<T>(&self, action: impl Future<Output = T>) -> Result<T, StopReason> {
         let (mut action, mut lost) = (pin!(action), pin!(self.tenure.lost.cancelled()));
+        let leased = self.idempotent && Safeguard::LeaseDeadline.holds();
         poll_fn(|cx| {
-            if self.idempotent && !self.tenure.is_held() {
+            if leased && !self.tenure.is_held() {
                 return Poll::Ready(Err(StopReason::LeaseLost));
             }
             match action.as_mut().poll(cx) {
-                Poll::Pending if self.idempotent => {
+                Poll::Pending if leased => {
                     lost.as_mut().poll(cx).map(|()| Err(StopReason::LeaseLost))
                 }
                 polled => polled.map(Ok),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use keylane_model::{
-    Protocol, TenureId,
+    Protocol, Safeguard, TenureId,
     limits::{OUTPUT_BYTES, PACK_BYTES},
     wire::{Control, TaskResult},
 };
@@ -77,6 +77,9 @@ async fn run(reporter: Reporter) {
         let results = pack(first, &mut queue);
         let numbers: Vec<u64> = results.iter().map(|result| result.number).collect();
         let payload = Control::encode_results(tenure, results, *leader_protocol.borrow());
+        if !Safeguard::ResultBeforeAck.holds() {
+            unacked.extend(ledger.in_progress());
+        }
         ack(&executor, &mut unacked).await;
         loop {
             let Some(executor) = executor.upgrade() else { return };

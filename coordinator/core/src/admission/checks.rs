@@ -1,7 +1,7 @@
 //! The checks that an event passes on one route before it joins its lane.
 
 use keylane_model::{
-    Reason,
+    Reason, Safeguard,
     plan::{Delay, Fit, RuleValues},
 };
 
@@ -55,7 +55,9 @@ pub fn check(
         let why = format!("the route is pinned, but the pool {pool:?} has no `slots`");
         return Err(Ending::because(Reason::Invalid, why));
     }
-    check_duplicate(decider, record)?;
+    if Safeguard::IdDedupe.holds() {
+        check_duplicate(decider, record)?;
+    }
     // A first message is skipped only after this, so that its values are remembered.
     let compared = compare_with_key(decider, record, &values);
     if rule.skip_first && opened.contains(&record.route) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keylane_model::{
-    Reason, Seq, TenureId,
+    Reason, Safeguard, Seq, TenureId,
     limits::OUTPUT_BYTES,
     text,
     wire::{TaskResult, Verdict},
@@ -34,7 +34,8 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
     let seq = result.seq;
     // A lost executor may still report. If the event has been dispatched again since, believing
     // that report would free the key while the new dispatch runs (P3, P6).
-    if !progress(decider, seq).is_some_and(|it| it.open && it.last.fence == result.fence) {
+    let is_latest = |fence| fence == result.fence || !Safeguard::FenceCheck.holds();
+    if !progress(decider, seq).is_some_and(|it| it.open && is_latest(it.last.fence)) {
         return ignore(decider, tenure, result);
     }
     let error = text::head(&result.error, OUTPUT_BYTES);
