@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use keylane_config::Config;
+use keylane_config::{Config, Finding, MOST_FINDINGS};
 use keylane_service::service::UsageError;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     args::{Format, Global},
@@ -38,28 +38,32 @@ pub fn check(global: &Global, format: Format) -> Result<()> {
     let path = global.config_path();
     let loaded = Config::load(&path);
     if format.json {
-        let mistakes = loaded.as_ref().err().into_iter().flat_map(|error| &error.mistakes);
-        let mistakes: Vec<_> = mistakes
-            .map(
-                |found| json!({ "line": found.line, "message": found.message, "hint": found.hint }),
-            )
-            .collect();
-        let file = path.to_string_lossy();
-        output::json(&json!({ "file": file, "ok": loaded.is_ok(), "mistakes": mistakes }))?;
+        let (mistakes, warnings) = match &loaded {
+            Ok(config) => (Vec::new(), findings(&config.warnings)),
+            Err(error) => (findings(&error.mistakes), Vec::new()),
+        };
+        let (file, ok) = (path.to_string_lossy(), loaded.is_ok());
+        output::json(
+            &json!({ "file": file, "ok": ok, "mistakes": mistakes, "warnings": warnings }),
+        )?;
     }
-    let config = loaded.map_err(UsageError::from)?;
-    let rules = &config.rules;
+    let Config { rules, warnings, .. } = loaded.map_err(UsageError::from)?;
+    for warning in warnings.iter().take(MOST_FINDINGS) {
+        format!("warning: {}\n\n", warning.in_full(&path)).lines().for_each(output::note);
+    }
     if !format.json {
         let mut parts = vec![count(rules.routes.len(), "route")];
         parts.extend((!rules.groups.is_empty()).then(|| count(rules.groups.len(), "group")));
+        parts.extend((!warnings.is_empty()).then(|| count(warnings.len(), "warning")));
         output::line(format!("{} is valid: {}.", path.display(), parts.join(", ")));
     }
-    for source in config.sources.keys() {
-        if rules.routes.values().all(|route| route.source != *source) {
-            output::note(format!("No route reads the source {source}: its events will be dead."));
-        }
-    }
     Ok(())
+}
+
+fn findings(findings: &[Finding]) -> Vec<Value> {
+    let json =
+        |own: &Finding| json!({ "line": own.line, "message": own.message, "hint": own.hint });
+    findings.iter().map(json).collect()
 }
 
 pub fn schema() -> Result<()> {

@@ -2,17 +2,19 @@
 //!
 //! `file` reads `keylane.toml` into a [`Config`]. [`routing`] compiles its rules, and renders each
 //! event's [`template`]s over its decoded [`body`]. Imports run one way: `file`, `routing`,
-//! `template`, and last `body`, `resolved` and `secret`.
+//! `template`, and last `body`, `resolved`, `finding` and `secret`.
 //!
 //! This crate is internal to Keylane and has no stable API. It never talks to the broker.
 
 pub mod body;
 mod file;
+mod finding;
 mod resolved;
 pub mod routing;
 mod secret;
 pub mod template;
 
-pub use file::{ConfigError, Mistake, check_nats_urls, nearest, read, schema};
+pub use file::{check_nats_urls, nearest, read, schema};
+pub use finding::{ConfigError, Finding, MOST_FINDINGS};
 pub use resolved::*;
 pub use secret::Secret;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use keylane_model::{Rules, Text};
 
-use crate::secret::Secret;
+use crate::{finding::Finding, secret::Secret};
 
 /// The config's name when none is given.
 pub const DEFAULT_FILE: &str = "keylane.toml";
@@ -28,6 +28,8 @@ pub struct Config {
     pub rules: Rules,
     /// The action of each route and of each group's steps. A route with `group` has no entry.
     pub actions: BTreeMap<Text, Action>,
+    /// What is allowed but cannot work as it is written, in the order of the file.
+    pub warnings: Vec<Finding>,
 }
 
 impl Default for Config {
@@ -46,6 +48,7 @@ impl Default for Config {
             sources: BTreeMap::new(),
             rules: Rules::default(),
             actions: BTreeMap::new(),
+            warnings: Vec::new(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The commands that need no broker.
 
-use keylane_tests::Pipeline;
+use keylane_tests::{Broker, Pipeline};
 use serde_json::{Value, json};
 
 #[tokio::test]
@@ -32,6 +32,24 @@ async fn a_wrong_config_exits_2_with_each_mistake() {
     let report = pipeline.run(&["check", "--json"]).await.expect(2).json();
     assert_eq!((&report["ok"], &report["mistakes"][1]["line"]), (&json!(false), &json!(4)));
     pipeline.run(&["check", "--config", "none.toml"]).await.expect(2).says("keylane init");
+}
+
+#[tokio::test]
+async fn rules_that_can_never_run_are_warned_of_and_the_config_still_runs() {
+    let config = "[routes.a]\nexec = ['x']\nexpire = '2s'\ndebounce = { quiet = '5s' }\n";
+    let broker = Broker::down();
+    let pipeline = Pipeline::new(&broker.url(), config).await;
+    let checked = pipeline.run(&["check"]).await.expect(0).says("1 route, 1 warning.");
+    checked.says("warning: keylane.toml:3: an event expires").says("3 | expire = '2s'");
+    let report = pipeline.json(&["check"]).await;
+    assert_eq!((&report["ok"], &report["warnings"][0]["line"]), (&json!(true), &json!(3)));
+
+    let ingest = pipeline.ingest().await;
+    let logged = "the config has a warning";
+    assert!(ingest.logged(logged).await.field("warning").contains("keylane.toml:3:"));
+    pipeline.configure("[routes.a]\nexec = ['x']\n[sources.b]\ntoken = 'hunter2'");
+    assert!(ingest.logged_times(logged, 2).await.field("warning").contains("no route reads"));
+    ingest.logged("config reloaded").await;
 }
 
 const TRIAL: &str = r#"

@@ -1,89 +1,34 @@
-//! Gathers a config's mistakes, and shows each on its line.
+//! Gathers a config's mistakes and warnings, and shows each on its line.
 //!
 //! Everything in a line is masked unless it is known not to be a secret. So a secret stays
 //! hidden under a misspelled key, in a comment and in a line that does not parse.
 
-use std::{
-    cell::RefCell,
-    fmt,
-    path::{Path, PathBuf},
-};
-
-use keylane_model::text::printable;
+use std::cell::RefCell;
 
 use super::{keys, node::Span};
+use crate::finding::{Finding, MOST_FINDINGS};
 
-/// The most mistakes that are shown. Further ones are only counted.
-const MOST_SHOWN: usize = 100;
 /// How many characters of a long line are shown on each side of the mistake's start.
 const CONTEXT: usize = 100;
 
-#[derive(Debug)]
-pub struct ConfigError {
-    pub file: PathBuf,
-    /// There is at least one, and they are in the order of the file.
-    pub mistakes: Vec<Mistake>,
-}
-
-#[derive(Debug)]
-pub struct Mistake {
-    /// The first line is 1.
-    pub line: Option<usize>,
-    pub message: String,
-    pub hint: String,
-    /// The masked line, and the characters to underline.
-    excerpt: Option<(String, Span)>,
-}
-
-impl ConfigError {
-    /// A mistake about the whole file, with no line.
-    pub fn whole(file: &Path, message: &str, hint: &str) -> Self {
-        let mistake =
-            Mistake { line: None, message: message.into(), hint: hint.into(), excerpt: None };
-        Self { file: file.into(), mistakes: vec![mistake] }
-    }
-
-    /// One line for each mistake, for logs.
-    pub fn brief(&self) -> impl Iterator<Item = String> {
-        let shown = self.mistakes.iter().take(MOST_SHOWN);
-        shown.map(|mistake| format!("{}; {}", self.heading(mistake), mistake.hint))
-    }
-
-    fn heading(&self, mistake: &Mistake) -> String {
-        let line = mistake.line.map(|line| format!(":{line}")).unwrap_or_default();
-        format!("{}{line}: {}", self.file.display(), mistake.message)
-    }
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.mistakes.len() > 1 {
-            write!(f, "{} mistakes in {}\n\n", self.mistakes.len(), self.file.display())?;
-        }
-        for (index, mistake) in self.mistakes.iter().take(MOST_SHOWN).enumerate() {
-            let gap = if index == 0 { "" } else { "\n\n" };
-            writeln!(f, "{gap}{}", printable(&self.heading(mistake)))?;
-            if let (Some(line), Some((text, under))) = (mistake.line, &mistake.excerpt) {
-                let (indent, marks) = (" ".repeat(under.start), "^".repeat(under.len().max(1)));
-                writeln!(f, "{line:>5} | {text}\n      | {indent}{marks}")?;
-            }
-            write!(f, "  hint: {}", printable(&mistake.hint))?;
-        }
-        Ok(())
-    }
-}
-
-impl std::error::Error for ConfigError {}
+/// A place in the file, a message and a hint.
+type Remark = (Span, String, String);
 
 #[derive(Default)]
 pub(super) struct Report {
-    mistakes: RefCell<Vec<(Span, String, String)>>,
+    mistakes: RefCell<Vec<Remark>>,
+    warnings: RefCell<Vec<Remark>>,
     public: RefCell<Vec<Span>>,
 }
 
 impl Report {
+    /// Adds a mistake.
     pub fn add(&self, span: &Span, message: impl Into<String>, hint: impl Into<String>) {
         self.mistakes.borrow_mut().push((span.clone(), message.into(), hint.into()));
+    }
+
+    pub fn warn(&self, span: &Span, message: impl Into<String>, hint: impl Into<String>) {
+        self.warnings.borrow_mut().push((span.clone(), message.into(), hint.into()));
     }
 
     /// Lets excerpts show this part of the file.
@@ -95,21 +40,29 @@ impl Report {
         self.mistakes.borrow_mut().clear();
     }
 
-    pub fn into_mistakes(self, text: &str) -> Vec<Mistake> {
-        let mut found = self.mistakes.into_inner();
-        found.sort_by_key(|(span, ..)| span.start);
-        let public = self.public.into_inner();
-        let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
-        let locate = |(index, (span, message, hint)): (usize, (Span, String, String))| {
-            let line = breaks.partition_point(|&at| at < span.start);
-            let start = line.checked_sub(1).map_or(0, |before| breaks[before] + 1);
-            let end = breaks.get(line).copied().unwrap_or(text.len());
-            let excerpt = (index < MOST_SHOWN)
-                .then(|| excerpt(text[start..end].trim_end(), start, &span, &public));
-            Mistake { line: Some(line + 1), message, hint, excerpt }
-        };
-        found.into_iter().enumerate().map(locate).collect()
+    /// The warnings, or the mistakes if there are any. Warnings about a wrong file could mislead.
+    pub fn finish(self, text: &str) -> Result<Vec<Finding>, Vec<Finding>> {
+        let (mistakes, public) = (self.mistakes.into_inner(), self.public.into_inner());
+        if mistakes.is_empty() {
+            Ok(locate(self.warnings.into_inner(), text, &public))
+        } else {
+            Err(locate(mistakes, text, &public))
+        }
     }
+}
+
+fn locate(mut remarks: Vec<Remark>, text: &str, public: &[Span]) -> Vec<Finding> {
+    remarks.sort_by_key(|(span, ..)| span.start);
+    let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+    let finding = |(index, (span, message, hint)): (usize, Remark)| {
+        let line = breaks.partition_point(|&at| at < span.start);
+        let start = line.checked_sub(1).map_or(0, |before| breaks[before] + 1);
+        let end = breaks.get(line).copied().unwrap_or(text.len());
+        let excerpt = (index < MOST_FINDINGS)
+            .then(|| excerpt(text[start..end].trim_end(), start, &span, public));
+        Finding { line: Some(line + 1), message, hint, excerpt }
+    };
+    remarks.into_iter().enumerate().map(finding).collect()
 }
 
 /// `line` starts at byte `start` of the file, to which the spans refer.

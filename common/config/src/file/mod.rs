@@ -25,11 +25,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use mistake::{ConfigError, Mistake, nearest};
+pub use mistake::nearest;
 pub use resolve::check_nats_urls;
 pub use schema::schema;
 
-use crate::resolved::{Config, DEFAULT_FILE};
+use crate::{
+    finding::ConfigError,
+    resolved::{Config, DEFAULT_FILE},
+};
 
 const FILE_BYTES: u64 = 4 << 20;
 
@@ -43,10 +46,9 @@ impl Config {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let report = mistake::Report::default();
         let config = reader::read(text, &report).map(|top| resolve::config(&top, dir, &report));
-        match (config, report.into_mistakes(text)) {
-            (Some(config), mistakes) if mistakes.is_empty() => Ok(config),
-            (_, mistakes) => Err(ConfigError { file: DEFAULT_FILE.into(), mistakes }),
-        }
+        let refuse = |mistakes| ConfigError { file: DEFAULT_FILE.into(), mistakes };
+        let warnings = report.finish(text).map_err(refuse)?;
+        Ok(Self { warnings, ..config.expect("a file that cannot be read has a mistake") })
     }
 
     /// The config in `bytes`, which were read from `path`.

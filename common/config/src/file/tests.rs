@@ -40,6 +40,51 @@ fn the_smallest_config_gets_the_defaults() {
 }
 
 #[test]
+fn rules_that_cannot_work_together_are_warned_of() {
+    let warned = [
+        ("expire = '5s'\ndebounce = { quiet = '5s' }", "before `debounce.quiet`"),
+        ("expire = '2s'\ndelay = '2s'\ndebounce = { quiet = '5s' }", "before `debounce.quiet`"),
+        ("expire = '5s'\nbatch = { size = 9, wait = '1m' }", "above 1m"),
+        ("expire = '5s'\ncoalesce = true\ncooldown = '6s'", "while `cooldown`"),
+        ("expire = '5s'\ncoalesce = true\nrate = '2/m'\nattempts = 1", "while `rate`"),
+        ("expire = '1s'", "before attempt 2"),
+        ("expire = '5s'\nrate = '2/m'", "above 30s, or lower `attempts` or relax `rate`"),
+        ("expire = '7s'\nattempts = 4", "before attempt 4"),
+        ("expire = '1d'\nattempts = 1000000\nbackoff = { min = '3650d' }", "attempt 1000000"),
+        ("attempts = 1\nbackoff = { min = '1s' }", "`backoff` does nothing"),
+        ("batch = { size = 1, wait = '1s' }", "`batch.wait` does nothing"),
+        ("id = 'one'", "duplicates"),
+        ("changed = 'value'", "unchanged"),
+        ("contention = { writer = 'me', value = '{{ body }}' }", "none conflicts"),
+        ("on_done = 'a'", "past `loop.depth` (16)"),
+        (
+            "on_done = 'b'\n[routes.b]\nshell = 'x'\non_done = 'c'\n[routes.c]\nshell = 'x'\n[loop]\ndepth = 1",
+            "(1)",
+        ),
+        ("[sources.b]\ncron = '0 3 * * *'", "no route reads"),
+    ];
+    for (rules, words) in warned {
+        let warnings = parse(&format!("{ROUTE}\n{rules}")).warnings;
+        let lines = Vec::from_iter(warnings.iter().map(|warning| warning.brief(Path::new("f"))));
+        assert!(lines.len() == 1 && lines[0].contains(words), "{rules}: {lines:?}");
+    }
+    let sound = [
+        "expire = '6s'\ndebounce = { quiet = '5s' }",
+        "expire = '2s'\ndelay = '4s'\ndebounce = { quiet = '5s' }",
+        "expire = '2s'\ndelay = '{{ body.due }}'\ndebounce = { quiet = '5s' }",
+        "expire = '2s'\ncooldown = '1m'",
+        "expire = '8s'\nattempts = 4",
+        "expire = '1ms'\nidempotent = false",
+        "on_done = 'a'\nwhen = 'body.more'",
+        "on_dead = 'a'",
+        "on_done = 'b'\n[routes.b]\nshell = 'x'\n[loop]\ndepth = 1",
+    ];
+    for rules in sound {
+        assert!(parse(&format!("{ROUTE}\n{rules}")).warnings.is_empty(), "{rules}");
+    }
+}
+
+#[test]
 fn settings_and_sources_are_resolved() {
     let config = parse(
         r#"

@@ -13,6 +13,7 @@ mod runs;
 mod sources;
 mod templates;
 mod top;
+mod warnings;
 
 pub use connections::check_nats_urls;
 pub(super) use top::config;

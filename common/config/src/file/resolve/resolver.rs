@@ -1,4 +1,4 @@
-//! What the checks of all tables share: reporting mistakes, and resolving paths and secrets.
+//! What the checks of all tables share: reporting mistakes and warnings, and resolving paths and secrets.
 
 use std::path::{Path, PathBuf};
 
@@ -36,6 +36,14 @@ impl Resolver<'_> {
     pub fn wrong_key(&self, key: &Location, message: impl Into<String>, hint: impl Into<String>) {
         if let Some(spans) = &key.spans {
             self.report.add(&spans.name, message, hint);
+        }
+    }
+
+    /// Warns of `key`, if it is given. The config still runs, so a new check of something that a
+    /// release accepted belongs here.
+    pub fn warn(&self, key: &Location, message: impl Into<String>, hint: impl Into<String>) {
+        if let Some(spans) = &key.spans {
+            self.report.warn(&spans.name, message, hint);
         }
     }
 

@@ -41,6 +41,10 @@ impl Resolver<'_> {
             }
             rule.attempts = Some(1);
         }
+        if idempotent && rule.attempts == Some(1) {
+            let message = "`backoff` does nothing with `attempts = 1`";
+            self.warn(&run.backoff, message, "remove it, or allow more attempts");
+        }
         if let Some(backoff) = run.backoff.value() {
             // If only one bound is given, the default of the other moves so as not to cross it.
             let (min, max) = (backoff.min.get(), backoff.max.get());

@@ -55,6 +55,7 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
     for (at, group) in resolver.named(top.groups.items(), "group") {
         resolver.group(at, group, &mut config);
     }
+    resolver.warnings(&config.rules);
     config
 }
 
