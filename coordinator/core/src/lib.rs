@@ -30,27 +30,24 @@ mod scenarios;
 mod scheduler;
 mod shedder;
 mod state;
+mod survey;
 mod tasks;
 mod views;
 
 pub use self::{
     admission::arrival::{Arrival, StoredInput},
-    collections::CowMap,
     core::Core,
     dedupe::ids::DedupeFact,
     effect::{Address, Changes, Effect},
     fact::{EventFact, Fact},
     groups::all::GroupFact,
     incidents::{IncidentFact, IncidentKind},
-    lanes::record::{InputLocation, InputRef, Phase, Record, Wait},
+    lanes::record::{InputLocation, InputRef, Phase, Wait},
     leadership::{LeadershipFact, Position},
-    outcomes::{
-        dead_letters::{DeadLetterFact, DeadLetters},
-        finished::Finished,
-        follow_ups::FollowUp,
-    },
+    outcomes::{dead_letters::DeadLetterFact, finished::Finished, follow_ups::FollowUp},
     rules::routes::RouteFact,
     state::State,
+    survey::{Findings, Holders, Room, Shortage, Survey},
     tasks::tenures::TenureFact,
     views::{Views, sightings::Sighting},
 };

@@ -1,6 +1,7 @@
 //! The state as operators see it. No view costs more than a page of rows, however much waits.
 
 mod context;
+mod crowding;
 mod events;
 mod obstacle;
 pub mod sightings;
