@@ -139,6 +139,7 @@ async fn a_running_pipeline_is_upgraded_one_process_at_a_time() {
         gate.open();
         site.reload("added-under-the-new-leader").await;
         load.flows().await;
+        shows_versions(pipeline).await;
 
         for ingest in INGESTS {
             site.upgrade(ingest).await;
@@ -161,6 +162,22 @@ async fn a_running_pipeline_is_upgraded_one_process_at_a_time() {
         errors.retain(|log| log.field("level") == "ERROR");
         assert!(errors.is_empty(), "{errors:#?}");
     }
+}
+
+/// Only the ingests are still of the release.
+async fn shows_versions(pipeline: &Pipeline) {
+    let ours = env!("CARGO_PKG_VERSION");
+    eventually("each service to show its version", || async {
+        let status = pipeline.json(&["status"]).await;
+        let services = status["services"].as_array().unwrap();
+        let is_right = |it: &serde_json::Value| {
+            let version = if it["service"] == "ingest" { "0.1.0" } else { ours };
+            it["version"] == version && it["config_differs"] == false
+        };
+        services.len() == 6 && services.iter().all(is_right)
+    })
+    .await;
+    pipeline.run(&["status"]).await.expect(0).says("0.1.0: ingest").says(ours);
 }
 
 async fn check_history(pipeline: &Pipeline) {
