@@ -101,6 +101,11 @@ impl Core {
         }
     }
 
+    /// A coordinator's file was reloaded, which outdates the files that others loaded before.
+    pub fn note_reload(&mut self) {
+        self.decider.record(LeadershipFact::Reloaded);
+    }
+
     /// Arrivals that share an object must be admitted within one commit.
     pub fn admit(&mut self, arrival: Arrival) {
         admit::admit(&mut self.decider, arrival);

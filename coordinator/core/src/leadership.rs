@@ -20,6 +20,7 @@ pub enum LeadershipFact {
     Claimed { coordinator: Text },
     Resigned,
     Read { inbox: Position, control: Position },
+    Reloaded,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,9 +30,10 @@ pub struct Leadership {
     claims: u64,
     inbox: Position,
     control: Position,
+    reloads: u64,
 }
 
-stored_record!(Leadership { coordinator, active, claims, inbox, control });
+stored_record!(Leadership { coordinator, active, claims, inbox, control } optional { 1: reloads });
 
 impl Leadership {
     pub(crate) fn restore(
@@ -40,7 +42,7 @@ impl Leadership {
         claims: u64,
         [inbox, control]: [Position; 2],
     ) -> Self {
-        Self { coordinator, active, claims, inbox, control }
+        Self { coordinator, active, claims, inbox, control, reloads: 0 }
     }
 
     /// The name of the coordinator that claimed last.
@@ -55,6 +57,11 @@ impl Leadership {
 
     pub fn claims(&self) -> u64 {
         self.claims
+    }
+
+    /// How often a coordinator's reload has been applied.
+    pub fn reloads(&self) -> u64 {
+        self.reloads
     }
 
     pub fn inbox(&self) -> Position {
@@ -72,6 +79,7 @@ impl Leadership {
                 self.claims += 1;
             }
             LeadershipFact::Resigned => self.active = false,
+            LeadershipFact::Reloaded => self.reloads += 1,
             LeadershipFact::Read { inbox, control } => {
                 (self.inbox, self.control) = (*inbox, *control);
             }
