@@ -15,6 +15,10 @@ impl<'a> Media<'a> {
         self.kind.eq_ignore_ascii_case(kind)
     }
 
+    pub fn kind_and_subtype(&self) -> Option<(&'a str, &'a str)> {
+        self.kind.split_once('/')
+    }
+
     pub fn is_json(&self) -> bool {
         self.kind.rsplit(['/', '+']).next().is_some_and(|last| last.eq_ignore_ascii_case("json"))
     }

@@ -1,8 +1,10 @@
 //! Decodes a body for templates: its compression, its charset, and JSON, forms or multipart.
 //!
 //! The Content-Type is only a hint, because `curl -d` labels JSON as a form and NATS messages often
-//! have none. Where a wrong guess would change a character, decoding fails and gives the cause.
+//! have none. Where a wrong guess would change a character, decoding fails and gives the cause. It
+//! fails for a body that is labelled as binary too.
 
+mod binary;
 mod fields;
 mod form;
 mod json;
@@ -47,14 +49,32 @@ pub(crate) fn read(
     content_encoding: Option<&str>,
     body: &Bytes,
 ) -> Result<Decoded, String> {
+    let content_type = content_type.unwrap_or_default();
+    let media = Media::parse(content_type);
+    if binary::is_labelled(&media) && !body.is_empty() {
+        return Err(binary::refusal(content_type));
+    }
     let encoding = content_encoding.or_else(|| unpack::sniff(body)).unwrap_or_default();
     let body = unpack(encoding, body, UNPACKED_BYTES).map_err(|error| error.to_string())?;
-    let media = Media::parse(content_type.unwrap_or_default());
+    let decoded = read_unpacked(&media, &body)?;
+    let only_bytes = media.is("application/octet-stream") && media.parameter("charset").is_none();
+    if only_bytes && !binary::is_faithful(&decoded.value, &body) {
+        return Err(binary::refusal(content_type));
+    }
+    Ok(decoded)
+}
+
+/// Whether decoding would unpack the body, so that its size says little about the cost.
+pub fn is_packed(content_encoding: Option<&str>, body: &[u8]) -> bool {
+    content_encoding.or_else(|| unpack::sniff(body)).is_some()
+}
+
+fn read_unpacked(media: &Media, body: &Bytes) -> Result<Decoded, String> {
     if media.is("multipart/form-data") && body.trim_ascii_start().starts_with(b"--") {
-        return multipart::read(&media, &body).map(Decoded::from);
+        return multipart::read(media, body).map(Decoded::from);
     }
     let charset = media.parameter("charset");
-    let text = text::decode(&body, charset).map_err(|why| format!("the body {why}"))?;
+    let text = text::decode(body, charset).map_err(|why| format!("the body {why}"))?;
     let trimmed = text.trim_ascii();
     if trimmed.is_empty() {
         return Ok(Value::from("").into());

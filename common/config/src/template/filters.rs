@@ -43,8 +43,8 @@ pub(super) fn register(engine: &mut Environment) {
     });
     engine.add_filter("join", join);
     engine.add_filter("b64decode", b64decode);
-    engine.add_filter("b64encode", |text: &str| STANDARD.encode(text));
-    engine.add_filter("sha256", |text: &str| hex::encode(Sha256::digest(text)));
+    engine.add_filter("b64encode", |value: &Value| STANDARD.encode(bytes(value)));
+    engine.add_filter("sha256", |value: &Value| hex::encode(Sha256::digest(bytes(value))));
     // The result is marked as safe, so that a URL does not escape it a second time.
     engine.add_filter("urlencode", |value: &Value| {
         filters::urlencode(value).map(Value::from_safe_string)
@@ -75,6 +75,7 @@ fn apply(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Err
 /// Converts a filter's input to the type that the filter works on.
 fn prepare(state: &State, filter: &str, input: &Value) -> Result<Value, Error> {
     match filter {
+        "b64encode" | "sha256" if input.kind() == ValueKind::Bytes => Ok(input.clone()),
         "lower" | "upper" | "title" | "capitalize" | "replace" | "trim" | "split" | "lines"
         | "indent" | "safe" | "escape" | "e" | "b64encode" | "sha256" => print(input),
         "urlencode" if input.kind() != ValueKind::Map => print(input),
@@ -89,6 +90,11 @@ fn prepare(state: &State, filter: &str, input: &Value) -> Result<Value, Error> {
         }
         _ => Ok(input.clone()),
     }
+}
+
+/// The bytes of a value that [`prepare`] has made text, or left binary.
+fn bytes(value: &Value) -> &[u8] {
+    value.as_bytes().unwrap_or_default()
 }
 
 fn method(state: &mut State, on: &Value, name: &str, arguments: &[Value]) -> Result<Value, Error> {

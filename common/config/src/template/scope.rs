@@ -28,6 +28,8 @@ pub const MEMBER_NAMES: [&str; 4] = ["group", "index", "version", "host"];
 /// A name that no template can spell. Looking it up fails if the body is JSON that does not parse,
 /// so that `when` does not quietly find every field of it missing.
 pub(super) const BROKEN_BODY: &str = "broken body";
+/// Another such name. It is `body`, or else the bytes of a body that cannot be decoded.
+pub(super) const BODY_OR_BYTES: &str = "body or bytes";
 
 /// An event or a group's member, as templates see it.
 ///
@@ -52,6 +54,7 @@ struct Shared {
     member: Option<Member>,
     body: Bytes,
     decoded: OnceLock<Result<Decoded, String>>,
+    bytes: OnceLock<Value>,
     headers: OnceLock<Value>,
     query: OnceLock<Value>,
     steps: AtomicU64,
@@ -121,20 +124,25 @@ impl Scope {
     /// A body that is not text becomes `{"base64": "..."}`.
     pub fn batch_array<'a>(events: impl IntoIterator<Item = &'a Scope>) -> Bytes {
         let mut array = vec![b'['];
-        for (index, Self(names)) in events.into_iter().enumerate() {
+        for (index, event) in events.into_iter().enumerate() {
             if index > 0 {
                 array.push(b',');
             }
-            if let Some(item) = &names.item {
-                array.extend_from_slice(&item.bytes);
-                continue;
-            }
-            let read = names.shared.decoded().as_ref().ok().and_then(|body| json(&body.value).ok());
-            let opaque = || format!(r#"{{"base64":"{}"}}"#, STANDARD.encode(&names.shared.body));
-            array.extend_from_slice(read.unwrap_or_else(opaque).as_bytes());
+            event.write_batch_entry(&mut array);
         }
         array.push(b']');
         array.into()
+    }
+
+    /// Appends this event's entry in a [batch's array](Self::batch_array).
+    pub fn write_batch_entry(&self, array: &mut Vec<u8>) {
+        let Names { item, shared, .. } = &*self.0;
+        if let Some(item) = item {
+            return array.extend_from_slice(&item.bytes);
+        }
+        let read = shared.decoded().as_ref().ok().and_then(|body| json(&body.value).ok());
+        let opaque = || format!(r#"{{"base64":"{}"}}"#, STANDARD.encode(&shared.body));
+        array.extend_from_slice(read.unwrap_or_else(opaque).as_bytes());
     }
 
     /// The steps that templates have taken over this event so far.
@@ -208,6 +216,10 @@ impl Object for Names {
                     Err(why) => refuse(why).into(),
                 },
             },
+            BODY_OR_BYTES if self.batch.is_none() && shared.decoded().is_err() => {
+                shared.bytes.get_or_init(|| Value::from_bytes(shared.body.to_vec())).clone()
+            }
+            BODY_OR_BYTES => return self.get_value_by_str("body"),
             BROKEN_BODY => refuse(self.decoded()?.broken.as_deref()?).into(),
             "headers" => {
                 let event = event?;

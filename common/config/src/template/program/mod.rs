@@ -22,7 +22,7 @@ use super::{
     destination, engine, filters,
     limits::{OUTPUT_BYTES, STEPS},
     runtime,
-    scope::{BROKEN_BODY, EVENT_NAMES, MEMBER_NAMES, Scope},
+    scope::{BODY_OR_BYTES, BROKEN_BODY, EVENT_NAMES, MEMBER_NAMES, Scope},
 };
 
 /// Names that the engine itself provides.
@@ -206,6 +206,8 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
         let name = if mode == Mode::Condition { "_compare_or_false" } else { "_compare" };
         vec![LoadConst(operator.into()), call(name, 3)]
     };
+    let sets_body = each(plain).any(|own| matches!(own, StoreLocal("body")));
+    let takes_bytes = |at| matches!(plain.get(at), Some(ApplyFilter("b64encode" | "sha256", ..)));
     let mut code = Instructions::new("", plain.source());
     let mut new_offsets = Vec::new();
     let mut length = 0;
@@ -219,6 +221,7 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
             Lookup("body") if looks_inside(plain, at + 1) => {
                 vec![Lookup(BROKEN_BODY), DiscardTop, own]
             }
+            Lookup("body") if takes_bytes(at + 1) && !sets_body => vec![Lookup(BODY_OR_BYTES)],
             // `a if b` without an `else` gives empty text, not a missing value.
             LoadConst(value) if value.is_undefined() => vec![LoadConst("".into())],
             Emit if mode == Mode::Pieces && captures == 0 => vec![call("_piece", 1), Emit],
