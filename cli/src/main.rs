@@ -31,6 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     keylane_executor::run_guard_if_asked();
     let cli = Cli::parse();
+    let _logs = process::FlushOnDrop;
     process::install_tls_provider();
     let result = runtime(&cli.command).map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {

@@ -85,6 +85,7 @@ impl Executor {
     pub async fn run(self) -> anyhow::Result<()> {
         let format = std::env::var("KEYLANE_LOG_FORMAT").ok().and_then(|name| name.parse().ok());
         process::init_logs(format.unwrap_or(LogFormat::Text));
+        let _logs = process::FlushOnDrop;
         let service = process::start(&self.config, self.nats.as_deref())?;
         let mut _admin = None;
         if let Some(address) = self.admin {

@@ -8,6 +8,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use keylane_model::text::{printable, printable_json};
+use keylane_service::process::write_stderr;
 use serde::Serialize;
 
 #[derive(Clone, Copy)]
@@ -84,14 +85,14 @@ pub fn json_line(value: &impl Serialize) -> anyhow::Result<()> {
 
 /// Prints a line on stderr.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", paint(&text.to_string(), Tone::Caution, &io::stderr()));
+    write_stderr((paint(&text.to_string(), Tone::Caution, &io::stderr()) + "\n").into());
 }
 
 /// Prints an error, which may have several lines, on stderr.
 pub fn error(text: &str) {
     let lines: Vec<_> = text.lines().map(printable).collect();
     let label = paint("error:", Tone::Bad, &io::stderr());
-    let _ = writeln!(io::stderr(), "{label} {}", lines.join("\n"));
+    write_stderr(format!("{label} {}\n", lines.join("\n")).into());
 }
 
 /// A bar, or a spinner where the total is unknown. It shows only on a terminal.

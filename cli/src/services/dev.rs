@@ -53,7 +53,7 @@ pub struct DevArgs {
 
 pub async fn dev(global: &Global, args: DevArgs) -> Result<()> {
     let names_broker = !load_config(global)?.nats.urls.is_empty() || global.nats().is_some();
-    process::init_logs(args.logs.log_format);
+    args.logs.start();
     create_data(&args.data)?;
     if names_broker && args.broker.is_none() {
         tracing::info!("using the broker that is named; --broker starts one instead");

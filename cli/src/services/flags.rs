@@ -18,3 +18,10 @@ pub struct Logs {
 pub fn concurrency_parser() -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=i64::from(ROOM))
 }
+
+impl Logs {
+    pub fn start(&self) {
+        keylane_service::process::init_logs(self.log_format);
+        keylane_service::process::log_panics();
+    }
+}

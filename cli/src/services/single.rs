@@ -89,7 +89,7 @@ pub async fn executor(global: &Global, args: ExecutorArgs) -> Result<()> {
 }
 
 fn start(global: &Global, logs: &Logs) -> Result<Service> {
-    process::init_logs(logs.log_format);
+    logs.start();
     process::start(&global.config_path(), global.nats())
 }
 

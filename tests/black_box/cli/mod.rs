@@ -7,6 +7,7 @@ mod groups;
 mod process;
 mod reports;
 mod send;
+mod stalled_logs;
 
 use keylane_tests::{Broker, Pipeline};
 

@@ -1,6 +1,7 @@
-//! Logs on stderr, one line each, whatever a sender puts in a field.
+//! Logs on stderr, one line each, whatever a sender puts in a field. Logging never waits.
 
 use std::{
+    backtrace::{Backtrace, BacktraceStatus},
     fmt,
     io::{self, IsTerminal, Write},
     str::FromStr,
@@ -13,6 +14,8 @@ use tracing_subscriber::{
     field::MakeExt,
     fmt::format::{Writer, debug_fn},
 };
+
+use super::stderr;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum LogFormat {
@@ -42,15 +45,30 @@ pub fn init_logs(format: LogFormat) {
     let builder = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::builder().parse_lossy(levels))
         .with_target(false)
+        .with_writer(move || Line(format))
         .log_internal_errors(false);
-    let _ = match format {
+    let installed = match format {
         LogFormat::Text => builder
             .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
             .fmt_fields(debug_fn(write_field).delimited(" "))
-            .with_writer(io::stderr)
             .try_init(),
-        LogFormat::Json => builder.json().flatten_event(true).with_writer(|| JsonLine).try_init(),
+        LogFormat::Json => builder.json().flatten_event(true).try_init(),
     };
+    if installed.is_ok() {
+        stderr::start();
+    }
+}
+
+/// Makes each panic a log line. The default hook writes to stderr itself, so a panic that is caught
+/// could stall the service.
+pub fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let backtrace = Backtrace::capture();
+        let captured = backtrace.status() == BacktraceStatus::Captured;
+        let backtrace = captured.then(|| backtrace.to_string());
+        let place = panic.location().map(ToString::to_string);
+        tracing::error!(cause = panic.payload_as_str(), place, backtrace, "panicked");
+    }));
 }
 
 fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
@@ -60,12 +78,15 @@ fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -
     writer.write_str(&printable(&format!("{value:?}")))
 }
 
-/// Escapes control characters in a JSON log record. Each record arrives in one call of `write`.
-struct JsonLine;
+/// Queues a log record for stderr. Each record arrives in one call of `write`.
+struct Line(LogFormat);
 
-impl Write for JsonLine {
+impl Write for Line {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        io::stderr().write_all(printable_json(&String::from_utf8_lossy(line)).as_bytes())?;
+        stderr::write_stderr(match self.0 {
+            LogFormat::Text => line.into(),
+            LogFormat::Json => printable_json(&String::from_utf8_lossy(line)).as_bytes().into(),
+        });
         Ok(line.len())
     }
 

@@ -3,13 +3,15 @@
 mod config_file;
 mod logs;
 mod reload;
+mod stderr;
 
 use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
 use config_file::ConfigFile;
 use keylane_config::{ConfigError, Nats, Secret};
-pub use logs::{LogFormat, init_logs};
+pub use logs::{LogFormat, init_logs, log_panics};
+pub use stderr::{FlushOnDrop, write_stderr};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
@@ -49,6 +51,7 @@ pub fn start_with(
     let mut interrupt = listen(SignalKind::interrupt())?;
     let hangup = listen(SignalKind::hangup())?;
     admin::record_metrics();
+    stderr::describe_metrics();
 
     let file = ConfigFile { path: path.into(), adjust: Box::new(adjust) };
     let bytes = keylane_config::read(path).map_err(UsageError::from)?;
