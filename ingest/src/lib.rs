@@ -47,7 +47,8 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     metrics::describe();
     let loopback = options.listen.ip().to_canonical().is_loopback();
     let settings = http::Settings::watch(&service, loopback)?;
-    let spool = blocking::run(move || Spool::open(&options.data.join("spool"))).await?;
+    let folder = options.data.join("spool");
+    let spool = blocking::run(move || Spool::open(&folder)).await?;
     let listener = listen(options.listen).with_context(|| {
         format!("cannot listen on {}; give --listen another address", options.listen)
     })?;
@@ -59,7 +60,8 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     tracing::info!(service = "ingest", addr = %address, "listening");
 
     let serving = async {
-        http::serve(listener, http::Handler::new(settings, store.clone()), &service).await;
+        let handler = http::Handler::new(settings, store.clone(), options.data);
+        http::serve(listener, handler, &service).await;
         Ok(())
     };
     let bridging = async {

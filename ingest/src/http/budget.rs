@@ -6,10 +6,11 @@
 
 use std::sync::Arc;
 
-use keylane_model::limits::INLINE_BODY;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const POOL_BYTES: usize = 96 << 20;
+/// What each request may hold without drawing on the pool.
+pub(super) const FREE_BYTES: usize = 8 << 10;
 
 #[derive(Clone)]
 pub(super) struct Budget {
@@ -41,7 +42,7 @@ impl Budget {
 impl Share<'_> {
     /// Waits until the request may hold `bytes`. A small body never waits.
     pub async fn grow_to(&mut self, bytes: usize) {
-        let due = bytes.saturating_sub(INLINE_BODY + self.paid());
+        let due = bytes.saturating_sub(FREE_BYTES + self.paid());
         if due == 0 || self.overdraft.is_some() {
             return;
         }
@@ -57,7 +58,7 @@ impl Share<'_> {
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {
-        let due = bytes.saturating_sub(INLINE_BODY);
+        let due = bytes.saturating_sub(FREE_BYTES);
         if let Some(spare) = self.paid().checked_sub(due) {
             self.overdraft = None;
             drop(self.paid.as_mut().and_then(|paid| paid.split(spare)));
@@ -76,7 +77,7 @@ mod tests {
     use super::*;
 
     fn gets(share: &mut Share, beyond_free: usize) -> bool {
-        share.grow_to(INLINE_BODY + beyond_free).now_or_never().is_some()
+        share.grow_to(FREE_BYTES + beyond_free).now_or_never().is_some()
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -15,9 +18,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::metrics;
 
-/// The most open connections. Each may hold a request's head and a small body, which the budget for
+/// The most open connections. Each may hold a small head and a small body, which the budget for
 /// bodies does not count.
 const MAX_CONNECTIONS: u64 = 4096;
+/// A request's head is large once more than this many bytes have not brought its end.
+const SMALL_HEAD: usize = 8 << 10;
+/// The most open connections that have sent a large head. Their buffers never shrink again.
+const LARGE_HEADS: usize = 128;
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// Longer than the minute for which load balancers keep a connection, so that they close first.
 const NEXT_REQUEST: Duration = Duration::from_secs(75);
@@ -42,11 +49,26 @@ pub(super) struct Connection {
     /// Answer what is being stored, and close.
     pub closing: CancellationToken,
     evicted: CancellationToken,
+    /// The bytes that were read in this phase.
+    read: AtomicUsize,
+    large_head: OnceLock<OwnedSemaphorePermit>,
 }
 
 impl Connection {
     pub fn enter(&self, phase: ConnectionPhase) {
         *lock(&self.phase) = (phase, Instant::now());
+        self.read.store(0, Relaxed);
+    }
+
+    pub fn note_read(&self, bytes: usize) {
+        self.read.fetch_add(bytes, Relaxed);
+    }
+
+    /// Whether it needs [`Connections::make_room_for_head`] before it reads on.
+    pub fn lacks_room_for_head(&self) -> bool {
+        self.read.load(Relaxed) > SMALL_HEAD
+            && self.large_head.get().is_none()
+            && matches!(self.phase(), ConnectionPhase::New | ConnectionPhase::Idle)
     }
 
     pub fn phase(&self) -> ConnectionPhase {
@@ -84,6 +106,9 @@ impl Connection {
 pub(super) struct Connections {
     open: Mutex<HashMap<u64, Arc<Connection>>>,
     places: Arc<Semaphore>,
+    large_heads: Arc<Semaphore>,
+    /// Only the first of those that wait with a large head looks for a connection to evict.
+    head_queue: tokio::sync::Mutex<()>,
 }
 
 impl Connections {
@@ -94,7 +119,12 @@ impl Connections {
     }
 
     fn at_most(most: usize) -> Self {
-        Self { open: Mutex::default(), places: Arc::new(Semaphore::new(most)) }
+        Self {
+            open: Mutex::default(),
+            places: Arc::new(Semaphore::new(most)),
+            large_heads: Arc::new(Semaphore::new(LARGE_HEADS)),
+            head_queue: tokio::sync::Mutex::default(),
+        }
     }
 
     /// Admits a connection, evicting another if necessary, so that idle connections never keep a
@@ -105,18 +135,13 @@ impl Connections {
         number: u64,
         drain: &CancellationToken,
     ) -> (Arc<Connection>, OwnedSemaphorePermit) {
-        let place = loop {
-            if self.places.available_permits() == 0 {
-                self.evict_one();
-            }
-            if let Ok(Ok(place)) = timeout(EVICT_EVERY, self.places.clone().acquire_owned()).await {
-                break place;
-            }
-        };
+        let place = self.acquire(&self.places, |_| true).await;
         let connection = Arc::new(Connection {
             phase: Mutex::new((ConnectionPhase::New, Instant::now())),
             closing: drain.child_token(),
             evicted: CancellationToken::new(),
+            read: AtomicUsize::new(0),
+            large_head: OnceLock::new(),
         });
         let mut open = lock(&self.open);
         open.insert(number, connection.clone());
@@ -124,9 +149,31 @@ impl Connections {
         (connection, place)
     }
 
-    fn evict_one(&self) {
+    /// Waits until the connection may read a large head, evicting another such one if necessary.
+    pub async fn make_room_for_head(&self, connection: &Connection) {
+        let _first = self.head_queue.lock().await;
+        let room = self.acquire(&self.large_heads, |other| other.large_head.get().is_some()).await;
+        drop(connection.large_head.set(room));
+    }
+
+    async fn acquire(
+        &self,
+        permits: &Arc<Semaphore>,
+        holds_one: fn(&Connection) -> bool,
+    ) -> OwnedSemaphorePermit {
+        loop {
+            if permits.available_permits() == 0 {
+                self.evict_one(holds_one);
+            }
+            if let Ok(Ok(permit)) = timeout(EVICT_EVERY, permits.clone().acquire_owned()).await {
+                return permit;
+            }
+        }
+    }
+
+    fn evict_one(&self, among: fn(&Connection) -> bool) {
         let (open, now) = (lock(&self.open), Instant::now());
-        let candidates = open.values().filter(|connection| !connection.evicted.is_cancelled());
+        let candidates = open.values().filter(|it| among(it) && !it.evicted.is_cancelled());
         let ranked = candidates.filter_map(|connection| {
             let (phase, since) = *lock(&connection.phase);
             let spared = match phase {
@@ -179,13 +226,13 @@ mod tests {
         let dropped =
             || all.iter().map(|c| c.evicted().now_or_never().is_some()).collect::<Vec<_>>();
 
-        connections.evict_one();
+        connections.evict_one(|_| true);
         assert_eq!(dropped(), [false, false, true, false]);
-        connections.evict_one();
+        connections.evict_one(|_| true);
         assert!(all[1].closing.is_cancelled());
         assert_eq!(dropped(), [false, false, true, false]);
-        connections.evict_one();
-        connections.evict_one();
+        connections.evict_one(|_| true);
+        connections.evict_one(|_| true);
         assert_eq!(dropped(), [true, false, true, false]);
     }
 }

@@ -5,8 +5,10 @@ mod batch;
 mod budget;
 mod connections;
 mod delivery;
+mod metered;
 mod receive;
 mod request;
+mod scratch;
 mod settings;
 mod target;
 mod tls;
@@ -19,6 +21,7 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use keylane_model::limits::HEADER_BYTES;
 use keylane_service::service::Service;
+use metered::Metered;
 pub(crate) use request::Handler;
 pub(crate) use settings::Settings;
 use tokio::{
@@ -62,7 +65,7 @@ pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Ser
         tasks.spawn(async move {
             tokio::select! {
                 biased;
-                () = serve_connection(stream, &handler, &connection) => {}
+                () = serve_connection(stream, &handler, &connections, &connection) => {}
                 () = connection.overdue() => {}
                 () = connection.evicted() => {}
                 () = cut_off.cancelled() => {}
@@ -79,16 +82,21 @@ pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Ser
     }
 }
 
-async fn serve_connection(stream: TcpStream, handler: &Handler, connection: &Connection) {
+async fn serve_connection(
+    stream: TcpStream,
+    handler: &Handler,
+    connections: &Connections,
+    connection: &Connection,
+) {
     // A failure here only makes responses slower.
     let _ = stream.set_nodelay(true);
     match handler.settings().tls.clone() {
-        None => serve_requests(stream, handler, connection).await,
+        None => serve_requests(stream, handler, connections, connection).await,
         // Boxed, so that plain connections do not carry its buffers.
         Some(tls) => {
             Box::pin(async {
                 match tls.accept(stream).await {
-                    Ok(stream) => serve_requests(stream, handler, connection).await,
+                    Ok(stream) => serve_requests(stream, handler, connections, connection).await,
                     Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
                 }
             })
@@ -100,11 +108,13 @@ async fn serve_connection(stream: TcpStream, handler: &Handler, connection: &Con
 async fn serve_requests(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     handler: &Handler,
+    connections: &Connections,
     connection: &Connection,
 ) {
     let respond =
         |request| async move { Ok::<_, Infallible>(handler.respond(request, connection).await) };
     {
+        let metered = TokioIo::new(Metered::new(&mut stream, connections, connection));
         let mut exchange = pin!(
             http1::Builder::new()
                 // A script may hang up as soon as it has written, and its event still counts.
@@ -113,7 +123,7 @@ async fn serve_requests(
                 .max_buf_size(HEAD_BYTES)
                 .max_header_size(HEAD_BYTES)
                 .max_headers(HEADERS)
-                .serve_connection(TokioIo::new(&mut stream), service_fn(respond))
+                .serve_connection(metered, service_fn(respond))
         );
         tokio::select! {
             biased;

@@ -1,58 +1,134 @@
 //! Reads a request's body, within limits of size, memory and time.
+//!
+//! A body that is not whole soon moves to disk, so memory is never held for long by a slow sender.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use keylane_model::limits::INLINE_BODY;
 use tokio::time::{Instant, timeout_at};
 
-use super::{answer::RequestError, budget::Share};
+use super::{
+    answer::RequestError,
+    budget::{FREE_BYTES, Share},
+    scratch::{Parked, Scratch},
+    settings::Settings,
+};
 
 /// A sender has `PATIENCE` for each `PROGRESS` bytes.
 const PATIENCE: Duration = Duration::from_secs(15);
 const PROGRESS: usize = 16 << 10;
-/// Once this many bytes have arrived, memory for the whole declared length is reserved.
+/// Once this many bytes have arrived, memory for the whole declared length is allocated.
 const TRUST_LENGTH_AFTER: usize = 1 << 20;
+/// How long an unfinished body stays in memory. If the disk refuses it, it stays this long again.
+const PARK_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) async fn body(
     mut incoming: Incoming,
-    max_body: u64,
+    settings: &Settings,
+    scratch: &Scratch,
     share: &mut Share<'_>,
 ) -> Result<Bytes, RequestError> {
-    let declared = incoming.size_hint().lower();
-    if declared > max_body {
+    let (max_body, declared) = (settings.max_body, incoming.size_hint().exact());
+    if declared.is_some_and(|declared| declared > max_body) {
         return Err(RequestError::TooLarge(max_body));
     }
-    // Copied, since a frame would keep the connection's whole buffer alive.
-    let mut body = Vec::with_capacity(declared.min(INLINE_BODY as u64) as usize);
-    let (mut deadline, mut due) = (Instant::now() + PATIENCE, PROGRESS);
+    let began = Instant::now();
+    let mut body = PartialBody {
+        declared: declared.map(|declared| declared as usize),
+        parked: scratch.empty_body(),
+        rest: Vec::new(),
+        park_at: began + PARK_AFTER,
+        scratch_bytes: settings.scratch_bytes,
+        share,
+    };
+    let (mut deadline, mut due) = (began + PATIENCE, PROGRESS);
     while !incoming.is_end_stream() {
-        let frame =
-            timeout_at(deadline, incoming.frame()).await.map_err(|_| RequestError::TooSlow)?;
-        let Some(frame) = frame else { break };
-        let frame =
-            frame.map_err(|_| RequestError::Malformed("the body broke off; send it again"))?;
-        let Some(data) = frame.data_ref() else { continue };
-        let len = body.len() + data.len();
-        if len as u64 > max_body {
-            return Err(RequestError::TooLarge(max_body));
+        let wake = if body.holds_memory() { deadline.min(body.park_at) } else { deadline };
+        let frame = timeout_at(wake, incoming.frame()).await;
+        let paused = Instant::now();
+        match frame {
+            Ok(Some(Ok(frame))) => {
+                let Some(data) = frame.data_ref() else { continue };
+                if (body.len() + data.len()) as u64 > max_body {
+                    return Err(RequestError::TooLarge(max_body));
+                }
+                body.push(data).await;
+            }
+            Ok(Some(Err(_))) => {
+                return Err(RequestError::Malformed("the body broke off; send it again"));
+            }
+            Ok(None) => break,
+            Err(_) if wake == deadline => return Err(RequestError::TooSlow),
+            Err(_) => _ = body.park().await,
         }
-        let asked = Instant::now();
-        share.grow_to(len).await;
-        if len > TRUST_LENGTH_AFTER {
-            // Reserve it all at once. Unused pages cost nothing, while each doubling would briefly
-            // hold the body twice.
-            body.reserve_exact((declared as usize).saturating_sub(body.len()));
-        }
-        body.extend_from_slice(data);
-        // Time spent waiting for memory is not the sender's fault.
-        deadline += asked.elapsed();
-        if len >= due {
-            (deadline, due) = (Instant::now() + PATIENCE, len + PROGRESS);
+        // Time spent waiting for memory or the disk is not the sender's fault.
+        deadline += paused.elapsed();
+        if body.len() >= due {
+            (deadline, due) = (Instant::now() + PATIENCE, body.len() + PROGRESS);
         }
     }
-    body.shrink_to_fit();
-    Ok(body.into())
+    body.finish().await
+}
+
+struct PartialBody<'a, 'b> {
+    declared: Option<usize>,
+    parked: Parked<'a>,
+    /// What follows the part on disk. It is a copy, since a frame keeps its whole buffer alive.
+    rest: Vec<u8>,
+    park_at: Instant,
+    scratch_bytes: u64,
+    share: &'a mut Share<'b>,
+}
+
+impl PartialBody<'_, '_> {
+    fn len(&self) -> usize {
+        self.parked.len() + self.rest.len()
+    }
+
+    fn holds_memory(&self) -> bool {
+        self.rest.len() > FREE_BYTES
+    }
+
+    async fn push(&mut self, data: &[u8]) {
+        let len = self.rest.len() + data.len();
+        let expected = self.declared.map(|declared| declared - self.parked.len());
+        let (capacity, cost) = match expected {
+            // Unused pages cost nothing, while each doubling would briefly hold the body twice.
+            Some(expected) if len > TRUST_LENGTH_AFTER => (expected, len),
+            _ => {
+                let capacity = len.next_power_of_two().min(expected.unwrap_or(usize::MAX));
+                (capacity, capacity)
+            }
+        };
+        let stays = len <= FREE_BYTES
+            || (Instant::now() < self.park_at
+                && timeout_at(self.park_at, self.share.grow_to(cost)).await.is_ok());
+        let capacity = if stays { capacity } else { len };
+        self.rest.reserve_exact(capacity.saturating_sub(self.rest.len()));
+        self.rest.extend_from_slice(data);
+        if !stays && !self.park().await {
+            self.share.grow_to(cost).await;
+        }
+    }
+
+    /// Moves what is in memory to disk, and returns whether that worked.
+    async fn park(&mut self) -> bool {
+        match self.parked.append(std::mem::take(&mut self.rest), self.scratch_bytes).await {
+            Ok(()) => self.share.shrink_to(0),
+            Err(rest) => (self.rest, self.park_at) = (rest, Instant::now() + PARK_AFTER),
+        }
+        self.rest.is_empty()
+    }
+
+    async fn finish(self) -> Result<Bytes, RequestError> {
+        self.share.grow_to(self.parked.len() + self.rest.len()).await;
+        let mut body = self.parked.read_with(self.rest).await.map_err(|error| {
+            tracing::error!(%error, "cannot read a slow upload back from disk");
+            RequestError::NoRoom
+        })?;
+        body.shrink_to_fit();
+        Ok(body.into())
+    }
 }

@@ -1,6 +1,6 @@
 //! One request, from its head to its answer.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
@@ -14,6 +14,7 @@ use super::{
     connections::{Connection, ConnectionPhase},
     delivery::{Delivery, DeliveryContent},
     receive,
+    scratch::Scratch,
     settings::Settings,
     target::RequestUrl,
     wait::OutcomeWait,
@@ -24,12 +25,15 @@ pub(crate) struct Handler {
     settings: watch::Receiver<Arc<Settings>>,
     store: Store,
     budget: Budget,
+    scratch: Scratch,
     refusals: LogThrottle,
 }
 
 impl Handler {
-    pub fn new(settings: watch::Receiver<Arc<Settings>>, store: Store) -> Self {
-        Self { settings, store, budget: Budget::new(), refusals: LogThrottle::default() }
+    /// Slow uploads wait in a nameless file in `folder`.
+    pub fn new(settings: watch::Receiver<Arc<Settings>>, store: Store, folder: PathBuf) -> Self {
+        let (budget, scratch) = (Budget::new(), Scratch::new(folder));
+        Self { settings, store, budget, scratch, refusals: LogThrottle::default() }
     }
 
     pub(super) fn settings(&self) -> Arc<Settings> {
@@ -82,7 +86,7 @@ impl Handler {
         settings.access.check_head(&target.source, &head.headers, &target.query)?;
 
         let mut share = self.budget.share();
-        let body = receive::body(body, settings.max_body, &mut share).await?;
+        let body = receive::body(body, &settings, &self.scratch, &mut share).await?;
         connection.enter(ConnectionPhase::Storing);
         // An action that waited on its own key would wait for itself.
         let wait = target.wait.filter(|_| !head.headers.contains_key(header::CAUSE));

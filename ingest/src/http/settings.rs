@@ -13,10 +13,13 @@ use crate::{access::Access, metrics};
 
 /// Secret files and certificates are replaced without a change to the config.
 const REREAD: Duration = Duration::from_secs(10);
+/// The most that slow uploads keep on disk, unless `spool_size` is less.
+const SCRATCH_BYTES: u64 = 1 << 30;
 
 pub(crate) struct Settings {
     pub(super) access: Access,
     pub(super) max_body: u64,
+    pub(super) scratch_bytes: u64,
     pub(super) tls: Option<TlsAcceptor>,
     /// For each source that the config names.
     pub(super) accepted: HashMap<Text, Counter>,
@@ -64,6 +67,7 @@ impl Settings {
         let sources = config.rules.routes.values().map(|route| &route.source);
         let sources = sources.chain(config.sources.keys());
         let accepted = sources.map(|source| (source.clone(), metrics::accepted(source))).collect();
-        (Self { access, max_body: config.ingest.max_body, tls, accepted }, problems)
+        let scratch_bytes = config.ingest.spool_size.min(SCRATCH_BYTES);
+        (Self { access, max_body: config.ingest.max_body, scratch_bytes, tls, accepted }, problems)
     }
 }

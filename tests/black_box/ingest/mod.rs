@@ -4,6 +4,7 @@ mod access;
 mod bodies;
 mod connections;
 mod senders;
+mod slow_senders;
 mod spool;
 
 use keylane_tests::{Broker, Pipeline, Reason, Services, in_time};
