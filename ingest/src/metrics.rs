@@ -13,6 +13,7 @@ const SPOOL_CAP: &str = "keylane_spool_cap_bytes";
 const SPOOL_DAMAGED: &str = "keylane_spool_damaged_files";
 const CONNECTIONS: &str = "keylane_ingest_connections";
 const BRIDGE_HELD: &str = "keylane_bridge_held";
+const BRIDGE_WAITING: &str = "keylane_bridge_waiting";
 const BRIDGE_MISSED: &str = "keylane_bridge_missed_total";
 const BRIDGE_ERRORS: &str = "keylane_bridge_errors_total";
 
@@ -29,6 +30,7 @@ pub(crate) fn describe() {
     describe_gauge!(SPOOL_DAMAGED, "Spool files that were set aside as damaged.");
     describe_gauge!(CONNECTIONS, "Senders' open connections.");
     describe_gauge!(BRIDGE_HELD, "Whether this ingest holds the bridge.");
+    describe_gauge!(BRIDGE_WAITING, "Whether the bridge is held here, and waits for a route.");
     describe_counter!(
         BRIDGE_MISSED,
         "Messages or ticks that were gone before a bridge got to them."
@@ -76,6 +78,10 @@ pub(crate) fn connections(open: usize) {
 
 pub(crate) fn bridge_held(source: &str, held: bool) {
     gauge!(BRIDGE_HELD, "source" => source.to_owned()).set(u8::from(held));
+}
+
+pub(crate) fn bridge_waiting(source: &str, waiting: bool) {
+    gauge!(BRIDGE_WAITING, "source" => source.to_owned()).set(u8::from(waiting));
 }
 
 pub(crate) fn bridge_missed(source: &str) -> Counter {

@@ -155,6 +155,12 @@ impl Subjects {
         self.under(format_args!("reply.{token:016x}"))
     }
 
+    /// Where the leader says which bridges have a route. It is among the replies, since ingests
+    /// have always been allowed to subscribe to those.
+    pub fn bridge_routes(&self) -> String {
+        self.under("reply.bridges")
+    }
+
     pub fn query(&self) -> String {
         self.under("query")
     }

@@ -174,6 +174,15 @@ pub struct Presence {
     pub version: String,
     #[serde(default)]
     pub protocol: Protocol,
+    /// The sources that an ingest bridges. The leader answers with [`BridgeRoutes`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bridges: Vec<Text>,
+}
+
+/// The leader's word to all ingests on whether the rules in force have a route for these sources.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BridgeRoutes {
+    pub routed: std::collections::BTreeMap<Text, bool>,
 }
 
 /// The only release that does not announce its version.

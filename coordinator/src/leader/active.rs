@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use super::{
+    bridges,
     maintenance::{Completed, Maintenance},
     queries::Queries,
 };
@@ -68,6 +69,7 @@ impl ActiveLeader {
         workers.spawn(control::read(context.clone(), leader.control_position(), updates));
         let rules = leader.state().routes().rules().clone();
         let routing = watch::Sender::new(Arc::new(Routing::new(&rules)));
+        workers.spawn(bridges::answer(context.clone(), routing.subscribe()));
         Self {
             outbox: Outbox::new(
                 context,

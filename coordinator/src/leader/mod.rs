@@ -1,6 +1,7 @@
 //! Leading: the one task that holds the core, from a committed claim until it is deposed or stops.
 
 mod active;
+mod bridges;
 mod event_loop;
 mod maintenance;
 mod queries;

@@ -20,6 +20,7 @@ use keylane_service::{
 use serde::Serialize;
 use tokio::task::JoinSet;
 
+use super::bridges;
 use crate::{
     context::Context,
     outbox::publish,
@@ -117,6 +118,8 @@ impl Queries {
             config_differs: presence.config != status.config,
         }));
         status.services.sort_by(|a, b| (&a.service, &a.name).cmp(&(&b.service, &b.name)));
+        let presences = self.services.values().map(|(presence, _)| presence);
+        status.warnings.extend(bridges::warnings(presences, core.state().routes().rules()));
         for (asset, info) in &storage.0 {
             let (stream, bytes, cap) = (asset.label(), info.state.bytes, info.cap().unwrap_or(0));
             // A full HISTORY is normal: it discards its oldest messages.

@@ -8,7 +8,7 @@ use keylane_service::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::lease::Cursor;
+use super::{lease::Cursor, routes::RouteGate};
 use crate::{metrics, store::Store};
 
 /// What a bridge works with while it is held.
@@ -19,6 +19,7 @@ pub(super) struct BridgeContext {
     pub store: Store,
     /// The lease records it soon after each change.
     pub cursor: watch::Sender<Option<Cursor>>,
+    pub gate: RouteGate,
     pub stop: CancellationToken,
 }
 

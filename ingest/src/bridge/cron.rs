@@ -12,6 +12,32 @@ use super::{context::BridgeContext, lease::Cursor};
 /// The clock may be set, or the machine suspended, while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const MOST_COUNTED: usize = 10_000;
+/// A clock that moves by more than this between two looks has been set.
+const CLOCK_JUMP: Duration = Duration::from_secs(3);
+
+/// How far a schedule has got, on a clock that may be wrong for a while.
+struct Progress {
+    /// No tick up to this time is due any more.
+    through: Time,
+    /// What `through` was when the clock went back. It counts again if the clock jumps past it.
+    set_aside: Option<Time>,
+    last_look: Time,
+}
+
+impl Progress {
+    /// If the clock is well behind `through`, goes on from the clock, and returns the difference.
+    /// Nothing says which of the two is wrong, but a tick that is sent again is only a duplicate,
+    /// while waiting for `through` could stop the schedule for good.
+    fn follow_clock(&mut self, now: Time) -> Option<Duration> {
+        let jumped = now.since(std::mem::replace(&mut self.last_look, now)) > CLOCK_JUMP;
+        if let Some(former) = self.set_aside.take_if(|former| jumped && *former <= now) {
+            self.through = self.through.max(former);
+        }
+        let ahead = Some(self.through.since(now)).filter(|ahead| *ahead > CLOCK_JUMP)?;
+        self.set_aside = Some(std::mem::replace(&mut self.through, now));
+        Some(ahead)
+    }
+}
 
 struct CronSchedule {
     cron: Cron,
@@ -73,26 +99,34 @@ pub(super) async fn run(
     let cursor =
         |through| Cursor::Cron { schedule: schedule.into(), timezone: timezone.into(), through };
     // A new schedule has missed nothing.
-    let mut through = match &*context.cursor.borrow() {
+    let through = match &*context.cursor.borrow() {
         Some(last @ Cursor::Cron { through, .. }) if *last == cursor(*through) => *through,
         _ => wall_clock(),
     };
+    let mut progress = Progress { through, set_aside: None, last_look: wall_clock() };
     ready();
     loop {
-        context.cursor.send_replace(Some(cursor(through)));
-        let next = ticks.next_after(through).unwrap_or(Time(u64::MAX));
-        while wall_clock() < next {
-            let pause = tokio::time::sleep(next.since(wall_clock()).min(LONGEST_SLEEP));
-            if context.stop.run_until_cancelled(pause).await.is_none() {
-                return Ok(());
-            }
+        let reached = Some(cursor(progress.through));
+        if *context.cursor.borrow() != reached {
+            context.cursor.send_replace(reached);
         }
-        if let Some((tick, missed)) = ticks.due(through, wall_clock()) {
+        if context.stop.run_until_cancelled(context.gate.opened()).await.is_none() {
+            return Ok(());
+        }
+        let now = wall_clock();
+        if let Some(ahead) = progress.follow_clock(now) {
+            let by = humantime::format_duration(Duration::from_secs(ahead.as_secs()));
+            tracing::warn!(%by, "the schedule was ahead of the clock, and goes on from now");
+        } else if let Some((tick, missed)) = ticks.due(progress.through, now) {
             if missed > 0 {
                 context.report_missed(missed, "ticks were missed; only the latest is sent");
             }
             context.accept(vec![ticks.event(&context.source, tick, missed)]).await;
-            through = tick;
+            progress.through = tick;
+        } else {
+            let next = ticks.next_after(progress.through).unwrap_or(Time(u64::MAX));
+            let pause = tokio::time::sleep(next.since(now).min(LONGEST_SLEEP));
+            context.stop.run_until_cancelled(pause).await;
         }
     }
 }
@@ -130,6 +164,30 @@ mod tests {
         assert_eq!(
             next_three("0 * * * *", "2026-10-25T01:30+02"),
             ["2026-10-25T02:00+02", "2026-10-25T02:00+01", "2026-10-25T03:00+01"].map(at)
+        );
+    }
+
+    #[test]
+    fn a_wrong_clock_neither_stops_the_schedule_nor_repeats_its_last_tick() {
+        let weekly = CronSchedule::new("0 0 * * 1", "UTC").unwrap();
+        let sent = |looks: [&str; 4]| {
+            let (through, last_look) = (at("2026-01-05T00:00Z"), at("2026-01-06T00:00Z"));
+            let mut progress = Progress { through, set_aside: None, last_look };
+            looks.map(at).map(|now| {
+                progress.follow_clock(now);
+                let (tick, _) = weekly.due(progress.through, now)?;
+                progress.through = tick;
+                Some(tick)
+            })
+        };
+        let (right, next) = ("2026-01-06T00:00:03Z", "2026-01-12T00:00Z");
+        assert_eq!(
+            sent(["2027-01-06T00:00Z", right, right, next]),
+            [Some(at("2027-01-04T00:00Z")), None, None, Some(at(next))]
+        );
+        assert_eq!(
+            sent(["2025-01-06T00:00Z", right, right, next]),
+            [None, None, None, Some(at(next))]
         );
     }
 

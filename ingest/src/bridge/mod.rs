@@ -1,12 +1,14 @@
 //! Bridges: sources that the ingest feeds itself, from subjects, streams, buckets and schedules.
 //!
-//! One ingest at a time holds each bridge, under a [`lease`] that also carries its cursor.
+//! One ingest at a time holds each bridge, under a [`lease`] that also carries its cursor. It
+//! reads only while its source has a route, which [`routes`] finds out.
 
 mod consumer;
 mod context;
 mod cron;
 mod lease;
 mod removal;
+mod routes;
 mod runner;
 mod stream;
 mod subject;
@@ -19,6 +21,7 @@ use keylane_config::Bridge;
 use keylane_model::Text;
 use keylane_service::{broker::Broker, service::Service};
 pub use removal::remove_bridge_consumers;
+use routes::{RouteGate, Routed};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
@@ -33,6 +36,20 @@ struct RunningBridge {
 
 /// Runs the config's bridges until the service drains. A reload touches only those that changed.
 pub(crate) async fn run(service: &Service, broker: &Broker, store: &Store) {
+    let routed = watch::Sender::new(Routed::new());
+    tokio::select! {
+        biased;
+        () = routes::follow(service, broker, &routed) => {}
+        () = follow_config(service, broker, store, routed.subscribe()) => {}
+    }
+}
+
+async fn follow_config(
+    service: &Service,
+    broker: &Broker,
+    store: &Store,
+    routed: watch::Receiver<Routed>,
+) {
     let mut config = service.config.clone();
     let mut running = BTreeMap::<Text, RunningBridge>::new();
     loop {
@@ -51,6 +68,11 @@ pub(crate) async fn run(service: &Service, broker: &Broker, store: &Store) {
                     broker: broker.clone(),
                     store: store.clone(),
                     cursor: watch::Sender::new(None),
+                    gate: RouteGate {
+                        source: source.clone(),
+                        routed: routed.clone(),
+                        open_by_default: matches!(bridge, Bridge::Subject(_) | Bridge::Cron { .. }),
+                    },
                     stop: stop.clone(),
                 };
                 let span = tracing::warn_span!("bridge", source = &**source);

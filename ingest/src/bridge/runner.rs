@@ -19,8 +19,10 @@ impl BridgeContext {
         let source = &*self.source;
         let mut lease = BridgeLease::new(&self.broker, source, self.service.config().takeover);
         metrics::bridge_held(source, false);
+        metrics::bridge_waiting(source, false);
         metrics::bridge_missed(source).increment(0);
         metrics::bridge_errors(source).increment(0);
+        self.stop.run_until_cancelled(self.gate.settled()).await;
         while let Some(cursor) = self.stop.run_until_cancelled(lease.acquire()).await {
             self.cursor.send_replace(cursor);
             metrics::bridge_held(source, true);
@@ -52,7 +54,7 @@ impl BridgeContext {
                     tracing::info!(source = &*self.source, "holding bridge");
                 }
             };
-            let Err(error) = self.attempt(bridge, &mut link, ready).await else { return };
+            let Err(error) = self.attempt(bridge, &mut link, ready).await else { continue };
             metrics::bridge_errors(&self.source).increment(1);
             if started && !error.is_fatal() {
                 retry.succeeded();
@@ -61,8 +63,8 @@ impl BridgeContext {
         }
     }
 
-    /// Reads until an error or a stop. It calls `ready` once every later message is sure to be
-    /// read.
+    /// Reads until an error, a stop or a change of whether its source has a route. It calls `ready`
+    /// once every later message is sure to be read.
     async fn attempt(
         &self,
         bridge: &Bridge,

@@ -63,6 +63,12 @@ impl Upstream {
         let consumer = Consumer::new(&context.broker, &self.stream, &name);
         let (mut relay, state) = self.attach(context, &consumer).await?;
         ready();
+        // The consumer exists by now, so `start = "new"` includes what comes during this wait. The
+        // stream may change meanwhile, so the caller attaches again.
+        if !context.gate.is_open() {
+            context.stop.run_until_cancelled(context.gate.opened()).await;
+            return Ok(());
+        }
         relay.recover(&consumer, &state).await?;
 
         let mut pull =
@@ -70,6 +76,10 @@ impl Upstream {
         let request = |idle| if idle { AWAIT_ONE } else { READY };
         let (mut idle, mut last_before_wait) = (false, 0);
         while let Some(batch) = context.stop.run_until_cancelled(pull.fetch(request(idle))).await {
+            if !context.gate.is_open() {
+                // These messages stay unacked, and are recovered once there is a route again.
+                break;
+            }
             let (mut messages, receipts): (Vec<_>, Vec<_>) =
                 batch?.into_iter().map(|delivery| (delivery.message, delivery.receipt)).unzip();
             let waited = std::mem::replace(&mut idle, receipts.is_empty());

@@ -1,5 +1,7 @@
 //! Core NATS subjects. Nothing keeps their messages for us, so each arrives at most once.
 
+use std::pin::pin;
+
 use futures_util::{StreamExt, future::OptionFuture};
 use keylane_model::{Event, subjects::Asset};
 use keylane_service::{
@@ -23,6 +25,9 @@ pub(super) async fn run(
     subject: &str,
     ready: impl FnOnce(),
 ) -> Result<(), BrokerError> {
+    if context.stop.run_until_cancelled(context.gate.opened()).await.is_none() {
+        return Ok(());
+    }
     // In a queue group, two holders that overlap never both get a message.
     let group = consumer::name(link, &context.source);
     let subscribed = link.client().queue_subscribe(subject.to_owned(), group).await;
@@ -35,6 +40,7 @@ pub(super) async fn run(
     let (mut waiting, mut bytes, mut dropped) = (Vec::new(), 0, 0);
     let (mut storing, mut open, mut stopping) = (None, true, false);
     let (interruptions, floods) = (LogThrottle::default(), LogThrottle::default());
+    let mut unwanted = pin!(context.stop.run_until_cancelled(context.gate.closed()));
     loop {
         if storing.is_none() && !waiting.is_empty() {
             storing = Some(Box::pin(context.accept(std::mem::take(&mut waiting))));
@@ -48,7 +54,7 @@ pub(super) async fn run(
         tokio::select! {
             biased;
             Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,
-            () = context.stop.cancelled(), if !stopping => {
+            _ = &mut unwanted, if !stopping => {
                 stopping = true;
                 open = messages.get_mut().drain().await.is_ok();
             }

@@ -2,6 +2,7 @@
 
 mod cron;
 mod kv;
+mod routes;
 mod stream;
 mod subject;
 

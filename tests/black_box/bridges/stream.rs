@@ -61,10 +61,15 @@ async fn a_work_queue_keeps_what_the_inbox_cannot_take() {
     let config = format!("{}\n[nats]\ninbox_size = \"1MiB\"", config(ORDERS));
     let pipeline = Pipeline::new(&broker.url(), &config).await;
     let bodies: Vec<_> = (0..60).map(|number| format!("{number:50000}")).collect();
+    // The bridge goes by the coordinator's last word on its route, and nothing empties the inbox.
+    let ingest = holder(&pipeline).await;
+    ingest.logged("the bridge waits for a route").await;
+    let coordinator = pipeline.coordinator().await;
+    ingest.logged("the bridge has a route").await;
+    coordinator.stop().await;
     for body in &bodies {
         publish(&jetstream, "orders.a", body).await;
     }
-    let ingest = holder(&pipeline).await;
     ingest.logged("the broker cannot take events yet").await;
     ingest.kill().await;
     assert!(stream.get_info().await.unwrap().state.messages >= 39);
@@ -195,6 +200,7 @@ async fn a_replicated_stream_is_read_on_through_the_loss_of_its_leader() {
     eventually("a stream", || jetstream.create_stream(&orders)).await;
     let config = format!("{}\n[nats]\nreplicas = 3", config(ORDERS));
     let pipeline = Pipeline::new(&cluster.url(), &config).await;
+    pipeline.coordinator().await.logged("active").await;
     holder(&pipeline).await;
     let expected: Vec<_> = (0..40).map(|number| number.to_string()).collect();
 
@@ -211,7 +217,7 @@ async fn a_replicated_stream_is_read_on_through_the_loss_of_its_leader() {
         .await;
     }
 
-    tokio::join!(pipeline.coordinator(), pipeline.executor("first"));
+    pipeline.executor("first").await;
     assert_eq!(bodies_up_to(&pipeline, "39").await, expected);
 }
 

@@ -59,6 +59,14 @@ impl Routing {
         self.of_source(source).iter().any(Route::needs_body)
     }
 
+    pub fn has_any_route(&self) -> bool {
+        !self.sources.is_empty()
+    }
+
+    pub fn has_route_for(&self, source: &str) -> bool {
+        !self.of_source(source).is_empty()
+    }
+
     pub fn splits(&self, source: &str) -> bool {
         self.of_source(source).iter().any(Route::splits)
     }

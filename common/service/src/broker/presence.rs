@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keylane_config::Config;
 use keylane_model::{Protocol, view::Presence};
 
 use super::handle::Broker;
@@ -13,6 +14,12 @@ impl Broker {
     /// Announces a service, `ingest`, `coordinator` or `executor`, until it drains.
     pub fn announce(&self, service: &Service, kind: &str, name: &str) {
         let (broker, mut service) = (self.clone(), service.clone());
+        let is_ingest = kind == "ingest";
+        let bridges = move |config: &Config| {
+            let bridged =
+                config.sources.iter().filter(|(_, own)| is_ingest && own.bridge.is_some());
+            bridged.map(|(source, _)| source.clone()).collect()
+        };
         let mut presence = Presence {
             service: kind.into(),
             name: name.into(),
@@ -20,6 +27,7 @@ impl Broker {
             version: env!("CARGO_PKG_VERSION").into(),
             protocol: Protocol::CURRENT,
             config: service.config().rules.fingerprint(),
+            bridges: bridges(&service.config()),
         };
         tokio::spawn(service.drain.clone().run_until_cancelled_owned(async move {
             loop {
@@ -31,6 +39,7 @@ impl Broker {
                 tokio::select! {
                     Ok(()) = service.config.changed() => {
                         presence.config = service.config().rules.fingerprint();
+                        presence.bridges = bridges(&service.config());
                     }
                     () = tokio::time::sleep(ANNOUNCE_EVERY) => {}
                 }
