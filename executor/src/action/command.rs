@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use tracing::info;
 
 use super::{
+    budget::Reservation,
     context::ActionContext,
     end::AttemptEnd,
     environment::Environment,
@@ -27,6 +28,7 @@ pub(super) struct Command<'a> {
     pub env: Vec<(String, Value)>,
     pub dir: PathBuf,
     pub inherited: &'a Environment,
+    pub reservation: Option<Reservation>,
 }
 
 impl Command<'_> {
@@ -37,7 +39,7 @@ impl Command<'_> {
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
-        let Self { argv, env: own, dir, inherited } = self;
+        let Self { argv, env: own, dir, inherited, reservation } = self;
         let mut env = inherited.changes.clone();
         env.push(("PWD".into(), Some(dir.clone().into())));
         for (name, value) in context.variables() {
@@ -67,7 +69,8 @@ impl Command<'_> {
         let mut stop_reason = StopReason::Aborted;
         let stop = async { stop_reason = stops.asked_to_stop().await };
         let (deadline, leased) = stops.lease();
-        let exit = guards.run(launch, context.payload.bytes, deadline, leased, stop).await;
+        let (stdin, taken) = (context.payload.bytes, || drop(reservation));
+        let exit = guards.run(launch, stdin, taken, deadline, leased, stop).await;
         let ended = match exit.reason {
             ExitReason::Code(0) => AttemptEnd::done(),
             ExitReason::Code(FAILED_FOR_GOOD) => AttemptEnd::for_good("exit status 65"),

@@ -33,9 +33,20 @@ pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
     task.into_iter().chain(others).map(|(variable, _)| variable)
 }
 
-/// The same on every attempt, and different for each pipeline, route and id.
-pub(super) fn idempotency_key(pipeline: &str, route: &str, id: &str) -> String {
-    format!("{:032x}", Digest::of(&[pipeline, route, id].map(str::as_bytes)).0)
+/// The same on every attempt, and different for each pipeline, route and id. For a batch of several
+/// events it follows all their ids, since a replay may begin with the same event and hold others.
+pub(super) fn idempotency_key(
+    pipeline: &str,
+    route: &str,
+    id: &str,
+    batch_ids: Option<Digest>,
+) -> String {
+    let [pipeline, route, id] = [pipeline, route, id].map(str::as_bytes);
+    let key = match batch_ids {
+        Some(rest) => Digest::of(&[pipeline, route, id, &rest.0.to_le_bytes()]),
+        None => Digest::of(&[pipeline, route, id]),
+    };
+    format!("{:032x}", key.0)
 }
 
 pub(super) struct ActionContext<'a> {
@@ -43,13 +54,15 @@ pub(super) struct ActionContext<'a> {
     pub task: &'a Task,
     /// The task's event, or the first event of its batch.
     pub event: &'a Event,
+    /// Stands for the ids of the rest of its batch, if there is a rest.
+    pub batch_ids: Option<Digest>,
     pub slot: u32,
     pub payload: Payload,
 }
 
 impl ActionContext<'_> {
     pub fn idempotency_key(&self) -> String {
-        idempotency_key(self.pipeline, &self.task.route, &self.task.id)
+        idempotency_key(self.pipeline, &self.task.route, &self.task.id, self.batch_ids)
     }
 
     /// Puts an action's own `body` in place of the event's.

@@ -3,7 +3,7 @@
 use std::{any::Any, collections::HashMap, error::Error, fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use keylane_model::{Cause, Event, Member, Text, wire, wire::Verdict};
+use keylane_model::{Cause, Digest, Event, Member, Text, wire, wire::Verdict};
 use tokio_util::sync::CancellationToken;
 
 use super::{context, end::AttemptEnd, input::Payload, stop::StopConditions};
@@ -37,6 +37,7 @@ pub struct Task {
     route: Text,
     key: Text,
     id: Text,
+    batch_ids: Option<Digest>,
     seq: u64,
     attempt: u32,
     fence: u64,
@@ -54,9 +55,10 @@ impl Task {
         &self.id
     }
 
-    /// The same on every attempt, and different for each pipeline, route and id.
+    /// The same on every attempt, and different for each pipeline, route and id. For a batch, it
+    /// follows the ids of all its events.
     pub fn idempotency_key(&self) -> String {
-        context::idempotency_key(&self.pipeline, &self.route, &self.id)
+        context::idempotency_key(&self.pipeline, &self.route, &self.id, self.batch_ids)
     }
 
     /// The thing being changed. A key's events come in order.
@@ -198,6 +200,7 @@ pub(super) async fn call(
     function: &HandlerFn,
     pipeline: Text,
     task: &wire::Task,
+    batch_ids: Option<Digest>,
     event: Event,
     payload: Payload,
     stops: &StopConditions<'_>,
@@ -208,6 +211,7 @@ pub(super) async fn call(
         route: task.route.clone(),
         key: task.key.clone(),
         id: task.id.clone(),
+        batch_ids,
         seq: task.seq.0,
         attempt: task.attempt,
         fence: task.fence.0,

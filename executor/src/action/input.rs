@@ -1,18 +1,14 @@
 //! A task's input: its bodies fetched if they are needed, and its action rendered.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use keylane_config::template::{
     Scope,
-    action::{Action, Rendered},
+    action::{Action, Rendered, Value},
 };
 use keylane_model::{
-    Body, Event, ObjectRef, codec, header,
+    Body, Digest, Event, Input, codec, header,
     limits::INLINE_BODY,
     wire::{Task, Verdict},
 };
@@ -20,19 +16,17 @@ use keylane_service::{
     blocking,
     broker::{Broker, Retry},
 };
-use tokio::{
-    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
-    time::Instant,
+
+use super::{
+    budget::{Budget, Reservation},
+    catalog::RouteAction,
+    end::AttemptEnd,
+    split_cache::{Fetched, SplitCache},
 };
 
-use super::{catalog::RouteAction, end::AttemptEnd};
-
-/// Bytes of objects that tasks hold at once. A task that needs more runs alone.
-const BUDGET: u64 = 256 << 20;
-/// How many bytes of split bodies are cached for their other elements. The latest body is always
-/// cached, whatever its size.
-const SHARED_BYTES: u64 = 64 << 20;
-const SHARED_FOR: Duration = Duration::from_secs(5);
+/// The most that compressed bodies may add to a batch's array. The coordinator bounds the other
+/// bodies of a batch, but cannot know what these unpack to.
+const BATCH_UNPACKED_BYTES: usize = 128 << 20;
 
 /// What an action gets on stdin or as its body.
 #[derive(Default)]
@@ -59,40 +53,21 @@ pub(super) struct LoadedInput {
     /// The task's event, or the first event of its batch.
     pub event: Event,
     pub payload: Payload,
+    /// Stands for the ids of the rest of its batch, if there is a rest.
+    pub batch_ids: Option<Digest>,
+    /// Hold it for as long as the payload or the rendered action is in memory.
+    pub reservation: Option<Reservation>,
 }
 
 pub(super) struct Bodies {
     broker: Broker,
-    /// What is left of [`BUDGET`], in KiB.
-    budget: Arc<Semaphore>,
-    /// Least recently used first.
-    shared: Mutex<VecDeque<SharedBody>>,
-}
-
-/// A split body, fetched and decoded once for all its elements.
-struct SharedBody {
-    object: ObjectRef,
-    bytes: u64,
-    used: Instant,
-    scope: Arc<OnceCell<Scope>>,
-}
-
-/// Bytes that count against the budget until they are dropped.
-struct BudgetedBytes(
-    Bytes,
-    #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit,
-);
-
-impl AsRef<[u8]> for BudgetedBytes {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
+    budget: Budget,
+    splits: SplitCache,
 }
 
 impl Bodies {
     pub fn new(broker: &Broker) -> Self {
-        let budget = Arc::new(Semaphore::new((BUDGET >> 10) as usize));
-        Self { broker: broker.clone(), budget, shared: Mutex::default() }
+        Self { broker: broker.clone(), budget: Budget::new(), splits: SplitCache::default() }
     }
 
     pub async fn load(
@@ -101,13 +76,13 @@ impl Bodies {
         route: &Arc<RouteAction>,
     ) -> Result<LoadedInput, AttemptEnd> {
         let decode = |bytes: &Bytes| {
-            codec::decode::<keylane_model::Input>(bytes).map_err(|error| {
+            codec::decode::<Input>(bytes).map_err(|error| {
                 AttemptEnd::failed(format!("cannot read the task's event: {error}"))
             })
         };
         let first = match task.inputs.first() {
             Some(bytes) => decode(bytes)?,
-            None => keylane_model::Input::default(),
+            None => Input::default(),
         };
         // A handler has no templates, so for an inline body there is nothing to do.
         if let (Action::Handler(_), false, None, Body::Inline(bytes)) =
@@ -118,6 +93,8 @@ impl Bodies {
                 action: Action::Handler(String::new()),
                 event: first.event,
                 payload,
+                batch_ids: None,
+                reservation: None,
             });
         }
         let rest = task.inputs.iter().skip(1).map(decode);
@@ -129,69 +106,79 @@ impl Bodies {
         &self,
         task: &Task,
         route: Arc<RouteAction>,
-        mut inputs: Vec<keylane_model::Input>,
+        mut inputs: Vec<Input>,
     ) -> Result<LoadedInput, AttemptEnd> {
         let (reads_body, batch) = (route.reads_body, task.batch);
         // In a batch, `body` is the array of what the events would each have sent.
-        let payload_needed = route.sends_payload || (batch && reads_body);
-        let body_needed = |input: &keylane_model::Input| match input.item {
+        let makes_array = batch && (route.sends_payload || reads_body);
+        let decodes = reads_body || makes_array;
+        let body_needed = |input: &Input| match input.item {
             Some(_) => reads_body && !batch,
-            None => reads_body || payload_needed,
+            None => reads_body || route.sends_payload,
         };
         let needed = inputs.iter().flat_map(|input| {
             let body = body_needed(input).then_some(&input.event.body);
             body.into_iter().chain(input.item.as_ref().map(|item| &item.json))
         });
         let bytes: u64 = needed.filter(|body| body.object().is_some()).map(Body::size).sum();
-        let kib = bytes.min(BUDGET).div_ceil(1 << 10) as u32;
-        let permit = match kib {
-            0 => None,
-            _ => self.budget.clone().acquire_many_owned(kib).await.ok(),
-        };
+        // Escapes and base64 make a body grow, so leave room for that.
+        let mut reservation = self.budget.reserve(bytes + u64::from(decodes) * bytes / 2).await;
 
-        let (mut scopes, mut payload) = (Vec::with_capacity(inputs.len()), Payload::default());
+        let (mut events, mut payload) = (Vec::with_capacity(inputs.len()), Payload::default());
         for input in &inputs {
             let event = &input.event;
-            let scope = match (&input.item, body_needed(input)) {
-                (_, false) => Scope::new(event, &Bytes::new()),
-                (Some(_), true) => self.shared_scope(event).await?,
+            let mut fetched = match (&input.item, body_needed(input)) {
+                (_, false) => Fetched::new(event, &Bytes::new()),
+                (Some(_), true) => {
+                    let fetch = async { Ok(Fetched::new(event, &self.fetch(&event.body).await?)) };
+                    self.splits.get::<AttemptEnd>(event, fetch).await?
+                }
                 (None, true) => {
                     payload.bytes = self.fetch(&event.body).await?;
-                    Scope::new(event, &payload.bytes)
+                    Fetched::new(event, &payload.bytes)
                 }
             };
-            scopes.push(match &input.item {
-                Some(item) => {
-                    payload = Payload::json(self.fetch(&item.json).await?);
-                    scope.with_item(&payload.bytes)
-                }
-                None => scope,
-            });
+            if let Some(item) = &input.item {
+                payload = Payload::json(self.fetch(&item.json).await?);
+                fetched.scope = fetched.scope.with_item(&payload.bytes);
+            }
+            events.push(fetched);
         }
+        let is_costly = decodes && (bytes > 0 || events.iter().any(|event| event.packed));
+        let scope = match (&task.member, &inputs[0]) {
+            (Some(member), _) => Scope::member(member),
+            // This leaves the first body out, so that it too is freed once it is in the array.
+            (None, Input { event, item: None }) if batch => Scope::new(event, &Bytes::new()),
+            (None, _) => events[0].scope.clone(),
+        };
+        let mut scope = scope.with_key_and_id(&task.key, &task.id);
 
-        let (key, id, member) = (task.key.clone(), task.id.clone(), task.member.clone());
         let render = move || {
-            let mut scope = member.as_ref().map_or_else(|| scopes[0].clone(), Scope::member);
-            if batch && payload_needed {
-                payload = Payload::json(Scope::batch_array(&scopes));
+            if makes_array {
+                payload = Payload::json(batch_array(events, bytes as usize)?);
                 scope = scope.with_batch(&payload.bytes);
             }
             if !route.sends_payload {
                 payload = Payload { bytes: Bytes::new(), label: Some("") };
             }
-            route.action.render(&scope.with_key_and_id(&key, &id)).map(|action| (action, payload))
+            let action = route.action.render(&scope)?;
+            let held = payload.bytes.len() + rendered_bytes(&action);
+            reservation.set(if held > INLINE_BODY { held as u64 } else { 0 });
+            Ok((action, payload, reservation))
         };
-        // Decoding megabytes would hold up the tasks that share this thread.
-        let rendered = match permit {
-            Some(_) => blocking::spawn(render).await.unwrap_or_else(|panic| Err(panic.to_string())),
-            None => render(),
+        let rendered = if is_costly {
+            // Decoding megabytes would hold up the tasks that share this thread.
+            let turn = self.budget.turn_to_decode().await;
+            let rendered = blocking::spawn(move || (render(), drop(turn)).0).await;
+            rendered.unwrap_or_else(|panic| Err(panic.to_string()))
+        } else {
+            render()
         };
-        let (action, mut payload) =
+        let (action, payload, reservation) =
             rendered.map_err(|why| AttemptEnd::new(Verdict::Invalid, why))?;
-        if let Some(permit) = permit.filter(|_| payload.bytes.len() > INLINE_BODY) {
-            payload.bytes = Bytes::from_owner(BudgetedBytes(payload.bytes, permit));
-        }
-        Ok(LoadedInput { action, event: inputs.swap_remove(0).event, payload })
+        let batch_ids = task.batch_ids.or_else(|| default_batch_ids(&inputs[1..]));
+        let event = inputs.swap_remove(0).event;
+        Ok(LoadedInput { action, event, payload, batch_ids, reservation: Some(reservation) })
     }
 
     async fn fetch(&self, body: &Body) -> Result<Bytes, AttemptEnd> {
@@ -213,33 +200,55 @@ impl Bodies {
         }
     }
 
-    async fn shared_scope(&self, event: &Event) -> Result<Scope, AttemptEnd> {
-        let fetch = async || Ok(Scope::new(event, &self.fetch(&event.body).await?));
-        let Some(object) = event.body.object() else { return fetch().await };
-        let scope = {
-            let mut shared = self.shared();
-            let index = shared.iter().position(|entry| entry.object == object);
-            let scope = index.and_then(|index| shared.remove(index)).map(|entry| entry.scope);
-            let (scope, bytes) = (scope.unwrap_or_default(), event.body.size());
-            while shared.iter().map(|entry| entry.bytes).sum::<u64>() + bytes > SHARED_BYTES
-                && shared.pop_front().is_some()
-            {}
-            shared.push_back(SharedBody {
-                object,
-                bytes,
-                used: Instant::now(),
-                scope: scope.clone(),
-            });
-            scope
-        };
-        scope.get_or_try_init(fetch).await.cloned()
-    }
-
     pub fn shed_idle(&self) {
-        self.shared().retain(|entry| entry.used.elapsed() < SHARED_FOR);
+        self.splits.shed_idle();
     }
+}
 
-    fn shared(&self) -> MutexGuard<'_, VecDeque<SharedBody>> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+/// Builds a batch's array, and frees each body once it is in there.
+fn batch_array(events: Vec<Fetched>, large_bytes: usize) -> Result<Bytes, String> {
+    let (mut array, mut unpacked) = (Vec::with_capacity(large_bytes + large_bytes / 2), 0);
+    for event in events {
+        array.push(if array.is_empty() { b'[' } else { b',' });
+        let before = array.len();
+        event.scope.write_batch_entry(&mut array);
+        unpacked += if event.packed { array.len() - before } else { 0 };
+        if unpacked > BATCH_UNPACKED_BYTES {
+            return Err(format!(
+                "the compressed bodies of its batch unpack to more than {BATCH_UNPACKED_BYTES} \
+                 bytes; lower `batch.size`, then replay its events"
+            ));
+        }
     }
+    array.push(b']');
+    Ok(array.into())
+}
+
+/// The size of the parts of an action that a template can make large.
+fn rendered_bytes(action: &Rendered) -> usize {
+    let of_env = |env: &[(String, Value)]| {
+        let sizes = env.iter().map(|(_, value)| match value {
+            Value::Text(text) => text.len(),
+            Value::Secret(_) => 0,
+        });
+        sizes.sum::<usize>()
+    };
+    match action {
+        Action::Exec { argv, env, .. } => argv.iter().map(String::len).sum::<usize>() + of_env(env),
+        Action::Shell { env, .. } => of_env(env),
+        Action::Http { body, .. } | Action::Publish { body, .. } => {
+            body.as_ref().map_or(0, String::len)
+        }
+        Action::Handler(_) => 0,
+    }
+}
+
+/// A leader of release 0.1 sends no `batch_ids`. This gives the value that a newer one would send,
+/// unless the route has an `id` of its own.
+fn default_batch_ids(rest: &[Input]) -> Option<Digest> {
+    let ids = rest.iter().map(|Input { event, item }| match item {
+        Some(item) => format!("{}#{}", event.id, item.index),
+        None => event.id.clone(),
+    });
+    Task::digest_ids(Vec::from_iter(ids).iter().map(String::as_str))
 }

@@ -1,6 +1,7 @@
 //! Running one attempt of a task. `runner` leads it through the other files, and each kind of
 //! action has its own: `command`, `http`, `publish` and `handler`.
 
+mod budget;
 mod catalog;
 mod command;
 mod context;
@@ -12,6 +13,7 @@ mod input;
 mod publish;
 mod runner;
 mod secrets;
+mod split_cache;
 mod stop;
 
 pub(crate) use runner::Runner;

@@ -28,7 +28,7 @@ use super::{
     end::AttemptEnd,
     handler::{self, Handlers},
     http,
-    input::Bodies,
+    input::{Bodies, LoadedInput},
     publish,
     secrets::Secrets,
     stop::StopConditions,
@@ -150,24 +150,26 @@ impl Runner {
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
         let input = stops.before_start(self.bodies.load(task, route)).await?;
-        let (action, event, payload) = (input.action, input.event, input.payload);
+        let LoadedInput { action, event, payload, batch_ids, reservation } = input;
         let (pipeline, slot) = (self.broker.subjects().name(), stops.slot());
-        let context = ActionContext { pipeline, task, event: &event, slot, payload };
+        let context = ActionContext { pipeline, task, event: &event, batch_ids, slot, payload };
         // The other actions' futures are boxed, to keep this future small for handlers.
         match action {
             Action::Handler(_) => {
                 let function = route.handler.clone().ok_or_else(AttemptEnd::not_started)?;
                 let name = catalog.pipeline.clone();
                 let body = context.payload;
-                Ok(handler::call(&function, name, task, event, body, stops).await)
+                Ok(handler::call(&function, name, task, batch_ids, event, body, stops).await)
             }
             Action::Exec { argv, env, dir } => {
-                let command = command::Command { argv, env, dir, inherited: &catalog.environment };
+                let inherited = &catalog.environment;
+                let command = command::Command { argv, env, dir, inherited, reservation };
                 Box::pin(command.run(&self.guards, context, stops, secrets)).await
             }
             Action::Shell { script, env, dir } => {
                 let argv = vec!["/bin/sh".into(), "-c".into(), script];
-                let command = command::Command { argv, env, dir, inherited: &catalog.environment };
+                let inherited = &catalog.environment;
+                let command = command::Command { argv, env, dir, inherited, reservation };
                 Box::pin(command.run(&self.guards, context, stops, secrets)).await
             }
             Action::Http { url, method, headers, body, sign } => {

@@ -52,11 +52,13 @@ impl Guards {
     }
 
     /// Runs a command to its end, and stops it when `stop` completes. If `leased`, it dies at
-    /// the deadline. `stdin` is dropped once the guard has it.
+    /// the deadline. `stdin` is dropped once the guard has it, and `stdin_taken` is called once the
+    /// guard is rid of it too.
     pub async fn run(
         &self,
         mut launch: Launch,
         stdin: Bytes,
+        stdin_taken: impl FnOnce(),
         mut deadline: watch::Receiver<Duration>,
         leased: bool,
         stop: impl Future<Output = ()>,
@@ -72,17 +74,23 @@ impl Guards {
         };
         drop((request, stdin));
         let mut stop = std::pin::pin!(stop);
-        let mut stopping = false;
+        let (mut stopping, mut stdin_taken) = (false, Some(stdin_taken));
         loop {
             let request = tokio::select! {
                 biased;
-                answer = guard.socket.receive() => {
-                    let Some((GuardReply::Ended { exit, reusable }, _)) = answer else { break };
-                    if reusable {
-                        self.idle().push((guard, Instant::now()));
+                answer = guard.socket.receive() => match answer {
+                    Some((GuardReply::StdinTaken, _)) => {
+                        stdin_taken.take().into_iter().for_each(|taken| taken());
+                        continue;
                     }
-                    return exit;
-                }
+                    Some((GuardReply::Ended { exit, reusable }, _)) => {
+                        if reusable {
+                            self.idle().push((guard, Instant::now()));
+                        }
+                        return exit;
+                    }
+                    Some((GuardReply::Ready, _)) | None => break,
+                },
                 Ok(()) = deadline.changed(), if leased => GuardRequest::Deadline(*deadline.borrow()),
                 () = &mut stop, if !stopping => {
                     stopping = true;

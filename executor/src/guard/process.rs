@@ -149,7 +149,12 @@ impl Guard {
                 () = &mut sweep, if stopping.is_some() => {
                     sweep.as_mut().reset(Instant::now() + SWEEP);
                 }
-                () = running.pump(&mut self.buffer) => continue,
+                () = running.pump(&mut self.buffer) => {
+                    if running.close_stdin_if_written() {
+                        let _ = self.socket.send(&GuardReply::StdinTaken, &[]).await;
+                    }
+                    continue;
+                }
             }
             // Reap before signalling, because the children of a command that has just succeeded
             // must not be signalled.
@@ -247,11 +252,17 @@ impl RunningCommand {
         })
     }
 
+    /// Returns whether this call closed it.
+    fn close_stdin_if_written(&mut self) -> bool {
+        if !self.unwritten.is_empty() {
+            return false;
+        }
+        self.unwritten = Bytes::new();
+        self.stdin.take().is_some()
+    }
+
     /// Moves some input or some output. Cancelling it loses nothing.
     async fn pump(&mut self, buffer: &mut [u8]) {
-        if self.unwritten.is_empty() {
-            (self.stdin, self.unwritten) = (None, Bytes::new());
-        }
         tokio::select! {
             Some(written) = async { Some(self.stdin.as_mut()?.write(&self.unwritten).await) } => {
                 // A command need not read its input.

@@ -43,7 +43,12 @@ pub(super) enum GuardRequest {
 #[derive(Serialize, Deserialize)]
 pub(super) enum GuardReply {
     Ready,
-    Ended { exit: Exit, reusable: bool },
+    /// The command has read or closed a stdin that did not fit its pipe.
+    StdinTaken,
+    Ended {
+        exit: Exit,
+        reusable: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

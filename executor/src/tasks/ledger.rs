@@ -194,6 +194,7 @@ mod tests {
             cause: Cause { root: 1, path: vec!["r".into()] },
             member: None,
             batch: false,
+            batch_ids: None,
             inputs: Vec::new(),
         }))
     }

@@ -67,6 +67,7 @@ impl From<Task> for current::Task {
             cause: old.cause,
             member: old.member,
             batch: old.batch,
+            batch_ids: None,
             inputs: old.inputs,
         }
     }

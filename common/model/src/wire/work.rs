@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Fence, Member, Protocol, Seq, TenureId, Text, stored_record};
+use crate::{Cause, Digest, Fence, Member, Protocol, Seq, TenureId, Text, stored_record};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Work {
@@ -46,11 +46,21 @@ pub struct Task {
     pub member: Option<Member>,
     /// The action gets a JSON array of the inputs, even of one.
     pub batch: bool,
+    /// Stands for the ids of the rest of its batch, if there is a rest. See [`Task::digest_ids`].
+    pub batch_ids: Option<Digest>,
     /// Each an encoded [`Input`](crate::Input). At least one.
     pub inputs: Vec<Bytes>,
 }
 
 stored_record!(
     Task { number, route, key, id, seq, attempt, fence, idempotent, cause, inputs }
-    optional { 1: member, 2: batch }
+    optional { 1: member, 2: batch, 3: batch_ids }
 );
+
+impl Task {
+    /// The value of `batch_ids` for the events behind a batch's first.
+    pub fn digest_ids<'a>(ids: impl Iterator<Item = &'a str>) -> Option<Digest> {
+        let ids = Vec::from_iter(ids.map(str::as_bytes));
+        (!ids.is_empty()).then(|| Digest::of(&ids))
+    }
+}

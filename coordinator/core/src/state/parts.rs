@@ -122,6 +122,7 @@ impl State {
             inputs: Vec::new(),
         });
         let route = self.routes().name(record.route);
+        let rest = record.batch().iter().filter_map(|&seq| self.lanes().event(seq));
         let task = Task {
             number,
             route: route.clone(),
@@ -134,6 +135,7 @@ impl State {
             cause: record.lineage(seq, route),
             member: record.details().member.clone(),
             batch: progress.batch.is_some(),
+            batch_ids: Task::digest_ids(rest.map(|record| &*record.id)),
             inputs: Vec::new(),
         };
         let batch = record.batch().iter();
