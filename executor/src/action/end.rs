@@ -1,7 +1,7 @@
 //! The end of an attempt, as every kind of action reports it.
 
 use bytes::Bytes;
-use keylane_model::wire::Verdict;
+use keylane_model::wire::{Task, Verdict};
 
 /// How an attempt ended, before secrets are masked in its texts and they are cut to size.
 #[derive(Debug)]
@@ -30,6 +30,16 @@ impl AttemptEnd {
 
     pub fn not_started() -> Self {
         Self::new(Verdict::NotStarted, "")
+    }
+
+    /// Marks a failure after which the action may have taken effect all the same. If the task is
+    /// not idempotent, the coordinator then holds its key, as it does when an executor is lost.
+    pub fn in_doubt(self, task: &Task) -> Self {
+        if task.idempotent {
+            return self;
+        }
+        let error = format!("it may have taken effect: {}", self.error);
+        Self { verdict: Verdict::Interrupted, error, ..self }
     }
 
     pub fn with_output(self, output: Bytes) -> Self {

@@ -21,6 +21,14 @@ use super::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an idle connection is used again.
+const REUSE_FOR: Duration = Duration::from_secs(90);
+/// The same for actions that are not idempotent. A server that closes an idle connection just as a
+/// request is sent would hold a key, and few servers close one this soon.
+const REUSE_SAFELY_FOR: Duration = Duration::from_millis(900);
+/// With these a gateway says that its own request was dropped or timed out.
+const NO_ANSWER_BEHIND_GATEWAY: [StatusCode; 2] =
+    [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT];
 /// The status alone decides the result, so only this much of a response's body is read, for at most
 /// [`RESPONSE_TIME`].
 const RESPONSE_BYTES: usize = 1 << 20;
@@ -35,9 +43,12 @@ pub(super) struct HttpCall {
     pub sign: Option<Secret>,
 }
 
-/// Made on first use, since loading the system's certificates takes time and memory.
+/// Each is made on first use, since loading the system's certificates takes time and memory.
 #[derive(Default)]
-pub(super) struct HttpClient(OnceLock<Result<reqwest::Client, String>>);
+pub(super) struct HttpClient {
+    idempotent: OnceLock<Result<reqwest::Client, String>>,
+    not_idempotent: OnceLock<Result<reqwest::Client, String>>,
+}
 
 impl HttpClient {
     pub async fn send(
@@ -47,22 +58,35 @@ impl HttpClient {
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
-        let client = self.0.get_or_init(connect).as_ref().map_err(AttemptEnd::failed)?;
+        let task = context.task;
+        let client = match task.idempotent {
+            true => self.idempotent.get_or_init(|| connect(REUSE_FOR)),
+            false => self.not_idempotent.get_or_init(|| connect(REUSE_SAFELY_FOR)),
+        };
+        let client = client.as_ref().map_err(AttemptEnd::failed)?;
         let request = build(client, request, context, secrets)?;
         let keep = secrets.to_keep(OUTPUT_BYTES);
         let exchange = async {
-            match request.send().await {
-                Ok(response) => end_from_status(&response).with_output(tail(response, keep).await),
-                // The URL may be a secret, or hold one.
-                Err(error) => AttemptEnd::failed(with_causes(&error.without_url())),
-            }
+            let (is_known, ended) = match request.send().await {
+                Ok(response) => (
+                    !NO_ANSWER_BEHIND_GATEWAY.contains(&response.status()),
+                    end_from_status(&response).with_output(tail(response, keep).await),
+                ),
+                Err(error) => (
+                    // These two come before the request's first byte is sent.
+                    error.is_builder() || error.is_connect(),
+                    // The URL may be a secret, or hold one.
+                    AttemptEnd::failed(with_causes(&error.without_url())),
+                ),
+            };
+            if is_known { ended } else { ended.in_doubt(task) }
         };
         stops.before_start(async { Ok(()) }).await?;
         Ok(stops.enforce(exchange).await)
     }
 }
 
-fn connect() -> Result<reqwest::Client, String> {
+fn connect(reuse_for: Duration) -> Result<reqwest::Client, String> {
     keylane_service::process::install_tls_provider();
     let builder = || {
         reqwest::Client::builder()
@@ -70,6 +94,7 @@ fn connect() -> Result<reqwest::Client, String> {
             // A redirect would carry the body and the secrets where the config never said.
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(reuse_for)
     };
     let client = builder().build().or_else(|error| {
         let error = with_causes(&error);

@@ -60,9 +60,11 @@ impl Publisher {
         context.replace_body(body);
         let mut named: Vec<_> =
             context.headers().map(|(name, value)| (name.to_owned(), value)).collect();
-        if source.is_some_and(|source| catalog.has_passed(&context.task.cause, source)) {
-            // The event has been through this source already, so with the same id it would be
-            // dropped as a duplicate and the loop would go unreported. Without the header, the
+        if source.is_some_and(|source| {
+            context.batch_ids.is_some() || catalog.has_passed(&context.task.cause, source)
+        }) {
+            // The source may have seen this id: on an earlier pass of a loop, or on a batch with
+            // other members. It would then drop the event as a duplicate. Without the header, the
             // idempotency key becomes its id.
             named.retain(|(name, _)| !name.eq_ignore_ascii_case(header::ID));
         }
@@ -75,7 +77,7 @@ impl Publisher {
             named.push((name, secrets.resolve(value)?));
         }
         let broker = stops.before_start(self.connected()).await?;
-        let body = context.payload.bytes;
+        let (task, body) = (context.task, context.payload.bytes);
         let headers = checked_headers(named, body.len(), broker.client().max_payload())?;
         let keep = secrets.to_keep(OUTPUT_BYTES);
         let mut disconnects = broker.disconnects();
@@ -87,7 +89,10 @@ impl Publisher {
                 }
                 sent = deliver(broker, mode, &subject, headers, body) => sent,
             };
-            let ended = sent.unwrap_or_else(|error| explain(&error, mode, &subject));
+            let ended = sent.unwrap_or_else(|error| {
+                let ended = explain(&error, mode, &subject);
+                if was_refused(&error, &subject) { ended } else { ended.in_doubt(task) }
+            });
             let output = ended.output.slice(ended.output.len().saturating_sub(keep)..);
             ended.with_output(output)
         };
@@ -186,6 +191,18 @@ async fn deliver(
             };
             Ok(ended.with_output(reply.payload))
         }
+    }
+}
+
+/// Whether it is certain that the message was turned away.
+fn was_refused(error: &BrokerError, subject: &str) -> bool {
+    match error {
+        BrokerError::NoResponders(_) | BrokerError::Api { .. } => true,
+        // What was denied may also be the reply, or the request that confirms a core publish.
+        BrokerError::Denied(what) => {
+            what.to_lowercase().contains(&format!("publish to \"{subject}\"").to_lowercase())
+        }
+        BrokerError::Unreachable(_) | BrokerError::TimedOut(_) | BrokerError::Unusable(_) => false,
     }
 }
 

@@ -1,7 +1,9 @@
 //! The executor: its actions, its slots and its leases.
 
+mod batches;
 mod commands;
 mod http;
+mod in_doubt;
 mod inputs;
 mod leases;
 mod library;
