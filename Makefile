@@ -1,11 +1,12 @@
 CARGO ?= cargo
 PROFILE ?= release
+SEEDS ?= 0..20000
 
 # The broker for the demo and the tests. Without one, the script finds or fetches it.
 WITH_BROKER = KEYLANE_NATS_SERVER=$${KEYLANE_NATS_SERVER:-$$(scripts/nats-server.sh)} && \
 	export KEYLANE_NATS_SERVER &&
 
-.PHONY: help demo test test-containers soak dist
+.PHONY: help demo test test-containers simulate soak dist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile
@@ -26,9 +27,12 @@ test-containers: ## Test the image on a three-node broker, in Docker
 	$(CARGO) test --locked --workspace --test black_box --no-run
 	$(WITH_BROKER) $(CARGO) test --locked --workspace --all-features --test containers
 
+simulate: ## Simulate SEEDS=FIRST..END (by default 20,000), or print each step of SEEDS=N
+	KEYLANE_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --profile $(PROFILE) \
+		--test simulation -- --ignored --nocapture given_seeds
+
 # KEYLANE_SOAK_SEED=N replays a schedule of faults.
-soak: ## Simulate 100,000 seeds, then break a three-node pipeline under load for ten minutes
-	$(CARGO) run --locked --release -p keylane-simulation --example simulate -- seeds 0 100000
+soak: simulate ## Simulate, then break a three-node pipeline under load for ten minutes
 	$(WITH_BROKER) KEYLANE_SOAK_SECONDS=$${KEYLANE_SOAK_SECONDS:-600} \
 		$(CARGO) test --locked --test black_box -- --ignored --nocapture soak
 

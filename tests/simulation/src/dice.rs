@@ -26,8 +26,9 @@ impl Dice {
         self.within(0..100) < chance
     }
 
+    /// Whole milliseconds, which is all that tokio's timers tell apart.
     pub fn millis(&mut self, range: Range<u32>) -> Duration {
-        Duration::from_micros(self.within(range.start * 1000..range.end * 1000).into())
+        Duration::from_millis(self.within(range).into())
     }
 
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {

@@ -1,83 +1,87 @@
-//! What goes wrong. Each seed has only some kinds, so that no kind hides another.
+//! What goes wrong with machines and the broker. `network` loses and delays single messages.
+
+use std::time::Duration;
 
 use crate::{
-    dice::Dice,
-    world::{STORM, World},
+    plan::{Fault, Strain},
+    services::{INGEST, OPERATOR},
+    world::{Role, World},
 };
 
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    Crash,
-    Freeze,
-    Cut,
-    Outage,
-    ClockJump,
-    Drain,
-    Abort,
-}
-
-pub struct Faults {
-    kinds: Vec<Fault>,
-    /// Percentages of messages.
-    pub lossy: u32,
-    pub slow: u32,
-    /// One step in so many is a process's last for a while.
-    fragile: Option<u32>,
-}
-
-impl Faults {
-    pub fn new(dice: &mut Dice) -> Self {
-        use Fault::*;
-        let mut kinds = vec![Crash, Freeze, Cut, Outage, ClockJump, Drain, Abort];
-        kinds.retain(|_| dice.percent(55));
-        Self {
-            kinds,
-            lossy: dice.pick(&[0, 0, 2, 8]),
-            slow: dice.pick(&[0, 5, 40]),
-            fragile: dice.pick(&[None, None, Some(400), Some(80)]),
-        }
-    }
-}
+/// How long the client takes to notice that a connection has gone silent.
+const NOTICED_AFTER: Duration = Duration::from_secs(3);
 
 impl World {
     pub fn plan_faults(&mut self) {
         for _ in 0..self.dice.within(0..12) {
-            let Some(fault) = self.dice.any(self.faults.kinds.iter().copied()) else { return };
-            let at = self.dice.millis(0..STORM.as_millis() as u32);
-            let machine = self.dice.within(0..self.machines.len() as u32) as usize;
-            self.after(at, move |world| world.strike(machine, fault));
+            let Some(fault) = self.dice.any(self.plan.faults.iter().copied()) else { break };
+            let machine = self.dice.within(INGEST as u32..self.machines.len() as u32) as usize;
+            self.during_storm(move |world| world.strike(machine, fault));
+        }
+        if self.plan.strain == Strain::Absence {
+            self.during_storm(Self::keep_coordinators_away);
         }
     }
 
     /// A process is mostly idle, so faults at random times would seldom fall inside a protocol.
     pub fn strike_between_steps(&mut self, machine: usize) {
-        if self.is_stormy() && self.faults.fragile.is_some_and(|it| self.dice.within(0..it) == 0) {
+        let fragile = self.plan.fragile.filter(|_| self.is_stormy() && machine != OPERATOR);
+        if fragile.is_some_and(|steps| self.dice.within(0..steps) == 0) {
             let fault = self.dice.pick(&[Fault::Crash, Fault::Freeze]);
             self.strike(machine, fault);
         }
     }
 
-    fn strike(&mut self, machine: usize, fault: Fault) {
-        if !self.machines[machine].up {
-            return;
+    fn keep_coordinators_away(&mut self) {
+        let until = self.now + self.dice.millis(30_000..60_000);
+        trace!(self, "FAULT no coordinator until {until:.3?}");
+        self.calm_from = self.calm_from.max(until);
+        for machine in 0..self.machines.len() {
+            if matches!(self.machines[machine].role, Role::Coordinator) {
+                self.machines[machine].away_until = until;
+                self.exit(machine);
+            }
         }
-        let (me, until) = (self.process(machine), self.now + self.dice.millis(100..5000));
-        trace!(self, "FAULT {fault:?} on {}; if it lasts, until {until:.4?}", self.name(me));
-        let is_coordinator = self.coordinators.contains_key(&machine);
+    }
+
+    fn strike(&mut self, index: usize, fault: Fault) {
+        let until = self.now + self.dice.millis(100..6000);
+        trace!(self, "FAULT {fault:?} on {}, until {until:.3?}", self.machines[index].name);
+        self.workload.disturbed = true;
+        let machine = &mut self.machines[index];
+        let Some(process) = &mut machine.process else { return };
         match fault {
-            Fault::Crash => self.exit(machine),
-            Fault::Freeze => self.machines[machine].frozen_until = until,
-            Fault::Cut => self.machines[machine].cut_until = until,
-            Fault::Outage => self.machines.iter_mut().for_each(|it| it.cut_until = until),
+            Fault::Crash => {
+                // What it had just sent may still be in its buffers.
+                machine.epoch += u64::from(self.dice.percent(50));
+                self.exit(index);
+            }
+            Fault::Freeze => {
+                (machine.frozen_until, process.was_frozen) = (until, true);
+                self.calm_from = self.calm_from.max(until);
+            }
+            Fault::Cut => {
+                let unnoticed = self.dice.pick(&[Duration::ZERO, NOTICED_AFTER]);
+                self.cut(index, unnoticed, until);
+            }
+            Fault::Outage => self.restart_broker(until),
+            Fault::PowerCut => {
+                self.restart_broker(until);
+                let since = self.now.saturating_sub(self.dice.millis(100..3000));
+                if self.broker.lose_tails(crate::plan::EPOCH + since, &mut self.dice) {
+                    self.check.writes_lost(&self.broker);
+                }
+            }
             Fault::ClockJump => {
-                self.machines[machine].skew = i64::from(self.dice.within(0..8_000_000)) - 4_000_000;
+                machine.skew = i64::from(self.dice.within(0..8_000_000)) - 4_000_000;
+                process.set_skew(machine.skew);
             }
-            Fault::Drain | Fault::Abort if is_coordinator => {
-                self.sleep(me, Default::default(), move |world| world.resign(me));
-            }
-            Fault::Drain | Fault::Abort => self.sleep(me, Default::default(), move |world| {
-                world.drain(me, matches!(fault, Fault::Abort));
-            }),
+            Fault::Drain | Fault::Abort => self.signal(index, fault == Fault::Abort),
         }
+    }
+
+    fn restart_broker(&mut self, until: Duration) {
+        (0..self.machines.len()).for_each(|machine| self.cut(machine, Duration::ZERO, until));
+        self.broker.restart();
     }
 }

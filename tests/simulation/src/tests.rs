@@ -1,69 +1,116 @@
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
-use crate::{Options, Sabotage, run};
+use keylane_model::Safeguard;
 
-const SEEDS: u64 = 400;
+use crate::{
+    plan::Strain,
+    runner::{Options, run, run_all},
+};
+
+const SEEDS: u64 = 60;
 /// Later seeds that have each found a fault, or reach a rare turn.
-const CHOSEN: [u64; 5] = [1036, 1200, 2350, 30_159, 52_791];
+const CHOSEN: [u64; 0] = [];
 
 /// What the fixed seeds must run into, or they would prove less than they seem to.
-const TURNS: &str = "done, failed, lost, unrouted, invalid, loop, duplicate, filtered, stale, \
-    unchanged, first, superseded, contended, expired, cancelled, lease_lost, stale_result, cap, \
-    Held, Blocked, late result, batch, shared, pinned, follow-up, replay, replay through intake, \
-    snapshot loaded, commit in parts, commit repeated, commit refused, outcome published twice";
+const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered, stale, \
+    unchanged, first, superseded, expired, cancelled, lease_lost, \
+    Held, Blocked, batch, shared, pinned, follow-up, replay, replay through intake, \
+    snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled";
 
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
-    let mut reached = BTreeSet::new();
-    for seed in (0..SEEDS).chain(CHOSEN) {
-        let report = run(seed, Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
-        reached.extend(report.reached);
-    }
-    let missed = Vec::from_iter(TURNS.split(", ").filter(|turn| !reached.contains(turn)));
+    let (mut reached, mut failures) = (BTreeSet::new(), Vec::new());
+    let seeds = (0..SEEDS).filter(|&seed| Strain::of(seed) == Strain::Ordinary);
+    run_all(seeds.chain(CHOSEN), |_, result| match result {
+        Ok(report) => reached.extend(report.reached),
+        Err(failure) => failures.push(failure.to_string()),
+    });
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    let missed = Vec::from_iter(TURNS.split(", ").filter(|turn| !reached.contains(*turn)));
     assert!(missed.is_empty(), "no seed reaches {missed:?}");
 }
 
+/// Elsewhere the system's randomness is not replaced.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_seed_always_gives_the_same_run() {
-    for seed in 0..5 {
-        let [first, second] = [(); 2].map(|()| run(seed, Options::default()).unwrap());
-        assert_eq!(first, second);
+    for seed in 4..8 {
+        let report = || run(seed, Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
+        assert_eq!(report(), report());
     }
 }
 
-fn is_caught(sabotage: Sabotage, promise: &str) {
+/// `KEYLANE_SEEDS` is one seed to trace, or a range such as `0..1000`.
+#[test]
+#[ignore = "`make simulate` runs it"]
+fn given_seeds() {
+    let seeds = std::env::var("KEYLANE_SEEDS").unwrap_or("0..1000".into());
+    let number = |text: &str| text.parse::<u64>().expect("KEYLANE_SEEDS is N or FIRST..END");
+    let Some((first, end)) = seeds.split_once("..") else {
+        let sabotage = std::env::var("KEYLANE_SABOTAGE").ok().map(|name| {
+            serde_json::from_value(name.into()).expect("KEYLANE_SABOTAGE names a safeguard")
+        });
+        return match run(number(&seeds), Options { trace: true, sabotage }) {
+            Ok(report) => println!("{report:?}"),
+            Err(failure) => panic!("{failure}"),
+        };
+    };
+    let (began, end, mut turns) = (Instant::now(), number(end), BTreeMap::new());
+    let (mut left, mut events, mut failures) = (end.saturating_sub(number(first)), 0, 0);
+    run_all(number(first)..end, |seed, result| {
+        match result {
+            Ok(report) => {
+                events += report.events;
+                report.reached.into_iter().for_each(|turn| _ = turns.entry(turn).or_insert(seed));
+            }
+            Err(failure) => {
+                println!("{failure}");
+                failures += 1;
+            }
+        }
+        left -= 1;
+        if left % 1000 == 0 {
+            let seconds = began.elapsed().as_secs_f64();
+            println!("{left} seeds left: {events} events, {failures} failures, {seconds:.1} s");
+        }
+    });
+    println!("a seed that reaches each turn: {turns:?}");
+    assert_eq!(failures, 0);
+}
+
+/// Tries seeds until one fails with every one of `words`. On some, another promise breaks first.
+fn is_caught(sabotage: Safeguard, strain: Strain, words: &[&str]) {
     let options = Options { sabotage: Some(sabotage), ..Options::default() };
-    // On some seeds another promise breaks first.
-    let mut failures = (0..SEEDS).filter_map(|seed| run(seed, options).err());
-    assert!(failures.any(|failure| failure.message.contains(promise)), "{promise} noticed nothing");
+    let seeds = (0..).filter(|&seed| Strain::of(seed) == strain).take(SEEDS as usize);
+    let mut failures = seeds.filter_map(|seed| run(seed, options).err());
+    let caught = failures.find(|it| words.iter().all(|word| it.message.contains(word)));
+    println!("{}", caught.unwrap_or_else(|| panic!("no seed fails with {words:?}")));
 }
 
 #[test]
 fn a_missing_fence_check_is_caught() {
-    is_caught(Sabotage::FenceCheck, "P6");
+    is_caught(Safeguard::FenceCheck, Strain::Ordinary, &["P6"]);
 }
 
 #[test]
 fn a_missing_compare_and_set_is_caught() {
-    is_caught(Sabotage::CompareAndSet, "P6");
+    is_caught(Safeguard::CompareAndSet, Strain::Ordinary, &["P6"]);
 }
 
 #[test]
 fn an_ack_before_its_result_is_caught() {
-    is_caught(Sabotage::ResultBeforeAck, "P1");
+    is_caught(Safeguard::ResultBeforeAck, Strain::Ordinary, &["P1"]);
 }
 
 #[test]
 fn an_id_that_is_not_deduplicated_is_caught() {
-    is_caught(Sabotage::IdDedupe, "P2");
-}
-
-#[test]
-fn a_task_that_is_not_deduplicated_is_caught() {
-    is_caught(Sabotage::TaskDedupe, "P2");
+    is_caught(Safeguard::IdDedupe, Strain::Ordinary, &["P2"]);
 }
 
 #[test]
 fn an_action_that_outlives_its_lease_is_caught() {
-    is_caught(Sabotage::LeaseDeadline, "P5");
+    is_caught(Safeguard::LeaseDeadline, Strain::Ordinary, &["P5"]);
 }

@@ -49,7 +49,9 @@ impl Checker {
 
         let (fence, idempotent) = (self.state.tenures().fence().next(), rule.run.idempotent);
         assert!(self.dispatches.range(fence..).next().is_none(), "P6: fence {fence} does not grow");
-        let dispatch = Dispatch { seq, tenure, idempotent, started: false, waived: false };
+        let slot = self.seats[&tenure].slot;
+        let (started, succeeded, waived) = Default::default();
+        let dispatch = Dispatch { seq, tenure, idempotent, slot, started, succeeded, waived };
         self.dispatches.insert(fence, dispatch);
         let event = self.event_mut(seq);
         (event.running, event.fence) = (true, Some(fence));

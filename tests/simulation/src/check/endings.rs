@@ -7,7 +7,7 @@ use std::{
 
 use keylane_core::{Finished, Phase};
 use keylane_model::{
-    Reason, Seq,
+    Outcome, Reason, Seq,
     wire::{Command, Verdict},
 };
 
@@ -17,7 +17,6 @@ use super::Checker;
 pub struct Outcomes {
     recorded: BTreeMap<Seq, Arc<Finished>>,
     pub unpublished: BTreeSet<Seq>,
-    messages: u64,
 }
 
 impl Outcomes {
@@ -33,17 +32,16 @@ impl Outcomes {
 }
 
 impl Checker {
-    /// Returns the message's sequence. An outcome may come twice, but never differ.
-    pub fn history_stored(&mut self, pack: &[Arc<Finished>]) -> u64 {
-        for Finished { outcome, .. } in pack.iter().map(Arc::as_ref) {
-            let recorded = self.outcomes.recorded.get(&outcome.seq).map(|it| &it.outcome);
-            assert_eq!(Some(outcome), recorded, "P1: HISTORY differs from JOURNAL");
+    /// An outcome may come twice, but never differ.
+    pub(super) fn history_stored(&mut self, lines: &[u8]) {
+        for outcome in serde_json::Deserializer::from_slice(lines).into_iter() {
+            let outcome = Outcome { body: None, ..outcome.expect("P1: HISTORY is not JSON") };
+            let recorded = self.outcomes.recorded.get(&outcome.seq).map(|it| &*it.outcome);
+            assert_eq!(Some(&outcome), recorded, "P1: HISTORY differs from JOURNAL");
             if !self.outcomes.unpublished.remove(&outcome.seq) {
-                self.reached.insert("outcome published twice");
+                self.reach("outcome published twice");
             }
         }
-        self.outcomes.messages += 1;
-        self.outcomes.messages
     }
 
     pub(super) fn returned(&mut self, seq: Seq) {

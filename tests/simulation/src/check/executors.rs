@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keylane_model::{
-    Fence, TenureId, Text,
-    wire::{Command, Control, Lease, LeaseState, Order, Task, Verdict, Work},
+    Fence, Seq, TenureId, Text,
+    wire::{Command, Control, Lease, LeaseState, Order, Verdict, Work},
 };
+use serde_json::Value;
 
-use super::Checker;
-use crate::broker::Slot;
+use super::{Action, Checker};
 
 #[derive(Default)]
 pub struct Executors {
-    holders: BTreeMap<Slot, TenureId>,
+    /// By pool and slot.
+    holders: BTreeMap<(Text, u32), TenureId>,
     ended: BTreeSet<TenureId>,
     /// With whether it was stored before its tenure ended.
     results: BTreeMap<Fence, (Verdict, bool)>,
-    running: BTreeSet<Fence>,
     /// By key: the highest fence that has started, and the highest exclusive one.
     fences: BTreeMap<Text, (Fence, Fence)>,
     cancelled: BTreeSet<Text>,
@@ -43,11 +43,14 @@ impl Executors {
 }
 
 impl Checker {
-    pub fn control_stored(&mut self, control: &Control) {
+    pub(super) fn control_stored(&mut self, control: &Control) {
         match control {
             Control::Results { tenure, results } => {
                 let timely = !self.executors.has_ended(*tenure);
                 for result in results {
+                    let succeeded = self.dispatches.get(&result.fence).map(|it| it.succeeded);
+                    let is_true = result.verdict != Verdict::Done || succeeded == Some(true);
+                    assert!(is_true, "P1: seq {} is reported done, but is not", result.seq);
                     self.executors.results.entry(result.fence).or_insert((result.verdict, timely));
                 }
             }
@@ -73,56 +76,79 @@ impl Checker {
             assert_eq!(holder, tenure, "P5: a slot has two holders");
             return;
         }
-        for fence in &executors.running {
-            let dispatch = &self.dispatches[fence];
-            let outlives = dispatch.tenure == tenure && dispatch.idempotent;
-            assert!(!outlives, "P5: tenure {tenure} ends while its seq {} runs", dispatch.seq);
-        }
         executors.ended.insert(tenure);
         executors.holders.retain(|_, holder| *holder != tenure);
     }
 
-    pub fn action_started(&mut self, tenure: TenureId, task: &Task) {
-        let Task { seq, fence, .. } = *task;
+    pub fn action_started(&mut self, action: &Action) {
+        if self.has_lost_writes {
+            return;
+        }
+        let Action { seq, fence, slot, .. } = *action;
         let dispatch = self.dispatches.get_mut(&fence).expect("P6: a task that was not committed");
         assert!(!dispatch.started, "P2: seq {seq} starts twice with fence {fence}");
         dispatch.started = true;
-        let committed = (dispatch.seq, dispatch.tenure, dispatch.idempotent);
-        assert_eq!((seq, tenure, task.idempotent), committed, "P6: a task differs from its fact");
+        assert_eq!((seq, slot), (dispatch.seq, dispatch.slot), "P6: a task differs from its fact");
+        let tenure = dispatch.tenure;
         assert!(
             !self.executors.has_ended(tenure),
             "P6: tenure {tenure} starts a task after its end"
         );
 
-        let event = &self.events[seq.0 as usize - 1];
+        let event = self.event(seq);
         assert_eq!(
-            (&task.id, &task.key),
+            (&action.id, &action.key),
             (&event.id, &event.key),
             "P2: seq {seq} changed its name"
         );
-        let inputs = [&seq].into_iter().chain(&event.batch).map(|&seq| &self.event(seq).input);
-        assert!(task.inputs.iter().eq(inputs), "P1: seq {seq} is given another event's input");
-        assert_eq!(task.cause.path.len(), event.depth + 1, "P7: seq {seq} lost its lineage");
+        assert!(self.has_its_input(action), "P1: seq {seq} is given another event's input");
+        assert_eq!(action.cause.path.len(), event.depth + 1, "P7: seq {seq} lost its lineage");
 
         let shared = event.shared == Some(true);
-        let running = self.executors.running.iter().map(|fence| &self.dispatches[fence]);
-        for other in running.filter(|it| !it.waived && self.event(it.seq).key == event.key) {
-            let beside = shared && other.seq != seq && self.event(other.seq).shared == Some(true);
-            assert!(beside, "P3: seq {seq} overlaps seq {} on {}", other.seq, event.key);
-        }
-        let (any, exclusive) = self.executors.fences.entry(event.key.clone()).or_default();
+        let (any, exclusive) = self.executors.fences.entry(action.key.clone()).or_default();
         assert!(fence > if shared { *exclusive } else { *any }, "P3: seq {seq} starts out of turn");
         (*any, *exclusive) = (fence.max(*any), if shared { *exclusive } else { fence });
-        self.executors.running.insert(fence);
-        self.group.action_started(task);
+        self.event_mut(seq).last_started = fence;
+        self.group.action_started(action);
     }
 
-    pub fn action_ended(&mut self, task: &Task, verdict: Verdict) {
-        self.executors.running.remove(&task.fence);
-        self.group.action_ended(task, verdict);
+    /// It gets its body or element, or for a batch an array of them.
+    fn has_its_input(&self, action: &Action) -> bool {
+        let input = |seq: &Seq| {
+            let origin = self.event(*seq).origin.as_ref()?;
+            Some(origin.element.map_or(origin.sent.body.clone(), |at| at.to_string().into()))
+        };
+        let seqs = [&action.seq].into_iter().chain(&self.event(action.seq).batch);
+        let Some(inputs) = seqs.map(input).collect::<Option<Vec<_>>>() else { return true };
+        let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap_or_default();
+        inputs == [action.body.clone()]
+            || json(&action.body) == Value::from_iter(inputs.iter().map(|input| json(input)))
     }
 
-    pub fn work_acked(&self, work: &Work) {
+    /// A frozen action does no harm, so two overlap only if the older has an effect after the newer
+    /// has started.
+    pub fn action_has_effect(&mut self, fence: Fence) {
+        if self.has_lost_writes {
+            return;
+        }
+        let dispatch = &self.dispatches[&fence];
+        let (seq, tenure, event) = (dispatch.seq, dispatch.tenure, self.event(dispatch.seq));
+        let outlives = dispatch.idempotent && self.executors.has_ended(tenure);
+        assert!(!outlives, "P5: seq {seq} still runs after tenure {tenure} has ended");
+        let (any, exclusive) = self.executors.fences[&event.key];
+        let rival =
+            if event.shared == Some(true) { exclusive.max(event.last_started) } else { any };
+        assert!(rival <= fence || dispatch.waived, "P3: seq {seq} overlaps fence {rival}");
+    }
+
+    pub fn action_succeeded(&mut self, action: &Action) {
+        if !self.has_lost_writes {
+            self.dispatches.entry(action.fence).and_modify(|it| it.succeeded = true);
+            self.group.action_succeeded(action);
+        }
+    }
+
+    pub(super) fn work_acked(&self, work: &Work) {
         for order in work.orders.iter().filter(|_| !self.executors.has_ended(work.tenure)) {
             let fence = match order {
                 Order::Run(task) => task.fence,

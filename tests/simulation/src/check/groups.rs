@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use keylane_core::State;
 use keylane_model::{
     GroupRule, Member, Reason, Seq, Text,
-    wire::{GroupCommand, Scale, Task, Verdict},
+    wire::{GroupCommand, Scale},
 };
 
-use super::Checker;
-use crate::workload::{GROUP, Payload};
+use super::Action;
+use crate::workload::{config::GROUP, payload::Payload};
 
 #[derive(Default)]
 pub struct Group {
@@ -39,13 +39,6 @@ struct Existing {
 
 fn is_start(route: &str) -> bool {
     route.ends_with(":start")
-}
-
-impl Checker {
-    /// The desired version, if the group is halted.
-    pub fn halted_at(&self) -> Option<Text> {
-        self.group.halted.then(|| self.group.version.clone())
-    }
 }
 
 impl Group {
@@ -135,30 +128,30 @@ impl Group {
         }
     }
 
-    pub fn action_started(&mut self, task: &Task) {
-        let Some(member) = &task.member else { return };
+    pub fn action_started(&mut self, action: &Action) {
+        let Some(member) = &action.member else { return };
         let existing = self.members.get_mut(&member.index);
-        if !is_start(&task.route) {
+        if !is_start(&action.route) {
             if let Some(existing) = existing {
                 assert_eq!(existing.member, *member, "group: a stop names another member");
                 existing.healthy = false;
             }
             return;
         }
-        let free = existing.is_none_or(|existing| existing.start == task.seq);
+        let free = existing.is_none_or(|existing| existing.start == action.seq);
         assert!(free, "group: index {} gets a second member", member.index);
         let mut others = self.members.values().filter(|it| it.member.index != member.index);
         let shares = member.host.is_some() && others.any(|it| it.member.host == member.host);
         assert!(!shares, "group: two members share {:?}", member.host);
-        let existing = Existing { member: member.clone(), start: task.seq, healthy: false };
+        let existing = Existing { member: member.clone(), start: action.seq, healthy: false };
         self.members.insert(member.index, existing);
     }
 
-    pub fn action_ended(&mut self, task: &Task, verdict: Verdict) {
-        let Some(member) = task.member.as_ref().filter(|_| verdict == Verdict::Done) else {
+    pub fn action_succeeded(&mut self, action: &Action) {
+        let Some(member) = &action.member else {
             return;
         };
-        match is_start(&task.route) {
+        match is_start(&action.route) {
             true => drop(self.members.entry(member.index).and_modify(|it| it.healthy = true)),
             false => drop(self.members.remove(&member.index)),
         }

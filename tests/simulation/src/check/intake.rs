@@ -1,34 +1,17 @@
 //! What must become of each arrival, worked out from its body without templates.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
-use keylane_core::{DeadLetterFact, EventFact, Fact, InputRef};
-use keylane_model::{
-    Cause, DEFAULT_POOL, Input, NO_ROUTE, Reason, RouteRule, Seq, Text, Time, codec, header,
-};
+use keylane_core::{DeadLetterFact, EventFact, Fact};
+use keylane_model::{Cause, DEFAULT_POOL, NO_ROUTE, Reason, RouteRule, Seq, Text, Time, header};
 
-use super::{Checker, Event};
-use crate::{
-    broker::Broker,
-    workload::{BAD_POOL, Payload, REPLAYED, SERIAL},
-};
+use super::{Checker, Event, arrivals::Origin};
+use crate::workload::payload::{BAD_POOL, Payload};
 
 const WRITERS: usize = 3;
 
 #[derive(Default)]
 pub struct Intake {
-    /// How many of INBOX's events have been taken in.
-    pub taken: u64,
-    /// Counts messages, follow-ups and replays included, and the latest replay.
-    message: u64,
-    replay: Option<String>,
-    /// The routes and elements that the current message has yet to reach.
-    owed: VecDeque<(Text, Option<u32>)>,
-    /// The source, id and depth of each follow-up that is due.
-    follow_ups: VecDeque<(Text, String, usize)>,
     opened_by: BTreeMap<Text, u64>,
     descendants: BTreeMap<u64, u32>,
     /// By route, and id or key.
@@ -57,11 +40,6 @@ struct Values {
 }
 
 impl Intake {
-    pub fn owes_nothing(&self, queued: usize) {
-        assert!(self.owed.is_empty(), "P1: an event did not reach {:?}", self.owed);
-        assert_eq!(self.follow_ups.len(), queued, "follow-up: due: {:?}", self.follow_ups);
-    }
-
     pub fn expire(&mut self, now: Time) {
         for seen in self.ids.values_mut() {
             match *seen {
@@ -86,14 +64,9 @@ impl Intake {
 }
 
 impl Checker {
-    /// Returns the event if it ended at once.
-    pub(super) fn arrived(
-        &mut self,
-        fact: &Fact,
-        next: Option<&Fact>,
-        broker: &Broker,
-    ) -> Vec<(Seq, Option<Reason>)> {
-        let (record, fate) = match fact {
+    /// `facts` are the rest of a commit, from an arrival. Returns the event if it ended at once.
+    pub(super) fn arrived(&mut self, facts: &[Fact]) -> Vec<(Seq, Option<Reason>)> {
+        let (record, fate) = match &facts[0] {
             Fact::Event(EventFact::TurnedAway(record, ending)) => (record, Err(ending.reason)),
             Fact::Event(EventFact::Admitted(record)) => (record, Ok(())),
             _ => unreachable!("no other fact is an arrival"),
@@ -105,20 +78,15 @@ impl Checker {
             id: record.id.clone(),
             pool: record.details().pool.clone().unwrap_or(DEFAULT_POOL.into()),
             member: record.details().member.clone(),
-            input: broker
-                .input(&InputRef::of(Seq(seq), record))
-                .expect("storage: admitted with no input"),
             received: record.received,
             ..Event::default()
         };
         // A dead letter that has run joins its lane again as it is.
-        let revived = match next {
-            Some(Fact::DeadLetter(DeadLetterFact::Cleared(dead))) => {
-                self.state.input_owner(*dead).map(|it| (*dead, it.location))
-            }
-            _ => None,
-        };
-        if let Some((dead, _)) = revived.filter(|(_, location)| *location == record.location) {
+        if let Some(Fact::DeadLetter(DeadLetterFact::Cleared(dead))) = facts.get(1)
+            && !self.state.dead_letters().is_recalled(*dead)
+        {
+            let dead = *dead;
+            event.origin = self.event(dead).origin.clone();
             self.reached.insert("replay");
             event.depth = self.event(dead).depth;
             // It overwrites what the key's last value did, so that value is news again.
@@ -126,11 +94,9 @@ impl Checker {
             self.intake.keys.entry(name).or_default().previous = None;
             assert_eq!(event.id, self.event(dead).id, "P2: a replay changed its id");
         } else if event.member.is_none() {
-            let input: Input = codec::decode(&event.input).expect("the leader encoded it");
-            let body = broker.body(&input.event.body).expect("storage: admitted with no body");
-            let payload: Payload = serde_json::from_slice(&body).expect("every body is JSON");
-            self.take_turn(&input, &payload, &event.route);
-            let foretold = self.foretell(&mut event, &input, &payload, fate);
+            let origin = self.take_turn(&event.route, facts);
+            let foretold = self.foretell(&mut event, &origin, fate);
+            event.origin = Some(origin);
             let promise = match (fate, foretold) {
                 (Err(Some(Reason::Duplicate)), _) | (_, Err(Some(Reason::Duplicate))) => "P2",
                 (Err(Some(Reason::Loop)), _) | (_, Err(Some(Reason::Loop))) => "P7",
@@ -150,60 +116,21 @@ impl Checker {
         Vec::from_iter(fate.err().map(|reason| self.finish(Seq(seq), reason)))
     }
 
-    /// Every event reaches each of its routes and elements once, in the order in which it came.
-    fn take_turn(&mut self, Input { event, item }: &Input, payload: &Payload, route: &Text) {
-        let intake = &mut self.intake;
-        if let Some(dead) = event.header(REPLAYED) {
-            intake.message +=
-                u64::from(intake.replay.replace(dead.into()).as_deref() != Some(dead));
-            self.reached.insert("replay through intake");
-            return;
-        }
-        if intake.owed.is_empty() {
-            intake.message += 1;
-            match event.header(SERIAL) {
-                Some(serial) => {
-                    intake.taken += 1;
-                    assert_eq!(serial, intake.taken.to_string(), "P1: INBOX was not read in order");
-                }
-                None => {
-                    let depth = cause(event).map_or(0, |cause| cause.path.len());
-                    let found = (event.source.as_str().into(), event.id.clone(), depth);
-                    assert_eq!(intake.follow_ups.pop_front(), Some(found), "follow-up: not due");
-                    self.reached.insert("follow-up");
-                }
-            }
-            for (name, rule) in
-                self.rules.routes.iter().filter(|(_, it)| *it.source == event.source)
-            {
-                match rule.split.is_some() && !payload.parts.is_empty() {
-                    true => {
-                        intake.owed.extend(payload.parts.iter().map(|&at| (name.clone(), Some(at))))
-                    }
-                    false => intake.owed.push_back((name.clone(), None)),
-                }
-            }
-            if intake.owed.is_empty() {
-                intake.owed.push_back((NO_ROUTE.into(), None));
-            }
-        }
-        let found = (route.clone(), item.as_ref().map(|item| item.index));
-        assert_eq!(intake.owed.pop_front(), Some(found), "P1: {} took a wrong turn", event.id);
-    }
-
     /// `fate` is believed only where a rule leaves the choice open.
     fn foretell(
         &mut self,
         event: &mut Event,
-        input: &Input,
-        payload: &Payload,
+        origin: &Origin,
         fate: Result<(), Option<Reason>>,
     ) -> Result<(), Option<Reason>> {
-        let rule = self.rules.routes.get(&event.route).cloned();
+        let (sent, payload) = (&origin.sent.event, &origin.sent.payload);
+        let rule = self.routes.get(&event.route).filter(|_| &*event.route != NO_ROUTE).cloned();
         let filtered = rule.as_ref().is_some_and(|rule| {
-            (rule.when.is_some() && payload.skip) || (rule.split.is_some() && input.item.is_none())
+            (rule.when.is_some() && payload.skip)
+                || (rule.split.is_some() && origin.element.is_none())
         });
-        if let Some(cause) = cause(&input.event).filter(|_| !filtered) {
+        // A replay begins a new chain.
+        if let Some(cause) = cause(sent).filter(|_| !filtered && !origin.is_replay) {
             let descendants = self.intake.descendants.entry(cause.root).or_default();
             (*descendants, event.depth) = (*descendants + 1, cause.path.len());
             if event.depth > self.rules.loop_depth as usize || *descendants > self.rules.loop_events
@@ -212,7 +139,7 @@ impl Checker {
             }
         }
         let rule = rule.ok_or(Reason::Unrouted)?;
-        let message = self.intake.message;
+        let message = self.arrivals.message;
         let first = *self.intake.opened_by.entry(event.route.clone()).or_insert(message) == message;
         let pool = if rule.run.pool == DEFAULT_POOL { DEFAULT_POOL } else { &payload.pool };
         let scales = rule.signal.as_ref().map(|signal| signal.scale_by.is_some());
@@ -225,12 +152,12 @@ impl Checker {
         event.pool = pool.into();
         event.key = match &rule.key {
             Some(_) => format!("k{}", payload.value).into(),
-            None => input.event.key.as_deref().expect("every sender gives a key").into(),
+            None => sent.key.as_deref().expect("every sender gives a key").into(),
         };
-        event.id = match (&rule.id, &input.item) {
+        event.id = match (&rule.id, origin.element) {
             (Some(_), _) => format!("v{}", payload.version).into(),
-            (None, Some(item)) => format!("{}#{}", input.event.id, item.index).into(),
-            (None, None) => input.event.id.as_str().into(),
+            (None, Some(index)) => format!("{}#{index}", sent.id).into(),
+            (None, None) => sent.id.as_str().into(),
         };
         self.dedupe(event, fate == Err(Some(Reason::Duplicate)))?;
         let verdict = self.compare(&rule, event, payload, fate);
@@ -329,12 +256,11 @@ impl Checker {
             Some(_) => None,
         };
         let follow_up = source.map(|source| (source, format!("{id}@{route}:{seq}"), depth + 1));
-        self.intake.follow_ups.extend(follow_up);
+        self.arrivals.follow_ups.extend(follow_up);
         (seq, reason)
     }
 }
 
-/// A replay begins a new chain.
-fn cause(event: &keylane_model::Event) -> Option<Cause> {
-    event.header(header::CAUSE).filter(|_| event.header(REPLAYED).is_none())?.parse().ok()
+pub(super) fn cause(event: &keylane_model::Event) -> Option<Cause> {
+    event.header(header::CAUSE)?.parse().ok()
 }

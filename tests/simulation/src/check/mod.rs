@@ -1,16 +1,20 @@
 //! The checkers. They watch what the broker stores and what actions do, and keep their own record.
 //!
-//! `intake` foretells each arrival's fate, `dispatch` holds every task to its route's rules,
-//! `endings` wants a cause for whatever happens to an event, `executors` watches leases and
-//! running actions, `groups` the members, and `storage` what is kept. A failure's message begins
-//! with the promise or rule that was broken.
+//! `streams` feeds the others. `arrivals` traces each event to its routes, `intake` foretells its
+//! fate, `dispatch` holds every task to its route's rules, `endings` wants a cause for whatever
+//! happens to an event, `executors` watches leases and running actions, `groups` the members,
+//! `storage` what is kept, and `progress` that all work ends. A failure's message begins with the
+//! promise or rule that was broken.
 
+mod arrivals;
 mod dispatch;
 mod endings;
 mod executors;
 mod groups;
 mod intake;
+mod progress;
 mod storage;
+mod streams;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,14 +23,29 @@ use std::{
 
 use keylane_core::{
     Changes, DedupeFact, Effect, EventFact, Fact, GroupFact, IncidentFact, IncidentKind, RouteFact,
-    State, TenureFact, journal, journal::Entry,
+    State, TenureFact,
+    journal::{Follower, Snapshot},
 };
 use keylane_model::{
-    Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time,
-    wire::{Command, Target},
+    Cause, Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time, subjects::Asset,
+    wire::Command,
 };
 
 use crate::broker::Broker;
+
+/// A task, as its handler sees it.
+#[derive(Clone)]
+pub struct Action {
+    pub route: Text,
+    pub key: Text,
+    pub id: Text,
+    pub seq: Seq,
+    pub fence: Fence,
+    pub slot: u32,
+    pub cause: Cause,
+    pub member: Option<Member>,
+    pub body: bytes::Bytes,
+}
 
 /// An event on one route.
 #[derive(Clone, Debug, Default)]
@@ -36,8 +55,8 @@ struct Event {
     id: Text,
     pool: Text,
     member: Option<Member>,
-    /// What its action must be given.
-    input: bytes::Bytes,
+    /// `None` for a group's step.
+    origin: Option<arrivals::Origin>,
     depth: usize,
     received: Time,
     due: Option<Time>,
@@ -50,6 +69,8 @@ struct Event {
     /// Of its latest dispatch, until an operator settles that.
     fence: Option<Fence>,
     running: bool,
+    /// Of its latest action that began.
+    last_started: Fence,
     /// An action may have run for it.
     touched: bool,
     stuck: bool,
@@ -63,7 +84,9 @@ struct Dispatch {
     seq: Seq,
     tenure: TenureId,
     idempotent: bool,
+    slot: u32,
     started: bool,
+    succeeded: bool,
     /// An operator vouched that it is over.
     waived: bool,
 }
@@ -77,13 +100,31 @@ struct Seat {
     running: u32,
 }
 
+struct Replica(Follower);
+
+impl Default for Replica {
+    fn default() -> Self {
+        Self(Follower::new(State::default(), 0, Duration::ZERO))
+    }
+}
+
 #[derive(Default)]
 pub struct Checker {
     /// The journal's facts, applied. It is compared with others, and names routes and places.
     pub state: State,
     pub reached: BTreeSet<&'static str>,
-    /// Writers that were told to stop, and so dispatch nothing.
-    pub resigning: BTreeSet<u64>,
+    /// Coordinators that were told to stop, and so dispatch nothing.
+    pub resigning: BTreeSet<String>,
+
+    tracing: bool,
+    /// The world's time, and what it was when JOURNAL last grew.
+    clock: Duration,
+    committed_at: Duration,
+    has_lost_writes: bool,
+    /// Every entry, trimmed or not, and a standby that has read them up to the last snapshot.
+    journal: Vec<bytes::Bytes>,
+    replica: Replica,
+    snapshot: Option<Snapshot>,
 
     writer: u64,
     deposed: BTreeSet<u64>,
@@ -108,16 +149,32 @@ pub struct Checker {
     dispatches: BTreeMap<Fence, Dispatch>,
     seats: BTreeMap<TenureId, Seat>,
 
+    arrivals: arrivals::Arrivals,
     intake: intake::Intake,
     limits: dispatch::Limits,
     outcomes: endings::Outcomes,
     executors: executors::Executors,
     group: groups::Group,
+    progress: progress::Progress,
 }
 
 impl Checker {
+    pub fn new(tracing: bool) -> Self {
+        Self { tracing, ..Self::default() }
+    }
+
     pub fn admitted(&self) -> u64 {
-        self.events.len() as u64
+        self.state.lanes().last_seq().0
+    }
+
+    fn reach(&mut self, turn: &'static str) {
+        self.reached.insert(turn);
+    }
+
+    fn trace(&self, line: std::fmt::Arguments) {
+        if self.tracing {
+            println!("{:>8.3} {:.330}", self.clock.as_secs_f64(), line.to_string());
+        }
     }
 
     fn event(&self, seq: Seq) -> &Event {
@@ -136,32 +193,9 @@ impl Checker {
         self.routes[route].dedupe_window.unwrap_or(self.rules.dedupe_window)
     }
 
-    pub fn paused(&self) -> impl Iterator<Item = Target> {
-        let keys = self.paused_keys.iter().cloned().map(Target::Key);
-        keys.chain(self.paused_routes.iter().cloned().map(Target::Route))
-    }
-
-    pub fn stuck_keys(&self) -> BTreeSet<Text> {
-        self.unfinished().filter(|(_, it)| it.stuck).map(|(_, it)| it.key.clone()).collect()
-    }
-
-    /// The facts of the commit that this entry completes.
-    pub fn entry_stored(&mut self, entry: &Entry) -> Vec<Fact> {
-        if entry.writer != self.writer {
-            assert!(!self.deposed.contains(&entry.writer), "P6: a deposed leader wrote to JOURNAL");
-            self.deposed.insert(std::mem::replace(&mut self.writer, entry.writer));
-            self.partial.clear();
-        }
-        self.partial.extend_from_slice(&entry.facts);
-        if !entry.last {
-            self.reached.insert("commit in parts");
-            return Vec::new();
-        }
-        journal::decode_commit(&std::mem::take(&mut self.partial)).expect("P6: a commit is torn")
-    }
-
-    pub fn committed(&mut self, fact: &Fact, next: Option<&Fact>, broker: &Broker) {
-        let mut ended = Vec::new();
+    /// `facts` are the rest of a commit, from the one to check.
+    fn committed(&mut self, facts: &[Fact]) {
+        let (fact, mut ended) = (&facts[0], Vec::new());
         match fact {
             Fact::Timed(now) => self.set_time(*now),
             Fact::Tenure(TenureFact::FencesFrom(fence)) => {
@@ -178,7 +212,7 @@ impl Checker {
             }
             Fact::Dedupe(DedupeFact::Handled { nonce }) => self.obey(*nonce),
             Fact::Event(EventFact::Admitted(_)) | Fact::Event(EventFact::TurnedAway(..)) => {
-                ended = self.arrived(fact, next, broker)
+                ended = self.arrived(facts)
             }
             Fact::Tenure(TenureFact::Joined { tenure, pool, slot, offer, .. }) => {
                 let (pool, slot, routes) = (pool.clone(), *slot, offer.routes.to_vec());
@@ -215,8 +249,12 @@ impl Checker {
             Fact::Group(GroupFact::Settled { .. }) => self.group.settled(),
             _ => {}
         }
-        let mut changes = Changes::default();
+        let (mut changes, queued) = (Changes::default(), self.state.follow_ups().len());
+        let first = self.state.follow_ups().iter().next().map(|(_, follow_up)| follow_up.clone());
         self.state.apply(fact, &mut changes);
+        if let Some(taken) = first.filter(|_| self.state.follow_ups().len() < queued) {
+            self.follow_up_taken(taken.event());
+        }
         if let Fact::Event(EventFact::Parked { seq, .. }) = fact {
             self.parked(*seq);
         }
@@ -227,12 +265,15 @@ impl Checker {
         self.outcomes.recorded(&ended, finished.collect());
     }
 
-    pub fn commit_ended(&mut self) {
+    fn commit_ended(&mut self, broker: &Broker) {
         self.obeying.clear();
         self.state.check();
-        self.intake.owes_nothing(self.state.follow_ups().len());
+        self.arrivals.owes_nothing(self.state.follow_ups().len());
         self.group.agrees_with(&self.state);
-        if !self.resigning.contains(&self.writer) {
+        // A journal that is short of room keeps the rest for the commits that free it.
+        let journal = broker.stream(Asset::Journal);
+        let has_room = journal.bytes < journal.cap() / 2;
+        if has_room && !self.resigning.contains(&**self.state.leadership().coordinator()) {
             self.nothing_waits_needlessly();
         }
     }
@@ -260,6 +301,7 @@ impl Checker {
             self.group.configure(group);
         }
         self.rules = rules.clone();
+        self.arrivals.rules.push(rules.clone());
     }
 
     fn obey(&mut self, nonce: u64) {

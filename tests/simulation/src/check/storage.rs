@@ -1,84 +1,123 @@
 //! Nothing that is needed is removed, and in the end nothing else is kept.
 
-use keylane_core::{InputLocation, InputRef};
-use keylane_model::{ObjectRef, ObjectStore};
+use std::time::Duration;
+
+use keylane_core::{
+    InputLocation,
+    journal::{self, Snapshot},
+};
+use keylane_model::{
+    ObjectRef,
+    ObjectStore::{Aside, Bodies, Snapshots},
+    subjects::Asset,
+    view::Status,
+};
 
 use super::Checker;
-use crate::broker::{Broker, snapshot_of};
+use crate::broker::{Broker, Stored};
+
+fn object(snapshot: Snapshot) -> ObjectRef {
+    ObjectRef { store: Snapshots, name: snapshot.object }
+}
 
 impl Checker {
-    pub fn same_state(&self, encoded: &[u8], whose: &str) {
-        assert!(snapshot_of(&self.state) == encoded, "standby: {whose} differs from JOURNAL");
+    pub(super) fn follow_to(&mut self, end: u64) {
+        for seq in self.replica.0.last() + 1..=end {
+            let entry = &self.journal[seq as usize - 1];
+            self.replica
+                .0
+                .handle_entry(seq, entry, Duration::ZERO)
+                .expect("P6: JOURNAL is damaged");
+        }
     }
 
-    pub fn nothing_needed_is_gone(&self, broker: &Broker) {
-        let state = &self.state;
+    /// A snapshot shows the leader's whole state, which began as a standby's, and often as a
+    /// snapshot that was loaded.
+    pub(super) fn snapshot_named(&mut self, snapshot: Snapshot, broker: &Broker) {
+        if self.snapshot.replace(snapshot) == Some(snapshot) {
+            return;
+        }
+        self.follow_to(snapshot.covers);
+        let mut expected = Vec::new();
+        journal::write_snapshot(self.replica.0.state(), &mut expected).expect("it goes to memory");
+        let is_same = broker.object(object(snapshot)) == expected;
+        assert!(is_same, "standby: the state in {snapshot:?} differs from JOURNAL");
+        self.reach("snapshot compared");
+    }
+
+    pub(super) fn nothing_needed_is_gone(&self, asset: Asset, removed: &[Stored], broker: &Broker) {
+        let (leadership, Some(last)) = (self.state.leadership(), removed.last()) else { return };
+        match asset {
+            Asset::Inbox => {
+                let unread = leadership.inbox().seq + u64::from(leadership.inbox().item.is_none());
+                assert!(last.seq < unread, "storage: unread events were trimmed");
+                self.inputs_are_kept(broker);
+            }
+            Asset::Objects(Bodies | Aside) => self.inputs_are_kept(broker),
+            Asset::Control => {
+                assert!(last.seq <= leadership.control().seq, "storage: CONTROL was trimmed early");
+            }
+            Asset::Journal | Asset::Objects(Snapshots) => self.state_can_be_recovered(broker),
+            Asset::Work | Asset::History => {}
+        }
+    }
+
+    fn inputs_are_kept(&self, broker: &Broker) {
+        let (state, objects) = (&self.state, broker.objects(&[Bodies, Aside]));
         let dead = state.dead_letters().records().map(|(seq, _)| seq);
         for seq in self.unfinished().map(|(seq, _)| seq).chain(dead) {
             let record = state.input_owner(seq).expect("P1: the core has forgotten an event");
             let kept = match record.location {
-                InputLocation::Inbox { seq, .. } => broker.inbox.messages.contains_key(&seq),
-                _ => broker.input(&InputRef::of(seq, record)).is_some(),
+                InputLocation::Inbox { seq, .. } => {
+                    broker.stream(Asset::Inbox).messages.contains_key(&seq)
+                }
+                InputLocation::Aside { object, .. } => {
+                    objects.contains(&InputLocation::aside(object))
+                }
+                InputLocation::Journal => true,
+                InputLocation::Gone => false,
             };
-            let whole = record.details().objects.iter().all(|it| broker.objects.contains_key(it));
+            let whole = record.details().objects.iter().all(|it| objects.contains(it));
             assert!(kept && whole, "storage: the input of seq {seq} is gone");
         }
-        let unread =
-            state.leadership().inbox().seq + u64::from(state.leadership().inbox().item.is_none());
-        assert!(broker.inbox.first() <= unread, "storage: unread events were trimmed");
-        assert!(
-            broker.control.first() <= state.leadership().control().seq + 1,
-            "storage: CONTROL was trimmed early"
-        );
-        for snapshot in broker.snapshots.into_iter().flat_map(|named| named.iter()) {
-            let object = ObjectRef { store: ObjectStore::Snapshots, name: snapshot.object };
-            let usable = broker.objects.contains_key(&object)
-                && broker.journal.first() <= snapshot.covers + 1;
-            assert!(usable, "storage: {snapshot:?} is gone, or the entries behind it");
-        }
     }
 
-    /// Whether all that was stored, `sent` events among it, has been dealt with.
-    pub fn has_finished(&self, sent: u64) -> bool {
-        self.intake.taken == sent
-            && self.commands.is_empty()
-            && self.lanes.is_empty()
-            && self.state.follow_ups().is_empty()
-            && self.outcomes.unpublished.is_empty()
-            && self.state.unpublished().is_empty()
-            && self.state.dead_letters().is_empty()
+    fn state_can_be_recovered(&self, broker: &Broker) {
+        let (first, stored) = (broker.stream(Asset::Journal).first(), broker.objects(&[Snapshots]));
+        let named = self.snapshot.filter(|it| stored.contains(&object(*it)));
+        assert_eq!(named, self.snapshot, "storage: the newest snapshot is gone");
+        // A full journal is freed behind a snapshot that no entry names.
+        let rescued = broker.stream(Asset::Journal).refused.is_some() && !stored.is_empty();
+        let covered = named.map_or(0, |snapshot| snapshot.covers);
+        assert!(first <= covered + 1 || rescued, "storage: JOURNAL is trimmed past its snapshot");
     }
 
-    pub fn backlog(&self) -> String {
-        let events = self.unfinished().map(|(seq, it)| (seq, &it.route, &it.key, it.running));
-        format!(
-            "unfinished (seq, route, key, running) {:?}, unpublished {:?}, {} dead letters",
-            Vec::from_iter(events),
-            self.outcomes.unpublished,
-            self.state.dead_letters().len(),
-        )
-    }
-
-    pub fn at_the_end(&self, broker: &Broker) {
-        self.group.is_as_desired();
+    pub fn at_the_end(&self, broker: &Broker, status: &Status, may_have_orphans: bool) {
         let state = &self.state;
-        let routes = state.routes().iter();
-        // Only the shell's sweep finds the objects that a deposed leader did not delete.
-        let objects = broker.objects.keys().filter(|it| it.store != ObjectStore::Snapshots);
+        // A write that was refused for want of room may have left a part of an object.
+        let was_full = Asset::ALL.iter().any(|&asset| broker.stream(asset).refused.is_some());
+        let objects = broker.objects(&[Bodies, Aside]).len();
         let left_over = [
-            ("events", state.lanes().events().len() as u64),
-            ("lanes", state.lanes().by_key().len() as u64),
-            ("references to inputs", u64::from(!state.inputs().is_empty())),
-            ("objects", objects.filter(|_| state.leadership().claims() == 1).count() as u64),
+            ("lanes", state.lanes().by_key().len()),
+            ("references to inputs", usize::from(!state.inputs().is_empty())),
+            ("objects", if may_have_orphans || was_full { 0 } else { objects }),
         ];
         for (what, count) in left_over {
             assert!(count == 0, "storage: {count} {what} left over");
         }
-        let outcomes: u64 = routes.map(|route| route.done + route.dead + route.skipped).sum();
-        assert_eq!(
-            (outcomes, state.unpublished().published().count),
-            (self.admitted(), self.admitted()),
-            "P1: miscounted"
-        );
+        if self.has_lost_writes {
+            return;
+        }
+        self.group.is_as_desired();
+        self.arrivals.kept_the_ingest_s_order();
+        let outcomes = state.routes().iter().map(|route| route.done + route.dead + route.skipped);
+        let counts = (outcomes.sum::<u64>(), state.unpublished().published().count);
+        assert_eq!(counts, (self.admitted(), self.admitted()), "P1: miscounted");
+        for shown in &status.routes {
+            let route = state.routes().iter().find(|route| route.name == shown.route);
+            let counts = route.map(|route| (route.done, route.dead, route.skipped));
+            let shown = Some((shown.done, shown.dead, shown.skipped));
+            assert_eq!(shown, counts, "standby: the leader's counts differ from JOURNAL");
+        }
     }
 }

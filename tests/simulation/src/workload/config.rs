@@ -1,13 +1,17 @@
 //! Seeded config files. They go through the real parser, so only what users may write is run.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use keylane_config::Config;
 
-use crate::dice::Dice;
+use crate::{dice::Dice, plan::Strain};
 
 pub const EDGE_POOL: &str = "edge";
 pub const GROUP: &str = "db";
+/// The name of every action.
+pub const HANDLER: &str = "act";
+/// A source that has no route until the storm is over.
+pub const MISSPELT: &str = "nowhere";
 
 /// Templates have defaults, since a follow-up's body is an outcome and not a `Payload`.
 const RULES: &[&[&str]] = &[
@@ -44,34 +48,64 @@ const RULES: &[&[&str]] = &[
 const CLASHES: [(&str, &str); 4] =
     [("coalesce", "batch"), ("debounce", "batch"), ("lock", "batch"), ("lock", "cooldown")];
 
-/// A first config, and one to reload it with: a route differs or is gone, and a host is replaced.
-pub fn files(dice: &mut Dice) -> [String; 2] {
+/// The keys whose templates intake renders. It may do so before a reload and admit the event after
+/// it, so the checkers can foretell a fate only if these stay the same.
+const RENDERED: [&str; 9] =
+    ["split", "when", "key", "id", "version", "changed", "delay", "contention", "pool"];
+
+pub struct Files {
+    pub first: String,
+    /// For a reload during the storm: a route differs or is gone, and a host is replaced.
+    pub second: String,
+    /// The first, perhaps with a route for the misspelt source.
+    pub last: String,
+}
+
+pub fn files(strain: Strain, dice: &mut Dice) -> Files {
     let top = format!(
         "lease = \"{}s\"\ntakeover = \"2s\"\nloop = {{ depth = 3, events = 6 }}\n\
          [pools.default]\nslots = 2\n[pools.{EDGE_POOL}]\nslots = 1\n",
         dice.pick(&[3, 4])
     );
-    let mut routes = [route(dice, "r0", "r0"), route(dice, "r1", "r1"), String::new()];
-    if dice.percent(60) {
-        let source = dice.pick(&["r0", "r2"]);
-        routes[2] = route(dice, "r2", source);
+    let split = RULES[0][0];
+    let (r0, r1) = match strain {
+        Strain::Failures => (
+            vec!["batch = { size = 120 }", r#"on_dead = "r1""#, "attempts = 1"],
+            vec!["batch = { size = 40 }"],
+        ),
+        Strain::Backlog => (dice.pick(&[vec![], vec![split]]), rules(dice, None)),
+        Strain::Ordinary | Strain::Absence | Strain::Misspelling => {
+            (rules(dice, None), rules(dice, None))
+        }
+    };
+    let mut routes = [route("r0", "r0", &r0), route("r1", "r1", &r1), String::new()];
+    if strain == Strain::Backlog {
+        routes[2] = route("r2", "r0", &dice.pick(&[vec![], vec![split]]));
+    } else if strain != Strain::Failures && dice.percent(60) {
+        routes[2] = route("r2", dice.pick(&["r0", "r2"]), &rules(dice, None));
     }
     let group = if dice.percent(40) { group(dice) } else { String::new() };
     let first = format!("{top}{}{group}", routes.concat());
-    match dice.within(0..3) {
-        0 => routes[2].clear(),
-        _ => routes[0] = route(dice, "r0", "r0"),
+    if dice.percent(33) || matches!(strain, Strain::Failures | Strain::Backlog) {
+        routes[2].clear();
+    } else {
+        routes[0] = route("r0", "r0", &rules(dice, Some(&r0)));
     }
     let second = format!("{top}{}{}", routes.concat(), group.replace("\"h1\"", "\"h9\""));
-    [first, second]
+    let mends = strain == Strain::Misspelling || dice.percent(10);
+    let last = first.clone() + &if mends { route("found", MISSPELT, &[]) } else { String::new() };
+    Files { first, second, last }
 }
 
-pub fn parse(file: &str) -> Config {
-    Config::parse(file, Path::new("/")).unwrap_or_else(|error| panic!("{error:?} in:\n{file}"))
+pub fn parse(file: &str) -> Arc<Config> {
+    let parsed = Config::parse(file, Path::new("/"));
+    parsed.unwrap_or_else(|error| panic!("{error:?} in:\n{file}")).into()
 }
 
-fn route(dice: &mut Dice, name: &str, source: &str) -> String {
-    let mut lines: Vec<&str> = Vec::new();
+/// A route's lines. With `before`, its templates are those of that route.
+fn rules(dice: &mut Dice, before: Option<&[&'static str]>) -> Vec<&'static str> {
+    let is_rendered = |line: &&str| RENDERED.contains(&key(line));
+    let mut lines = Vec::from_iter(before.unwrap_or_default().iter().copied().filter(is_rendered));
     for _ in 0..dice.pick(&[0, 1, 1, 2, 3, 5, 9]) {
         let choices = dice.pick(RULES);
         let line = dice.pick(choices);
@@ -79,7 +113,7 @@ fn route(dice: &mut Dice, name: &str, source: &str) -> String {
             let (a, b) = (key(line), key(other));
             a == b || CLASHES.contains(&(a, b)) || CLASHES.contains(&(b, a))
         };
-        if !lines.iter().any(clashes) {
+        if !lines.iter().any(clashes) && (before.is_none() || !is_rendered(&line)) {
             lines.push(line);
         }
     }
@@ -87,7 +121,12 @@ fn route(dice: &mut Dice, name: &str, source: &str) -> String {
         lines.push(dice.pick(&["attempts = 1", "attempts = 3", r#"attempts = "unlimited""#]));
         lines.push(r#"backoff = { min = "100ms", max = "1s" }"#);
     }
-    format!("[routes.{name}]\nsource = \"{source}\"\nexec = [\"true\"]\n{}\n", lines.join("\n"))
+    lines
+}
+
+fn route(name: &str, source: &str, lines: &[&str]) -> String {
+    let lines = lines.join("\n");
+    format!("[routes.{name}]\nsource = \"{source}\"\nhandler = \"{HANDLER}\"\n{lines}\n")
 }
 
 fn key(line: &str) -> &str {
@@ -98,8 +137,9 @@ fn group(dice: &mut Dice) -> String {
     let hosts = r#"hosts = ["h0", "h1", "h2", "h3", "h4"]"#;
     let by_host = r#", pool = "{{ 'edge' if host == 'h2' else 'default' }}""#;
     let (hosts, pool) = dice.pick(&[("", ""), (hosts, ""), (hosts, by_host)]);
-    let step =
-        format!(r#"{{ exec = ["true"], attempts = 2, backoff = {{ min = "100ms" }}{pool} }}"#);
+    let step = format!(
+        r#"{{ handler = "{HANDLER}", attempts = 2, backoff = {{ min = "100ms" }}{pool} }}"#
+    );
     format!(
         r#"[groups.{GROUP}]
 min = {}

@@ -1,22 +1,63 @@
-//! An operator who meddles during the storm, and afterwards does only what needs an operator.
+//! An operator who meddles during the storm, and afterwards does only what `status` calls for.
+//!
+//! The operator never raises a cap, although `status` may offer that. It would cure any deadlock on
+//! room, and P8 promises a way out that needs none.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use keylane_config::Config;
 use keylane_model::{
-    Text,
-    wire::{Command, Control, DeadFilter, GroupCommand, Scale, Settlement, Target},
+    view::{KeyView, PAGE_ROWS, Page, Query, Status},
+    wire::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target},
 };
-use keylane_service::broker::Expect;
+use keylane_service::{broker::Broker, client};
 
-use super::GROUP;
-use crate::world::World;
+use super::config::{self, GROUP};
+use crate::{plan::STORM, services::OPERATOR, world::World};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// Longer than any request can be on its way, or any fault can last.
-const LAST_ECHO: Duration = Duration::from_secs(3);
+/// How long the last deletions get.
+const TIDYING: Duration = Duration::from_millis(300);
+/// Longer than the grace that orphans get, and the listings on both sides of it.
+const SWEEP: Duration = Duration::from_secs(400);
 
 impl World {
-    pub(super) fn meddle(&mut self) {
+    pub(super) fn plan_operator(&mut self) {
+        for _ in 0..self.dice.pick(&[0, 4, 16]) {
+            self.during_storm(Self::meddle);
+        }
+        if self.dice.percent(30) {
+            self.during_storm(|world| world.install(world.workload.files.second.clone()));
+        }
+        self.at(STORM, |world| {
+            // Events of a removed route wait for it to come back.
+            if world.workload.files.last != world.workload.files.first
+                || !Arc::ptr_eq(&world.workload.config, &world.workload.first)
+            {
+                world.install(world.workload.files.last.clone());
+            }
+            world.look();
+        });
+    }
+
+    fn install(&mut self, file: String) {
+        trace!(self, "the config is now:\n{file}");
+        self.reload(config::parse(&file));
+    }
+
+    fn reload(&mut self, config: Arc<Config>) {
+        self.workload.config = config;
+        for machine in 0..self.machines.len() {
+            let pause = self.dice.millis(0..400);
+            self.after(pause, move |world| {
+                let Some((_, reloads)) = world.machines[machine].service.clone() else { return };
+                let config = world.workload.config.clone();
+                world.hand(machine, move || drop(reloads.send_replace(config)));
+            });
+        }
+    }
+
+    fn meddle(&mut self) {
         let dice = &mut self.dice;
         let unfinished =
             self.check.state.lanes().events().iter().map(|(_, it)| (it.id.clone(), it.key.clone()));
@@ -41,48 +82,104 @@ impl World {
             9 => Command::Drop(DeadFilter { route: Some("r0".into()), ..DeadFilter::default() }),
             _ => Command::Group { group: GROUP.into(), command: dice.pick(&of_group) },
         };
-        let control = self.command(command);
-        if self.dice.percent(20) {
-            let pause = self.dice.millis(0..1000);
-            self.after(pause, |world| drop(world.store_control(control, Expect::Anything)));
-        }
+        self.command(command);
     }
 
-    /// Clears what waits for an operator by design, until nothing is left.
-    pub(super) fn clear_up(&mut self) {
-        let state = &self.check.state;
-        let mut commands = Vec::from_iter(self.check.paused().map(Command::Resume));
-        let stuck = self.check.stuck_keys().into_iter();
-        commands.extend(stuck.map(|key| Command::Unlock { key, settlement: Settlement::Failed }));
-        commands.extend(self.check.halted_at().map(|version: Text| Command::Group {
-            group: GROUP.into(),
-            command: GroupCommand::Deploy(version),
-        }));
-        if state.lanes().events().is_empty()
-            && !state.dead_letters().has_recalled()
-            && !state.dead_letters().is_empty()
-        {
-            commands.push(Command::Drop(DeadFilter::default()));
+    /// Makes a request as the command line would, and gives its result to `then`.
+    fn request<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &mut self,
+        request: impl FnOnce(Broker) -> F,
+        then: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
+        self.workload.pending += 1;
+        let broker = self.workload.operator.clone().expect("the streams are set up");
+        let (request, calls) = (request(broker), self.calls.clone());
+        let answered = async move {
+            let answer = request.await;
+            calls.push(|world| {
+                world.workload.pending -= 1;
+                then(world, answer);
+            });
+        };
+        self.hand(OPERATOR, || drop(tokio::spawn(answered)));
+    }
+
+    pub(super) fn command(&mut self, command: Command) {
+        let asked = command.clone();
+        self.request(
+            async |broker| client::command(&broker, command).await,
+            move |world, reply| {
+                trace!(world, "{asked:?} is answered with {reply:?}");
+                let is_replay = matches!(asked, Command::Replay(_)) && reply.is_ok();
+                world.workload.replayed |= is_replay && world.now > world.calm_from;
+            },
+        );
+    }
+
+    fn look(&mut self) {
+        if self.now > self.calm_from {
+            self.check.keeps_moving(&self.broker, self.now - self.calm_from);
+            if self.workload.pending == 0 {
+                let status = async |broker| client::query(&broker, &Query::Status).await.ok();
+                self.request(status, Self::follow_advice);
+            }
         }
-        let is_quiet = commands.is_empty()
-            && self.now > crate::world::STORM + LAST_ECHO
-            && self.actions.is_empty()
-            && self.broker.work.messages.is_empty()
-            && self.check.has_finished(self.workload.stored);
-        if state.routes().rules().routes != self.workload.config.rules.routes {
+        self.after(LOOK_EVERY, Self::look);
+    }
+
+    fn follow_advice(&mut self, status: Option<Status>) {
+        let Some(status) = status else { return };
+        if status.config != self.workload.config.rules.fingerprint() {
             // The last rules to be stored win, and a late copy of the old ones may be the last.
-            self.reload(self.workload.config.clone());
+            return self.reload(self.workload.config.clone());
         }
-        for command in commands {
-            self.command(command);
+        let keys = status.paused_keys.iter().cloned().map(Target::Key);
+        let routes = status.routes.iter().filter(|route| route.paused);
+        let paused = keys.chain(routes.map(|route| Target::Route(route.route.clone())));
+        let mut commands = Vec::from_iter(paused.map(Command::Resume));
+        for group in status.groups.iter().filter(|group| group.halted.is_some()) {
+            let command = GroupCommand::Deploy(group.version.clone());
+            commands.push(Command::Group { group: group.name.clone(), command });
         }
-        self.finished = is_quiet && self.has_done_chores();
-        self.after(LOOK_EVERY, Self::clear_up);
+        // A letter whose replay has begun is not dropped, because it has to run.
+        if status.dead > 0 && !self.check.state.dead_letters().has_recalled() {
+            let verb = if self.workload.replayed { Command::Drop } else { Command::Replay };
+            commands.push(verb(DeadFilter::default()));
+        }
+        commands.into_iter().for_each(|command| self.command(command));
+        if status.held + status.blocked > 0 {
+            let query = Query::Keys { prefix: None, after: None, limit: PAGE_ROWS };
+            self.request(
+                async move |broker| client::query(&broker, &query).await.ok(),
+                Self::unlock,
+            );
+        }
+        let is_idle = self.workload.pending == 0 && status.waiting + status.running == 0;
+        if is_idle && self.check.has_finished(&self.broker) {
+            self.finish(status);
+        }
     }
 
-    fn command(&mut self, command: Command) -> Control {
-        let control = Control::Command { token: self.dice.nonce(), command };
-        self.store_control(control.clone(), Expect::Anything).ok();
-        control
+    fn unlock(&mut self, keys: Option<Page<KeyView>>) {
+        for KeyView { key, events, .. } in keys.into_iter().flat_map(|page| page.rows) {
+            let mut obstacles = events.iter().filter_map(|event| event.obstacle.as_ref());
+            if obstacles.any(|obstacle| ["held", "blocked"].contains(&&*obstacle.kind)) {
+                self.command(Command::Unlock { key, settlement: Settlement::Failed });
+            }
+        }
+    }
+
+    /// Ends the run, unless a request that was still on its way brings more work.
+    fn finish(&mut self, status: Status) {
+        let (admitted, lingers) = (self.check.admitted(), self.plan.lingers);
+        self.workload.pending += 1;
+        self.after(if lingers { SWEEP } else { TIDYING }, move |world| {
+            world.workload.pending -= 1;
+            if world.check.admitted() == admitted && world.check.has_finished(&world.broker) {
+                let may_have_orphans = world.workload.disturbed && !lingers;
+                world.check.at_the_end(&world.broker, &status, may_have_orphans);
+                world.finished = true;
+            }
+        });
     }
 }

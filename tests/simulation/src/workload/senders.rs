@@ -1,81 +1,99 @@
-//! Events: from outside, and from actions that feed their own source.
+//! Events: through the ingest, straight to INBOX, and from actions that feed their own source.
 
+use std::time::Duration;
+
+use async_nats::HeaderMap;
 use keylane_model::{
-    Body, DEFAULT_POOL, Event, Input, ObjectRef, ObjectStore, codec, header, wire::Task,
+    Body, DEFAULT_POOL, Event, header,
+    wire::{Command, Target},
 };
-use serde::{Deserialize, Serialize};
+use keylane_service::transport::Outgoing;
 
-use super::EDGE_POOL;
-use crate::world::World;
+use super::{
+    config::{EDGE_POOL, MISSPELT},
+    payload::{BAD_POOL, Payload},
+};
+use crate::{broker::Broker, check::Action, plan::Strain, services::INGEST, world::World};
 
-/// Headers for the checkers: an event's place in INBOX, and that it was a dead letter.
-pub const SERIAL: &str = "serial";
-pub const REPLAYED: &str = "replayed";
-pub const BAD_POOL: &str = "not a pool";
-
-/// A body. Its defaults are those of the config's templates.
-#[derive(Serialize, Deserialize)]
-#[serde(default)]
-pub struct Payload {
-    pub parts: Vec<u32>,
-    pub skip: bool,
-    pub version: u32,
-    pub value: u32,
-    pub by: u32,
-    pub delay: u32,
-    pub pool: String,
-    pub scale: f64,
-    /// Its action sends two more like it.
-    pub echo: bool,
-}
-
-impl Default for Payload {
-    fn default() -> Self {
-        let (skip, version, value, by, delay, scale, echo) = Default::default();
-        let (parts, pool) = (vec![0], DEFAULT_POOL.into());
-        Self { parts, skip, version, value, by, delay, pool, scale, echo }
-    }
-}
+/// One size that travels in its event, and one that becomes an object.
+const LARGE: [usize; 2] = [24 << 10, 70 << 10];
 
 impl World {
-    pub(super) fn send_burst(&mut self) {
+    pub fn plan_workload(&mut self) {
+        trace!(self, "the config:\n{}", self.workload.files.first);
+        for _ in 0..self.dice.within(3..16) {
+            self.during_storm(Self::send_burst);
+        }
+        match self.plan.strain {
+            Strain::Ordinary | Strain::Absence => {}
+            Strain::Failures => self.during_storm(|world| world.flood("r0", 240, 0)),
+            Strain::Misspelling => {
+                self.during_storm(|world| world.flood(MISSPELT, 40, 16 << 10));
+                self.during_storm(|world| world.flood(MISSPELT, 10, LARGE[1]));
+            }
+            Strain::Backlog => {
+                let pause = Command::Pause(Target::Key("k0".into()));
+                self.after(Duration::from_secs(1), |world| world.command(pause));
+                self.during_storm(|world| world.flood("r0", 40, LARGE[0]));
+                self.during_storm(|world| world.flood("r0", 10, LARGE[1]));
+            }
+        }
+        self.plan_operator();
+    }
+
+    fn send_burst(&mut self) {
         let sources = self.workload.first.rules.routes.values().map(|rule| rule.source.clone());
         let source = self.dice.any(sources).expect("there are routes");
-        let source = if self.dice.percent(3) { "nowhere" } else { &source };
+        let source = if self.dice.percent(3) { MISSPELT } else { &source };
+        let large = self.dice.percent(self.plan.large);
+        let padding = if large { self.dice.pick(&LARGE) } else { 0 };
         let mut events = Vec::new();
-        for _ in 0..self.dice.pick(&[1, 1, 3, 7]) {
+        for _ in 0..if large { 1 } else { self.dice.pick(&[1, 1, 3, 7]) } {
             let payload = self.payload();
-            events.push(self.event(source, &payload));
+            events.push(self.event(source, payload, padding));
         }
-        if self.dice.percent(15) {
-            events.iter_mut().for_each(|event| self.store_body(event));
-        } else if self.dice.percent(20) {
-            // Ingest missed the ack, or the sender delivers again.
+        if self.dice.percent(20) {
+            // The sender delivers again.
             let (again, pause) = (events.clone(), self.dice.millis(0..2500));
-            self.after(pause, |world| world.store_events(again));
+            self.calm_from = self.calm_from.max(self.now + pause);
+            self.after(pause, |world| world.post(again, false));
         }
-        self.store_events(events);
+        if self.dice.percent(30) {
+            events.into_iter().for_each(|event| self.publish_directly(event));
+        } else {
+            self.post(events, true);
+        }
+    }
+
+    /// All on one key, in requests of about 100 KB.
+    fn flood(&mut self, source: &str, count: usize, padding: usize) {
+        let mut event = |_| {
+            let payload = Payload { parts: vec![0, 1, 2], ..Payload::default() };
+            Event { key: Some("k0".into()), ..self.event(source, payload, padding) }
+        };
+        let events = Vec::from_iter((0..count).map(&mut event));
+        for request in events.chunks(100_000 / (padding + 200)) {
+            self.post(request.to_vec(), true);
+        }
     }
 
     /// An action has succeeded.
-    pub fn echo(&mut self, task: &Task) {
-        let Input { event, .. } = codec::decode(&task.inputs[0]).expect("the leader encoded it");
-        let Body::Inline(body) = &event.body else { return };
-        let Some(payload) = serde_json::from_slice(body).ok().filter(|it: &Payload| it.echo) else {
+    pub fn echo(&mut self, action: &Action) {
+        let Some((source, payload)) = self.check.sent(action.seq).filter(|(_, it)| it.echo) else {
             return;
         };
-        let mut events =
-            vec![self.event(&event.source, &payload), self.event(&event.source, &payload)];
-        for event in &mut events {
-            event.headers.push((header::CAUSE.into(), task.cause.to_string()));
+        for _ in 0..2 {
+            let mut event = self.event(&source, payload.clone(), 0);
+            event.headers.push((header::CAUSE.into(), action.cause.to_string()));
+            self.publish_directly(event);
         }
-        self.store_events(events);
     }
 
     fn payload(&mut self) -> Payload {
         let dice = &mut self.dice;
         let by = dice.within(0..3);
         Payload {
+            serial: 0,
             parts: (0..dice.within(0..4)).collect(),
             skip: dice.percent(20),
             version: self.now.as_secs() as u32 + dice.within(0..4),
@@ -89,32 +107,46 @@ impl World {
         }
     }
 
-    fn event(&mut self, source: &str, payload: &Payload) -> Event {
+    fn event(&mut self, source: &str, payload: Payload, padding: usize) -> Event {
         self.workload.ids += 1;
+        let serial = self.workload.ids;
         Event {
             source: source.into(),
-            id: format!("e{}", self.workload.ids),
-            key: Some(format!("k{}", self.dice.within(0..self.workload.keys))),
+            id: format!("e{serial}"),
+            key: Some(format!("k{}", self.dice.within(0..self.plan.keys))),
             headers: vec![(header::CONTENT_TYPE.into(), "application/json".into())],
-            body: Body::Inline(serde_json::to_vec(payload).expect("plain data").into()),
+            body: Body::Inline(Payload { serial, ..payload }.encode(padding).into()),
             received: self.true_time(),
-            wait: self.dice.percent(10).then_some(self.workload.ids),
+            wait: self.dice.percent(10).then_some(serial),
             ..Event::default()
         }
     }
 
-    fn store_body(&mut self, event: &mut Event) {
-        let object = ObjectRef { store: ObjectStore::Bodies, name: self.dice.nonce() };
-        self.broker.objects.insert(object, self.broker.body(&event.body).into_iter().collect());
-        event.body = Body::Object { object, len: event.body.size() };
+    /// A sender that finds no ingest, or is refused, gives up.
+    fn post(&mut self, events: Vec<Event>, is_first_delivery: bool) {
+        let Some(ingest) = self.ingest.clone() else { return };
+        self.workload.requests += 1;
+        let place = is_first_delivery.then_some(self.workload.requests);
+        let (ids, calls) =
+            (Vec::from_iter(events.iter().map(|it| it.id.clone())), self.calls.clone());
+        let answer = move |accepted: bool| {
+            calls.push(move |world| {
+                trace!(world, "the ingest's answer to {ids:?}: accepted = {accepted}");
+                accepted.then(|| world.check.accepted(ids, place));
+            });
+        };
+        self.hand(INGEST, move || drop(ingest.send((events, Box::new(answer)))));
     }
 
-    fn store_events(&mut self, mut events: Vec<Event>) {
-        for event in &mut events {
-            self.workload.stored += 1;
-            event.headers.push((SERIAL.into(), self.workload.stored.to_string()));
-            trace!(self, "INBOX {}: {} to {}", self.broker.inbox.last + 1, event.id, event.source);
-        }
-        self.append(|broker| &mut broker.inbox, events);
+    fn publish_directly(&mut self, event: Event) {
+        let Body::Inline(payload) = event.body else { unreachable!("senders store no objects") };
+        let mut headers = HeaderMap::new();
+        headers.insert(header::ID, event.id);
+        headers.insert(header::KEY, event.key.unwrap_or_default());
+        event.headers.into_iter().for_each(|(name, value)| headers.insert(name.as_str(), value));
+        let subject = Broker::subjects().direct(&event.source).into();
+        let message = Outgoing { subject, reply: None, headers: Some(headers), payload };
+        self.broker.handle(&message, self.true_time());
+        self.settle_broker();
     }
 }

@@ -1,0 +1,95 @@
+//! P8: once the faults have stopped and the operator follows `status`, all work ends.
+
+use std::time::Duration;
+
+use keylane_model::{
+    ObjectStore::{Aside, Bodies},
+    subjects::Asset,
+};
+
+use super::Checker;
+use crate::{broker::Broker, plan::EPOCH};
+
+/// Longer than any time-out, the redelivery of a task included.
+const PATIENCE: Duration = Duration::from_secs(45);
+/// Orphans that fill a store are deleted only after about six minutes.
+const PATIENCE_WITH_ORPHANS: Duration = Duration::from_secs(420);
+/// Work that goes round in circles is progress too, so there is also a limit on the whole.
+const END: Duration = Duration::from_secs(3000);
+/// A stream counts as full if it refused a message this recently.
+const LATELY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Progress {
+    /// The events admitted, the outcomes published and the tasks dispatched.
+    counts: [u64; 3],
+    since: Duration,
+}
+
+impl Checker {
+    /// `calm` is the time since the last fault ended.
+    pub fn keeps_moving(&mut self, broker: &Broker, calm: Duration) {
+        let state = &self.state;
+        let counts =
+            [self.admitted(), state.unpublished().published().count, state.tenures().fence().0];
+        if counts != self.progress.counts || self.has_finished(broker) {
+            self.progress = Progress { counts, since: calm };
+        }
+        let still = calm.saturating_sub(self.progress.since);
+        let is_stuck =
+            still > PATIENCE && (still > PATIENCE_WITH_ORPHANS || !self.is_choked(broker));
+        assert!(!is_stuck && calm < END, "P8: no progress for {still:?}: {}", self.backlog(broker));
+    }
+
+    fn is_full(&self, asset: Asset, broker: &Broker) -> bool {
+        let stream = broker.stream(asset);
+        stream.bytes > stream.cap() / 4 * 3
+            || stream.refused.is_some_and(|at| at + LATELY > EPOCH + self.clock)
+    }
+
+    /// Whether a store is full, and orphans take some of its room.
+    fn is_choked(&self, broker: &Broker) -> bool {
+        [Bodies, Aside].into_iter().any(|store| {
+            let is_orphan = |object| !self.state.inputs().uses(object);
+            self.is_full(Asset::Objects(store), broker)
+                && broker.objects(&[store]).into_iter().any(is_orphan)
+        })
+    }
+
+    /// Whether all that was accepted or stored has been dealt with.
+    pub fn has_finished(&self, broker: &Broker) -> bool {
+        let (state, read) = (&self.state, self.state.leadership().inbox());
+        let owes_nothing = self.arrivals.has_taken_all()
+            && self.commands.is_empty()
+            && self.lanes.is_empty()
+            && self.outcomes.unpublished.is_empty();
+        (owes_nothing || self.has_lost_writes)
+            && state.routes().is_configured()
+            && self.clock < self.committed_at + PATIENCE / 10
+            && (read.seq, read.item) == (broker.stream(Asset::Inbox).last(), None)
+            && broker.stream(Asset::Work).messages.is_empty()
+            && state.tenures().recovering().is_none()
+            && state.lanes().events().is_empty()
+            && state.follow_ups().is_empty()
+            && state.unpublished().is_empty()
+            && state.dead_letters().is_empty()
+    }
+
+    fn backlog(&self, broker: &Broker) -> String {
+        let state = &self.state;
+        let full = Asset::ALL.into_iter().filter(|&asset| self.is_full(asset, broker));
+        let events = state.lanes().events().iter().take(5);
+        format!(
+            "full: {:?}; {} events are unfinished, first (seq, key, phase) {:?}; {}; {} follow-ups, \
+             {} unpublished, {} dead letters, {} messages of tasks",
+            Vec::from_iter(full.map(Asset::label)),
+            state.lanes().events().len(),
+            Vec::from_iter(events.map(|(seq, it)| (seq.0, &it.key, it.phase()))),
+            self.arrivals.backlog(),
+            state.follow_ups().len(),
+            state.unpublished().len(),
+            state.dead_letters().len(),
+            broker.stream(Asset::Work).messages.len(),
+        )
+    }
+}
