@@ -1,7 +1,5 @@
 //! The connections, clock and retry helpers that every part of the coordinator shares.
 
-use std::sync::atomic::AtomicBool;
-
 use keylane_core::journal::Now;
 use keylane_model::{Text, subjects::Asset};
 use keylane_service::{
@@ -11,14 +9,15 @@ use keylane_service::{
 };
 use tokio::time::Instant;
 
+use crate::failures::Failures;
+
 pub struct Context {
     pub name: Text,
     pub service: Service,
     pub broker: Broker,
     /// A connection used only for JOURNAL, so that bulk traffic cannot delay a heartbeat.
     pub journal: Broker,
-    /// The config has rules that the leader is too old to read, so they are still to be sent.
-    pub rules_withheld: AtomicBool,
+    pub failures: Failures,
     started: Instant,
 }
 
@@ -31,7 +30,7 @@ impl Context {
             service,
             broker,
             journal,
-            rules_withheld: AtomicBool::new(false),
+            failures: Failures::default(),
             started: Instant::now(),
         })
     }
@@ -47,6 +46,7 @@ impl Context {
     /// Waits before the next try of a failed job. If the error suggests that a stream was deleted,
     /// creates it again.
     pub async fn back_off(&self, retry: &mut Retry, error: &BrokerError) {
+        self.failures.note(retry.job(), error);
         retry.failed(error).await;
         if error.may_lack_stream()
             && let Err(error) = self.broker.create_deleted(&self.service.config()).await

@@ -11,8 +11,10 @@
 //!
 //! This crate is internal to Keylane and has no stable API.
 
+mod capacity;
 mod console;
 mod context;
+mod failures;
 mod intake;
 mod job;
 mod leader;
@@ -20,6 +22,7 @@ mod lifecycle;
 mod metrics;
 mod outbox;
 mod rules;
+mod stalls;
 mod standby;
 mod storage;
 

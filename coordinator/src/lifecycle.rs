@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use keylane_model::Text;
 use keylane_service::service::Service;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::{context::Context, leader, metrics, rules, standby, storage::commit::Deposed};
+use crate::{
+    context::Context, leader, metrics, rules::RulesFile, standby, storage::commit::Deposed,
+};
 
 pub async fn run(service: Service, name: Text) -> anyhow::Result<()> {
     metrics::describe();
@@ -18,23 +19,25 @@ pub async fn run(service: Service, name: Text) -> anyhow::Result<()> {
     };
     let context = Arc::new(context);
     context.broker.announce(&context.service, "coordinator", &context.name);
-    let Some(sent) = drain.run_until_cancelled(rules::apply(&context)).await else { return Ok(()) };
-    sent?;
-    let _reloads = AbortOnDropHandle::new(tokio::spawn(rules::apply_on_reload(context.clone())));
+    let Some(mut file) = drain.run_until_cancelled(RulesFile::new(context.clone())).await else {
+        return Ok(());
+    };
 
     let mut lost_writes = None;
     loop {
-        let Some(won) =
-            drain.run_until_cancelled(standby::until_elected(&context, &mut lost_writes)).await
+        let Some(won) = drain
+            .run_until_cancelled(standby::until_elected(&context, &mut file, &mut lost_writes))
+            .await
         else {
             return Ok(());
         };
         let (leader, claim) = won?;
-        match leader::lead(&context, leader, claim, lost_writes.take()).await? {
+        match leader::lead(&context, &mut file, leader, claim, lost_writes.take()).await? {
             None => return Ok(()),
             Some(Deposed::ByAnother) => tracing::warn!("another coordinator took over"),
             Some(Deposed::ByLostWrites(detail)) => {
                 tracing::error!(detail, "the broker lost writes");
+                file.handle_lost_journal();
                 lost_writes = Some(detail);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use keylane_core::IncidentKind;
-use keylane_model::{Outcome, Reason, Text, view::Status};
+use keylane_model::{Outcome, Reason, Text, stall::StallKind, view::Status};
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram,
     gauge, histogram,
@@ -25,6 +25,7 @@ pub fn describe() {
         ("keylane_group_desired_members", "A group's desired count."),
         ("keylane_group_ready_members", "Members that are up as desired."),
         ("keylane_group_halted", "1 while a failed start or stop halts the group."),
+        ("keylane_stalled", "1 while commits, intake or a spool stand still, by the reason."),
         ("keylane_storage_bytes", "Bytes in a stream."),
         ("keylane_storage_cap_bytes", "A stream's cap."),
     ];
@@ -46,6 +47,9 @@ pub fn describe() {
     // Prometheus can only compute a rate for a counter that it has seen at zero.
     gauge!("keylane_coordinator_active").set(0);
     counter!("keylane_takeovers_total").increment(0);
+    for kind in [StallKind::Commit, StallKind::Intake] {
+        gauge!("keylane_stalled", "kind" => kind.as_str(), "reason" => "broker_error").set(0);
+    }
     IncidentKind::ALL.into_iter().for_each(|kind| incidents(kind).increment(0));
 }
 
@@ -117,6 +121,15 @@ impl Gauges {
         for stream in &status.storage {
             set("keylane_storage_bytes", Some(("stream", &stream.stream)), stream.bytes as f64);
             set("keylane_storage_cap_bytes", Some(("stream", &stream.stream)), stream.cap as f64);
+        }
+        // Each ingest reports on its own spool.
+        for stall in status.stalls.iter().filter(|it| it.kind != StallKind::Spool.as_str()) {
+            let key = ("keylane_stalled", format!("{} {}", stall.kind, stall.reason));
+            let (kind, reason) = (stall.kind.clone(), stall.reason.clone());
+            let gauge = self.0.remove(&key);
+            let gauge = gauge.unwrap_or_else(|| gauge!(key.0, "kind" => kind, "reason" => reason));
+            gauge.set(1);
+            shown.insert(key, gauge);
         }
         *self = Self(shown);
     }

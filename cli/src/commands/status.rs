@@ -53,6 +53,13 @@ pub async fn run(global: &Global, format: Format) -> Result<()> {
     {
         output::field("storage", format!("{} is {percent}% full", fullest.stream));
     }
+    section(&status.stalls, |stalls| {
+        for stall in stalls {
+            let since = describe::span(status.now.since(stall.since));
+            output::toned(&[(Tone::Caution, &format!("! stalled for {since}: {}", stall.cause))]);
+            output::line(format!("  cure: {}", stall.cure));
+        }
+    });
     section(&concerns(&status), |concerns| {
         concerns
             .iter()

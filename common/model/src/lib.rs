@@ -17,6 +17,7 @@ pub mod plan;
 mod protocol;
 mod rules;
 mod safeguard;
+pub mod stall;
 pub mod subjects;
 pub mod text;
 mod time;

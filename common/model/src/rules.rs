@@ -25,6 +25,9 @@ pub struct Rules {
     pub dedupe_window: Duration,
     pub loop_depth: u32,
     pub loop_events: u32,
+    /// Rules never replace those with a higher one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u32,
 }
 
 impl Default for Rules {
@@ -37,6 +40,7 @@ impl Default for Rules {
             dedupe_window: Duration::from_secs(24 * 3600),
             loop_depth: 16,
             loop_events: 10_000,
+            revision: 0,
         }
     }
 }

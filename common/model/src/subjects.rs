@@ -107,8 +107,14 @@ impl Subjects {
         self.under("ingest")
     }
 
+    /// Claims, and all other commits of release 0.1.
     pub fn commits(&self) -> String {
         self.under("journal.commit")
+    }
+
+    /// The commits of every later leader, so that JOURNAL's subjects show that one has led.
+    pub fn facts(&self) -> String {
+        self.under("journal.facts")
     }
 
     /// Journal entries that name a snapshot, apart so that the last can be looked up.
@@ -120,7 +126,7 @@ impl Subjects {
         self.under("control.results")
     }
 
-    /// Operators' commands and coordinators' rules.
+    /// Operators' commands and standbys' rules.
     pub fn commands(&self) -> String {
         self.under("control.commands")
     }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Fence, Outcome, Protocol, Seq, Text, Time, wire::DeadFilter};
+use crate::{Attempt, Fence, Outcome, Protocol, Seq, Text, Time, stall::Stall, wire::DeadFilter};
 
 /// The most rows in one page.
 pub const PAGE_ROWS: usize = 1000;
@@ -73,8 +73,14 @@ pub struct Status {
     pub incidents: Vec<Incident>,
     /// What holds the pipeline back right now.
     pub warnings: Vec<String>,
+    /// What has stood still for some seconds, with the cause and the cure.
+    #[serde(default)]
+    pub stalls: Vec<Stall>,
     /// The fingerprint of the rules in force.
     pub config: String,
+    /// Their `revision`.
+    #[serde(default)]
+    pub revision: u32,
     pub services: Vec<ServiceView>,
     pub storage: Vec<StorageView>,
 }

@@ -1,6 +1,6 @@
 //! Talking to the active coordinator: queries, commands, and waiting for outcomes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_nats::StatusCode;
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use keylane_model::{
     wire::{Command, Control},
 };
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     broker::{Broker, BrokerError, Expect, Subscription},
@@ -22,6 +23,8 @@ use crate::{
 const MORE: u8 = b'+';
 const LAST: u8 = b'.';
 const ANSWER_BYTES: usize = 64 << 20;
+/// How long a command waits for the leader to trim a full CONTROL.
+const ROOM_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -98,7 +101,13 @@ pub async fn command(broker: &Broker, command: Command) -> Result<Reply, ClientE
     let subject = broker.subjects().reply(token);
     let mut replies = subscribe(broker, subject.clone()).await?;
     let message = Control::Command { token, command }.encode_for(leader)?;
-    broker.store(&broker.subjects().commands(), message, Expect::Anything).await?;
+    let (commands, deadline) = (broker.subjects().commands(), Instant::now() + ROOM_WITHIN);
+    while let Err(error) = broker.store(&commands, message.clone(), Expect::Anything).await {
+        if !error.is_full() || Instant::now() > deadline {
+            return Err(error.into());
+        }
+        sleep(ROOM_WITHIN / 100).await;
+    }
     let reply = broker.unless_denied(&subject, async { Ok(replies.next().await) }).await;
     let reply = reply.ok().flatten().ok_or(ClientError::Unconfirmed)?;
     serde_json::from_slice(&reply.payload).map_err(|error| ClientError::Refused(error.to_string()))

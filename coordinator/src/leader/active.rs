@@ -1,13 +1,17 @@
 //! The active coordinator's state, and how it handles each thing that its loop receives.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{collections::VecDeque, sync::Arc};
 
 use keylane_config::routing::Routing;
 use keylane_core::{
-    Effect, IncidentKind,
+    Effect, IncidentKind, Position,
     journal::{Committed, JournalWrite, Leader, Now},
 };
-use keylane_model::Rules;
+use keylane_model::{
+    Rules,
+    subjects::Asset,
+    wire::{Control, Lease, LeaseState},
+};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -15,10 +19,13 @@ use tokio::{
 
 use super::{
     bridges,
+    configurer::Configurer,
     maintenance::{Completed, Maintenance},
     queries::Queries,
+    stall_watch::StallWatch,
 };
 use crate::{
+    capacity::capacity,
     context::Context,
     intake::{
         backpressure::Backpressure, control, control::ControlUpdate, follow_ups::FollowUpRenderer,
@@ -27,14 +34,17 @@ use crate::{
     metrics,
     metrics::Gauges,
     outbox::{InputLookup, Outbox},
-    rules,
+    rules::RulesFile,
     storage::{input_cache::InputCache, input_loader::InputLoader, trim::TrimPoints},
 };
 
 /// Dropping it aborts its background tasks.
-pub struct ActiveLeader {
+pub struct ActiveLeader<'a> {
     context: Arc<Context>,
     pub leader: Leader,
+    pub configurer: Configurer<'a>,
+    /// What was read from CONTROL and did not fit in the commit that is being gathered.
+    unhandled: VecDeque<ControlUpdate>,
     cache: InputCache,
     backpressure: Backpressure,
     loader: Arc<InputLoader>,
@@ -46,21 +56,20 @@ pub struct ActiveLeader {
     pub replayer: Replayer,
     pub follow_ups: FollowUpRenderer,
     pub queries: Queries,
+    stalls: StallWatch,
     gauges: Gauges,
     arrivals: ::metrics::Counter,
     /// The whole second of the monotonic clock in which the status was last sampled.
     sampled_second: Option<u64>,
-    /// The broker lost writes, perhaps including the rules. They are sent again only once the loss
-    /// is committed, so that a deposed leader cannot overwrite its successor's rules.
-    rules_in_doubt: bool,
     /// Tasks that may run for as long as this coordinator leads. An error in one ends the process.
     pub workers: JoinSet<anyhow::Result<()>>,
 }
 
-impl ActiveLeader {
+impl<'a> ActiveLeader<'a> {
     /// Starts reading CONTROL, and the workers of the outbox and of maintenance.
     pub fn new(
         context: &Arc<Context>,
+        file: &'a mut RulesFile,
         leader: Leader,
         updates: mpsc::Sender<Vec<ControlUpdate>>,
         lookups: mpsc::Sender<InputLookup>,
@@ -88,7 +97,9 @@ impl ActiveLeader {
             gauges: Gauges::default(),
             arrivals: ::metrics::counter!("keylane_arrivals_total"),
             sampled_second: None,
-            rules_in_doubt: false,
+            configurer: Configurer::new(file),
+            unhandled: VecDeque::new(),
+            stalls: StallWatch::default(),
             rules,
             routing,
             leader,
@@ -100,14 +111,7 @@ impl ActiveLeader {
     /// Acts on the committed claim, and reports any writes that were lost before it.
     pub fn begin(&mut self, claim: Committed, lost_writes: Option<String>) {
         self.handle_commit(claim);
-        let state = self.leader.state();
-        if let Some(detail) = lost_writes {
-            self.distrust(detail);
-        } else if self.context.rules_withheld.load(Ordering::SeqCst)
-            || (!state.routes().is_configured() && state.leadership().claims() > 1)
-        {
-            self.send_rules();
-        }
+        lost_writes.into_iter().for_each(|detail| self.distrust(detail));
     }
 
     pub fn start_intake(&mut self, updates: mpsc::Sender<InboxUpdate>) {
@@ -120,7 +124,7 @@ impl ActiveLeader {
         let pool_of = |member: &_, step| routing.borrow().member_pool(member, step);
         self.leader.core(now).take_templated_steps(pool_of);
         let takes_snapshot = self.leader.wants_snapshot();
-        let write = self.leader.poll_write(now);
+        let write = self.leader.poll_write(now).inspect(|_| self.stalls.note_write(now));
         if takes_snapshot && !self.leader.wants_snapshot() {
             let stall = self.context.now().elapsed - now.elapsed;
             tracing::debug!(stall_ms = stall.as_secs_f64() * 1e3, "snapshot taken");
@@ -128,12 +132,21 @@ impl ActiveLeader {
         write
     }
 
-    pub fn may_start_intake(&self, control_end: u64) -> bool {
-        let state = self.leader.state();
+    pub fn has_read_control(&self, end: u64) -> bool {
         // After lost writes, CONTROL may never reach that sequence again.
-        state.routes().is_configured()
-            && (self.leader.control_position().seq >= control_end
-                || state.tenures().recovering().is_some())
+        self.leader.control_position().seq >= end
+            || self.leader.state().tenures().recovering().is_some()
+    }
+
+    pub fn may_start_intake(&self) -> bool {
+        self.leader.state().routes().is_configured() && self.configurer.is_settled(&self.leader)
+    }
+
+    /// Puts this coordinator's rules in force if they are due.
+    pub fn apply_rules(&mut self) {
+        let measured = capacity(&self.maintenance.usage());
+        self.configurer.apply(&mut self.leader, measured, self.context.now());
+        self.follow_rules();
     }
 
     pub fn takes_arrivals(&self) -> bool {
@@ -141,16 +154,24 @@ impl ActiveLeader {
         // whose inputs would have to be read back from the broker.
         self.leader.takes_arrivals()
             && !(self.cache.is_full() && self.maintenance.is_offloading())
-            && self.maintenance.journal_has_room(&self.leader)
             && !(self.leader.is_saturated() && self.backpressure.holds_intake(self.cache.count()))
     }
 
+    /// Whether all that was read from CONTROL is handled, and the commit has room for more.
+    pub fn takes_control(&self) -> bool {
+        self.unhandled.is_empty() && self.leader.takes_control()
+    }
+
+    /// Handles what is left from earlier calls and then `batch`, as far as the commit has room.
     pub fn handle_control(&mut self, batch: Vec<ControlUpdate>) {
         let now = self.context.now();
-        for update in batch {
+        self.unhandled.extend(batch);
+        while self.leader.takes_control()
+            && let Some(update) = self.unhandled.pop_front()
+        {
             match update {
                 ControlUpdate::Message(control, position) => {
-                    self.leader.handle_control(control, position, now)
+                    self.handle_message(control, position, now)
                 }
                 ControlUpdate::Outage => self.leader.handle_outage(),
                 ControlUpdate::Unreadable(detail) => {
@@ -159,6 +180,27 @@ impl ActiveLeader {
                 ControlUpdate::WritesLost(detail) => self.distrust(detail),
             }
         }
+        self.follow_rules();
+    }
+
+    fn handle_message(&mut self, mut control: Option<Control>, position: Position, now: Now) {
+        if let Some(Control::Lease(Lease { tenure, state: LeaseState::Held(held), .. })) = &control
+        {
+            self.outbox.note_received(*tenure, held.received_below);
+        }
+        if let Some(Control::Rules { rules, capacity: sent }) =
+            control.take_if(|it| matches!(it, Control::Rules { .. }))
+        {
+            let capacity = capacity(&self.maintenance.usage()).unwrap_or(sent);
+            self.configurer.handle_sent(rules, capacity, position.seq, &mut self.leader, now);
+        }
+        if let Some(rest) = self.leader.handle_control(control, position, now) {
+            self.unhandled.push_front(ControlUpdate::Message(Some(rest), position));
+        }
+    }
+
+    /// Compiles the rules in force if they have changed.
+    fn follow_rules(&mut self) {
         let rules = self.leader.state().routes().rules();
         if !Arc::ptr_eq(rules, &self.rules) {
             self.rules = rules.clone();
@@ -186,12 +228,6 @@ impl ActiveLeader {
     fn distrust(&mut self, detail: String) {
         self.leader.core(self.context.now()).distrust(detail, self.context.service.config().lease);
         self.leader.handle_outage();
-        self.rules_in_doubt = true;
-    }
-
-    fn send_rules(&mut self) {
-        let context = self.context.clone();
-        self.workers.spawn(async move { rules::send(&context).await });
     }
 
     pub fn answer(&mut self, request: async_nats::Message) {
@@ -221,27 +257,43 @@ impl ActiveLeader {
     }
 
     fn each_second(&mut self, now: Now) {
-        let service = &self.context.service;
-        self.leader.set_takeover(service.config().takeover);
+        self.leader.set_takeover(self.context.service.config().takeover);
         self.maintenance.each_second(self.leader.state());
+        let inbox_end = self.maintenance.usage().of(Asset::Inbox).map_or(0, |it| it.state.last_seq);
+        let stalls = self.stalls.check(&self.context, &self.leader, inbox_end);
+        self.queries.note_trouble(stalls, self.configurer.warning(&self.leader));
         let status = self.queries.status(self.leader.core(now), &self.maintenance.usage());
         self.gauges.show(&status);
         self.queries.sample(&status, now);
-        if self.context.broker.is_connected() {
-            service.health.ready("coordinator");
-        } else {
-            service.health.not_ready("coordinator", "the broker is out of reach");
-        }
     }
 
     pub fn finish_maintenance(&mut self, completed: Completed) {
+        let measured = matches!(completed, Completed::Measurement);
         self.maintenance.finish(completed, &mut self.leader, &mut self.cache);
+        if measured {
+            let work = self.maintenance.usage().cap(Asset::Work);
+            work.into_iter().for_each(|cap| self.outbox.set_work_cap(cap));
+            self.apply_rules();
+        }
+    }
+
+    /// The write in flight is stored. Returns whether that completed this leader's resignation.
+    pub fn handle_stored(&mut self) -> bool {
+        self.stalls.note_stored();
+        match self.leader.handle_stored() {
+            Some(committed) if committed.resigned => return true,
+            Some(committed) => self.handle_commit(committed),
+            None => {}
+        }
+        false
     }
 
     /// Does all that a stored commit allows, without waiting for any of it.
-    pub fn handle_commit(&mut self, committed: Committed) {
-        let Committed { effects, inbox, inbox_floor, control, snapshots, to_snapshot, .. } =
-            committed;
+    fn handle_commit(&mut self, committed: Committed) {
+        self.configurer.handle_commit(&committed);
+        let Committed {
+            effects, inbox, inbox_floor, control, snapshots, to_snapshot, written, ..
+        } = committed;
         let mut arrived = 0;
         for effect in effects {
             arrived += u64::from(matches!(effect, Effect::Arrived { .. }));
@@ -249,7 +301,13 @@ impl ActiveLeader {
         }
         self.queries.note_arrivals(arrived);
         self.arrivals.increment(arrived);
-        self.maintenance.allow_trimming(TrimPoints { inbox, inbox_floor, control, snapshots });
+        self.maintenance.allow_trimming(TrimPoints {
+            inbox,
+            inbox_floor,
+            control,
+            snapshots,
+            written,
+        });
         if let Some((state, covers)) = to_snapshot {
             self.maintenance.write_snapshot(state, covers);
         }
@@ -281,9 +339,6 @@ impl ActiveLeader {
             Effect::Delete(object) => self.outbox.delete(object),
             Effect::Noticed { kind, detail } => {
                 metrics::incidents(kind).increment(1);
-                if kind == IncidentKind::WritesLost && std::mem::take(&mut self.rules_in_doubt) {
-                    self.send_rules();
-                }
                 match kind {
                     IncidentKind::WritesLost => tracing::error!(detail, "the broker lost writes"),
                     IncidentKind::LeaseLost => tracing::warn!(detail, "lease revoked"),

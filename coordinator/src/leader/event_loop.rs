@@ -16,6 +16,7 @@ use tokio::{
 use super::active::ActiveLeader;
 use crate::{
     context::Context,
+    rules::RulesFile,
     storage::{commit, commit::Deposed},
 };
 
@@ -29,6 +30,7 @@ const RULES_WITHIN: Duration = Duration::from_secs(2);
 /// Leads until deposed, or returns `None` after a clean stop.
 pub async fn lead(
     context: &Arc<Context>,
+    file: &mut RulesFile,
     leader: Leader,
     claim: Committed,
     lost_writes: Option<String>,
@@ -38,16 +40,17 @@ pub async fn lead(
     let mut presences = broker.client().subscribe(broker.subjects().presence()).await?;
     let (control_sender, mut control) = mpsc::channel(4);
     let (lookup_sender, mut lookups) = mpsc::channel(64);
-    let mut active = ActiveLeader::new(context, leader, control_sender, lookup_sender);
+    let mut active = ActiveLeader::new(context, file, leader, control_sender, lookup_sender);
     active.begin(claim, lost_writes);
     metrics::counter!("keylane_takeovers_total")
         .increment((active.leader.state().leadership().claims() > 1).into());
     service.health.ready("coordinator");
     tracing::info!(name = &*context.name, "active");
 
-    // Start intake only after reading CONTROL to its end, because it may hold newer rules.
+    // Intake starts only once it is clear which rules are in force, and CONTROL may hold newer ones.
     let mut control_end_read = control_end(context.clone()).boxed().fuse();
-    let (mut intake_after, (intake_sender, mut intake)) = (None, mpsc::channel(1));
+    let (intake_sender, mut intake) = mpsc::channel(1);
+    let (mut read_control_to, mut intake_sender) = (None, Some(intake_sender));
     let mut answers_from = Some(Instant::now() + RULES_WITHIN);
     let mut writing: Fuse<BoxFuture<Result<(), Deposed>>> = Fuse::terminated();
     let mut ticks = tokio::time::interval(TICK);
@@ -58,15 +61,24 @@ pub async fn lead(
     let (mut draining, mut aborting) =
         (service.drain.cancelled().boxed().fuse(), service.abort.cancelled().boxed());
     loop {
-        if intake_after.take_if(|end| active.may_start_intake(*end)).is_some() {
-            answers_from = None;
-            active.start_intake(intake_sender.clone());
-        }
-        let takes_input = resign_by.is_none() && active.leader.takes_control();
-        if writing.is_terminated() {
-            while takes_input && let Ok(batch) = control.try_recv() {
+        if resign_by.is_none() {
+            active.handle_control(Vec::new());
+            while writing.is_terminated()
+                && active.takes_control()
+                && let Ok(batch) = control.try_recv()
+            {
                 active.handle_control(batch);
             }
+        }
+        if read_control_to.take_if(|end| active.has_read_control(*end)).is_some() {
+            active.configurer.handle_control_read(&active.leader);
+            active.apply_rules();
+        }
+        if let Some(sender) = intake_sender.take_if(|_| active.may_start_intake()) {
+            answers_from = None;
+            active.start_intake(sender);
+        }
+        if writing.is_terminated() {
             let now = context.now();
             if resign_by.is_some() {
                 active.resign_once_sent();
@@ -76,6 +88,7 @@ pub async fn lead(
                 None => wake.as_mut().reset(Instant::now() + active.leader.idle_for(now)),
             }
         }
+        let takes_input = resign_by.is_none() && active.takes_control();
         tokio::select! {
             biased;
             _ = ticks.tick() => {
@@ -88,14 +101,21 @@ pub async fn lead(
             Some(request) = requests.next(), if answers_from.is_none() => active.answer(request),
             Some(presence) = presences.next() => active.queries.note_presence(&presence, context.now()),
             done = active.maintenance.finished() => active.finish_maintenance(done?),
-            replayed = active.replayer.finished() => replayed?.admit(active.leader.core(context.now())),
-            rendered = active.follow_ups.finished(), if takes_input => rendered?.admit(active.leader.core(context.now())),
+            () = active.configurer.reloaded(), if resign_by.is_none() => active.apply_rules(),
+            replayed = active.replayer.finished(), if active.leader.takes_control() => {
+                let replayed = replayed?;
+                active.leader.decide(context.now(), |core| replayed.admit(core));
+            }
+            rendered = active.follow_ups.finished(), if takes_input && active.leader.takes_follow_ups() => {
+                let rendered = rendered?;
+                active.leader.decide(context.now(), |core| rendered.admit(core));
+            }
             Some((input_ref, reply)) = lookups.recv() => {
                 let found = active.leader.core(context.now()).find_input(&input_ref);
                 reply.send(found).ok();
             }
             Some(ended) = active.workers.join_next() => ended??,
-            end = &mut control_end_read => intake_after = Some(end),
+            end = &mut control_end_read => read_control_to = Some(end),
             () = &mut draining => {
                 active.leader.core(context.now()).stop_dispatching();
                 resign_by = Some(Instant::now() + RESIGN_WITHIN);
@@ -105,10 +125,8 @@ pub async fn lead(
                 if let Err(deposed) = stored {
                     return Ok(Some(deposed));
                 }
-                match active.leader.handle_stored() {
-                    Some(committed) if committed.resigned => return Ok(None),
-                    Some(committed) => active.handle_commit(committed),
-                    None => {}
+                if active.handle_stored() {
+                    return Ok(None);
                 }
             }
             Ok(()) = published.changed() => {

@@ -2,8 +2,10 @@
 
 mod active;
 mod bridges;
+mod configurer;
 mod event_loop;
 mod maintenance;
 mod queries;
+mod stall_watch;
 
 pub use event_loop::lead;

@@ -10,6 +10,7 @@ use async_nats::Message;
 use keylane_core::{Core, Finished, InputRef, Sighting, journal::Now};
 use keylane_model::{
     Body, Input, Outcome, Protocol,
+    stall::Stall,
     subjects::Asset,
     view::{InputView, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
 };
@@ -40,6 +41,9 @@ pub struct Queries {
     loader: Arc<InputLoader>,
     answering: JoinSet<()>,
     services: BTreeMap<u64, (Presence, Duration)>,
+    /// What the leader last found wrong with itself.
+    stalls: Vec<Stall>,
+    warning: Option<String>,
     recent: VecDeque<Arc<Finished>>,
     samples: VecDeque<Sample>,
     /// This and the next two fields count from the last sample.
@@ -56,6 +60,8 @@ impl Queries {
             loader,
             answering: JoinSet::new(),
             services,
+            stalls: Vec::new(),
+            warning: None,
             recent,
             samples,
             arrived: 0,
@@ -70,6 +76,10 @@ impl Queries {
         {
             self.services.insert(presence.instance, (presence, now.elapsed));
         }
+    }
+
+    pub fn note_trouble(&mut self, stalls: Vec<Stall>, warning: Option<String>) {
+        (self.stalls, self.warning) = (stalls, warning);
     }
 
     pub fn note_arrivals(&mut self, count: u64) {
@@ -120,7 +130,10 @@ impl Queries {
         status.services.sort_by(|a, b| (&a.service, &a.name).cmp(&(&b.service, &b.name)));
         let presences = self.services.values().map(|(presence, _)| presence);
         status.warnings.extend(bridges::warnings(presences, core.state().routes().rules()));
-        for (asset, info) in &storage.0 {
+        status.revision = core.state().routes().rules().revision;
+        status.stalls.clone_from(&self.stalls);
+        status.warnings.extend(self.warning.clone());
+        for (asset, info) in storage.iter() {
             let (stream, bytes, cap) = (asset.label(), info.state.bytes, info.cap().unwrap_or(0));
             // A full HISTORY is normal: it discards its oldest messages.
             if *asset != Asset::History && cap > 0 && bytes as f64 > NEARLY_FULL * cap as f64 {

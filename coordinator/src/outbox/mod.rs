@@ -5,6 +5,8 @@
 mod outcomes;
 pub mod publish;
 mod tasks;
+mod work_ledger;
+mod work_room;
 
 use std::sync::Arc;
 
@@ -59,6 +61,15 @@ impl Outbox {
 
     pub fn send_order(&mut self, to: Address, order: Order, refs: Vec<InputRef>) {
         self.tasks.send(to, order, refs);
+    }
+
+    /// The tenure's lease says that it has received every task numbered below this.
+    pub fn note_received(&self, tenure: TenureId, below: u64) {
+        self.tasks.note_received(tenure, below);
+    }
+
+    pub fn set_work_cap(&self, cap: u64) {
+        self.tasks.set_cap(cap);
     }
 
     pub fn end_tenure(&mut self, tenure: TenureId) {

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use keylane_core::{
     Position,
-    journal::{Committed, FollowError, Follower, Leader},
+    journal::{Committed, Follower, JournalSize, Leader},
 };
-use keylane_model::{Time, subjects::Asset};
+use keylane_model::{Time, stall::STALLED_AFTER, subjects::Asset};
 use keylane_service::{
     broker::{BrokerError, Reader, Retry, StoredMessage},
     random::nonce,
@@ -14,21 +14,27 @@ use keylane_service::{
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{error::StandbyError, recover::recover};
 use crate::{
     context::Context,
-    storage::{commit, commit::Deposed, lost_writes},
+    rules::RulesFile,
+    stalls,
+    storage::{
+        commit,
+        commit::Deposed,
+        lost_writes,
+        recover::{RecoverError, recover},
+    },
 };
 
-pub async fn follow(context: &Arc<Context>) -> Result<(Leader, Committed), StandbyError> {
+pub async fn follow(
+    context: &Arc<Context>,
+    file: &mut RulesFile,
+) -> Result<(Leader, Committed), RecoverError> {
     let stream = context.stream(Asset::Journal);
     let info = context.journal.stream_info(&stream).await?;
     let mut follower = recover(context, info.state.first_seq).await?;
     let mut position =
         Position { created: info.created, seq: follower.last(), time: Time(0), item: None };
-    if follower.last() + 1 < info.state.first_seq {
-        return Err(FollowError::Gap(follower.last() + 1).into());
-    }
     let (mut entries, _reading) = read(context, follower.last() + 1);
     let (mut retry, mut announced) = (Retry::new("cannot read JOURNAL"), false);
     loop {
@@ -39,6 +45,7 @@ pub async fn follow(context: &Arc<Context>) -> Result<(Leader, Committed), Stand
         }
         if current {
             context.service.health.ready("coordinator");
+            file.observe(follower.state());
         }
         let silence = follower
             .claim_at(context.service.config().takeover)
@@ -46,9 +53,13 @@ pub async fn follow(context: &Arc<Context>) -> Result<(Leader, Committed), Stand
         let read = tokio::select! {
             biased;
             Some(read) = entries.recv() => read,
-            () = tokio::time::sleep(silence), if current => match claim(context, &follower).await {
+            () = file.reloaded(), if current => {
+                file.send_to_leader(follower.state(), follower.leader_protocol());
+                continue;
+            }
+            () = tokio::time::sleep(silence), if current => match reporting_stall(context, claim(context, &follower)).await {
                 Ok(won) => return Ok(won),
-                Err(Deposed::ByLostWrites(detail)) => return Err(StandbyError::WritesLost(detail)),
+                Err(Deposed::ByLostWrites(detail)) => return Err(RecoverError::WritesLost(detail)),
                 Err(Deposed::ByAnother) => {
                     follower.restart_timer(context.now().elapsed + Duration::from_millis(100));
                     continue;
@@ -68,7 +79,7 @@ pub async fn follow(context: &Arc<Context>) -> Result<(Leader, Committed), Stand
                 let check =
                     || lost_writes::confirmed_loss(&context.journal, Asset::Journal, position);
                 if let Some(detail) = context.retry_until_ok("cannot read JOURNAL", check).await {
-                    return Err(StandbyError::WritesLost(detail));
+                    return Err(RecoverError::WritesLost(detail));
                 }
                 if !current {
                     // The entries that it still had to read may be lost, so start again.
@@ -96,16 +107,30 @@ fn read(context: &Context, from: u64) -> (Entries, AbortOnDropHandle<()>) {
     (entries, AbortOnDropHandle::new(reading))
 }
 
+/// While a claim waits nobody leads, so only `/readyz` can say why.
+async fn reporting_stall<T>(context: &Context, claim: impl Future<Output = T>) -> T {
+    let (since, mut claim) = (context.now().wall, std::pin::pin!(claim));
+    loop {
+        if let Ok(result) = tokio::time::timeout(STALLED_AFTER, &mut claim).await {
+            return result;
+        }
+        stalls::report_health(context, Some(&stalls::commit(context, since)));
+    }
+}
+
 async fn claim(
     context: &Arc<Context>,
     follower: &Follower,
 ) -> Result<(Leader, Committed), Deposed> {
-    let takeover = context.service.config().takeover;
+    let (takeover, stream) = (context.service.config().takeover, context.stream(Asset::Journal));
+    let info = context.retry_until_ok(commit::JOB, || context.journal.stream_info(&stream)).await;
     let mut leader =
         Leader::claim(follower, context.name.clone(), nonce(), takeover, context.now());
+    let cap = info.cap().unwrap_or(u64::MAX);
+    leader.handle_measured(JournalSize { bytes: info.state.bytes, cap, written: 0 });
     loop {
         let write = leader.poll_write(context.now()).expect("a claim is written at once");
-        commit::write(context.clone(), write).await?;
+        commit::claim(context, write).await?;
         if let Some(committed) = leader.handle_stored() {
             return Ok((leader, committed));
         }

@@ -5,12 +5,17 @@ use std::{sync::Arc, time::Duration};
 
 use keylane_core::journal::JournalWrite;
 use keylane_model::{Safeguard, subjects::Asset};
-use keylane_service::broker::{BrokerError, Expect, Lookup};
+use keylane_service::broker::{BrokerError, Expect, Lookup, Retry, code};
+use tokio::time::Instant;
 
-use super::lost_writes::CONFIRM_LOSS_AFTER;
-use crate::context::Context;
+use super::{lost_writes::CONFIRM_LOSS_AFTER, rescue};
+use crate::{context::Context, job::RETRY_AFTER};
 
+/// What is logged while an entry cannot be stored.
+pub const JOB: &str = "cannot write to JOURNAL";
 const TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a full journal is left to a trim that may be under way.
+const RESCUE_AFTER: Duration = Duration::from_secs(1);
 
 /// Why a write shows that this coordinator does not lead.
 #[derive(Debug)]
@@ -19,23 +24,47 @@ pub enum Deposed {
     ByLostWrites(String),
 }
 
+/// Stores an entry of a coordinator that leads.
 pub async fn write(context: Arc<Context>, write: JournalWrite) -> Result<(), Deposed> {
+    let subjects = context.journal.subjects();
+    let subject = if write.names_snapshot { subjects.snapshot_commits() } else { subjects.facts() };
+    store(&context, &subject, &write).await
+}
+
+/// Stores an entry of a claim.
+pub async fn claim(context: &Context, write: JournalWrite) -> Result<(), Deposed> {
+    store(context, &context.journal.subjects().commits(), &write).await
+}
+
+async fn store(context: &Context, subject: &str, write: &JournalWrite) -> Result<(), Deposed> {
+    let (mut retry, mut rescue_at) = (Retry::new(JOB), None);
     // After a time-out the entry may or may not be stored. Sending the same bytes again is safe,
     // because compare-and-set stores them at most once.
-    context.retry_until_ok("cannot write to JOURNAL", || attempt(&context, &write)).await
+    loop {
+        let error = match attempt(context, subject, write).await {
+            Ok(verdict) => return verdict,
+            Err(error) => error,
+        };
+        context.back_off(&mut retry, &error).await;
+        if error.code() == Some(code::STREAM_FULL)
+            && Safeguard::JournalRoom.holds()
+            && *rescue_at.get_or_insert_with(|| Instant::now() + RESCUE_AFTER) <= Instant::now()
+        {
+            rescue::free_journal(context).await;
+            rescue_at = Some(Instant::now() + RETRY_AFTER);
+        }
+    }
 }
 
 async fn attempt(
     context: &Context,
+    subject: &str,
     write: &JournalWrite,
 ) -> Result<Result<(), Deposed>, BrokerError> {
     let (journal, stream) = (context.journal.with_timeout(TIMEOUT), context.stream(Asset::Journal));
-    let subjects = journal.subjects();
-    let subject =
-        if write.names_snapshot { subjects.snapshot_commits() } else { subjects.commits() };
     let expect =
         if Safeguard::CompareAndSet.holds() { Expect::Last(write.after) } else { Expect::Anything };
-    let mismatch = match journal.store(&subject, write.bytes.clone(), expect).await {
+    let mismatch = match journal.store(subject, write.bytes.clone(), expect).await {
         Ok(_) => return Ok(Ok(())),
         Err(error) if error.is_mismatch() => error,
         Err(error) => return Err(error),

@@ -6,18 +6,24 @@ use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use keylane_core::{State, journal, journal::Snapshot};
 use keylane_model::{ObjectRef, ObjectStore, codec::CodecError, limits::PACK_BYTES};
-use keylane_service::{blocking, broker::BrokerError, random::new_object};
+use keylane_service::{blocking, broker::BrokerError};
 
 use crate::context::Context;
 
+/// The job that fails while no snapshot can be stored.
+pub const JOB: &str = "cannot write to SNAPSHOTS";
 const CHUNKS_IN_FLIGHT: usize = 4;
 
 pub fn object(snapshot: Snapshot) -> ObjectRef {
     ObjectRef { store: ObjectStore::Snapshots, name: snapshot.object }
 }
 
-pub async fn write(context: &Context, state: State, covers: u64) -> Result<Snapshot, BrokerError> {
-    let object = new_object(ObjectStore::Snapshots);
+pub async fn write(
+    context: &Context,
+    object: ObjectRef,
+    state: State,
+    covers: u64,
+) -> Result<Snapshot, BrokerError> {
     let (mut chunks, encoding) = blocking::produce(CHUNKS_IN_FLIGHT, move |sink| {
         let mut out = BufWriter::with_capacity(PACK_BYTES, ChunkWriter(sink));
         journal::write_snapshot(&state, &mut out).and_then(|()| out.flush())

@@ -7,6 +7,7 @@
 //! through suspend. They are never compared with another machine's.
 
 mod holder;
+mod route_list;
 pub(crate) mod search;
 mod slot_picker;
 mod stored;

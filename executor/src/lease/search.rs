@@ -37,7 +37,7 @@ pub(crate) async fn claim(
         let mut holder = LeaseHolder::new(tenure.id, revision);
         let mut status = LeaseStatus::Claiming;
         while status == LeaseStatus::Claiming && !drain.is_cancelled() {
-            match writer::claim_or_renew(executor, &tenure, &mut holder).await {
+            match writer::claim(executor, &tenure, &mut holder).await {
                 Ok(()) => {}
                 Err(error) if error.is_fatal() => return Err(error),
                 Err(error) => retry.failed(&error).await,

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 
 use super::{
     holder::{LeaseHolder, LeaseStatus, write_timeout},
+    route_list::RouteList,
     stored::StoredLease,
 };
 use crate::{
@@ -29,7 +30,7 @@ pub(crate) async fn keep_renewing(
     tenure: Arc<Tenure>,
     mut holder: LeaseHolder,
 ) -> LeaseHolder {
-    let mut warned: Option<Instant> = None;
+    let (mut warned, mut routes) = (None::<Instant>, RouteList::default());
     while let LeaseStatus::Holding { until } = share_status(&tenure, &mut holder) {
         tokio::select! {
             biased;
@@ -42,7 +43,7 @@ pub(crate) async fn keep_renewing(
         }
         match tenure
             .stop_renewing
-            .run_until_cancelled(claim_or_renew(&executor, &tenure, &mut holder))
+            .run_until_cancelled(renew(&executor, &tenure, &mut holder, &mut routes))
             .await
         {
             Some(Ok(())) => executor.service.health.ready(HEALTH),
@@ -72,8 +73,27 @@ pub(super) fn share_status(tenure: &Tenure, holder: &mut LeaseHolder) -> LeaseSt
     status
 }
 
-/// One claim or renewal.
-pub(super) async fn claim_or_renew(
+async fn renew(
+    executor: &ExecutorState,
+    tenure: &Tenure,
+    holder: &mut LeaseHolder,
+    routes: &mut RouteList,
+) -> Result<(), BrokerError> {
+    let duration = executor.service.config().lease;
+    let mut holding = executor.holding(tenure, duration);
+    routes.shorten(&mut holding);
+    if write(executor, tenure, holder, LeaseState::Held(holding), duration).await? {
+        routes.handle_stored();
+        if !routes.knows_leader() {
+            // This must be over before the next renewal is due.
+            let spare = holder.due().saturating_sub(clock::now());
+            routes.look_at_leader(&executor.leases.with_timeout(spare)).await;
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn claim(
     executor: &ExecutorState,
     tenure: &Tenure,
     holder: &mut LeaseHolder,

@@ -101,10 +101,25 @@ pub struct Holding {
     pub duration: Duration,
     /// Tasks that it runs at once; 0 while it drains.
     pub room: u32,
-    /// The routes that it can run, sorted.
+    /// The routes that it can run, sorted. Read them with [`Holding::routes`].
     pub routes: Vec<Text>,
     /// Every task numbered below this has arrived. The coordinator sends the rest again.
     pub received_below: u64,
     /// Every task numbered below this had its result acked before this entry was sent.
     pub reported_below: u64,
+}
+
+/// In place of the routes, since format 1 has no other way to leave them out. No route has this name.
+const SAME_ROUTES: &str = "?same";
+
+impl Holding {
+    /// `None` if they are the ones that this tenure listed last.
+    pub fn routes(&self) -> Option<&[Text]> {
+        (!matches!(&self.routes[..], [only] if &**only == SAME_ROUTES)).then_some(&self.routes)
+    }
+
+    /// A leader of release 0.1 would take this to mean that the executor can run nothing.
+    pub fn leave_out_routes(&mut self) {
+        self.routes = vec![SAME_ROUTES.into()];
+    }
 }

@@ -19,10 +19,10 @@ const USUAL_SIZE: usize = 512;
 
 impl Work {
     /// `size` is a guess at the encoded size.
-    pub fn encode_for(self, executor: Protocol, size: usize) -> Bytes {
+    pub fn encode_for(&self, executor: Protocol, size: usize) -> Bytes {
         match executor {
-            Protocol::FIRST => codec::encode_as(1, &v1::Work::from(self), size),
-            _ => codec::encode_as(WORK_FORMAT, &self, size),
+            Protocol::FIRST => codec::encode_as(1, &v1::Work::from(self.clone()), size),
+            _ => codec::encode_as(WORK_FORMAT, self, size),
         }
     }
 

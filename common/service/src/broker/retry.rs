@@ -21,6 +21,10 @@ impl Retry {
         Self { job, pause: FIRST_PAUSE, reported: None }
     }
 
+    pub fn job(&self) -> &'static str {
+        self.job
+    }
+
     pub async fn failed(&mut self, error: &(impl Display + Sync + ?Sized)) {
         if self.reported.is_none_or(|at| at.elapsed() > REPORT_EVERY) {
             tracing::warn!(%error, "{}", self.job);

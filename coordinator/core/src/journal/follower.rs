@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_model::codec::CodecError;
+use keylane_model::{Protocol, codec::CodecError};
 
 use super::{
     entry::{Entry, Snapshots},
@@ -23,6 +23,9 @@ pub struct Follower {
     pub(super) last: u64,
     pub(super) snapshots: Option<Snapshots>,
     pub(super) bytes_since_snapshot: u64,
+    /// The entry that ended the last whole commit.
+    committed: u64,
+    protocol: Protocol,
     /// The parts so far of an unfinished commit, and the writer and number of its next.
     partial: Vec<u8>,
     next_part: Option<(u64, u32)>,
@@ -38,6 +41,8 @@ impl Follower {
             last,
             snapshots: None,
             bytes_since_snapshot: 0,
+            committed: last,
+            protocol: Protocol::FIRST,
             partial,
             next_part,
             heard: now,
@@ -50,6 +55,16 @@ impl Follower {
 
     pub fn last(&self) -> u64 {
         self.last
+    }
+
+    /// The entry after which the state is as it is now. Any later ones are parts of a commit.
+    pub fn committed(&self) -> u64 {
+        self.committed
+    }
+
+    /// What the last leader reads. With an empty journal, the first release may yet be elected.
+    pub fn leader_protocol(&self) -> Protocol {
+        self.protocol
     }
 
     /// After an error, start again from a snapshot.
@@ -79,12 +94,13 @@ impl Follower {
             let facts = decode_commit(&std::mem::take(&mut self.partial)).map_err(unreadable)?;
             let mut changes = Changes::default();
             facts.iter().for_each(|fact| self.state.apply(fact, &mut changes));
+            self.committed = seq;
         }
         self.bytes_since_snapshot += bytes.len() as u64;
         if entry.snapshots.is_some() {
             (self.snapshots, self.bytes_since_snapshot) = (entry.snapshots, 0);
         }
-        (self.last, self.heard) = (seq, now);
+        (self.last, self.protocol, self.heard) = (seq, entry.protocol, now);
         Ok(())
     }
 

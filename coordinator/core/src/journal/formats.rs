@@ -25,8 +25,38 @@ impl Entry {
     }
 }
 
+/// Encodes a commit while its facts are decided, so that its size is known as it grows.
+#[derive(Default)]
+pub(super) struct CommitEncoder {
+    facts: usize,
+    bytes: Vec<u8>,
+}
+
+impl CommitEncoder {
+    /// `decided` are all of the commit's facts so far, including those that it was given before.
+    pub fn catch_up(&mut self, decided: &[Fact]) {
+        for fact in &decided[self.facts..] {
+            codec::write_into(fact, &mut self.bytes).expect("facts encode into memory");
+        }
+        self.facts = decided.len();
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    /// Returns the facts as an encoded `Vec<Fact>`, and starts the next commit.
+    pub fn finish(&mut self, decided: &[Fact]) -> Bytes {
+        self.catch_up(decided);
+        let head = codec::encode_as(COMMIT_FORMAT, &std::mem::take(&mut self.facts), 16);
+        let commit = [&head[..], &self.bytes].concat();
+        self.bytes.clear();
+        commit.into()
+    }
+}
+
 pub fn encode_commit(facts: &[Fact]) -> Bytes {
-    codec::encode_as(COMMIT_FORMAT, facts, 32 * facts.len())
+    CommitEncoder::default().finish(facts)
 }
 
 pub fn decode_commit(bytes: &[u8]) -> Result<Vec<Fact>, CodecError> {

@@ -2,20 +2,23 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
 use bytes::Bytes;
 use keylane_model::{
-    ObjectRef, ObjectStore, Protocol, TenureId, Text, limits::PACK_BYTES, wire::Control,
+    ObjectRef, ObjectStore, Protocol, Rules, Safeguard, TenureId, Text, limits::PACK_BYTES,
+    wire::Control,
 };
 
 use super::{
     entry::{Entry, Snapshot, Snapshots},
     follower::Follower,
-    formats::encode_commit,
+    formats::CommitEncoder,
     lease_watch::{LeaseWatch, Revocation},
     now::Now,
+    room::{JournalSize, Room},
 };
 use crate::{
     admission::arrival::Arrival, core::Core, effect::Effect, leadership::Position, state::State,
@@ -45,6 +48,10 @@ pub struct Committed {
     pub snapshots: Option<Snapshots>,
     /// The state to write as a snapshot, and the entry that it covers.
     pub to_snapshot: Option<(State, u64)>,
+    /// The rules in force.
+    pub rules: Arc<Rules>,
+    /// The bytes that this leader has written so far, for a [`JournalSize`].
+    pub written: u64,
     pub resigned: bool,
     distrusted: BTreeSet<TenureId>,
 }
@@ -53,6 +60,8 @@ pub struct Leader {
     core: Core,
     writer: u64,
     last: u64,
+    room: Room,
+    encoder: CommitEncoder,
     /// The commit in flight: its entries not yet stored, and what it allows.
     sending: Option<(VecDeque<JournalWrite>, Committed)>,
     /// How many of the decided facts can wait for a commit that is made anyway.
@@ -71,6 +80,7 @@ pub struct Leader {
     saturated: bool,
     wants_snapshot: bool,
     snapshot_to_name: bool,
+    wants_commit: bool,
 }
 
 impl Leader {
@@ -86,6 +96,8 @@ impl Leader {
             core: Core::claim(follower.state.clone(), name, now.wall),
             writer,
             last: follower.last,
+            room: Room::new(),
+            encoder: CommitEncoder::default(),
             sending: None,
             unhurried: 0,
             heartbeat: takeover / 4,
@@ -100,6 +112,7 @@ impl Leader {
             saturated: false,
             wants_snapshot: false,
             snapshot_to_name: false,
+            wants_commit: false,
         }
     }
 
@@ -117,16 +130,60 @@ impl Leader {
         self.heartbeat = takeover / 4;
     }
 
+    pub fn handle_measured(&mut self, size: JournalSize) {
+        self.room.handle_measured(size);
+    }
+
+    pub fn journal_cap(&self) -> u64 {
+        self.room.cap()
+    }
+
+    /// About the most that one batch of new work should add to a commit.
+    pub fn commit_bytes(&self) -> u64 {
+        self.room.commit_bytes()
+    }
+
+    /// Whether JOURNAL must be trimmed before there is any more new work.
+    pub fn is_crowded(&self) -> bool {
+        !self.room.fits_new_work(0)
+    }
+
+    /// Whether JOURNAL has room for this many more bytes of results, commands or rules.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        self.room.fits_finishing(self.encoder.bytes() + bytes)
+    }
+
     pub fn takes_control(&self) -> bool {
-        self.core.decided().len() < 2 * FACTS_PER_COMMIT
+        self.has_room_for(0)
+            && self.encoder.bytes() < 2 * self.room.commit_bytes()
+            && self.core.decided().len() < 2 * FACTS_PER_COMMIT
+    }
+
+    fn takes_new_work(&self) -> bool {
+        self.room.fits_new_work(self.encoder.bytes())
+            && self.encoder.bytes() < self.room.commit_bytes()
+            && self.core.decided().len() < FACTS_PER_COMMIT
+    }
+
+    /// Follow-ups may pass the cap on waiting events by an eighth, so that a flood which has
+    /// reached it does not keep `on_dead` from reporting.
+    pub fn takes_follow_ups(&self) -> bool {
+        let (state, cap) = (self.state(), self.state().routes().capacity().waiting_bytes);
+        let is_below_cap = state.lanes().weight() < cap.saturating_add(cap / 8);
+        (self.takes_new_work() && is_below_cap) || !Safeguard::JournalRoom.holds()
     }
 
     pub fn takes_arrivals(&self) -> bool {
         let state = self.state();
         state.routes().is_configured()
             && !state.is_full()
-            && state.unpublished().len() + state.follow_ups().len() < UNPUBLISHED_OUTCOMES
-            && self.core.decided().len() < FACTS_PER_COMMIT
+            && !self.has_outcome_backlog()
+            && self.takes_new_work()
+    }
+
+    /// Whether too many outcomes wait for HISTORY, or to become follow-ups.
+    pub fn has_outcome_backlog(&self) -> bool {
+        self.state().unpublished().len() + self.state().follow_ups().len() >= UNPUBLISHED_OUTCOMES
     }
 
     /// Whether no executor had room as of the last commit.
@@ -143,12 +200,26 @@ impl Leader {
     }
 
     /// `control` is `None` for a message that is not the coordinator's, such as a bridge's lease.
-    pub fn handle_control(&mut self, control: Option<Control>, position: Position, now: Now) {
+    ///
+    /// Returns the results that did not fit in this commit. Give them again with the same position.
+    /// A successor would read the whole message again, and ignore the results that have counted.
+    pub fn handle_control(
+        &mut self,
+        control: Option<Control>,
+        position: Position,
+        now: Now,
+    ) -> Option<Control> {
         self.core.set_time(now.wall);
-        self.control = position;
         match control {
-            Some(Control::Results { tenure, results }) => {
-                results.iter().for_each(|result| self.core.handle_result(tenure, result));
+            Some(Control::Results { tenure, mut results }) => {
+                for (index, result) in results.iter().enumerate() {
+                    if index > 0 && !self.takes_control() {
+                        let results = results.split_off(index);
+                        return Some(Control::Results { tenure, results });
+                    }
+                    self.core.handle_result(tenure, result);
+                    self.encoder.catch_up(self.core.decided());
+                }
             }
             Some(Control::Lease(lease)) => {
                 self.leases.saw(lease.tenure, now.elapsed);
@@ -158,13 +229,27 @@ impl Leader {
             Some(Control::Rules { rules, capacity }) => self.core.configure(rules, capacity),
             None => {}
         }
+        self.control = position;
+        self.encoder.catch_up(self.core.decided());
+        None
     }
 
     /// `position` is that after the last of them.
     pub fn handle_arrivals(&mut self, arrivals: Vec<Arrival>, position: Position, now: Now) {
-        self.core.set_time(now.wall);
         self.inbox = position;
-        arrivals.into_iter().for_each(|arrival| self.core.admit(arrival));
+        self.decide(now, |core| arrivals.into_iter().for_each(|arrival| core.admit(arrival)));
+    }
+
+    /// Like [`Leader::core`], for decisions so large that they must count towards the commit's
+    /// size at once.
+    pub fn decide(&mut self, now: Now, decide: impl FnOnce(&mut Core)) {
+        decide(self.core(now));
+        self.encoder.catch_up(self.core.decided());
+    }
+
+    /// Commits how far CONTROL is read without waiting for a heartbeat, so that it can be trimmed.
+    pub fn hurry_control(&mut self) {
+        self.wants_commit |= self.control != self.state().leadership().control();
     }
 
     /// CONTROL could not be read, so a missing renewal says nothing about its executor.
@@ -214,10 +299,15 @@ impl Leader {
     }
 
     pub fn handle_snapshot_written(&mut self, newest: Snapshot) {
-        let replaced = self.snapshots.and_then(|old| old.previous);
+        self.give_up_previous_snapshot();
         self.snapshots = Some(Snapshots { newest, previous: self.snapshots.map(|old| old.newest) });
         self.snapshot_to_name = true;
-        if let Some(old) = replaced {
+    }
+
+    /// Has the next commit delete the snapshot before the newest, if there is one.
+    pub fn give_up_previous_snapshot(&mut self) {
+        if let Some(old) = self.snapshots.as_mut().and_then(|named| named.previous.take()) {
+            self.snapshot_to_name = true;
             self.core.release(ObjectRef { store: ObjectStore::Snapshots, name: old.object });
         }
     }
@@ -225,18 +315,22 @@ impl Leader {
     /// How long until [`Leader::poll_write`] has something to do by itself.
     pub fn idle_for(&self, now: Now) -> Duration {
         let heartbeat = (self.sealed_at + self.heartbeat).saturating_sub(now.elapsed);
-        self.core.deadline().map_or(heartbeat, |at| at.since(now.wall).min(heartbeat))
+        let deadline = self.core.deadline().filter(|_| self.has_room_for(0));
+        deadline.map_or(heartbeat, |at| at.since(now.wall).min(heartbeat))
     }
 
     /// The one write that may be in flight. Call it again once that is stored.
     pub fn poll_write(&mut self, now: Now) -> Option<JournalWrite> {
         if self.sending.is_none() {
             self.core.set_time(now.wall);
-            self.core.settle();
+            if self.has_room_for(0) {
+                self.core.settle();
+            }
             let hurried = self.core.decided().len() > self.unhurried
                 || self.core.has_effects()
                 || self.wants_snapshot
-                || self.snapshot_to_name;
+                || self.snapshot_to_name
+                || self.wants_commit;
             if hurried || now.elapsed >= self.sealed_at + self.heartbeat {
                 self.seal(now);
             }
@@ -257,7 +351,7 @@ impl Leader {
         let (inbox, control) = (self.inbox, self.control);
         self.core.handle_read(inbox, control);
         let (facts, effects) = self.core.take_decided();
-        let facts = encode_commit(&facts);
+        let facts = self.encoder.finish(&facts);
         let snapshots = self.snapshots.filter(|_| self.snapshot_to_name);
         let parts = facts.len().div_ceil(PACK_BYTES);
         let writes = (0..parts).map(|part| {
@@ -274,8 +368,10 @@ impl Leader {
             JournalWrite { after: self.last + part as u64, bytes: entry.encode(), names_snapshot }
         });
         let writes: VecDeque<JournalWrite> = writes.collect();
-        self.bytes_since_snapshot +=
-            writes.iter().map(|write| write.bytes.len() as u64).sum::<u64>();
+        for write in &writes {
+            self.bytes_since_snapshot += write.bytes.len() as u64;
+            self.room.note_entry(write.bytes.len());
+        }
         let state = self.core.state();
         self.saturated = state.tenures().values().all(|tenure| tenure.free() == 0);
         let committed = Committed {
@@ -285,6 +381,8 @@ impl Leader {
             control,
             snapshots: self.snapshots,
             to_snapshot: self.wants_snapshot.then(|| (state.clone(), self.last + parts as u64)),
+            rules: state.routes().rules().clone(),
+            written: self.room.written(),
             resigned: state.leadership().is_vacant(),
             distrusted: state
                 .tenures()
@@ -296,7 +394,7 @@ impl Leader {
         if self.wants_snapshot {
             self.bytes_since_snapshot = 0;
         }
-        (self.wants_snapshot, self.snapshot_to_name) = (false, false);
+        (self.wants_snapshot, self.snapshot_to_name, self.wants_commit) = (false, false, false);
         (self.unhurried, self.sealed_at) = (0, now.elapsed);
         self.sending = Some((writes, committed));
     }

@@ -10,6 +10,7 @@ mod formats;
 mod leader;
 mod lease_watch;
 mod now;
+mod room;
 mod v1;
 
 pub use entry::{Entry, Snapshot, Snapshots};
@@ -18,3 +19,4 @@ pub use formats::{decode_commit, encode_commit, read_snapshot, write_snapshot};
 pub use leader::{Committed, JournalWrite, Leader};
 pub use lease_watch::{Revocation, RevokeBy};
 pub use now::Now;
+pub use room::JournalSize;

@@ -9,7 +9,7 @@ use keylane_model::{
 };
 
 use super::{
-    results::{check_number, hand_back, lose},
+    results::{check_number, distrust, hand_back, lose},
     tenure::Offer,
     tenures::TenureFact,
 };
@@ -36,12 +36,20 @@ pub fn handle_lease(decider: &mut Decider, lease: &Lease) {
 }
 
 fn handle_holding(decider: &mut Decider, lease: &Lease, holding: &Holding) {
-    let mut routes = holding.routes.clone();
-    routes.sort();
+    let known = decider.state().tenures().get(lease.tenure);
+    let lacks_claim = known.is_none() && holding.routes().is_none();
+    let routes = match holding.routes() {
+        Some(listed) => {
+            let mut routes = listed.to_vec();
+            routes.sort();
+            routes.into()
+        }
+        None => known.map(|tenure| tenure.offer.routes.clone()).unwrap_or_default(),
+    };
     let offer = Offer {
         duration: holding.duration,
         room: holding.room.min(ROOM),
-        routes: routes.into(),
+        routes,
         protocol: holding.protocol,
     };
     let Lease { tenure: id, pool, slot, name, .. } = lease.clone();
@@ -51,6 +59,10 @@ fn handle_holding(decider: &mut Decider, lease: &Lease, holding: &Holding) {
             decider.record(TenureFact::Offered { tenure: id, offer });
         }
         Some(_) => {}
+    }
+    if lacks_claim {
+        let detail = format!("{:?} renews a lease whose claim JOURNAL does not know", lease.name);
+        distrust(decider, detail, Duration::ZERO);
     }
     if holding.received_below > 0 {
         check_number(decider, id, holding.received_below - 1);

@@ -32,6 +32,7 @@ use crate::{
 /// The result of a piece of background work, to be given to [`Maintenance::finish`].
 pub enum Completed {
     Revocation,
+    Measurement,
     Snapshot(Result<Snapshot, BrokerError>),
     Offload(Result<Offloaded, BrokerError>),
     Listing(ObjectListing),
@@ -63,7 +64,7 @@ impl Maintenance {
         Self {
             context: context.clone(),
             revoker: Revoker::new(context.clone()),
-            snapshotter: Snapshotter::new(context.clone(), usage.clone()),
+            snapshotter: Snapshotter::new(context.clone()),
             offloader: Offloader::new(context.clone(), loader.clone()),
             sweeper: OrphanSweeper::new(listings),
             trim_points,
@@ -77,10 +78,6 @@ impl Maintenance {
 
     pub fn is_offloading(&self) -> bool {
         self.offloader.is_running()
-    }
-
-    pub fn journal_has_room(&self, leader: &Leader) -> bool {
-        self.snapshotter.journal_has_room(leader)
     }
 
     pub fn allow_trimming(&self, points: TrimPoints) {
@@ -113,6 +110,7 @@ impl Maintenance {
             Some(ended) = self.revoker.finished() => ended.map(|()| Completed::Revocation),
             written = self.snapshotter.finished() => written.map(Completed::Snapshot),
             offloaded = self.offloader.finished() => offloaded.map(Completed::Offload),
+            Ok(()) = self.usage.changed() => Ok(Completed::Measurement),
             Some(listing) = self.sweeper.next_listing() => Ok(Completed::Listing(listing)),
         }
     }
@@ -121,6 +119,14 @@ impl Maintenance {
         let now = self.context.now();
         match completed {
             Completed::Revocation => {}
+            Completed::Measurement => {
+                let usage = self.usage.borrow();
+                usage.journal().into_iter().for_each(|size| leader.handle_measured(size));
+                if usage.control_is_crowded() {
+                    leader.hurry_control();
+                }
+                self.snapshotter.request_if_due(leader, now.elapsed);
+            }
             Completed::Snapshot(result) => self.snapshotter.finish(result, leader, now.elapsed),
             Completed::Offload(result) => {
                 self.offloader.finish(result, leader.core(now), cache, now.elapsed)

@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use crate::storage::{
     orphans::{ObjectListing, OrphanTracker},
-    snapshots,
+    rescue_object, snapshots,
 };
 
 pub struct OrphanSweeper {
@@ -42,6 +42,7 @@ impl OrphanSweeper {
         let is_used = |object| {
             state.inputs().uses(object)
                 || named.contains(&object)
+                || rescue_object::is_needed(object, leader.snapshots())
                 || (writing_snapshot && object.store == ObjectStore::Snapshots)
         };
         let orphans =

@@ -6,49 +6,40 @@ use keylane_core::{
     IncidentKind, State,
     journal::{Leader, Now, Snapshot},
 };
-use keylane_model::{ObjectRef, subjects::Asset};
-use keylane_service::broker::BrokerError;
-use tokio::{sync::watch, task::JoinError};
+use keylane_model::{ObjectRef, ObjectStore};
+use keylane_service::{broker::BrokerError, random::new_object};
+use tokio::task::JoinError;
 
 use crate::{
     context::Context,
     job::{Job, RETRY_AFTER},
-    storage::{snapshots, usage::StreamUsage},
+    storage::snapshots,
 };
 
 /// The journal may grow by this much between snapshots, however small the state is.
 const MIN_JOURNAL_BYTES: u64 = 4 << 20;
 /// Long enough for the journal to be trimmed after a snapshot, and then measured again.
-const TRIM_SEEN_WITHIN: Duration = Duration::from_secs(2);
+const TRIM_SEEN_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct Snapshotter {
     context: Arc<Context>,
-    usage: watch::Receiver<StreamUsage>,
     job: Job<Result<Snapshot, BrokerError>>,
     /// A snapshot was requested, and the commit that carries its state is not yet stored.
     requested: bool,
     /// The last snapshot could not be written or has disappeared.
     needs_replacement: bool,
+    /// SNAPSHOTS had no room for the last snapshot.
+    lacked_room: bool,
 }
 
 impl Snapshotter {
-    pub fn new(context: Arc<Context>, usage: watch::Receiver<StreamUsage>) -> Self {
-        Self { context, usage, job: Job::default(), requested: false, needs_replacement: false }
+    pub fn new(context: Arc<Context>) -> Self {
+        let (requested, needs_replacement, lacked_room) = Default::default();
+        Self { context, job: Job::default(), requested, needs_replacement, lacked_room }
     }
 
     pub fn is_under_way(&self) -> bool {
         self.requested || self.job.is_running()
-    }
-
-    fn journal_cap(&self) -> u64 {
-        self.usage.borrow().of(Asset::Journal).and_then(|info| info.cap()).unwrap_or(u64::MAX)
-    }
-
-    /// Whether new events may be admitted. Half of the journal is kept for finishing those that
-    /// already were, in case snapshots fail and it cannot be trimmed.
-    pub fn journal_has_room(&self, leader: &Leader) -> bool {
-        let stored = self.usage.borrow().of(Asset::Journal).map_or(0, |info| info.state.bytes);
-        stored.max(leader.bytes_since_snapshot()) < self.journal_cap() / 2
     }
 
     pub fn request_if_due(&mut self, leader: &mut Leader, now: Duration) {
@@ -57,10 +48,9 @@ impl Snapshotter {
         }
         let last = leader.snapshots().map_or(0, |snapshots| snapshots.newest.bytes);
         let growth = leader.bytes_since_snapshot();
-        let outgrown = growth > last.max(MIN_JOURNAL_BYTES).min(self.journal_cap() / 8);
-        // Only a new snapshot lets a crowded journal be trimmed.
-        let crowded = !self.journal_has_room(leader) && growth > 0;
-        if outgrown || crowded || self.needs_replacement {
+        let outgrown = growth > last.max(MIN_JOURNAL_BYTES).min(leader.journal_cap() / 8);
+        // Only new snapshots let a crowded journal be trimmed.
+        if outgrown || leader.is_crowded() || self.needs_replacement {
             (self.requested, self.needs_replacement) = (true, false);
             leader.ask_for_snapshot();
         }
@@ -68,9 +58,9 @@ impl Snapshotter {
 
     /// Starts writing the requested snapshot, which `covers` the journal up to that entry.
     pub fn write(&mut self, state: State, covers: u64) {
-        let context = self.context.clone();
+        let (context, object) = (self.context.clone(), new_object(ObjectStore::Snapshots));
         self.requested = false;
-        self.job.start(async move { snapshots::write(&context, state, covers).await });
+        self.job.start(async move { snapshots::write(&context, object, state, covers).await });
     }
 
     pub async fn finished(&mut self) -> Result<Result<Snapshot, BrokerError>, JoinError> {
@@ -91,12 +81,19 @@ impl Snapshotter {
                     "snapshot written"
                 );
                 leader.handle_snapshot_written(snapshot);
-                if !self.journal_has_room(leader) {
+                self.lacked_room = false;
+                if leader.is_crowded() {
                     self.job.delay_until(now + TRIM_SEEN_WITHIN);
                 }
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot write a snapshot");
+                self.context.failures.note(snapshots::JOB, &error);
+                // The older snapshot only guards against losing the newer in a power cut, so its
+                // room goes to the next one when that has not fitted twice.
+                if std::mem::replace(&mut self.lacked_room, error.is_full()) && error.is_full() {
+                    leader.give_up_previous_snapshot();
+                }
                 self.job.delay_until(now + RETRY_AFTER);
                 self.needs_replacement = true;
             }

@@ -17,6 +17,8 @@ tables! {
     struct TopKeys {
         /// The pipeline's name: the prefix of its subjects and streams. Default: keylane.
         name: Text,
+        /// Rules with a lower revision never replace those with a higher. Default: 0.
+        revision: Count<0, { u32::MAX }>,
         /// How long a silent executor keeps its slot. Default: 20s.
         lease: Duration<500, HOUR>,
         /// The silence after which a standby coordinator takes over. Default: 3s.

@@ -31,6 +31,7 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
             loop_depth: loops.and_then(|own| own.depth.get()).unwrap_or(defaults.rules.loop_depth),
             loop_events: (loops.and_then(|own| own.events.get()))
                 .unwrap_or(defaults.rules.loop_events),
+            revision: top.revision.get().unwrap_or(defaults.rules.revision),
             ..defaults.rules
         },
         ..defaults

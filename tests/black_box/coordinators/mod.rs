@@ -1,5 +1,8 @@
 //! One coordinator is active, and another takes over without losing or repeating anything.
 
+mod config_in_force;
+mod room;
+
 use std::time::Duration;
 
 use keylane_tests::{Answer, Broker, Pipeline, Process, Proxy, RECORDED, eventually};

@@ -1,0 +1,41 @@
+//! The latest error of each job that is being retried, so that a stall can name its cause.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use keylane_service::broker::BrokerError;
+use tokio::time::Instant;
+
+/// A job that keeps failing does so again within this time: a pause, and then a time-out.
+const CURRENT_FOR: Duration = Duration::from_secs(11);
+
+#[derive(Clone)]
+pub struct Failure {
+    /// The job's log message, such as "cannot write to ASIDE".
+    pub job: &'static str,
+    pub error: BrokerError,
+    at: Instant,
+}
+
+#[derive(Default)]
+pub struct Failures(Mutex<BTreeMap<&'static str, Failure>>);
+
+impl Failures {
+    fn all(&self) -> MutexGuard<'_, BTreeMap<&'static str, Failure>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note(&self, job: &'static str, error: &BrokerError) {
+        self.all().insert(job, Failure { job, error: error.clone(), at: Instant::now() });
+    }
+
+    /// The latest failure among the jobs that match, unless it is too old to be current.
+    pub fn latest(&self, matches: impl Fn(&str) -> bool) -> Option<Failure> {
+        let all = self.all();
+        let current = all.values().filter(|it| matches(it.job) && it.at.elapsed() < CURRENT_FOR);
+        current.max_by_key(|failure| failure.at).cloned()
+    }
+}

@@ -1,0 +1,74 @@
+//! What stands still shows in `status` and in a metric, and its cure works.
+
+use keylane_tests::{Broker, Pipeline, Process, RECORDED, eventually};
+use serde_json::Value;
+
+use super::{KIB, MIB, events, fill, set_cap};
+
+/// Waits until `status` and the process's metric both show this stall, and returns it.
+async fn stalled(pipeline: &Pipeline, process: &Process, kind: &str, reason: &str) -> Value {
+    let stall = eventually(&format!("a stall of {kind} for {reason}"), || async {
+        let stalls = pipeline.json(&["status"]).await["stalls"].clone();
+        let mut all = stalls.as_array().expect("a list of stalls").iter();
+        all.find(|it| it["kind"] == kind && it["reason"] == reason).cloned().ok_or(stalls.clone())
+    })
+    .await;
+    let labels = [("kind", kind), ("reason", reason)];
+    assert_eq!(process.metric("keylane_stalled", &labels).await, Some(1.0));
+    pipeline.run(&["status"]).await.says(stall["cure"].as_str().unwrap());
+    stall
+}
+
+async fn recovers(pipeline: &Pipeline, process: &Process, stall: &Value) {
+    pipeline.check_all_done().await;
+    let labels = ["kind", "reason"].map(|name| (name, stall[name].as_str().unwrap()));
+    eventually("the stall to end", || async {
+        pipeline.json(&["status"]).await["stalls"] == serde_json::json!([])
+            && process.metric("keylane_stalled", &labels).await == Some(0.0)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_leader_that_cannot_commit_says_why_and_is_not_ready() {
+    let broker = Broker::start().await;
+    // With no heartbeat and no executor, nothing is written while the caps are edited.
+    let pipeline = Pipeline::new(&broker.url(), &format!("takeover = '1h'\n{RECORDED}")).await;
+    let coordinator = pipeline.coordinator().await;
+    pipeline.run(&["pause", "other"]).await.expect(0);
+    coordinator.freeze();
+    fill(&pipeline, "JOURNAL").await;
+    set_cap(&pipeline, "SNAPSHOTS", 100).await;
+    coordinator.thaw();
+    pipeline.publish("job", "web", "waits", "").await;
+
+    let stall = stalled(&pipeline, &coordinator, "commit", "snapshots_full").await;
+    let (status, why) = coordinator.admin("/readyz").await;
+    assert!(status == 503 && why.contains("keylane_SNAPSHOTS"), "{status} {why}");
+
+    set_cap(&pipeline, stall["stream"].as_str().unwrap(), 8 * MIB).await;
+    set_cap(&pipeline, "JOURNAL", 8 * MIB).await;
+    pipeline.executor("first").await;
+    recovers(&pipeline, &coordinator, &stall).await;
+    coordinator.ready().await;
+}
+
+#[tokio::test]
+async fn an_intake_that_is_stopped_says_why_and_a_larger_cap_needs_no_restart() {
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    pipeline.executor("first").await;
+    set_cap(&pipeline, "SNAPSHOTS", 200 * KIB).await;
+    let coordinator = pipeline.coordinator().await;
+    pipeline.run(&["pause", "held"]).await.expect(0);
+    pipeline.publish_all("job", events("held", 600), "").await;
+    pipeline.publish("job", "web", "behind", "").await;
+
+    let stall = stalled(&pipeline, &coordinator, "intake", "too_many_waiting").await;
+    assert_eq!(coordinator.admin("/readyz").await.0, 200);
+
+    set_cap(&pipeline, "SNAPSHOTS", 8 * MIB).await;
+    pipeline.outcome("behind").await;
+    pipeline.run(&["resume", "held"]).await.expect(0);
+    recovers(&pipeline, &coordinator, &stall).await;
+}
