@@ -8,6 +8,7 @@ mod bridges;
 mod cli;
 mod console;
 mod coordinators;
+mod costly;
 mod docs;
 mod examples;
 mod executor;

@@ -2,11 +2,12 @@
 //!
 //! `file` reads `keylane.toml` into a [`Config`]. [`routing`] compiles its rules, and renders each
 //! event's [`template`]s over its decoded [`body`]. Imports run one way: `file`, `routing`,
-//! `template`, and last `body`, `resolved`, `finding` and `secret`.
+//! `template`, `body`, and last [`budget`], `resolved`, `finding` and `secret`.
 //!
 //! This crate is internal to Keylane and has no stable API. It never talks to the broker.
 
 pub mod body;
+pub mod budget;
 mod file;
 mod finding;
 mod resolved;

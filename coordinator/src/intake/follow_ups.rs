@@ -6,6 +6,7 @@ use keylane_config::routing::Routing;
 use keylane_core::{Arrival, Core, FollowUp, State};
 use tokio::{sync::watch, task::JoinError};
 
+use super::render::Renderer;
 use crate::job::Job;
 
 const FOLLOW_UPS_AT_ONCE: usize = 1024;
@@ -35,7 +36,7 @@ impl FollowUpRenderer {
             return;
         }
         let due = state.follow_ups().iter().take(FOLLOW_UPS_AT_ONCE).cloned().collect();
-        self.job.start(render(self.routing.borrow().clone(), due));
+        self.job.start(render(Renderer::new(self.routing.clone()), due));
     }
 
     pub async fn finished(&mut self) -> Result<Rendered, JoinError> {
@@ -43,14 +44,12 @@ impl FollowUpRenderer {
     }
 }
 
-async fn render(routing: Arc<Routing>, due: Vec<(u64, FollowUp)>) -> Rendered {
+async fn render(mut renderer: Renderer, due: Vec<(u64, FollowUp)>) -> Rendered {
+    due.iter().for_each(|(_, follow_up)| renderer.push(follow_up.event().0));
     let mut arrivals = Vec::with_capacity(due.len());
-    for (number, follow_up) in due {
-        let (event, body) = follow_up.event();
-        let plan = routing.plan(&event, &body);
-        arrivals.push((number, Arrival::inline(event, plan)));
-        // The leader may share this thread.
-        tokio::task::coop::consume_budget().await;
+    for (number, _) in due {
+        let Some(rendered) = renderer.next_of_batch().await else { break };
+        arrivals.push((number, Arrival::inline(rendered.event, rendered.plan)));
     }
     Rendered(arrivals)
 }

@@ -1,10 +1,15 @@
 //! Reads INBOX and hands the leader batches of rendered arrivals.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, stream};
 use keylane_config::routing::Routing;
 use keylane_core::{Arrival, InputLocation, Position};
-use keylane_model::subjects::Asset;
+use keylane_model::{
+    Time,
+    subjects::{Asset, Subjects},
+};
+use keylane_service::broker::StoredMessage;
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -12,7 +17,7 @@ use tokio::{
 
 use super::{
     prepare::Preparer,
-    render,
+    render::{Rendered, Renderer},
     stream_reader::{ReadResult, StreamReader},
 };
 use crate::storage::{
@@ -22,8 +27,8 @@ use crate::storage::{
 
 /// A batch ends after this many candidates, even in the middle of a message.
 const BATCH: usize = 256;
-/// A batch also ends after this time, because slow templates may be running on the thread that the
-/// leader needs.
+/// A batch also ends after this time, because cheap templates run on the thread that the leader
+/// needs, and they add up.
 const BATCH_TIME: Duration = Duration::from_millis(20);
 
 pub enum InboxUpdate {
@@ -42,53 +47,123 @@ pub async fn read(
 ) -> anyhow::Result<()> {
     let context = loader.context.clone();
     let link = context.broker.fork("inbox").await?;
-    let mut reader = StreamReader::new(context.clone(), link, Asset::Inbox, from);
+    let reader = StreamReader::new(context.clone(), link, Asset::Inbox, from);
+    // A stream keeps a read going while `select!` turns to something else.
+    let mut reads = pin!(stream::unfold(reader, |mut reader| async {
+        let read = next_read(&mut reader).await;
+        Some((read, reader))
+    }));
+    let mut queue = Queue {
+        renderer: Renderer::new(routing).fetching_bodies(context.clone()).shared_among_sources(),
+        places: VecDeque::new(),
+        resume: from.item.map(|item| (from.seq, from.time, item)),
+    };
     let mut batch = Batch {
         preparer: Preparer::new(loader),
         arrivals: Vec::new(),
         candidates: 0,
+        position: None,
         began: Instant::now(),
         out,
     };
-    let mut resume = from.item.map(|item| (from.seq, from.time, item));
+    let (mut unread, mut rewound) = (VecDeque::<Unread>::new(), None);
     loop {
-        let messages = match reader.next().await {
-            ReadResult::Messages(messages) => messages,
-            ReadResult::Outage => continue,
-            ReadResult::Rewound(position, detail) => {
-                batch.out.send(InboxUpdate::Rewound(position, detail)).await.ok();
-                continue;
-            }
-        };
-        let mut end = None;
-        batch.began = Instant::now();
-        for message in messages {
-            let (position, gap) = reader.advance(&message);
+        while let Some((rendered, location, position)) = queue.take_ready() {
+            batch.add(rendered, location, position).await;
+        }
+        // Reading goes on while a costly event is rendered, to learn who waits behind it.
+        let has_room = !queue.renderer.is_full();
+        if has_room && let Some(Unread { message, position, gap }) = unread.pop_front() {
             if let Some(detail) = gap {
                 batch.out.send(InboxUpdate::Gap(detail)).await.ok();
             }
-            let (seq, time, stamp) = (message.seq, message.time, stamp(&message));
-            let events = events(context.broker.subjects(), message)
-                .map_err(|error| anyhow::anyhow!("cannot read message {seq} of INBOX: {error}"))?;
-            let resumed = resume.take().filter(|from| (from.0, from.1) == (seq, time));
-            let routing = routing.borrow().clone();
-            for (event, item) in
-                events.into_iter().zip(0..).skip(resumed.map_or(0, |it| it.2.into()))
-            {
-                if batch.is_due() {
-                    batch.send(Position { item: Some(item), ..position }).await;
-                }
-                let location = InputLocation::Inbox { seq, item, stamp };
-                let rendered = render::event(&context, &routing, event).await;
-                let arrival = batch.preparer.store(rendered, Some(location)).await;
-                batch.candidates += arrival.candidates.len();
-                batch.arrivals.push(arrival);
+            queue.push(context.broker.subjects(), message, position)?;
+            if queue.renderer.is_empty() {
+                batch.position = Some(position);
             }
-            end = Some(position);
+            continue;
         }
-        if let Some(position) = end {
-            batch.send(position).await;
+        batch.send().await;
+        if queue.renderer.is_empty()
+            && let Some((position, detail)) = rewound.take()
+        {
+            batch.out.send(InboxUpdate::Rewound(position, detail)).await.ok();
         }
+        tokio::select! {
+            biased;
+            Some(read) = reads.next(), if has_room && rewound.is_none() => match read {
+                Read::Messages(messages) => unread = messages,
+                Read::Rewound(position, detail) => rewound = Some((position, detail)),
+            },
+            () = queue.renderer.wait(), if !queue.renderer.is_empty() => {}
+        }
+        batch.began = Instant::now();
+    }
+}
+
+enum Read {
+    Messages(VecDeque<Unread>),
+    Rewound(Position, String),
+}
+
+struct Unread {
+    message: StoredMessage,
+    /// The position after it.
+    position: Position,
+    gap: Option<String>,
+}
+
+async fn next_read(reader: &mut StreamReader) -> Read {
+    loop {
+        match reader.next().await {
+            ReadResult::Messages(messages) => {
+                let unread = messages.into_iter().map(|message| {
+                    let (position, gap) = reader.advance(&message);
+                    Unread { message, position, gap }
+                });
+                return Read::Messages(unread.collect());
+            }
+            ReadResult::Outage => {}
+            ReadResult::Rewound(position, detail) => return Read::Rewound(position, detail),
+        }
+    }
+}
+
+/// The events that were read and are not yet in a batch.
+struct Queue {
+    renderer: Renderer,
+    /// For each event in the renderer: where it is in INBOX, and the position after it.
+    places: VecDeque<(InputLocation, Position)>,
+    /// The message that an earlier leader admitted a part of, and its first event that is left.
+    resume: Option<(u64, Time, u16)>,
+}
+
+impl Queue {
+    fn push(
+        &mut self,
+        subjects: &Subjects,
+        message: StoredMessage,
+        position: Position,
+    ) -> anyhow::Result<()> {
+        let (seq, time, stamp) = (message.seq, message.time, stamp(&message));
+        let events = events(subjects, message)
+            .map_err(|error| anyhow::anyhow!("cannot read message {seq} of INBOX: {error}"))?;
+        let resumed = self.resume.take().filter(|from| (from.0, from.1) == (seq, time));
+        for (event, item) in events.into_iter().zip(0..).skip(resumed.map_or(0, |it| it.2.into())) {
+            let after = Position { item: Some(item + 1), ..position };
+            self.places.push_back((InputLocation::Inbox { seq, item, stamp }, after));
+            self.renderer.push(event);
+        }
+        if let Some((_, after_last)) = self.places.back_mut() {
+            *after_last = position;
+        }
+        Ok(())
+    }
+
+    fn take_ready(&mut self) -> Option<(Rendered, InputLocation, Position)> {
+        let rendered = self.renderer.take_ready()?;
+        let (location, position) = self.places.pop_front().expect("one for each event");
+        Some((rendered, location, position))
     }
 }
 
@@ -96,18 +171,31 @@ struct Batch {
     preparer: Preparer,
     arrivals: Vec<Arrival>,
     candidates: usize,
+    /// The position after the arrivals, if it is not yet sent.
+    position: Option<Position>,
     began: Instant,
     out: mpsc::Sender<InboxUpdate>,
 }
 
 impl Batch {
+    async fn add(&mut self, rendered: Rendered, location: InputLocation, position: Position) {
+        let arrival = self.preparer.store(rendered, Some(location)).await;
+        self.candidates += arrival.candidates.len();
+        self.arrivals.push(arrival);
+        self.position = Some(position);
+        if self.is_due() {
+            self.send().await;
+        }
+    }
+
     fn is_due(&self) -> bool {
         self.candidates >= BATCH
             || self.preparer.is_large()
             || (self.candidates > 0 && self.began.elapsed() > BATCH_TIME)
     }
 
-    async fn send(&mut self, position: Position) {
+    async fn send(&mut self) {
+        let Some(position) = self.position.take() else { return };
         self.preparer.flush().await;
         self.candidates = 0;
         // Sending fails only when the leader has stopped, and then this task is being aborted.

@@ -9,4 +9,5 @@ pub mod inbox;
 mod prepare;
 mod render;
 pub mod replay;
+mod shares;
 mod stream_reader;

@@ -6,7 +6,7 @@ use keylane_config::routing::Routing;
 use keylane_core::{Arrival, Core, InputRef, State};
 use tokio::{sync::watch, task::JoinError};
 
-use super::{prepare::Preparer, render};
+use super::{prepare::Preparer, render::Renderer};
 use crate::{job::Job, storage::input_loader::InputLoader};
 
 const REPLAYS_AT_ONCE: usize = 256;
@@ -43,7 +43,7 @@ impl Replayer {
         }
         let letters = state.recalled().take(REPLAYS_AT_ONCE);
         let letters = letters.map(|(input_ref, route)| (input_ref, route.to_owned())).collect();
-        self.job.start(render(self.loader.clone(), self.routing.borrow().clone(), letters));
+        self.job.start(render(self.loader.clone(), self.routing.clone(), letters));
     }
 
     pub async fn finished(&mut self) -> Result<Replayed, JoinError> {
@@ -53,19 +53,29 @@ impl Replayer {
 
 async fn render(
     loader: Arc<InputLoader>,
-    routing: Arc<Routing>,
+    routing: watch::Receiver<Arc<Routing>>,
     letters: Vec<(InputRef, String)>,
 ) -> Replayed {
-    let mut preparer = Preparer::new(loader.clone());
-    let mut replayed = Vec::new();
+    let mut renderer = Renderer::new(routing).fetching_bodies(loader.context.clone());
+    let mut loaded = Vec::new();
     for (input_ref, route) in letters {
-        let arrival = match loader.one(input_ref.clone()).await {
-            Some(input) => {
-                let rendered = render::replay(&loader.context, &routing, route, input).await;
-                Some(preparer.store(rendered, None).await)
-            }
-            None => None,
-        };
+        let input = loader.one(input_ref.clone()).await;
+        loaded.push((input_ref, input.is_some()));
+        if let Some(input) = input {
+            renderer.push_replay(route, input);
+        }
+        if renderer.is_full() {
+            break;
+        }
+    }
+    let mut preparer = Preparer::new(loader);
+    let mut replayed = Vec::new();
+    for (input_ref, was_found) in loaded {
+        let mut arrival = None;
+        if was_found {
+            let Some(rendered) = renderer.next_of_batch().await else { break };
+            arrival = Some(preparer.store(rendered, None).await);
+        }
         replayed.push((input_ref, arrival));
         if preparer.is_large() {
             break;

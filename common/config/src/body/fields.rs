@@ -10,6 +10,8 @@ use minijinja::{
     value::{Enumerator, Object},
 };
 
+use crate::budget::charge;
+
 /// Up to this many fields, looking at each is faster than hashing.
 const FEW: usize = 16;
 
@@ -55,7 +57,8 @@ impl Fields {
     }
 
     pub fn get(&self, name: &str) -> Option<Value> {
-        self.index(name).map(|index| self.entries[index].1.clone())
+        charge(1 + name.len() as u64 / 64);
+        self.index(name).map(|index| handed_out(&self.entries[index].1))
     }
 
     pub fn count(&self) -> usize {
@@ -89,6 +92,13 @@ impl Object for Fields {
         let names = (0..self.count()).map(move |index| fields.name(index).unwrap_or_default());
         Enumerator::RevIter(Box::new(names))
     }
+}
+
+/// A part of the body, for a template that reads it. Long text costs more, because the engine may
+/// scan it for a character without charging.
+pub(crate) fn handed_out(value: &Value) -> Value {
+    charge(1 + value.as_str().map_or(0, str::len) as u64 / 512);
+    value.clone()
 }
 
 /// The value of a field that cannot be decoded. Only a template that reads this field fails.

@@ -10,6 +10,10 @@ use super::{
     limits::ENTRIES,
     text,
 };
+use crate::budget::{charge, charge_bytes};
+
+/// The steps for decoding and indexing one field.
+const FIELD_STEPS: u64 = 8;
 
 /// Returns `None` if the text is not a form, even if it is labelled as one. For example,
 /// `curl -d +2` means the text `+2`.
@@ -18,6 +22,7 @@ pub(super) fn read(
     charset: Option<&str>,
     labelled: bool,
 ) -> Result<Option<Value>, String> {
+    charge_bytes(form.len(), 16);
     // `curl -d 'payload={...}'` escapes nothing, so its `+` and `&` are plain characters.
     if let Some(value) = form.strip_prefix("payload=").and_then(container) {
         return Ok(Some(value));
@@ -48,6 +53,7 @@ pub(super) fn read(
 }
 
 pub(super) fn field(name: &str, text: Result<&str, &String>) -> Value {
+    charge(FIELD_STEPS);
     let refuse = |why| unreadable(format!("the form field {:?} {why}", head(name, 80)));
     text.map_or_else(refuse, Value::from)
 }
@@ -77,6 +83,7 @@ fn unescape(escaped: &str, charset: Option<&str>) -> Result<String, String> {
     if !spaced.contains('%') {
         return Ok(spaced);
     }
+    charge_bytes(spaced.len(), 16);
     let bytes: Vec<u8> = percent_decode_str(&spaced).collect();
     // Characters that were not escaped are already UTF-8, so the charset applies only if there
     // are none beyond ASCII.

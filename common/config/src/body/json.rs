@@ -19,71 +19,38 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{
-    fields::{Fields, unreadable},
-    limits::{DEPTH, ENTRIES},
+    document::Document,
+    fields::{Fields, handed_out, unreadable},
+    limits::DEPTH,
     number::Digits,
 };
+use crate::budget::{charge, charge_bytes};
+
+/// The steps for making or writing one value, or one name of an object.
+const VALUE_STEPS: u64 = 3;
 
 /// The error continues a sentence that the caller starts, such as "the body …".
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
+    charge_bytes(text.len(), 16);
     let text = text.trim_ascii();
     serde_json::from_str::<IgnoredAny>(text)
         .map_err(|error| format!("is not valid JSON ({error}); check the sender's quoting"))?;
-    let document: Arc<str> = compact(text)?.into();
-    Ok(value(&document, &document))
+    let document = Arc::new(Document::new(text)?);
+    Ok(value(&document, 0..document.text.len()))
 }
 
-/// Removes the white space from valid JSON, and checks the limits on depth and entries.
-fn compact(text: &str) -> Result<Cow<'_, str>, String> {
-    let mut commas = Vec::new();
-    let (mut kept, mut from) = (String::new(), 0);
-    for (at, byte) in outside_strings(text) {
-        match byte {
-            b'[' | b'{' if commas.len() == DEPTH => {
-                return Err(format!("is JSON nested deeper than {DEPTH} levels; flatten it"));
-            }
-            b'[' | b'{' => commas.push(0),
-            b']' | b'}' => drop(commas.pop()),
-            b',' => match commas.last_mut() {
-                Some(count) if *count + 1 < ENTRIES => *count += 1,
-                _ => return Err(format!("has over {ENTRIES} entries in one place; send fewer")),
-            },
-            b' ' | b'\t' | b'\r' | b'\n' => {
-                kept.push_str(&text[from..at]);
-                from = at + 1;
-            }
-            _ => {}
-        }
-    }
-    Ok(if from == 0 { text.into() } else { (kept + &text[from..]).into() })
+/// The text of an array or object that came from JSON.
+pub(crate) fn text(value: &Value) -> Option<&str> {
+    value.downcast_object_ref::<Container>().map(Container::text)
 }
 
-/// The bytes of valid JSON that are no part of a string, with their offsets.
-fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8)> {
-    let bytes = text.as_bytes();
-    let mut at = 0;
-    std::iter::from_fn(move || {
-        while *bytes.get(at)? == b'"' {
-            at += 1;
-            loop {
-                at += memchr::memchr2(b'"', b'\\', bytes.get(at..)?)? + 1;
-                if bytes[at - 1] == b'"' {
-                    break;
-                }
-                at += 1;
-            }
-        }
-        at += 1;
-        Some((at - 1, bytes[at - 1]))
-    })
-}
-
-/// `part` is one valid value within `document`.
-fn value(document: &Arc<str>, part: &str) -> Value {
+/// `range` is one value of `document`.
+fn value(document: &Arc<Document>, range: Range<usize>) -> Value {
+    charge(VALUE_STEPS);
+    let part = &document.text[range.clone()];
     match part.as_bytes().first() {
         Some(b'{' | b'[') => {
-            let start = part.as_ptr().addr() - document.as_ptr().addr();
-            let range = start..start + part.len();
+            charge(VALUE_STEPS);
             Value::from_object(Container {
                 document: document.clone(),
                 range,
@@ -162,7 +129,7 @@ pub(super) fn top_fields<const N: usize>(text: &str, names: [&str; N]) -> [Optio
 }
 
 struct Container {
-    document: Arc<str>,
+    document: Arc<Document>,
     range: Range<usize>,
     entries: OnceLock<Entries>,
 }
@@ -174,7 +141,7 @@ enum Entries {
 
 impl Container {
     fn text(&self) -> &str {
-        &self.document[self.range.clone()]
+        &self.document.text[self.range.clone()]
     }
 
     fn is_array(&self) -> bool {
@@ -183,16 +150,16 @@ impl Container {
 
     fn entries(&self) -> &Entries {
         self.entries.get_or_init(|| {
+            let mut parts = self.document.parts(&self.range);
             if self.is_array() {
-                let mut items = Vec::new();
-                EachEntry(|_, entry| items.push(value(&self.document, entry))).of(self.text());
-                return Entries::Array(items);
+                return Entries::Array(parts.map(|item| value(&self.document, item)).collect());
             }
             let mut fields = Fields::default();
-            EachEntry(|name, entry| {
+            while let Some((name, entry)) = parts.next().zip(parts.next()) {
+                charge(VALUE_STEPS);
+                let name = &self.document.text[name];
                 fields.set(&string(name).unwrap_or(name.into()), value(&self.document, entry));
-            })
-            .of(self.text());
+            }
             Entries::Object(fields.into())
         })
     }
@@ -200,6 +167,7 @@ impl Container {
 
 impl fmt::Debug for Container {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        charge_bytes(self.range.len(), 16);
         f.write_str(self.text())
     }
 }
@@ -211,7 +179,7 @@ impl Object for Container {
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         match self.entries() {
-            Entries::Array(items) => items.get(key.as_usize()?).cloned(),
+            Entries::Array(items) => items.get(key.as_usize()?).map(handed_out),
             Entries::Object(fields) => fields.get_value(key),
         }
     }
@@ -231,7 +199,7 @@ impl Object for Container {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.text())
+        fmt::Debug::fmt(self, f)
     }
 }
 
@@ -242,10 +210,10 @@ pub(crate) fn write(value: &Value, out: &mut String, limit: usize) -> Result<(),
 
 fn write_within(value: &Value, out: &mut String, limit: usize, depth: usize) -> Result<(), Error> {
     let refuse = |why: String| Err(Error::new(ErrorKind::InvalidOperation, why));
-    if let Some(node) = value.downcast_object_ref::<Container>() {
-        out.push_str(node.text());
-    } else if let Some(digits) = Digits::of(value) {
-        out.push_str(digits);
+    charge(VALUE_STEPS);
+    if let Some(written) = text(value).or(Digits::of(value)) {
+        charge_bytes(written.len(), 64);
+        out.push_str(written);
     } else {
         match value.kind() {
             // Asking for an attribute provokes minijinja's own error, which names the field.
@@ -289,5 +257,7 @@ fn write_within(value: &Value, out: &mut String, limit: usize, depth: usize) -> 
 }
 
 fn write_string(value: &Value, out: &mut String) {
-    out.push_str(&serde_json::Value::from(value.to_string()).to_string());
+    let text = value.to_string();
+    charge_bytes(text.len(), 16);
+    out.push_str(&serde_json::Value::from(text).to_string());
 }

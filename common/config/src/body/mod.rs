@@ -5,6 +5,7 @@
 //! fails for a body that is labelled as binary too.
 
 mod binary;
+mod document;
 mod fields;
 mod form;
 mod json;
@@ -20,8 +21,8 @@ use media::Media;
 use minijinja::Value;
 
 pub(crate) use self::{
-    fields::Fields,
-    json::{parse as parse_json, write as write_json},
+    fields::{Fields, handed_out},
+    json::{parse as parse_json, text as json_text, write as write_json},
     number::{Decimal, Digits},
 };
 pub use self::{
@@ -55,7 +56,7 @@ pub(crate) fn read(
         return Err(binary::refusal(content_type));
     }
     let encoding = content_encoding.or_else(|| unpack::sniff(body)).unwrap_or_default();
-    let body = unpack(encoding, body, UNPACKED_BYTES).map_err(|error| error.to_string())?;
+    let body = unpack::undo(encoding, body, UNPACKED_BYTES).map_err(|error| error.to_string())?;
     let decoded = read_unpacked(&media, &body)?;
     let only_bytes = media.is("application/octet-stream") && media.parameter("charset").is_none();
     if only_bytes && !binary::is_faithful(&decoded.value, &body) {

@@ -4,9 +4,11 @@ use memchr::memmem;
 use minijinja::Value;
 
 use super::{form, media::Media, text};
+use crate::budget::{charge, charge_bytes};
 
 pub(super) fn read(media: &Media, body: &[u8]) -> Result<Value, String> {
     let damaged = |why: &str| format!("the multipart body {why}; check the sender");
+    charge_bytes(body.len(), 32);
     let body = body.trim_ascii_start();
     // A sender that sets Content-Type by hand loses the boundary, but the first line shows it.
     let boundary = match media.parameter("boundary") {
@@ -40,6 +42,7 @@ fn field(mut part: &[u8]) -> Option<(String, Value)> {
         if header.is_empty() {
             break;
         }
+        charge(1 + header.len() as u64 / 16);
         // Only a file's name is likely to be in some other charset, and that is not used.
         let header = String::from_utf8_lossy(header);
         let (kind, value) = header.split_once(':')?;

@@ -7,6 +7,8 @@ use minijinja::{
     value::{Object, ObjectRepr},
 };
 
+use crate::budget::charge;
+
 /// A JSON number that no machine type would print as it was written, such as `1.10`.
 #[derive(Debug)]
 pub(crate) struct Digits(Box<str>);
@@ -19,6 +21,7 @@ impl Digits {
             Ok(whole) => Some(i64::try_from(whole).map_or(Value::from(whole), Value::from)),
             Err(_) if written.len() > 20 || written.contains(['e', 'E']) => None,
             Err(_) => {
+                charge(3);
                 written.parse::<f64>().ok().map(Value::from).filter(|f| f.to_string() == written)
             }
         };
@@ -61,6 +64,7 @@ pub(crate) struct Decimal {
 impl Decimal {
     /// Reads `-1.5e3`, `+2` or `007`, with any space around it.
     pub fn parse(text: &str) -> Option<Self> {
+        charge(2 + text.len() as u64 / 16);
         let text = text.trim();
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));

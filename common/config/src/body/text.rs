@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use keylane_model::text::head;
 
+use crate::budget::charge_bytes;
+
 /// A file as editors and shells save it: UTF-8, UTF-16 or UTF-32, with or without a byte order
 /// mark. Line ends stay as they are. The error is a sentence about "it".
 pub fn file_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
@@ -54,11 +56,13 @@ pub(super) fn labelled<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Cow
 }
 
 fn strictly<'a>(encoding: &'static Encoding, bytes: &'a [u8]) -> Result<Cow<'a, str>, String> {
+    charge_bytes(bytes.len(), if encoding == UTF_8 { 256 } else { 16 });
     let text = encoding.decode_without_bom_handling_and_without_replacement(bytes);
     text.ok_or_else(|| not_valid(encoding.name()))
 }
 
 fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Result<Cow<'_, str>, String> {
+    charge_bytes(bytes.len(), 16);
     let (units, rest) = bytes.as_chunks();
     let text: Option<String> = units.iter().map(|&bytes| char::from_u32(unit(bytes))).collect();
     text.filter(|_| rest.is_empty()).map(Cow::Owned).ok_or_else(|| not_valid("UTF-32"))

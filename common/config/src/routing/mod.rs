@@ -1,12 +1,14 @@
 //! What each route makes of an event: `split`, `when`, key, id and the other templates.
 //!
 //! It does no I/O, and serves both the coordinator and `keylane try`. Planning never fails:
-//! whatever is wrong with an event or a rule becomes a candidate that says so.
+//! whatever is wrong with an event or a rule becomes a candidate that says so. All of an
+//! event's routes draw on one [`budget`].
 
 mod checks;
 mod plan_builder;
 mod route;
 mod rule_values;
+mod spelling;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -17,11 +19,14 @@ use keylane_model::{
     text::head,
 };
 use plan_builder::PlanBuilder;
-pub use route::ROUTE_STEPS;
 use route::Route;
 pub use rule_values::parse_delay;
+use spelling::Spelling;
 
-use crate::template::{Scope, Template};
+use crate::{
+    budget,
+    template::{Scope, Template},
+};
 
 /// A pipeline's rules, compiled.
 #[derive(Debug)]
@@ -30,6 +35,7 @@ pub struct Routing {
     routes: HashMap<Text, Vec<Route>>,
     /// The source of each route.
     sources: HashMap<Text, Text>,
+    spelling: Spelling,
     sealed: BTreeSet<Text>,
     /// The `pool` templates of each group's start and stop.
     pools: BTreeMap<Text, [Result<Template, String>; 2]>,
@@ -46,6 +52,7 @@ impl Routing {
             (name.clone(), [&group.start, &group.stop].map(|run| Template::compile(&run.pool)))
         });
         Self {
+            spelling: Spelling::new(routes.keys().cloned()),
             routes,
             sources: sources.collect(),
             sealed: rules.sealed.clone(),
@@ -67,18 +74,17 @@ impl Routing {
         !self.of_source(source).is_empty()
     }
 
-    pub fn splits(&self, source: &str) -> bool {
-        self.of_source(source).iter().any(Route::splits)
+    /// Whether the routes have more than one source between them.
+    pub fn has_several_sources(&self) -> bool {
+        self.routes.len() > 1
     }
 
     pub fn plan(&self, event: &Event, body: &Bytes) -> Plan {
         self.plan_on(self.of_source(&event.source), event, body, None, || {
             let source = head(&event.source, 100);
-            let known =
-                self.routes.keys().map(|own| (strsim::damerau_levenshtein(source, own), own));
-            let hint = match known.min() {
-                Some((..=2, near)) => format!(" (did the sender mean {near:?}?)"),
-                _ => String::new(),
+            let hint = match self.spelling.nearest(source) {
+                Some(near) => format!(" (did the sender mean {near:?}?)"),
+                None => String::new(),
             };
             format!("no route has the source {source:?}{hint}; add one, then replay this event")
         })
@@ -91,7 +97,8 @@ impl Routing {
             return self.plan(event, body);
         }
         let routes = self.sources.get(route).map_or(&[][..], |source| self.of_source(source));
-        let found = routes.iter().find(|own| &*own.name == route);
+        let found =
+            routes.binary_search_by(|own| (*own.name).cmp(route)).ok().map(|at| &routes[at]);
         self.plan_on(found.map_or(&[], std::slice::from_ref), event, body, item, || {
             format!("the route {route:?} no longer exists; restore it, then replay this event")
         })
@@ -136,16 +143,21 @@ impl Routing {
             let fit = flaw.cloned().map_or_else(|| Fit::Unrouted(why_unrouted()), Fit::Invalid);
             builder.refuse(&NO_ROUTE.into(), item, fit);
         } else {
-            for route in routes {
-                match flaw {
-                    Some(flaw) => builder.refuse(&route.name, item, Fit::Invalid(flaw.clone())),
-                    None => route.plan(&mut builder, item),
+            budget::bounded(|| {
+                budget::allow_body(body.len());
+                for route in routes.iter().take_while(|_| !budget::is_abandoned()) {
+                    match flaw {
+                        Some(flaw) => builder.refuse(&route.name, item, Fit::Invalid(flaw.clone())),
+                        None => route.plan(&mut builder, item),
+                    }
                 }
-            }
+            });
         }
         Plan { cause: cause.ok().flatten(), candidates: builder.candidates }
     }
 }
 
+#[cfg(test)]
+mod cost_tests;
 #[cfg(test)]
 mod tests;

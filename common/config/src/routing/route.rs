@@ -16,12 +16,14 @@ use super::{
 };
 use crate::{
     body::write_json,
-    template,
+    budget, template,
     template::{Condition, Expression, Scope, Template},
 };
 
-/// The steps that one route's templates may take over all elements of one event.
-pub const ROUTE_STEPS: u64 = 20_000_000;
+/// The steps for making one element's candidate, apart from its templates.
+const ELEMENT_STEPS: u64 = 20;
+/// The bytes of an element for each step. Every route keeps its own copy, so this bounds memory.
+const ELEMENT_BYTES_PER_STEP: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct Route {
@@ -79,16 +81,13 @@ impl Route {
         self.needs_body
     }
 
-    pub fn splits(&self) -> bool {
-        self.compiled.as_ref().is_ok_and(|compiled| compiled.split.is_some())
-    }
-
     /// Adds at least one candidate. If `item` is given, it adds only the one for that element.
     pub fn plan(&self, builder: &mut PlanBuilder, item: Option<&Item>) {
         let compiled = match &self.compiled {
             Ok(compiled) => compiled,
             Err(why) => return builder.refuse(&self.name, item, Fit::Invalid(why.clone())),
         };
+        budget::allow_route();
         match (item, &compiled.split) {
             (None, None) => builder.add(compiled.candidate(&self.name, builder, None)),
             (Some(item @ Item { json: Body::Inline(json), .. }), _) => {
@@ -100,7 +99,7 @@ impl Route {
             }
             (None, Some(split)) => {
                 let before = (builder.candidates.len(), builder.bytes);
-                let fit = match compiled.split(split, &self.name, builder) {
+                let fit = match budget::contain(|| compiled.split(split, &self.name, builder)) {
                     Ok(()) if builder.candidates.len() > before.0 => return,
                     Ok(()) => Fit::Filtered("`split` found no elements".into()),
                     Err(why) => Fit::Invalid(format!("`split`: {why}")),
@@ -144,15 +143,16 @@ impl CompiledRule {
         builder: &mut PlanBuilder,
     ) -> Result<(), String> {
         let scope = builder.scope().clone();
-        let steps_before = scope.steps();
         let mut room = template::OUTPUT_BYTES;
         for (index, value) in (0..).zip(elements(&split.value(&scope)?, split, &scope)?) {
+            budget::allow_element();
             let mut json = String::new();
             write_json(&value, &mut json, room).map_err(|error| {
                 let why = error.detail().unwrap_or("it is missing");
                 format!("element {index} cannot be passed on: {why}")
             })?;
             room -= json.len();
+            budget::charge_bytes(json.len(), ELEMENT_BYTES_PER_STEP);
             let json = Bytes::from(json);
             let scope = scope.with_parsed_item(&json, value);
             let item = Item { index, json: Body::Inline(json) };
@@ -162,12 +162,8 @@ impl CompiledRule {
                     "keys and ids pass {PLAN_BYTES} bytes in all; send fewer elements"
                 ));
             }
-            if scope.steps() - steps_before > ROUTE_STEPS {
-                return Err(format!(
-                    "the route's templates take more than {ROUTE_STEPS} steps over all elements; \
-                     simplify them, or send fewer elements"
-                ));
-            }
+            // This comes last, so that the whole split fails if this element used up the budget.
+            budget::charge(ELEMENT_STEPS);
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use minijinja::Value;
 use super::checks::{check_name, compile, within};
 use crate::{
     body::Decimal,
+    budget,
     template::{Expression, Scope, Template},
 };
 
@@ -97,7 +98,7 @@ fn each<R, T>(
     rule: &Option<R>,
     render: impl FnOnce(&R) -> Result<T, String>,
 ) -> Result<Option<T>, String> {
-    within(key, rule.as_ref().map(render).transpose())
+    within(key, rule.as_ref().map(|rule| budget::contain(|| render(rule))).transpose())
 }
 
 pub(super) fn pool(template: &Template, scope: &Scope) -> Result<Text, String> {

@@ -102,7 +102,7 @@ fn a_split_past_a_limit_admits_none_of_its_elements() {
     assert_one(&split(SPLIT_ELEMENTS + 1, "k"), "over 10000 elements");
     assert_one(&split(5000, &"k".repeat(KEY_BYTES)), "bytes in all");
     // Work counts even where it ends in an error.
-    assert_one(&split(1000, "{{ ('x' * 20000000)[:1] ~ item.gone }}"), "over all elements");
+    assert_one(&split(1000, "{{ ('x' * 20000000)[:1] ~ item.gone }}"), "steps in all");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::{compiled::Template, scope::Scope};
 use crate::{
+    budget,
     resolved::{self, ActionKind, PublishMode},
     secret::Secret,
 };
@@ -83,14 +84,19 @@ impl Compiled {
         })
     }
 
-    /// An error is permanent: every further attempt would give the same one.
+    /// An error is permanent: every further attempt would give the same one. All the templates share
+    /// one budget.
     pub fn render(&self, scope: &Scope) -> Result<Rendered, String> {
-        self.convert(|field, template| {
-            let text = template.render(scope)?;
-            if matches!(field, Field::Argument(_) | Field::Env(_)) && text.contains('\0') {
-                return Err("a command cannot be given a NUL character; read it from stdin".into());
-            }
-            Ok(text)
+        budget::bounded(|| {
+            self.convert(|field, template| {
+                let text = template.render(scope)?;
+                if matches!(field, Field::Argument(_) | Field::Env(_)) && text.contains('\0') {
+                    return Err(
+                        "a command cannot be given a NUL character; read it from stdin".into()
+                    );
+                }
+                Ok(text)
+            })
         })
     }
 

@@ -9,6 +9,7 @@ use super::{
     program::{Mode, Program},
     scope::Scope,
 };
+use crate::budget::contain;
 
 /// Text with `{{ values }}` in it.
 #[derive(Clone, Debug)]
@@ -75,11 +76,11 @@ impl Template {
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
         match &self.content {
             Content::Literal(text) => Ok(text.to_string()),
-            Content::Program(program) => {
+            Content::Program(program) => contain(|| {
                 let mut output = String::new();
                 program.run(scope, &mut output).map_err(|error| program.explain(&error, scope))?;
                 destination::finish(self.destination, output)
-            }
+            }),
         }
     }
 }
@@ -105,7 +106,9 @@ impl Expression {
     }
 
     pub(crate) fn value(&self, scope: &Scope) -> Result<Value, String> {
-        self.0.run(scope, &mut String::new()).map_err(|error| self.0.explain(&error, scope))
+        contain(|| {
+            self.0.run(scope, &mut String::new()).map_err(|error| self.0.explain(&error, scope))
+        })
     }
 }
 
@@ -123,10 +126,10 @@ impl Condition {
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
-        match self.0.run(scope, &mut String::new()) {
+        contain(|| match self.0.run(scope, &mut String::new()) {
             Ok(value) => Ok(value.is_true()),
             Err(error) if error.kind() == ErrorKind::UndefinedError => Ok(false),
             Err(error) => Err(self.0.explain(&error, scope)),
-        }
+        })
     }
 }

@@ -7,6 +7,8 @@ use keylane_model::text::head;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use crate::budget::charge_bytes;
+
 /// What a template's output is used as.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Destination {
@@ -89,6 +91,7 @@ impl UrlPart {
 }
 
 fn url(marked: &str) -> Result<String, String> {
+    charge_bytes(marked.len(), 2);
     let mut url = String::new();
     let mut part = UrlPart::Scheme;
     // Where the path's last segment starts, and whether a value is part of it.

@@ -12,11 +12,15 @@ use minijinja::{
 use sha2::{Digest, Sha256};
 
 use super::{
+    costs,
     limits::OUTPUT_BYTES,
     operators::{charge, is_number},
     runtime::{json, note_steps, present, print, refuse},
 };
-use crate::body::{Decimal, Digits, parse_json};
+use crate::{
+    body::{Decimal, Digits, parse_json},
+    budget,
+};
 
 /// The filters that an error suggests in place of a misspelt one.
 pub(super) const COMMON: [&str; 12] = [
@@ -36,6 +40,7 @@ pub(super) const COMMON: [&str; 12] = [
 
 pub(super) fn register(engine: &mut Environment) {
     engine.add_filter("_filter", apply);
+    engine.add_filter("_mapped", apply_to_item);
     engine.add_filter("string", print);
     engine.add_filter("tojson", json);
     engine.add_filter("fromjson", |text: &str| {
@@ -67,6 +72,23 @@ fn apply(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Err
     if let Some(input) = arguments.first_mut() {
         *input = prepare(state, name, input)?;
     }
+    pay_and_apply(state, name, arguments)
+}
+
+/// `map` calls its filter through this, with the filter's name after the item.
+fn apply_to_item(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let mut arguments = arguments.into_values();
+    let name = if arguments.len() > 1 { arguments.remove(1) } else { Value::UNDEFINED };
+    pay_and_apply(state, name.as_str().unwrap_or_default(), arguments)
+}
+
+fn pay_and_apply(state: &mut State, name: &str, mut arguments: Vec<Value>) -> Result<Value, Error> {
+    if let [input, rest @ ..] = &arguments[..] {
+        costs::filter(name, input, rest);
+    }
+    if name == "map" && arguments.get(1).is_some_and(|filter| filter.as_str().is_some()) {
+        arguments.insert(1, "_mapped".into());
+    }
     let result = state.apply_filter(name, &arguments);
     note_steps(state);
     result
@@ -85,7 +107,10 @@ fn prepare(state: &State, filter: &str, input: &Value) -> Result<Value, Error> {
         }
         "float" | "round" | "abs" => Ok(Digits::rounded(input)),
         "sum" | "min" | "max" | "sort" => {
-            let rounded = |item| state.consume_fuel(1).map(|()| Digits::rounded(&item));
+            let rounded = |item| {
+                note_steps(state);
+                state.consume_fuel(1).map(|()| Digits::rounded(&item))
+            };
             input.try_iter()?.map(rounded).collect::<Result<Vec<_>, _>>().map(Value::from)
         }
         _ => Ok(input.clone()),
@@ -104,6 +129,7 @@ fn method(state: &mut State, on: &Value, name: &str, arguments: &[Value]) -> Res
     }
     charge(state, on)?;
     arguments.iter().try_for_each(present)?;
+    costs::method(name, on, arguments);
     match (name, on.as_str(), arguments.first().and_then(Value::as_str)) {
         ("removeprefix", Some(text), Some(start)) => {
             Ok(text.strip_prefix(start).unwrap_or(text).into())
@@ -123,10 +149,12 @@ fn join(state: &State, items: &Value, separator: Option<&str>) -> Result<String,
     let mut joined = String::new();
     for (index, item) in items.try_iter()?.enumerate() {
         state.consume_fuel(1)?;
+        let before = joined.len();
         if index > 0 {
             joined.push_str(separator.unwrap_or_default());
         }
         joined.push_str(print(&item)?.as_str().unwrap_or_default());
+        budget::charge(1 + (joined.len() - before) as u64 / 64);
         if joined.len() > OUTPUT_BYTES {
             return Err(refuse(format!("`join` makes more than {OUTPUT_BYTES} bytes")));
         }

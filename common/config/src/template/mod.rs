@@ -1,15 +1,17 @@
 //! Templates and expressions over an event, in minijinja's language.
 //!
-//! - Each is compiled once, and each run has bounded work and output.
+//! - Each is compiled once, and each run has bounded work and output. A panic in one is an error.
 //! - A missing value is false in a condition. Anywhere else, using it is an error that names it.
 //! - A value prints as the sender wrote it, and cannot change the structure of a URL or subject.
 
 pub mod action;
 mod compiled;
+mod costs;
 mod destination;
 mod engine;
 mod filters;
 mod limits;
+mod namespace;
 mod operators;
 mod program;
 mod runtime;

@@ -11,10 +11,17 @@ use minijinja::{
 };
 
 use super::{
-    destination,
+    costs, destination, namespace,
     runtime::{note_steps, present, print, refuse},
 };
-use crate::body::{Decimal, Digits};
+use crate::{
+    body::{Decimal, Digits, json_text},
+    budget,
+};
+
+/// Inside larger values, arrays and objects up to this size are first compared as text. With a
+/// higher limit, the same text would be compared again at each level.
+const COMPARED_AS_TEXT: usize = 2 << 10;
 
 pub(super) fn register(engine: &mut Environment) {
     engine.add_filter("_present", |state: &State, value: &Value| {
@@ -30,7 +37,8 @@ pub(super) fn register(engine: &mut Environment) {
         print(value)
             .map(|text| destination::mark(text.as_str().unwrap_or_default(), text.is_safe()))
     });
-    engine.add_filter("_concat", |left: &Value, right: &Value| {
+    engine.add_filter("_concat", |state: &State, left: &Value, right: &Value| {
+        note_steps(state);
         match [left, right].into_iter().find(|side| side.is_undefined()) {
             Some(missing) => Ok(missing.clone()),
             None => Ok::<_, Error>(Value::from(format!("{}{}", print(left)?, print(right)?))),
@@ -41,7 +49,17 @@ pub(super) fn register(engine: &mut Environment) {
         let checked = operands.iter().rev().map(|one| present(one).map(|()| Digits::rounded(one)));
         checked.collect::<Result<Vec<_>, _>>()
     });
+    engine.add_filter("_factors", |left: &Value, right: &Value| {
+        costs::repetition(left, right);
+        vec![right.clone(), left.clone()]
+    });
+    engine.add_filter("_index", |whole: &Value, index: &Value| {
+        costs::seek(whole);
+        vec![index.clone(), whole.clone()]
+    });
+    engine.add_filter("_stored", namespace::stored);
     engine.add_filter("_slice", |whole: &Value, from: &Value, to: &Value, step: &Value| {
+        costs::seek(whole);
         [whole, from, to, step].into_iter().try_for_each(present)?;
         let whole = if is_number(whole) { print(whole)? } else { whole.clone() };
         Ok::<_, Error>(vec![step.clone(), to.clone(), from.clone(), whole])
@@ -74,10 +92,20 @@ pub(super) fn register(engine: &mut Environment) {
     }
     engine.add_test("number", is_number);
     engine.add_test("float", |value: &Value| tests::is_float(&Digits::rounded(value)));
+    for (name, test) in
+        [("lower", tests::is_lower as fn(&Value) -> bool), ("upper", tests::is_upper)]
+    {
+        engine.add_test(name, move |text: &Value| {
+            budget::charge_bytes(text.as_str().map_or(0, str::len), costs::BY_CHARACTER);
+            test(text)
+        });
+    }
     engine.add_test("startingwith", |text: &Value, start: &str| {
+        budget::charge_bytes(start.len(), costs::BY_COMPARISON);
         text.as_str().is_some_and(|text| text.starts_with(start))
     });
     engine.add_test("endingwith", |text: &Value, end: &str| {
+        budget::charge_bytes(end.len(), costs::BY_COMPARISON);
         text.as_str().is_some_and(|text| text.ends_with(end))
     });
 }
@@ -111,9 +139,27 @@ pub(super) fn charge(state: &State, value: &Value) -> Result<(), Error> {
 }
 
 fn equal(state: &State, left: &Value, right: &Value) -> Result<bool, Error> {
+    equal_within(state, left, right, usize::MAX)
+}
+
+/// JSON of up to `as_text` bytes that is written the same way is equal, and is not taken apart.
+fn equal_within(state: &State, left: &Value, right: &Value, as_text: usize) -> Result<bool, Error> {
     use ValueKind::{Iterable, Map, Seq};
     charge(state, left)?;
+    note_steps(state);
+    if let Some((left, right)) = json_text(left).zip(json_text(right))
+        && left.len() == right.len()
+        && left.len() <= as_text
+    {
+        budget::charge_bytes(left.len(), costs::BY_COMPARISON);
+        if left == right {
+            return Ok(true);
+        }
+    }
+    let equal =
+        |state, left: &Value, right: &Value| equal_within(state, left, right, COMPARED_AS_TEXT);
     match (left.kind(), right.kind()) {
+        _ if left.is_integer() && right.is_integer() => Ok(left == right),
         _ if is_number(left) && is_number(right) => {
             Ok(order(state, left, right)? == Some(Ordering::Equal))
         }
@@ -125,6 +171,7 @@ fn equal(state: &State, left: &Value, right: &Value) -> Result<bool, Error> {
             }
             Ok(true)
         }
+        (Map, Map) => Ok(false),
         (Seq | Iterable, Seq | Iterable) => {
             let mut others = right.try_iter()?;
             for one in left.try_iter()? {
@@ -147,6 +194,7 @@ fn order(state: &State, left: &Value, right: &Value) -> Result<Option<Ordering>,
         return Ok(None);
     }
     if left.kind() == right.kind() && Digits::of(left).is_none() {
+        budget::charge_bytes(costs::size(left).min(costs::size(right)), costs::BY_COMPARISON);
         return Ok(Some(left.cmp(right)));
     }
     match (Decimal::of(left), Decimal::of(right)) {
@@ -165,6 +213,7 @@ fn contains(state: &State, whole: &Value, part: &Value) -> Result<bool, Error> {
         ValueKind::String => {
             let part = print(part)?;
             charge(state, &part)?;
+            budget::charge_bytes(costs::size(whole), 32);
             Ok(whole.as_str().zip(part.as_str()).is_some_and(|(whole, part)| whole.contains(part)))
         }
         ValueKind::Map => Ok(!whole.get_item(part)?.is_undefined()),

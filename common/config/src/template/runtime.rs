@@ -5,20 +5,29 @@ use std::cell::Cell;
 use minijinja::{Error, ErrorKind, State, Value, value::ValueKind};
 
 use super::limits::OUTPUT_BYTES;
-use crate::body::write_json;
+use crate::{body::write_json, budget};
 
 thread_local! {
-    /// The steps that the current run had taken when it last called one of our functions. They
-    /// are kept here because minijinja returns no count for a run that fails.
-    static STEPS_SEEN: Cell<u64> = const { Cell::new(0) };
+    /// The fuel of the current run that the event's budget has been charged for. That happens in
+    /// each call of one of our functions, because minijinja returns no count for a run that fails.
+    static FUEL_CHARGED: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The steps for setting up a run, and for a call of one of our functions.
+const RUN_STEPS: u64 = 8;
+const CALL_STEPS: u64 = 1;
+
+pub(super) fn begin_run() {
+    FUEL_CHARGED.set(0);
+    budget::charge(RUN_STEPS);
 }
 
 pub(super) fn note_steps(state: &State) {
-    STEPS_SEEN.set(state.fuel_levels().map_or(0, |(spent, _)| spent));
+    note_fuel(state.fuel_levels().map_or(0, |(spent, _)| spent));
 }
 
-pub(super) fn take_steps() -> u64 {
-    STEPS_SEEN.take()
+pub(super) fn note_fuel(spent: u64) {
+    budget::charge(CALL_STEPS + spent.saturating_sub(FUEL_CHARGED.replace(spent)));
 }
 
 pub(super) fn refuse(why: impl Into<String>) -> Error {

@@ -1,9 +1,6 @@
 //! The values that a template can name.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::{Arc, OnceLock};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
@@ -16,7 +13,8 @@ use minijinja::{
 use super::runtime::{json, refuse};
 use crate::{
     body,
-    body::{Decoded, Fields},
+    body::{Decoded, Fields, handed_out},
+    budget,
 };
 
 /// The names that an event gives its templates.
@@ -57,7 +55,6 @@ struct Shared {
     bytes: OnceLock<Value>,
     headers: OnceLock<Value>,
     query: OnceLock<Value>,
-    steps: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -76,7 +73,7 @@ impl Json {
             let parsed = body::parse_json(&String::from_utf8_lossy(&self.bytes));
             parsed.unwrap_or_else(|why| refuse(format!("the {name} {why}")).into())
         };
-        self.value.get_or_init(parse).clone()
+        handed_out(self.value.get_or_init(parse))
     }
 }
 
@@ -140,18 +137,12 @@ impl Scope {
         if let Some(item) = item {
             return array.extend_from_slice(&item.bytes);
         }
-        let read = shared.decoded().as_ref().ok().and_then(|body| json(&body.value).ok());
+        let read = budget::contain(|| {
+            json(&shared.decoded().as_ref()?.value).map_err(|error| error.to_string())
+        })
+        .ok();
         let opaque = || format!(r#"{{"base64":"{}"}}"#, STANDARD.encode(&shared.body));
         array.extend_from_slice(read.unwrap_or_else(opaque).as_bytes());
-    }
-
-    /// The steps that templates have taken over this event so far.
-    pub(crate) fn steps(&self) -> u64 {
-        self.0.shared.steps.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn add_steps(&self, steps: u64) {
-        self.0.shared.steps.fetch_add(steps, Ordering::Relaxed);
     }
 
     pub(super) fn root(&self) -> Value {
@@ -212,7 +203,7 @@ impl Object for Names {
                 (Some(batch), _) => batch.value("batch"),
                 (None, None) => return None,
                 (None, Some(_)) => match shared.decoded() {
-                    Ok(decoded) => decoded.value.clone(),
+                    Ok(decoded) => handed_out(&decoded.value),
                     Err(why) => refuse(why).into(),
                 },
             },

@@ -10,8 +10,12 @@ use keylane_model::{RouteRule, Rules, RunRule, Text, plan::Delay};
 use super::{resolver::Resolver, templates::literal};
 use crate::{file::keys::RouteKeys, routing::parse_delay};
 
+/// The bytes of route names that fit in a message under NATS's default `max_payload`.
+const ROUTE_NAME_BYTES: usize = 1000 << 10;
+
 impl Resolver<'_> {
     pub(super) fn warnings(&self, rules: &Rules) {
+        self.too_many_names();
         let endless = sources_of_long_chains(rules);
         for route in self.top.routes.items() {
             let (Some(keys), Some(rule)) = (route.value(), rules.routes.get(&*route.name)) else {
@@ -41,6 +45,20 @@ impl Resolver<'_> {
             let name = &source.name;
             let message = format!("no route reads the source {name:?}, so it runs nothing");
             self.warn(source, message, format!("add a route with source = {name:?}"));
+        }
+    }
+
+    /// An executor lists all its routes in the one message with which it joins.
+    fn too_many_names(&self) {
+        let mut bytes = 0;
+        let first_beyond = self.top.routes.items().iter().find(|route| {
+            bytes += route.name.len() + 1;
+            bytes > ROUTE_NAME_BYTES
+        });
+        if let Some(route) = first_beyond {
+            let message = "from here the routes' names pass 1000 KiB, so no executor can join \
+                           under the broker's default `max_payload`";
+            self.warn(route, message, "shorten the names, split the pipeline, or raise that limit");
         }
     }
 

@@ -24,6 +24,7 @@ use super::{
     runtime,
     scope::{BODY_OR_BYTES, BROKEN_BODY, EVENT_NAMES, MEMBER_NAMES, Scope},
 };
+use crate::budget;
 
 /// Names that the engine itself provides.
 const BUILT_IN: [&str; 4] = ["range", "dict", "namespace", "loop"];
@@ -74,12 +75,13 @@ impl Program {
         self.names.contains(name)
     }
 
-    /// Prints into `output`, and returns an expression's value.
+    /// Prints into `output`, and returns an expression's value. Call it within `budget::contain`.
     pub fn run(&self, scope: &Scope, output: &mut String) -> Result<Value, Error> {
         let blocks = BTreeMap::new();
-        runtime::take_steps();
+        runtime::begin_run();
+        let engine = engine::with_fuel_for(budget::steps_left());
         let result = machinery::eval(
-            &engine::ENGINE,
+            engine,
             self.code.borrow_dependent(),
             scope.root(),
             &blocks,
@@ -90,8 +92,9 @@ impl Program {
             runtime::note_steps(&state);
             value.unwrap_or_default()
         });
-        let spent = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel);
-        scope.add_steps(if spent { STEPS } else { runtime::take_steps() });
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel) {
+            runtime::note_fuel(engine.fuel().unwrap_or(STEPS));
+        }
         if output.len() > OUTPUT_BYTES {
             return Err(runtime::refuse(format!("it prints more than {OUTPUT_BYTES} bytes")));
         }
@@ -198,6 +201,13 @@ fn looks_inside(code: &Instructions, at: u32) -> bool {
     )
 }
 
+/// Whether the `GetItem` at `at` has a constant key, and one that is found without a long scan.
+fn has_cheap_key(code: &Instructions, at: u32) -> bool {
+    let is_cheap =
+        |key: &Value| key.as_str().is_some() || key.as_usize().is_some_and(|at| at < 256);
+    matches!(code.get(at - 1), Some(Instruction::LoadConst(key)) if is_cheap(key))
+}
+
 /// Replaces instructions with calls to our operators, and corrects the targets of jumps.
 fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>, String> {
     use Instruction::*;
@@ -209,6 +219,7 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
     let sets_body = each(plain).any(|own| matches!(own, StoreLocal("body")));
     let takes_bytes = |at| matches!(plain.get(at), Some(ApplyFilter("b64encode" | "sha256", ..)));
     let mut code = Instructions::new("", plain.source());
+    let has_loop = each(plain).any(|own| matches!(own, PushLoop(_)));
     let mut new_offsets = Vec::new();
     let mut length = 0;
     let mut captures = 0;
@@ -238,7 +249,15 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
             CompareAndPreserve(operator) => {
                 [vec![call("_share", 2), UnpackList(3)], compare(&format!("{operator:?}"))].concat()
             }
-            Add | Sub | Mul | Div | IntDiv | Rem | Pow => {
+            Mul => {
+                vec![call("_operands", 2), UnpackList(2), call("_factors", 2), UnpackList(2), own]
+            }
+            // Only in a loop can this add up. Elsewhere the call would cost errors the value's name.
+            GetItem if has_loop && !has_cheap_key(plain, at) => {
+                vec![call("_index", 2), UnpackList(2), own]
+            }
+            SetAttr(_) => vec![Swap, call("_stored", 1), Swap, own],
+            Add | Sub | Div | IntDiv | Rem | Pow => {
                 vec![call("_operands", 2), UnpackList(2), own]
             }
             Neg | PushLoop(_) => vec![call("_operands", 1), UnpackList(1), own],
