@@ -9,7 +9,7 @@ use keylane_model::{
 
 use crate::{
     admission::{admit, arrival::Arrival},
-    controls::{commands, dead_letters},
+    controls::{commands, replay::Replies},
     decider::Decider,
     effect::Effect,
     fact::{EventFact, Fact},
@@ -18,6 +18,8 @@ use crate::{
     lanes::record::{InputLocation, InputRef},
     leadership::{LeadershipFact, Position},
     outcomes::{dead_letters::DeadLetterFact, unpublished::Published},
+    replays::replayer,
+    rules::reload,
     scheduler::dispatch::Scheduler,
     shedder::Shedder,
     state::State,
@@ -27,12 +29,19 @@ use crate::{
 
 /// How often a cap that goes on being hit is reported.
 const CAP_REPORT_EVERY: Duration = Duration::from_secs(600);
+/// A clock that goes back by less stretches no wait enough to be worth a pass over the whole state.
+const LEAST_REWIND: Duration = Duration::from_secs(1);
 
 /// The calling order is [`Core::set_time`], any inputs, [`Core::settle`], then
 /// [`Core::take_decided`], whose effects must wait until its facts are committed.
 pub struct Core {
     decider: Decider,
     scheduler: Scheduler,
+    replays: Replies,
+    /// The clock went back since the last [`Core::settle`].
+    must_rewind: bool,
+    /// The rules may have changed since the pools of groups' steps were rendered.
+    has_stale_pools: bool,
     shedder: Shedder,
     /// For ids, keys and dead letters: the evictions last reported, and when.
     caps_reported: [(u64, Option<Time>); 3],
@@ -42,6 +51,7 @@ impl Core {
     /// Takes over from whoever led before, and repeats what they may not have sent.
     pub fn claim(state: State, coordinator: Text, now: Time) -> Self {
         let caps_reported = evictions(&state).map(|count| (count, None));
+        let must_rewind = state.now().since(now) > LEAST_REWIND;
         let mut decider = Decider::new(state, now);
         decider.record(LeadershipFact::Claimed { coordinator });
         // Starting from the clock keeps fences above those of a journal that was restored or lost.
@@ -50,11 +60,22 @@ impl Core {
         for tenure in Vec::from_iter(decider.state().tenures().iter().map(|(id, _)| id)) {
             leases::resend(&mut decider, tenure, 0, Duration::ZERO);
         }
+        reload::note_rules(&mut decider);
+        replayer::track_routes(&mut decider);
+        replayer::queue_recalled(&mut decider);
         let unpublished = Vec::from_iter(decider.state().unpublished().iter().cloned());
         let location = InputLocation::Gone;
         decider
             .emit(unpublished.into_iter().map(|finished| Effect::Finished { finished, location }));
-        Self { decider, scheduler: Scheduler::new(), shedder: Shedder::new(), caps_reported }
+        Self {
+            decider,
+            scheduler: Scheduler::new(),
+            replays: Replies::default(),
+            must_rewind,
+            has_stale_pools: true,
+            shedder: Shedder::new(),
+            caps_reported,
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -66,17 +87,31 @@ impl Core {
     }
 
     pub fn set_time(&mut self, now: Time) {
+        self.must_rewind |= self.decider.now.since(now) > LEAST_REWIND;
         self.decider.now = now;
     }
 
     /// When [`Core::settle`] next has something to do by itself.
     pub fn deadline(&self) -> Option<Time> {
         let now = self.decider.now;
-        if self.shedder.is_sweeping() { Some(now) } else { self.scheduler.deadline(now) }
+        if self.shedder.is_sweeping() || self.must_rewind {
+            return Some(now);
+        }
+        self.scheduler
+            .deadline(now)
+            .into_iter()
+            .chain(self.replays.deadline(self.state(), now))
+            .min()
     }
 
     /// Does all that is due. Call it before each commit, and again by [`Core::deadline`].
     pub fn settle(&mut self) {
+        if std::mem::take(&mut self.must_rewind) {
+            self.decider.record(Fact::Rewound);
+            self.caps_reported.iter_mut().for_each(|(_, when)| *when = None);
+            self.scheduler.review_all();
+        }
+        self.replays.settle(&mut self.decider);
         self.scheduler.settle(&mut self.decider);
         self.shedder.step(&mut self.decider);
     }
@@ -96,7 +131,9 @@ impl Core {
     pub fn configure(&mut self, rules: Rules, capacity: Capacity) {
         let routes = self.state().routes();
         if !routes.is_configured() || **routes.rules() != rules || routes.capacity() != capacity {
-            self.decider.record(Fact::Configured { rules: Box::new(rules), capacity });
+            reload::configure(&mut self.decider, rules, capacity);
+            replayer::track_routes(&mut self.decider);
+            self.has_stale_pools = true;
             self.scheduler.review_all();
         }
     }
@@ -118,7 +155,7 @@ impl Core {
 
     /// Admits one of the state's recalled dead letters, rendered by the rules in force.
     pub fn readmit(&mut self, seq: Seq, arrival: Arrival) {
-        dead_letters::readmit(&mut self.decider, seq, arrival);
+        self.replays.readmit(&mut self.decider, seq, arrival);
     }
 
     /// Takes each group's next steps whose `pool` is a template, with the pools that `pool_of`
@@ -127,6 +164,9 @@ impl Core {
         &mut self,
         pool_of: impl Fn(&Member, Step) -> Result<Text, String>,
     ) {
+        if std::mem::take(&mut self.has_stale_pools) {
+            reconcile::render_pools_again(&mut self.decider, &pool_of);
+        }
         while let Some((member, step)) = reconcile::next_templated_step(self.state()) {
             let pool = pool_of(&member, step).map(Some);
             reconcile::take_step(&mut self.decider, member, step, pool);
@@ -142,7 +182,7 @@ impl Core {
     }
 
     pub fn handle_command(&mut self, token: u64, command: Command) {
-        commands::handle_command(&mut self.decider, token, command);
+        commands::handle_command(&mut self.decider, &mut self.replays, token, command);
     }
 
     pub fn handle_read(&mut self, inbox: Position, control: Position) {

@@ -2,6 +2,8 @@
 //!
 //! A new variant goes at the end of its enum, and a variant's fields never change.
 
+use std::time::Duration;
+
 use keylane_model::{Rules, Seq, TenureId, Text, Time, codec, wire::Capacity};
 use serde::{Deserialize, Serialize};
 
@@ -9,12 +11,16 @@ use crate::{
     dedupe::ids::DedupeFact,
     groups::all::GroupFact,
     incidents::IncidentFact,
-    lanes::record::{Phase, Record, Return, Wait},
+    lanes::{
+        lane::Turn,
+        record::{Flaw, Phase, Record, Return, Wait},
+    },
     leadership::LeadershipFact,
     outcomes::{
         dead_letters::DeadLetterFact, ending::Ending, follow_ups::FollowUpFact,
         unpublished::Published,
     },
+    replays::ledger::ReplayFact,
     rules::{memory::MemoryFact, routes::RouteFact},
     tasks::tenures::TenureFact,
 };
@@ -42,6 +48,9 @@ pub enum Fact {
     DeadLetter(DeadLetterFact),
     Group(GroupFact),
     Incident(IncidentFact),
+    Replay(ReplayFact),
+    /// The clock went back, so stored times may lie in the future.
+    Rewound,
 }
 
 /// A step in an event's life. Most of these change several parts of the state.
@@ -96,6 +105,26 @@ pub enum EventFact {
         seq: Seq,
         latest: bool,
     },
+    /// A route's turn on a key has begun or changed.
+    Turned {
+        key: Text,
+        turn: Turn,
+    },
+    /// It is its route's newest event on its key, since a newer one has ended.
+    Newest(Seq),
+    /// It will block its key without having run.
+    Flawed(Seq, Flaw),
+    /// Its backoff is its route's, or what the receiver `asked` for if that is longer.
+    BackedOff {
+        seq: Seq,
+        asked: Duration,
+    },
+    /// Its next attempt is an operator's wish, which no rule overrides.
+    Forced(Seq),
+    Repooled {
+        seq: Seq,
+        pool: Text,
+    },
 }
 
 macro_rules! from_parts {
@@ -119,5 +148,6 @@ from_parts!(
     FollowUp(FollowUpFact),
     DeadLetter(DeadLetterFact),
     Group(GroupFact),
-    Incident(IncidentFact)
+    Incident(IncidentFact),
+    Replay(ReplayFact)
 );

@@ -24,6 +24,7 @@ pub mod journal;
 mod lanes;
 mod leadership;
 mod outcomes;
+mod replays;
 mod rules;
 #[cfg(test)]
 mod scenarios;

@@ -134,6 +134,8 @@ async fn answer(context: &Arc<Context>, finished: &Arc<Finished>, searches: &Arc
         let duplicate = &finished.outcome;
         let original =
             history::find(&context, after, &duplicate.route, &duplicate.id).await.ok().flatten();
+        // Another key's outcome and output are none of this sender's business.
+        let original = original.filter(|original| original.key == duplicate.key);
         send_awaited(&context, &finished.waits, original.as_ref().unwrap_or(duplicate)).await;
         drop(permit);
     });

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Seq, Text, Time};
+use crate::{Seq, Text, Time, codec::is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,6 +57,12 @@ pub struct DeadFilter {
     /// Seqs, both exclusive.
     pub after: Option<Seq>,
     pub before: Option<Seq>,
+    /// For a replay: runs a letter even if it was overtaken.
+    #[serde(skip_serializing_if = "is_default")]
+    pub force: bool,
+    /// For a replay: only lists the letters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@
 mod command;
 pub(crate) mod control;
 mod formats;
+pub mod replay;
 pub(crate) mod work;
 
 pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};

@@ -1,6 +1,6 @@
 //! From an arrival to a record on each of its routes.
 
-use keylane_model::Reason;
+use keylane_model::{Input, Reason, Seq, Text, codec, plan::Fit};
 
 use super::{arrival::Arrival, checks};
 use crate::{
@@ -10,9 +10,26 @@ use crate::{
     fact::EventFact,
     lanes::record::{Details, InputLocation, Record, Wait},
     outcomes::{ending::Ending, follow_ups::FollowUpFact},
+    replays::standing,
+    rules::block,
 };
 
+/// A dead letter that was rendered again.
+#[derive(Clone, Copy)]
+pub struct Replay {
+    pub age: Seq,
+    pub force: bool,
+}
+
 pub fn admit(decider: &mut Decider, arrival: Arrival) {
+    admit_each(decider, arrival, None);
+}
+
+pub fn admit_replay(decider: &mut Decider, arrival: Arrival, replay: Replay) {
+    admit_each(decider, arrival, Some(replay));
+}
+
+fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
     let Arrival { received, mut wait, cause, body, body_missing, candidates } = arrival;
     // Ingest may store a message twice, and the end of the first copy deletes the body.
     let repeated =
@@ -27,6 +44,7 @@ pub fn admit(decider: &mut Decider, arrival: Arrival) {
     wait.take_if(|_| body_missing && repeated);
 
     let (total, mut opened) = (candidates.len() as u32, Vec::new());
+    let mut message_id = None;
     for ((candidate, stored), index) in candidates.into_iter().zip(0..) {
         let details = Details {
             cause: cause.clone(),
@@ -46,10 +64,23 @@ pub fn admit(decider: &mut Decider, arrival: Arrival) {
             progress: None,
         };
         decider.release(record.objects());
-        let verdict = match missing.clone() {
-            Some(ending) => Err(ending),
-            None => checks::check(decider, &mut record, candidate.fit, &mut opened),
-        };
+        let force = replay.is_some_and(|replay| replay.force);
+        let mut verdict = (missing.clone().map_or(Ok(()), Err))
+            .and(replay.map_or(Ok(()), |it| place_replay(decider, &mut record, &candidate.fit, it)))
+            .and_then(|()| checks::check(decider, &mut record, candidate.fit, force, &mut opened));
+        let rule = &decider.state().routes()[record.route].rule;
+        if let Some(flaw) = verdict.as_ref().err().and_then(|it| block::on_arrival(rule, it)) {
+            let details = record.details.get_or_insert_default();
+            (details.flaw, details.uncoalesced, verdict) = (Some(Box::new(flaw)), true, Ok(()));
+        }
+        // An element's id does not name its message if a template made it, or if it was cut short.
+        if verdict.is_ok()
+            && rule.split.is_some()
+            && (rule.id.is_some() || record.message_id().is_none())
+        {
+            message_id = message_id.or_else(|| sent_id(&stored.input));
+            record.details.get_or_insert_default().message = message_id.clone();
+        }
         let seq = decider.state().lanes().last_seq().next();
         let offloaded = matches!(stored.location, InputLocation::Aside { .. });
         decider.emit([Effect::Arrived { seq, input: (!offloaded).then_some(stored.input) }]);
@@ -58,6 +89,31 @@ pub fn admit(decider: &mut Decider, arrival: Arrival) {
             Err(ending) => EventFact::TurnedAway(record, ending),
         });
     }
+}
+
+/// Gives a replay its age, and turns it away if it is overtaken. Its letter has then made other
+/// events too, or it would have been left alone.
+fn place_replay(
+    decider: &Decider,
+    record: &mut Record,
+    fit: &Fit,
+    Replay { age, force }: Replay,
+) -> Result<(), Ending> {
+    record.details.get_or_insert_default().age = Some(age);
+    let Fit::Matched(values) = fit else { return Ok(()) };
+    let (state, place) = (decider.state(), (record.route, &*record.key));
+    let (standing, age) = standing::of_rendered(state, place, age, values.version, decider.now);
+    if !standing.runs(force) {
+        return Err(Ending::because(Reason::Superseded, "its dead letter was overtaken"));
+    }
+    let uncoalesced = force || standing::is_behind_newer(state, record, age);
+    let details = record.details.get_or_insert_default();
+    (details.age, details.uncoalesced) = (Some(age), uncoalesced);
+    Ok(())
+}
+
+fn sent_id(input: &[u8]) -> Option<Text> {
+    codec::decode::<Input>(input).ok().map(|input| input.event.id.into())
 }
 
 pub fn admit_follow_up(decider: &mut Decider, number: u64, arrival: Arrival) {

@@ -1,7 +1,7 @@
 //! The checks that an event passes on one route before it joins its lane.
 
 use keylane_model::{
-    Reason, Safeguard,
+    Reason, RouteRule, Safeguard,
     plan::{Delay, Fit, RuleValues},
 };
 
@@ -14,7 +14,7 @@ use crate::{
     lanes::record::Record,
     outcomes::ending::Ending,
     rules::{
-        changed, contention, debounce, key_memory::KeyMemory, loops, memory::MemoryFact,
+        changed, coalesce, contention, debounce, key_memory::KeyMemory, loops, memory::MemoryFact,
         route::RouteId, routes::RouteFact, version,
     },
 };
@@ -23,11 +23,12 @@ use crate::{
 const WAITS_KEPT: usize = 1000;
 
 /// The order of these checks is documented, and users rely on it. `opened` collects the routes for
-/// which this arrival is the first message.
+/// which this arrival is the first message. `force` is that of a replay, which passes `version`.
 pub fn check(
     decider: &mut Decider,
     record: &mut Record,
     fit: Fit,
+    force: bool,
     opened: &mut Vec<RouteId>,
 ) -> Result<(), Ending> {
     let route = &decider.state().routes()[record.route];
@@ -43,7 +44,7 @@ pub fn check(
         decider.record(RouteFact::Opened(record.route));
         opened.push(record.route);
     }
-    let values = match fit {
+    let mut values = match fit {
         Fit::Matched(values) => values,
         Fit::Filtered(why) => return Err(Ending::because(Reason::Filtered, why)),
         Fit::Invalid(why) => return Err(Ending::because(Reason::Invalid, why)),
@@ -58,6 +59,10 @@ pub fn check(
     if Safeguard::IdDedupe.holds() {
         check_duplicate(decider, record)?;
     }
+    if force {
+        let highest = decider.recall(KeyMemory::of_key(&name, &record.key)).version;
+        values.version = values.version.and(values.version.max(highest));
+    }
     // A first message is skipped only after this, so that its values are remembered.
     let compared = compare_with_key(decider, record, &values);
     if rule.skip_first && opened.contains(&record.route) {
@@ -69,20 +74,38 @@ pub fn check(
         return Err(signals::signal(decider, &rule.group, signal));
     }
 
-    let delayed_until = values.delay.map(|delay| match delay {
-        Delay::For(duration) => decider.now + duration,
-        Delay::Until(time) => time,
-    });
-    let lanes = decider.state().lanes();
-    let burst = rule.debounce.map(|rule| debounce::burst(lanes, rule, record, decider.now));
-    if values.pool.is_some() || delayed_until.is_some() || burst.is_some() {
-        let details = record.details.get_or_insert_default();
-        (details.pool, details.delayed_until, details.burst) = (values.pool, delayed_until, burst);
+    if let Some(pool) = values.pool {
+        record.details.get_or_insert_default().pool = Some(pool);
     }
+    set_waits(decider, &rule, record, values.delay);
     Ok(())
 }
 
-/// A sender that waits for a duplicate of an unfinished event gets that event's outcome.
+/// `delay`, `coalesce` and `debounce`, for an event that will join its lane.
+fn set_waits(decider: &mut Decider, rule: &RouteRule, record: &mut Record, delay: Option<Delay>) {
+    let now = decider.now;
+    if let Some(delay) = delay {
+        let details = record.details.get_or_insert_default();
+        (details.delayed_until, details.delay) = match delay {
+            Delay::For(duration) => (Some(now + duration), Some(duration)),
+            Delay::Until(time) => (Some(time), None),
+        };
+    }
+    if !rule.supersedes() || record.details().uncoalesced {
+        return;
+    }
+    if let Some(turn) = coalesce::turn_on_arrival(decider.state(), record, now) {
+        decider.record(EventFact::Turned { key: record.key.clone(), turn });
+    }
+    if let Some(rule) = rule.debounce {
+        let burst = debounce::burst(decider.state().lanes(), rule, record, now);
+        let details = record.details.get_or_insert_default();
+        (details.burst, details.quiet_from) = (Some(burst), Some(now));
+    }
+}
+
+/// A sender that waits for a duplicate of an unfinished event gets that event's outcome, if it is
+/// on the same key. Another key's outcome is none of that sender's business.
 fn check_duplicate(decider: &mut Decider, record: &mut Record) -> Result<(), Ending> {
     let state = decider.state();
     let route = state.routes().name(record.route);
@@ -90,7 +113,9 @@ fn check_duplicate(decider: &mut Decider, record: &mut Record) -> Result<(), End
         return Ok(());
     };
     if let SeenAt::Unfinished(seq) = original
-        && state.lanes().event(seq).is_some_and(|it| it.details().waits.len() < WAITS_KEPT)
+        && let Some(original) = state.lanes().event(seq)
+        && original.key == record.key
+        && original.details().waits.len() < WAITS_KEPT
         && let Some(wait) = record.details.as_mut().and_then(|details| details.waits.pop())
     {
         decider.record(EventFact::Awaited { seq, wait });
@@ -104,7 +129,8 @@ fn compare_with_key(
     record: &Record,
     values: &RuleValues,
 ) -> Result<(), Ending> {
-    if values.version.is_none() && values.changed.is_none() && values.write.is_none() {
+    let has_changed = decider.state().routes()[record.route].has_changed;
+    if values.version.is_none() && !has_changed && values.write.is_none() {
         return Ok(());
     }
     let digest = KeyMemory::of_key(decider.state().routes().name(record.route), &record.key);
@@ -134,8 +160,8 @@ fn check_values(
         }
         verdict?;
     }
-    if let Some(value) = values.changed {
-        memory.previous = Some((value, decider.state().lanes().last_seq().next()));
-    }
+    // An event that runs while the route has no `changed` overwrites the previous value too.
+    memory.previous =
+        values.changed.map(|value| (value, decider.state().lanes().last_seq().next()));
     Ok(())
 }

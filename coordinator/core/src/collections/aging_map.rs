@@ -55,6 +55,14 @@ impl<V: Aging> AgingMap<V> {
         self.entries.get_mut(&digest)
     }
 
+    /// Replaces each value for which `changed` gives another.
+    pub fn replace_each(&mut self, changed: impl Fn(&V) -> Option<V>) {
+        let changes = self.entries.iter().filter_map(|(digest, it)| Some((*digest, changed(it)?)));
+        for (digest, value) in Vec::from_iter(changes) {
+            self.entries.set(digest, Some(value));
+        }
+    }
+
     pub fn put(&mut self, digest: Digest, value: V, now: Time, cap: u64) {
         if value.is_expired(now) {
             self.entries.set(digest, None);

@@ -6,3 +6,4 @@ mod layered_map;
 
 pub use aging_map::{Aging, AgingMap};
 pub use cow_map::CowMap;
+pub use layered_map::LayeredMap;

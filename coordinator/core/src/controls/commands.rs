@@ -2,10 +2,10 @@
 
 use keylane_model::wire::Command;
 
-use super::{dead_letters, events, groups, keys};
+use super::{dead_letters, events, groups, keys, replay::Replies};
 use crate::{decider::Decider, dedupe::ids::DedupeFact, effect::Effect};
 
-pub fn handle_command(decider: &mut Decider, token: u64, command: Command) {
+pub fn handle_command(decider: &mut Decider, replays: &mut Replies, token: u64, command: Command) {
     if decider.state().dedupe().is_handled(token, decider.now) {
         return;
     }
@@ -17,7 +17,7 @@ pub fn handle_command(decider: &mut Decider, token: u64, command: Command) {
         Command::Cancel { id } => events::cancel(decider, &id),
         Command::Retry { key } => events::retry(decider, &key),
         Command::Unlock { key, settlement } => events::unlock(decider, &key, settlement),
-        Command::Replay(filter) => dead_letters::replay(decider, filter),
+        Command::Replay(filter) => return replays.replay(decider, token, filter),
         Command::Drop(filter) => dead_letters::discard(decider, filter),
         Command::Group { group, command } => groups::command(decider, &group, command),
     };

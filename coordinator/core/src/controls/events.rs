@@ -1,33 +1,53 @@
 //! `cancel`, `retry` and `unlock`.
 
-use keylane_model::{Reason, Seq, Text, view::Reply, wire::Settlement};
+use std::collections::BTreeSet;
+
+use keylane_model::{Reason, Seq, Text, Time, view::Reply, wire::Settlement};
 
 use super::reply::{count, did, refused};
 use crate::{
     decider::Decider,
     dedupe::seen::SeenAt,
     fact::EventFact,
-    lanes::record::{Phase, Record},
+    lanes::record::{InputLocation, Phase, Record},
     outcomes::ending::Ending,
+    rules::route::RouteLimit,
     state::State,
     tasks::results::end,
-    views::sightings::sightings,
 };
 
+/// The unfinished events that have this id, or were split from the message that had it.
+fn events_of(state: &State, id: &str, now: Time) -> BTreeSet<Seq> {
+    let own = state.routes().iter().filter_map(|route| {
+        match state.dedupe().original(&route.name, id, now)? {
+            SeenAt::Unfinished(seq) => Some(seq),
+            SeenAt::HistoryAfter(_) => None,
+        }
+    });
+    let others = state.lanes().known_as(id).filter(|(_, record)| {
+        &*record.id == id
+            || (record.message_id() == Some(id) && state.routes()[record.route].has_split)
+    });
+    own.chain(others.map(|(seq, _)| seq)).collect()
+}
+
 pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
-    let (mut ended, mut stopping, mut held) = (0, 0, None);
-    for sighting in sightings(decider.state(), id, decider.now) {
-        let SeenAt::Unfinished(seq) = sighting.at else { continue };
-        let Some((seq, record)) = decider.state().lanes().task_of(seq) else { continue };
+    let lanes = decider.state().lanes();
+    let named = events_of(decider.state(), id, decider.now);
+    let tasks = BTreeSet::from_iter(named.iter().filter_map(|&seq| Some(lanes.task_of(seq)?.0)));
+    let (mut ended, mut stopping, mut others, mut held) = (0, 0, 0, Vec::new());
+    for seq in tasks {
+        let Some(record) = decider.state().lanes().event(seq) else { continue };
         let events = record.task_size() as usize;
+        let unnamed = record.batch().iter().chain([&seq]).filter(|it| !named.contains(it)).count();
         match record.phase() {
-            Some(Phase::Held) => held = Some(record.key.clone()),
+            Some(Phase::Held) => held.push(record.key.clone()),
             Some(Phase::Running) => {
-                stopping += events;
+                (stopping, others) = (stopping + events, others + unnamed);
                 decider.record(EventFact::Cancelling(seq));
             }
             Some(Phase::Retrying { .. } | Phase::Blocked) | None => {
-                ended += events;
+                (ended, others) = (ended + events, others + unnamed);
                 end(decider, seq, Ending::cancelled());
             }
         }
@@ -36,8 +56,16 @@ pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
         (ended > 0).then(|| format!("cancelled {}", count(ended, "waiting event"))),
         (stopping > 0)
             .then(|| format!("stopping the action of {}", count(stopping, "running event"))),
-        held.map(|key| {
-            format!("its action on the held key {key:?} is out of reach; use `keylane unlock`")
+        (others > 0)
+            .then(|| format!("that includes {} of the same batch", count(others, "other event"))),
+        held.first().map(|key| {
+            let more = match held.len() - 1 {
+                0 => String::new(),
+                more => format!(" and {more} more"),
+            };
+            format!(
+                "its action on the held key {key:?}{more} is out of reach; use `keylane unlock`"
+            )
         }),
     ];
     let message = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
@@ -48,12 +76,48 @@ pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
     }
 }
 
-/// The key's dispatched events, or a group's step on it, that are in a wanted phase.
+/// The key's dispatched events, or a group's step on it, that are in a wanted phase. A flawed event
+/// is blocked once it is the lane's next.
 fn in_phase(state: &State, key: &Text, wanted: impl Fn(Phase) -> bool) -> Vec<Seq> {
-    let in_lane = state.lanes().lane(key).into_iter().flat_map(|lane| lane.started());
-    let phase = |seq| state.lanes().event(seq).and_then(Record::phase);
-    let dispatched = in_lane.chain(state.groups().step_on(key));
-    dispatched.filter(|&seq| phase(seq).is_some_and(&wanted)).collect()
+    let lane = state.lanes().lane(key).into_iter();
+    let in_lane =
+        lane.flat_map(|lane| lane.started().chain(lane.next().filter(|_| lane.admits(true))));
+    let phase = |it: &Record| if it.is_flawed() { Some(Phase::Blocked) } else { it.phase() };
+    let seqs = in_lane.chain(state.groups().step_on(key));
+    seqs.filter(|&seq| state.lanes().event(seq).and_then(phase).is_some_and(&wanted)).collect()
+}
+
+/// Has the events run again, and says what they still wait for, if anything.
+fn run_again(
+    decider: &mut Decider,
+    key: &Text,
+    mut seqs: Vec<Seq>,
+) -> Result<(usize, &'static str), String> {
+    let lanes = decider.state().lanes();
+    let has_input =
+        |&seq: &Seq| lanes.event(seq).is_some_and(|it| it.location != InputLocation::Gone);
+    seqs.retain(|seq| {
+        let can_run = |it: &Record| !it.is_flawed() && it.batch().iter().all(has_input);
+        has_input(seq) && lanes.event(*seq).is_some_and(can_run)
+    });
+    let Some(first) = seqs.first().and_then(|&seq| lanes.event(seq)) else {
+        return Err(format!(
+            "what blocks key {key:?} cannot run as it is; `keylane unlock --as failed` makes it a \
+             dead letter and lets the key go on"
+        ));
+    };
+    let when = match decider.state().routes()[first.route].limit(decider.now) {
+        _ if lanes.is_paused(key) => "once the key is resumed",
+        Some(RouteLimit::Paused) => "once its route is resumed",
+        Some(RouteLimit::Removed) => "once its route is back in the config",
+        Some(RouteLimit::Concurrency(_) | RouteLimit::Rate(_)) => "once its route's limit allows",
+        None => "now",
+    };
+    for &seq in &seqs {
+        decider.record(EventFact::Retried(seq));
+        decider.record(EventFact::Forced(seq));
+    }
+    Ok((seqs.len(), when))
 }
 
 pub fn retry(decider: &mut Decider, key: &Text) -> Reply {
@@ -64,8 +128,12 @@ pub fn retry(decider: &mut Decider, key: &Text) -> Reply {
             "key {key:?} has nothing blocked or in backoff; see `keylane why`"
         ));
     }
-    seqs.iter().for_each(|&seq| decider.record(EventFact::Retried(seq)));
-    did(seqs.len(), format!("retrying {} of key {key:?} now", count(seqs.len(), "event")))
+    match run_again(decider, key, seqs) {
+        Ok((events, when)) => {
+            did(events, format!("retrying {} of key {key:?} {when}", count(events, "event")))
+        }
+        Err(why) => refused(why),
+    }
 }
 
 pub fn unlock(decider: &mut Decider, key: &Text, settlement: Settlement) -> Reply {
@@ -73,19 +141,27 @@ pub fn unlock(decider: &mut Decider, key: &Text, settlement: Settlement) -> Repl
     if seqs.is_empty() {
         return refused(format!("key {key:?} is not held; see `keylane why`"));
     }
+    let unlocked = |events, how: &str| {
+        did(events, format!("unlocked key {key:?}: {} {how}", count(events, "event")))
+    };
     let (reason, word) = match settlement {
         Settlement::Done => (None, "done"),
         Settlement::Failed => (Some(Reason::Failed), "failed"),
-        Settlement::Retry => (None, "to run again"),
+        Settlement::Retry => {
+            return match run_again(decider, key, seqs) {
+                Ok((events, "now")) => unlocked(events, "to run again"),
+                Ok((events, when)) => unlocked(events, &format!("to run again {when}")),
+                Err(why) => refused(why),
+            };
+        }
     };
     for &seq in &seqs {
-        match settlement {
-            Settlement::Retry => decider.record(EventFact::Retried(seq)),
-            Settlement::Done | Settlement::Failed => {
-                let detail = Some(format!("an operator unlocked it as {word}"));
-                end(decider, seq, Ending { reason, detail });
-            }
-        }
+        let flaw = decider.state().lanes().event(seq).and_then(|it| it.details().flaw.clone());
+        let ending = match flaw.filter(|_| reason.is_some()) {
+            Some(flaw) => Ending::because(flaw.reason, flaw.detail),
+            None => Ending { reason, detail: Some(format!("an operator unlocked it as {word}")) },
+        };
+        end(decider, seq, ending);
     }
-    did(seqs.len(), format!("unlocked key {key:?}: {} {word}", count(seqs.len(), "event")))
+    unlocked(seqs.len(), word)
 }

@@ -25,6 +25,12 @@ pub fn pause(decider: &mut Decider, target: Target, paused: bool) -> Reply {
             let Some(route) = routes.find(name).map(|id| &routes[id]) else {
                 return refused(format!("there is no route {name:?}; `keylane status` lists them"));
             };
+            if paused && route.rule.signal.is_some() {
+                return refused(format!(
+                    "route {name:?} changes a group as its events arrive, so it cannot be paused; \
+                     pause the group's `start` and `stop` routes instead"
+                ));
+            }
             (route.paused, format!("route {name:?}"), route.load.unfinished as usize)
         }
     };

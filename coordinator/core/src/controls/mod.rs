@@ -1,8 +1,9 @@
 //! An operator's commands. Each reply says what was really done.
 
 pub mod commands;
-pub mod dead_letters;
+mod dead_letters;
 mod events;
 mod groups;
 mod keys;
+pub mod replay;
 mod reply;

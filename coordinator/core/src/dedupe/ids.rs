@@ -79,6 +79,19 @@ impl Dedupe {
         );
     }
 
+    /// The record has joined its lane.
+    pub(crate) fn admit(&mut self, seq: Seq, record: &Record, routes: &Routes, now: Time) {
+        let original = || self.original(routes.name(record.route), &record.id, now);
+        if record.is_flawed() {
+            self.see_unchecked(record, SeenAt::Unfinished(seq), routes, now);
+        } else if record.details().age.is_none()
+            // A replay must not hide an unfinished event that has the same id.
+            || !matches!(original(), Some(SeenAt::Unfinished(_)))
+        {
+            self.see(record, SeenAt::Unfinished(seq), routes, now);
+        }
+    }
+
     /// Lets `show` find the record's id, which may yet arrive in a form that runs.
     pub(crate) fn see_unchecked(
         &mut self,
@@ -101,11 +114,19 @@ impl Dedupe {
         routes: &Routes,
         now: Time,
     ) {
-        if let Some(seen) = self.ids.get_mut(of_id(routes.name(record.route), &record.id))
-            && seen.at() == SeenAt::Unfinished(seq)
-        {
-            *seen = Seen::new(at, now, routes.dedupe_window(record.route));
+        let route = routes.name(record.route);
+        let unchecked = record.is_flawed().then(|| of_unchecked(route, &record.id));
+        for digest in unchecked.into_iter().chain([of_id(route, &record.id)]) {
+            if let Some(seen) = self.ids.get_mut(digest)
+                && seen.at() == SeenAt::Unfinished(seq)
+            {
+                *seen = Seen::new(at, now, routes.dedupe_window(record.route));
+            }
         }
+    }
+
+    pub(crate) fn rewind(&mut self, now: Time) {
+        self.ids.replace_each(|seen| seen.rewound(now));
     }
 
     pub(crate) fn sweep(&mut self, now: Time) {

@@ -37,6 +37,13 @@ impl Seen {
         Self { sighted: seconds(now), expires, at }
     }
 
+    /// The same window from `now`, if the id was sighted later than that.
+    pub(super) fn rewound(&self, now: Time) -> Option<Self> {
+        let window = Duration::from_secs(self.expires.saturating_sub(self.sighted).into());
+        let rewound = Self::new(self.at(), now, window);
+        (rewound.sighted < self.sighted).then_some(rewound)
+    }
+
     pub fn at(&self) -> SeenAt {
         match self.expires {
             Self::UNFINISHED => SeenAt::Unfinished(Seq(self.at)),

@@ -180,7 +180,10 @@ impl Group {
         let member = &self.members[&index];
         let should_run = index < self.count && self.is_as_desired(member);
         let wanted = match member.phase {
-            MemberPhase::Starting(_) => should_run,
+            // A start from before there were hosts is begun again, with one.
+            MemberPhase::Starting(_) => {
+                should_run && (member.host.is_some() || self.hosts.listed.is_empty())
+            }
             MemberPhase::Stopping(_) | MemberPhase::Up | MemberPhase::Failed => {
                 may_have_run || !should_run
             }

@@ -44,6 +44,26 @@ pub fn next_templated_step(state: &State) -> Option<(Member, Step)> {
     })
 }
 
+/// Renders the pools of the steps under way again, since the rules have changed.
+pub fn render_pools_again(
+    decider: &mut Decider,
+    pool_of: impl Fn(&Member, Step) -> Result<Text, String>,
+) {
+    let state = decider.state();
+    let moved = state.groups().steps().filter_map(|seq| {
+        let record = state.lanes().event(seq)?;
+        let member = record.details().member.as_ref()?;
+        let is_start = *state.routes().name(record.route) == Step::Start.route(&member.group);
+        let step = if is_start { Step::Start } else { Step::Stop };
+        let rule = state.routes().rules().groups.get(&member.group)?;
+        let has_host = member.host.as_deref() != Some("");
+        let pool = (has_host && has_templated_pool(rule, step)).then(|| pool_of(member, step))?;
+        let pool = pool.ok().filter(|pool| pool != state.pool_of(record))?;
+        Some(EventFact::Repooled { seq, pool })
+    });
+    Vec::from_iter(moved).into_iter().for_each(|fact| decider.record(fact));
+}
+
 /// `pool` is what the step's `pool` template gave, if it has one.
 pub fn take_step(
     decider: &mut Decider,
@@ -52,6 +72,16 @@ pub fn take_step(
     pool: Result<Option<Text>, String>,
 ) {
     let (route, seq) = (step.route(&member.group), decider.state().lanes().last_seq().next());
+    // A member from before there were hosts must still be stopped, although the group's templates
+    // may now need a host. It gets an empty one, and the last pool that was plain text.
+    let mut told = member.clone();
+    let has_hosts = |rule: &GroupRule| !rule.hosts.is_empty();
+    if member.host.is_none()
+        && decider.state().routes().rules().groups.get(&member.group).is_some_and(has_hosts)
+    {
+        told.host = Some(Text::default());
+    }
+    let pool = if step == Step::Stop { pool.or(Ok(None)) } else { pool };
     let id = format!("{route}:{}:{seq}", member.index);
     let event = Event {
         source: member.group.to_string(),
@@ -72,7 +102,7 @@ pub fn take_step(
         details: Some(Box::new(Details {
             pool: pool.clone().ok().flatten(),
             input: Some(input),
-            member: Some(member.clone()),
+            member: Some(told),
             ..Details::default()
         })),
         progress: None,

@@ -34,7 +34,9 @@ pub fn desire(
     }
     let group = &state.groups()[name];
     let (mut count, mut told) = (group.count, Vec::new());
-    if let Some(scale) = scale {
+    // A member beyond a lowered `max` may have no host to start on, which would stall a rollout.
+    let is_outside = !(rule.min..=rule.max).contains(&count);
+    if let Some(scale) = scale.or(is_outside.then_some(Scale::By(0))) {
         let asked = match scale {
             Scale::By(delta) => i64::from(count).saturating_add(delta),
             Scale::To(count) => count,

@@ -2,11 +2,12 @@
 //!
 //! Methods that take `touched` add to it the events whose readiness they may have changed.
 
-use keylane_model::{Seq, Text, stored_record};
+use keylane_model::{Seq, Text, Time, stored_record};
 
 use super::{
-    lane::Lane,
-    record::{Phase, Record},
+    aliases::Aliases,
+    lane::{Lane, Turn},
+    record::{Flaw, Phase, Record},
 };
 use crate::collections::CowMap;
 
@@ -19,11 +20,14 @@ pub struct Lanes {
     paused_keys: CowMap<Text, ()>,
     held: CowMap<Seq, ()>,
     blocked: u64,
+    aliases: Aliases,
     /// The sum of the events' weights.
     weight: u64,
 }
 
-stored_record!(Lanes { last_seq, events, by_key, paused_keys } derived { held, blocked, weight });
+stored_record!(
+    Lanes { last_seq, events, by_key, paused_keys } derived { held, blocked, aliases, weight }
+);
 
 impl Lanes {
     pub(crate) fn restore(
@@ -79,6 +83,11 @@ impl Lanes {
         self.weight
     }
 
+    /// The elements that were split from the message with this id, and others that may have it.
+    pub fn known_as<'a>(&'a self, id: &'a str) -> impl Iterator<Item = (Seq, &'a Record)> {
+        self.aliases.find(id).filter_map(|seq| Some((seq, self.event(seq)?)))
+    }
+
     /// The event that stands for `seq`: itself, or the first of its batch.
     pub fn task_of(&self, seq: Seq) -> Option<(Seq, &Record)> {
         let record = self.event(seq)?;
@@ -108,23 +117,43 @@ impl Lanes {
                 None => drop(self.by_key.insert(record.key.clone(), Lane::default())),
             }
             let lane = self.by_key.get_mut(&record.key).expect("just made");
-            let older = lane.push(record.route, seq);
-            touched.extend(older.filter(|_| supersedes));
+            lane.push(seq);
+            if !record.details().uncoalesced {
+                touched.extend(lane.set_newest(record.route, seq).filter(|_| supersedes));
+            }
             // This event may complete the batch of the lane's next, or cut it short.
             touched.extend(lane.next().filter(|&next| next != seq));
         }
         self.weight += record.weight();
+        self.blocked += u64::from(record.is_flawed());
+        self.aliases.insert(seq, &record);
         self.events.insert(seq, record);
         touched.push(seq);
     }
 
-    pub(crate) fn remove(&mut self, seq: Seq, touched: &mut Vec<Seq>) -> Option<Record> {
+    /// `is_shared` says whether a route has `lock = "shared"`.
+    pub(crate) fn remove(
+        &mut self,
+        seq: Seq,
+        is_shared: impl Fn(&Record) -> bool,
+        touched: &mut Vec<Seq>,
+    ) -> Option<Record> {
         let record = self.events.remove(&seq)?;
         self.weight -= record.weight();
+        self.blocked -= u64::from(record.is_flawed());
+        self.aliases.remove(seq, &record);
         self.note_phase(seq, &record.key, record.is_in_lane(), [record.phase(), None], touched);
         if let Some(lane) = self.by_key.get_mut(&record.key) {
-            lane.remove(seq);
+            touched.extend(lane.kept());
+            lane.remove(record.route, seq);
             touched.extend(lane.next());
+            // Events that started side by side wait for each other only once a reload has made one
+            // of them exclusive. A group's step is exclusive too.
+            if !record.is_in_lane() || (lane.is_shared() && !is_shared(&record)) {
+                touched.extend(lane.started());
+            } else if lane.is_shared() {
+                touched.extend(lane.started().next());
+            }
             if lane.events().is_empty() {
                 self.by_key.remove(&record.key);
             }
@@ -190,11 +219,45 @@ impl Lanes {
         touched: &mut Vec<Seq>,
     ) -> Vec<Seq> {
         let Some(lane) = self.by_key.get_mut(key) else { return Vec::new() };
+        let Some(first) = lane.next().and_then(|seq| self.events.get(&seq)) else {
+            return Vec::new();
+        };
         let batch = Vec::from_iter(lane.waiting().skip(1).take(behind));
-        lane.start(1 + behind, shared);
+        touched.extend(lane.turn(first.route).and_then(|turn| turn.kept));
+        lane.start(first.route, 1 + behind, shared);
         touched.extend(&batch);
         touched.extend(lane.next().filter(|_| shared));
         batch
+    }
+
+    /// Makes a waiting event one that blocks its key.
+    pub(crate) fn set_flaw(&mut self, seq: Seq, flaw: &Flaw, touched: &mut Vec<Seq>) {
+        self.update(seq, touched, |record| {
+            record.details.get_or_insert_default().flaw = Some(Box::new(flaw.clone()));
+        });
+        if let Some(record) = self.events.get(&seq) {
+            self.blocked += 1;
+            self.aliases.insert(seq, record);
+        }
+    }
+
+    pub(crate) fn set_turn(&mut self, key: &Text, turn: Turn) {
+        if let Some(lane) = self.by_key.get_mut(key) {
+            lane.set_turn(turn.route, Some(turn));
+        }
+    }
+
+    pub(crate) fn set_newest(&mut self, seq: Seq, touched: &mut Vec<Seq>) {
+        if let Some(record) = self.events.get(&seq)
+            && let Some(lane) = self.by_key.get_mut(&record.key)
+        {
+            touched.extend(lane.set_newest(record.route, seq));
+        }
+    }
+
+    pub(crate) fn rewind(&mut self, now: Time, rewind_event: impl FnMut(&mut Record)) {
+        self.events.for_each_mut(rewind_event);
+        self.by_key.for_each_mut(|lane| lane.rewind(now));
     }
 
     pub(crate) fn pause(&mut self, key: &Text, paused: bool, touched: &mut Vec<Seq>) {
@@ -216,8 +279,10 @@ impl Lanes {
             }
         });
         self.by_key.for_each_mut(|lane| lane.stuck = 0);
-        (self.held, self.blocked, self.weight) = Default::default();
+        (self.held, self.blocked, self.aliases, self.weight) = Default::default();
         for (seq, record) in self.events.clone().iter() {
+            self.blocked += u64::from(record.is_flawed());
+            self.aliases.insert(*seq, record);
             self.weight += record.weight();
             let phases = [None, record.phase()];
             self.note_phase(*seq, &record.key, record.is_in_lane(), phases, &mut Vec::new());
@@ -226,7 +291,7 @@ impl Lanes {
 
     pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
         let stuck = Vec::from_iter(self.by_key.iter().map(|(_, lane)| lane.stuck));
-        (Vec::from_iter(self.held.iter()), self.blocked, self.weight, stuck)
+        (Vec::from_iter(self.held.iter()), self.blocked, self.aliases.derived(), self.weight, stuck)
     }
 
     pub(crate) fn check(&self) {

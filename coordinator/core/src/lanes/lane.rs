@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use keylane_model::{Seq, stored_record};
+use keylane_model::{Seq, Time, stored_record};
+use serde::{Deserialize, Serialize};
 
 use crate::rules::route::RouteId;
 
@@ -17,9 +18,28 @@ pub struct Lane {
     pub(super) stuck: u32,
     /// Each route's newest event here.
     newest: Vec<(RouteId, Seq)>,
+    /// At most one for each route. Nearly every lane has none.
+    turns: Box<[Turn]>,
 }
 
-stored_record!(Lane { events, newest } optional { 1: started, 2: shared } derived { stuck });
+stored_record!(
+    Lane { events, newest } optional { 1: started, 2: shared, 3: turns } derived { stuck }
+);
+
+/// A route's wait to run on a key, while its events go on superseding each other. It ends when one
+/// of them starts, or when the newest ends.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub route: RouteId,
+    /// The first of those events.
+    pub since: Seq,
+    /// When that event's `delay` ends, if the delay is a duration.
+    pub due: Option<Time>,
+    /// The route has waited long enough to keep one of its events.
+    pub owed: bool,
+    /// The event that keeps the route's place in the lane, although a newer one waits.
+    pub kept: Option<Seq>,
+}
 
 impl Lane {
     pub(crate) fn restore(
@@ -28,7 +48,7 @@ impl Lane {
         shared: bool,
         newest: Vec<(RouteId, Seq)>,
     ) -> Self {
-        Self { events, started, shared, stuck: 0, newest }
+        Self { events, started, shared, stuck: 0, newest, turns: Box::default() }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -65,9 +85,41 @@ impl Lane {
         self.newest.iter().find(|(own, _)| *own == route).map(|(_, seq)| *seq)
     }
 
-    /// Returns the route's newest event until now.
-    pub(super) fn push(&mut self, route: RouteId, seq: Seq) -> Option<Seq> {
+    /// Each route's newest event.
+    pub fn newest_of_each(&self) -> impl Iterator<Item = (RouteId, Seq)> {
+        self.newest.iter().copied()
+    }
+
+    /// The event directly behind `seq`.
+    pub fn behind(&self, seq: Seq) -> Option<Seq> {
+        self.events.get(self.events.binary_search(&seq).ok()? + 1).copied()
+    }
+
+    pub fn turn(&self, route: RouteId) -> Option<Turn> {
+        self.turns.iter().find(|turn| turn.route == route).copied()
+    }
+
+    pub(super) fn kept(&self) -> impl Iterator<Item = Seq> {
+        self.turns.iter().filter_map(|turn| turn.kept)
+    }
+
+    pub(super) fn set_turn(&mut self, route: RouteId, turn: Option<Turn>) {
+        if turn.is_some() || self.turn(route).is_some() {
+            let others = self.turns.iter().filter(|turn| turn.route != route).copied();
+            self.turns = others.chain(turn).collect();
+        }
+    }
+
+    pub(super) fn rewind(&mut self, now: Time) {
+        self.turns.iter_mut().for_each(|turn| turn.due = turn.due.map(|due| due.min(now)));
+    }
+
+    pub(super) fn push(&mut self, seq: Seq) {
         self.events.push_back(seq);
+    }
+
+    /// Returns the route's newest event until now.
+    pub(super) fn set_newest(&mut self, route: RouteId, seq: Seq) -> Option<Seq> {
         match self.newest.iter_mut().find(|(own, _)| *own == route) {
             Some((_, newest)) => Some(std::mem::replace(newest, seq)),
             None => {
@@ -78,13 +130,20 @@ impl Lane {
         }
     }
 
-    pub(super) fn start(&mut self, count: usize, shared: bool) {
+    pub(super) fn start(&mut self, route: RouteId, count: usize, shared: bool) {
+        self.set_turn(route, None);
+        let first = self.next();
+        self.turns.iter_mut().for_each(|turn| turn.owed |= Some(turn.since) < first);
         self.started += count as u32;
         self.shared = shared;
     }
 
-    pub(super) fn remove(&mut self, seq: Seq) {
+    pub(super) fn remove(&mut self, route: RouteId, seq: Seq) {
         let Ok(at) = self.events.binary_search(&seq) else { return };
+        if self.newest(route) == Some(seq) {
+            self.set_turn(route, None);
+        }
+        self.turns.iter_mut().for_each(|turn| turn.kept = turn.kept.filter(|&kept| kept != seq));
         self.events.remove(at);
         self.started -= u32::from(at < self.started as usize);
         self.newest.retain(|(_, newest)| *newest != seq);

@@ -1,5 +1,6 @@
 //! Unfinished events, each key's order among them, and where their inputs are stored.
 
+mod aliases;
 pub mod all;
 pub mod inputs;
 pub mod lane;

@@ -1,8 +1,11 @@
 //! An event on one route, as the core holds it: small, whatever its body.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use keylane_model::{
-    Attempt, Cause, Member, ObjectRef, ObjectStore, Seq, TenureId, Text, Time, stored_record,
+    Attempt, Cause, Member, ObjectRef, ObjectStore, Reason, Seq, TenureId, Text, Time,
+    stored_record,
 };
 use serde::{Deserialize, Serialize};
 
@@ -79,12 +82,24 @@ pub struct Details {
     pub input: Option<Bytes>,
     /// Set on a group's start or stop, which takes no lane.
     pub member: Option<Member>,
+    /// The length of its `delay`, unless that names a time.
+    pub delay: Option<Duration>,
+    /// When it joined its burst.
+    pub quiet_from: Option<Time>,
+    /// Of a replay: the seq that its event first had.
+    pub age: Option<Seq>,
+    /// It supersedes nothing, and nothing supersedes it.
+    pub uncoalesced: bool,
+    /// Of an element: its message's id, if its own id does not tell that.
+    pub message: Option<Text>,
+    pub flaw: Option<Box<Flaw>>,
 }
 
 stored_record!(
     Details {}
     optional {
         1: pool, 2: delayed_until, 3: burst, 4: cause, 5: waits, 6: objects, 7: input, 8: member,
+        9: delay, 10: quiet_from, 11: age, 12: uncoalesced, 13: message, 14: flaw,
     }
 );
 
@@ -97,12 +112,30 @@ static NO_DETAILS: Details = Details {
     objects: Vec::new(),
     input: None,
     member: None,
+    delay: None,
+    quiet_from: None,
+    age: None,
+    uncoalesced: false,
+    message: None,
+    flaw: None,
 };
 
 impl Details {
+    /// Whether another unfinished event of its route may have the same id.
+    pub fn may_share_id(&self) -> bool {
+        self.age.is_some() || self.flaw.is_some()
+    }
+
     pub fn boxed(self) -> Option<Box<Self>> {
         (self != NO_DETAILS).then(|| Box::new(self))
     }
+}
+
+/// Why an event cannot run at all. Under `on_failure = "block"` it stays in its lane, to block it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flaw {
+    pub reason: Reason,
+    pub detail: String,
 }
 
 /// A run of events under `debounce`.
@@ -140,11 +173,18 @@ pub struct Progress {
     /// The rest of its batch, or `None` if it is not a batch.
     pub batch: Option<Vec<Seq>>,
     pub earlier: Vec<Attempt>,
+    /// In backoff: the least pause that the receiver asked for, or zero.
+    pub asked: Option<Duration>,
+    /// An operator has told it to run again, so it does not expire and is not superseded.
+    pub forced: bool,
 }
 
 stored_record!(
     Progress { phase, tenure, number, last, open, idempotent }
-    optional { 1: handed_back, 2: cancelling, 3: failures, 4: losses, 5: batch, 6: earlier }
+    optional {
+        1: handed_back, 2: cancelling, 3: failures, 4: losses, 5: batch, 6: earlier, 7: asked,
+        8: forced,
+    }
 );
 
 /// What is left of an attempt's error once its output was dropped.
@@ -215,6 +255,32 @@ impl Record {
         self.phase() == Some(Phase::Running)
     }
 
+    /// Whether it is held, and its action may still be running.
+    pub fn is_unaccounted(&self) -> bool {
+        self.progress.as_ref().is_some_and(|it| it.phase == Phase::Held && it.open)
+    }
+
+    pub fn is_flawed(&self) -> bool {
+        self.details().flaw.is_some()
+    }
+
+    pub fn is_forced(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.forced)
+    }
+
+    /// Its place in the order of arrival, which a replay does not change. `seq` is its own.
+    pub fn age(&self, seq: Seq) -> Seq {
+        self.details().age.unwrap_or(seq)
+    }
+
+    /// The id of the message that it was split from, if it is an element.
+    pub fn message_id(&self) -> Option<&str> {
+        self.details().message.as_deref().or_else(|| {
+            let without_index = self.id.trim_end_matches(|c: char| c.is_ascii_digit());
+            without_index.strip_suffix('#').filter(|_| without_index.len() < self.id.len())
+        })
+    }
+
     /// Whether an action may have run for it.
     pub fn is_touched(&self) -> bool {
         self.progress.as_ref().is_some_and(|progress| progress.last.attempt > 0)
@@ -261,6 +327,8 @@ impl Record {
             let path = details.cause.iter().flat_map(|cause| &cause.path);
             160 + path.map(|route| route.len() + 1).sum::<usize>()
                 + 20 * details.waits.len()
+                + details.message.as_ref().map_or(0, |id| id.len())
+                + details.flaw.as_ref().map_or(0, |flaw| flaw.detail.len())
                 + details.input.as_ref().map_or(0, Bytes::len)
         });
         let attempts = self.progress.iter().flat_map(|all| all.earlier.iter().chain([&all.last]));

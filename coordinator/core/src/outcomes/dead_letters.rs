@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DeadLetterFact {
-    /// A replay needs it rendered again.
+    /// It waits to be replayed.
     Recalled(Seq),
     /// It was dropped or replayed.
     Cleared(Seq),
@@ -26,6 +26,8 @@ pub enum DeadLetterFact {
     Evicted(Seq),
     /// Its output and earlier attempts were dropped to make room for more letters.
     OutputShed(Seq),
+    /// Its replay was given up, and it stays a dead letter.
+    Left(Seq),
 }
 
 #[derive(Clone, Debug)]
@@ -59,7 +61,7 @@ impl DeadLetter {
 #[derive(Clone, Debug, Default)]
 pub struct DeadLetters {
     letters: CowMap<Seq, DeadLetter>,
-    /// Those that wait to be rendered again.
+    /// Those that wait to be replayed.
     recalled: CowMap<Seq, ()>,
     evicted: u64,
     bytes: u64,
@@ -115,11 +117,7 @@ impl DeadLetters {
     }
 
     pub fn recalled(&self) -> impl Iterator<Item = (Seq, &Record)> {
-        self.recalled_from(Seq(0))
-    }
-
-    pub fn recalled_from(&self, first: Seq) -> impl Iterator<Item = (Seq, &Record)> {
-        self.recalled.from(first).filter_map(|&(seq, ())| Some((seq, &self.get(seq)?.record)))
+        self.recalled.iter().filter_map(|&(seq, ())| Some((seq, &self.get(seq)?.record)))
     }
 
     /// Those that match. A letter whose replay has begun is among them until it is admitted.
@@ -148,6 +146,7 @@ impl DeadLetters {
                 self.recalled.insert(seq, ());
                 None
             }
+            DeadLetterFact::Left(seq) => self.recalled.remove(&seq).and(None),
             DeadLetterFact::Cleared(seq) => self.remove(seq),
             DeadLetterFact::Evicted(seq) => self.remove(seq).inspect(|_| self.evicted += 1),
             DeadLetterFact::OutputShed(seq) => {

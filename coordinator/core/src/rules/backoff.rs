@@ -2,10 +2,27 @@
 
 use std::time::Duration;
 
-use keylane_model::{Fence, RunRule};
+use keylane_model::{Fence, RunRule, Time};
+
+use crate::lanes::record::Progress;
 
 /// A receiver cannot put an event off for longer than this at a time.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+/// When a backoff that was set to end `at` does end. A reload may have shortened it.
+pub fn until(rule: &RunRule, progress: &Progress, at: Time) -> Time {
+    match progress.asked {
+        Some(_) => at.min(progress.last.ended + longest(rule, progress)),
+        None => at,
+    }
+}
+
+/// The longest that the event's current backoff can be.
+pub fn longest(rule: &RunRule, progress: &Progress) -> Duration {
+    // Release 0.1 did not store what the receiver had asked for.
+    let asked = progress.asked.unwrap_or(LONGEST_RETRY_AFTER);
+    pause(rule, progress.failures, progress.last.fence, Some(asked))
+}
 
 /// Doubles from `min` with each failure, plus up to a quarter as jitter, and never passes `max`
 /// unless the receiver asked for more.

@@ -13,7 +13,9 @@ pub fn until(state: &State, first: &Record) -> Option<Time> {
     let rule = state.routes()[first.route].rule.batch?;
     let lane = state.lanes().lane_of(first);
     let last = lane.events().back().and_then(|seq| state.lanes().event(*seq))?;
-    let can_grow = lane.waiting().len() < rule.size as usize && last.route == first.route;
+    let is_cut_short = last.route != first.route
+        || lane.newest_of_each().any(|(route, seq)| route != first.route && !lane.has_started(seq));
+    let can_grow = lane.waiting().len() < rule.size as usize && !is_cut_short;
     can_grow.then(|| first.received + rule.wait)
 }
 
@@ -27,7 +29,8 @@ pub fn gather(state: &State, rule: Batch, first: &Record, now: Time) -> u32 {
         bytes += record.size + 8;
         record.route == first.route
             && bytes <= BATCH_BYTES
-            && record.details().pool == first.details().pool
+            && !record.is_flawed()
+            && state.pool_of(record) == state.pool_of(first)
             && record.details().delayed_until.is_none_or(|at| at <= now)
             && expire::deadline(route_rule, record).is_none_or(|at| at > now)
     });

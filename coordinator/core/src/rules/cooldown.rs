@@ -7,7 +7,7 @@ use crate::{lanes::record::Record, state::State};
 
 pub fn on_end(memory: &mut KeyMemory, rule: &RouteRule, record: &Record, now: Time) {
     if let Some(pause) = rule.cooldown.filter(|_| record.is_touched()) {
-        memory.cool_until = Some(now + pause);
+        (memory.cool_from, memory.cool_until) = (Some(now), Some(now + pause));
     }
 }
 
@@ -16,5 +16,5 @@ pub fn until(state: &State, record: &Record, now: Time) -> Option<Time> {
     let pause = route.rule.cooldown?;
     let memory = state.memory().key(KeyMemory::of_key(&route.name, &record.key), now)?;
     // A reload may have shortened it.
-    memory.cool_until.map(|until| until.min(memory.touched + pause))
+    memory.cool_until.map(|until| until.min(memory.cool_from.unwrap_or(memory.touched) + pause))
 }

@@ -4,9 +4,11 @@ use keylane_model::{RouteRule, Time};
 
 use crate::lanes::record::Record;
 
-/// Time spent in the route's own `delay` does not count as waiting.
+/// Time spent in the route's own `delay` does not count as waiting. An event that blocks its key,
+/// or that an operator has told to run, does not expire.
 pub fn deadline(rule: &RouteRule, record: &Record) -> Option<Time> {
+    let limit = rule.expire.filter(|_| !record.is_flawed() && !record.is_forced())?;
     let since =
         record.details().delayed_until.map_or(record.received, |at| at.max(record.received));
-    rule.expire.map(|limit| since + limit)
+    Some(since + limit)
 }

@@ -11,6 +11,7 @@ pub struct KeyMemory {
     pub version: Option<Version>,
     /// The last admitted value, and the event that had it.
     pub previous: Option<(Digest, Seq)>,
+    pub cool_from: Option<Time>,
     pub cool_until: Option<Time>,
     pub writes: Vec<LastWrite>,
     /// When each admitted conflict stops counting.
@@ -19,7 +20,7 @@ pub struct KeyMemory {
 
 stored_record!(
     KeyMemory { touched }
-    optional { 1: version, 2: previous, 3: cool_until, 4: writes, 5: conflicts }
+    optional { 1: version, 2: previous, 3: cool_until, 4: writes, 5: conflicts, 6: cool_from }
 );
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,19 @@ pub struct LastWrite {
 impl KeyMemory {
     pub fn of_key(route: &str, key: &str) -> Digest {
         Digest::of(&[b"key", route.as_bytes(), key.as_bytes()])
+    }
+
+    /// This memory as if it had been written `now`, if it was written later.
+    pub(super) fn rewound(&self, now: Time) -> Option<Self> {
+        let ahead = self.touched.0.checked_sub(now.0).filter(|&ahead| ahead > 0)?;
+        let back = |time: Time| Time(time.0.saturating_sub(ahead));
+        Some(Self {
+            touched: now,
+            cool_from: self.cool_from.map(back),
+            cool_until: self.cool_until.map(back),
+            conflicts: self.conflicts.iter().copied().map(back).collect(),
+            ..self.clone()
+        })
     }
 
     pub fn of_writer(route: &str, writer: &str) -> Digest {

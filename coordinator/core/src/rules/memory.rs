@@ -83,6 +83,12 @@ impl Memory {
         }
     }
 
+    pub(crate) fn rewind(&mut self, routes: &Routes, now: Time) {
+        self.keys.replace_each(|memory| memory.rewound(now));
+        let expires = now + routes.rules().dedupe_window;
+        self.chains.replace_each(|it| (it.expires > expires).then_some(Chain { expires, ..*it }));
+    }
+
     pub(crate) fn sweep(&mut self, now: Time) {
         self.keys.sweep(now);
         self.chains.sweep(now);

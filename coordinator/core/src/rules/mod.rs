@@ -2,15 +2,17 @@
 //!
 //! At admission, in this order: [`loops`], [`version`], [`changed`], [`contention`], [`debounce`].
 //! While an event waits: [`coalesce`], [`expire`], [`cooldown`], [`batch`], [`rate`].
-//! After a dispatch: [`backoff`].
+//! After a failure: [`backoff`], [`block`].
 
 pub mod key_memory;
 pub mod memory;
+pub mod reload;
 pub mod route;
 pub mod routes;
 
 pub mod backoff;
 pub mod batch;
+pub mod block;
 pub mod changed;
 pub mod coalesce;
 pub mod contention;

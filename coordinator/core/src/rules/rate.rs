@@ -32,6 +32,18 @@ impl RateLimiter {
         }
     }
 
+    pub fn last_start(&self) -> Option<Time> {
+        self.log.back().map(|&(_, last, _)| last)
+    }
+
+    /// Counts every start that lies in the future as made `now`.
+    pub(super) fn rewind(&mut self, rate: Rate, now: Time) {
+        self.next = self.next.min(now + rate.per / rate.count.max(1));
+        for (first, last, _) in &mut self.log {
+            (*first, *last) = (now.min(*first), now.min(*last));
+        }
+    }
+
     pub fn start(&mut self, rate: Rate, now: Time) {
         if self.log.back().is_some_and(|&(_, last, _)| last > now + rate.per) {
             *self = Self::default();

@@ -26,6 +26,10 @@ pub struct Route {
     pub paused: bool,
     /// It has had its first message.
     pub opened: bool,
+    /// It has or had `split`, so an id of the form `ID#N` may be an element's.
+    pub has_split: bool,
+    /// It has or had `changed`, so its keys may have a previous value.
+    pub has_changed: bool,
     pub limiter: RateLimiter,
     /// Its outcomes so far.
     pub done: u64,
@@ -36,7 +40,7 @@ pub struct Route {
 
 stored_record!(
     Route { name, rule, pool, limiter, done, dead, skipped }
-    optional { 1: removed, 2: paused, 3: opened }
+    optional { 1: removed, 2: paused, 3: opened, 4: has_split, 5: has_changed }
     derived { load }
 );
 
@@ -47,6 +51,15 @@ pub struct Load {
     /// Running tasks, and the events in them.
     pub tasks: u32,
     pub running: u64,
+    /// Held tasks whose action may still be running.
+    pub unaccounted: u32,
+}
+
+impl Load {
+    /// The tasks that count towards `concurrency`.
+    pub fn concurrent(self) -> u32 {
+        self.tasks + self.unaccounted
+    }
 }
 
 /// What keeps all of a route's ready events from starting.
@@ -67,6 +80,8 @@ impl Route {
             removed: true,
             paused: false,
             opened: false,
+            has_split: false,
+            has_changed: false,
             limiter: RateLimiter::default(),
             done: 0,
             dead: 0,
@@ -82,7 +97,7 @@ impl Route {
         if self.paused {
             return Some(RouteLimit::Paused);
         }
-        if let Some(most) = self.rule.concurrency.filter(|&most| self.load.tasks >= most) {
+        if let Some(most) = self.rule.concurrency.filter(|&most| self.load.concurrent() >= most) {
             return Some(RouteLimit::Concurrency(most));
         }
         let next_start = self.rule.rate.map(|rate| self.limiter.next(rate, now));

@@ -31,6 +31,12 @@ pub enum RouteFact {
         route: Text,
         paused: bool,
     },
+    /// Its rules have `split`, for the first time.
+    Splits(RouteId),
+    /// Its rules have `changed`, for the first time.
+    Compares(RouteId),
+    /// Its `rate` has changed, and the new one counts from this start under the old.
+    LastStarted(RouteId, Time),
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +129,12 @@ impl Routes {
     pub(crate) fn apply(&mut self, fact: &RouteFact) {
         match fact {
             RouteFact::Opened(id) => self.route(*id).opened = true,
+            RouteFact::Splits(id) => self.route(*id).has_split = true,
+            RouteFact::Compares(id) => self.route(*id).has_changed = true,
+            RouteFact::LastStarted(id, at) => {
+                let route = self.route(*id);
+                route.rule.rate.into_iter().for_each(|rate| route.limiter.start(rate, *at));
+            }
             RouteFact::Paused { route, paused } => self.route(self.id(route)).paused = *paused,
         }
     }
@@ -175,6 +187,20 @@ impl Routes {
         let load = &mut self.route(id).load;
         load.tasks -= 1;
         load.running -= events;
+    }
+
+    /// A held task's action may now still be running, or no longer.
+    pub(crate) fn note_unaccounted(&mut self, id: RouteId, is_unaccounted: bool) {
+        let count = &mut self.route(id).load.unaccounted;
+        *count = if is_unaccounted { *count + 1 } else { *count - 1 };
+    }
+
+    pub(crate) fn rewind(&mut self, now: Time) {
+        for route in &mut self.all {
+            if let Some(rate) = route.rule.rate {
+                route.limiter.rewind(rate, now);
+            }
+        }
     }
 
     pub(crate) fn note_outcome(&mut self, id: RouteId, kind: OutcomeKind) {

@@ -107,7 +107,7 @@ fn the_value_that_a_replay_overwrote_runs_again() {
     world.post("job", "web", "old", "on");
     world.fail_for_good("old");
     world.post("job", "web", "new", "off");
-    world.command(Command::Replay(DeadFilter::default()));
+    world.command(Command::Replay(DeadFilter { force: true, ..DeadFilter::default() }));
     world.post("job", "web", "resent", "off");
     assert_eq!(world.drain(), "new old resent");
 }

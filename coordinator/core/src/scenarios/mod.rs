@@ -1,5 +1,7 @@
 //! Stories of the core, one rule or promise each, told through a [`World`](world::World).
 
+mod blocking;
+mod clocks;
 mod controls;
 mod dead_letters;
 mod fights;
@@ -9,7 +11,9 @@ mod intake;
 mod lanes;
 mod loops;
 mod pacing;
+mod reloads;
 mod scale;
 mod shedding;
 mod slots;
+mod turns;
 mod world;

@@ -279,6 +279,13 @@ impl World {
         panic!("the core never comes to rest");
     }
 
+    /// The clock jumps, forwards or back.
+    pub fn set_clock(&mut self, now: Time) {
+        self.now = now;
+        self.core.set_time(now);
+        self.commit();
+    }
+
     pub fn now(&self) -> Time {
         self.now
     }

@@ -13,7 +13,7 @@ use crate::{
     decider::Decider,
     fact::EventFact,
     groups::reconcile::reconcile,
-    rules::{batch, expire, route::RouteLimit},
+    rules::{batch, block, coalesce, expire, route::RouteLimit},
     state::State,
     tasks::results,
 };
@@ -108,9 +108,13 @@ impl Scheduler {
     fn review(&mut self, decider: &mut Decider, seq: Seq) -> Option<Queue> {
         let state = decider.state();
         let Some(record) = state.lanes().event(seq) else {
-            self.schedule.put(seq, None, None);
+            self.schedule.remove(seq);
             return None;
         };
+        if record.is_in_lane() && coalesce::is_unknown_newest(state, seq, record) {
+            decider.record(EventFact::Newest(seq));
+            return self.review(decider, seq);
+        }
         let expires = expire::deadline(&state.routes()[record.route].rule, record);
         let (queue, timer) = match readiness(state, seq, record, decider.now) {
             Readiness::Ready(queue) => (Some(queue), expires),
@@ -126,7 +130,9 @@ impl Scheduler {
                     self.schedule.pass_on(seq, heir);
                     decider.touch([heir]);
                 }
-                results::end(decider, seq, ending);
+                if !block::instead_of(decider, seq, &ending) {
+                    results::end(decider, seq, ending);
+                }
                 (None, None)
             }
         };

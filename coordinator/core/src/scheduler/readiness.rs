@@ -2,11 +2,11 @@
 
 use keylane_model::{Member, Reason, Seq, Text, Time};
 
-use super::seats::home_slot;
+use super::{exclusion::event_ahead, seats::home_slot};
 use crate::{
     lanes::record::{InputLocation, Phase, Record},
     outcomes::ending::Ending,
-    rules::{batch, coalesce, cooldown, expire, route::RouteId},
+    rules::{backoff, batch, coalesce, cooldown, debounce, expire, route::RouteId},
     state::State,
 };
 
@@ -29,7 +29,7 @@ pub enum WaitReason {
     Blocked,
     KeyPaused,
     GroupHalted,
-    Behind,
+    Behind(Seq),
     Until(Timer, Time),
 }
 
@@ -56,23 +56,31 @@ impl WaitReason {
     pub fn can_expire(self) -> bool {
         match self {
             Self::Running | Self::InBatch | Self::Held | Self::Blocked => false,
-            Self::KeyPaused | Self::GroupHalted | Self::Behind | Self::Until(..) => true,
+            Self::KeyPaused | Self::GroupHalted | Self::Behind(_) | Self::Until(..) => true,
         }
     }
 }
 
 pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readiness {
+    let rule = &state.routes()[record.route].rule;
     let retry_at = match record.phase() {
         Some(Phase::Running) => return Readiness::Waiting(WaitReason::Running),
         Some(Phase::Held) => return Readiness::Waiting(WaitReason::Held),
         Some(Phase::Blocked) => return Readiness::Waiting(WaitReason::Blocked),
-        Some(Phase::Retrying { at }) => Some(at),
+        Some(Phase::Retrying { at }) => {
+            record.progress.as_ref().map(|progress| backoff::until(&rule.run, progress, at))
+        }
         None => None,
     };
     let checked = match &record.details().member {
         Some(member) => check_step(state, record, member),
         None => check_in_lane(state, seq, record, now),
     };
+    let checked = checked.and_then(|()| match event_ahead(state, seq, record) {
+        Some(other) => Err(Readiness::Waiting(WaitReason::Behind(other))),
+        None if record.is_flawed() => Err(Readiness::Waiting(WaitReason::Blocked)),
+        None => Ok(()),
+    });
     let until = |timer, at: Option<Time>| {
         at.filter(|&at| at > now).map(|at| Readiness::Waiting(WaitReason::Until(timer, at)))
     };
@@ -82,9 +90,8 @@ pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readine
         } else if retry_at.is_some() || !record.is_in_lane() {
             until(Timer::Backoff, retry_at)
         } else {
-            let details = record.details();
-            until(Timer::Delay, details.delayed_until)
-                .or_else(|| until(Timer::Debounce, details.burst.map(|burst| burst.ends)))
+            until(Timer::Delay, record.details().delayed_until)
+                .or_else(|| until(Timer::Debounce, debounce::until(rule, record)))
                 .or_else(|| until(Timer::Cooldown, cooldown::until(state, record, now)))
                 .or_else(|| until(Timer::Batch, batch::until(state, record)))
         }
@@ -113,14 +120,14 @@ fn check_in_lane(state: &State, seq: Seq, record: &Record, now: Time) -> Result<
     if is_new && lane.has_started(seq) {
         return Err(Readiness::Waiting(WaitReason::InBatch));
     }
+    if record.is_flawed() {
+        return Ok(());
+    }
     check_input(state, record)?;
+    coalesce::check(state, lane, seq, record, now)?;
     let rule = &state.routes()[record.route].rule;
-    coalesce::check(rule, lane, seq, record)?;
     if expire::deadline(rule, record).is_some_and(|at| at <= now) {
         return Err(Ending::because(Reason::Expired, "it waited longer than `expire`").into());
-    }
-    if is_new && !(lane.next() == Some(seq) && lane.admits(rule.shared)) {
-        return Err(Readiness::Waiting(WaitReason::Behind));
     }
     Ok(())
 }

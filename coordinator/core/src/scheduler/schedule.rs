@@ -29,6 +29,8 @@ pub struct Schedule {
 struct Placement {
     queue: Option<(Queue, u64)>,
     timer: Option<Time>,
+    /// The ticket of an event that this one superseded, for when it is ready itself.
+    inherited: Option<u64>,
 }
 
 #[derive(Default)]
@@ -47,40 +49,51 @@ impl Schedule {
             old.timer.map(|at| self.timers.remove(&(at, seq)));
             timer.map(|at| self.timers.insert((at, seq)));
         }
+        let mut inherited = old.inherited;
         let queue = match (old.queue, queue) {
             (Some((old, ticket)), Some(new)) if old == new => Some((old, ticket)),
             (old, new) => {
                 if let Some((old, ticket)) = old {
                     self.dequeue(&old, ticket);
                 }
-                new.map(|new| self.enqueue(new, seq))
+                new.map(|new| self.enqueue(new, seq, inherited.take()))
             }
         };
-        if queue.is_some() || timer.is_some() {
-            self.placed.insert(seq, Placement { queue, timer });
+        if queue.is_some() || timer.is_some() || inherited.is_some() {
+            self.placed.insert(seq, Placement { queue, timer, inherited });
         }
+    }
+
+    /// Forgets an event that has ended.
+    pub fn remove(&mut self, seq: Seq) {
+        self.put(seq, None, None);
+        self.placed.remove(&seq);
     }
 
     /// Gives an event's place in its queue to the one that supersedes it. A key that changes
-    /// faster than its queue moves would otherwise never reach the front.
+    /// faster than its queue moves would otherwise never reach the front. The heir must then be
+    /// [`put`](Self::put) again.
     pub fn pass_on(&mut self, seq: Seq, heir: Seq) {
-        let Some((queue, ticket)) = self.placed.get_mut(&seq).and_then(|it| it.queue.take()) else {
-            return;
-        };
-        let pool = self.pools.entry(queue.pool.clone()).or_default();
-        pool.queues.entry((queue.route, queue.slot)).or_default().insert(ticket, heir);
-        if let Some((own, ticket)) =
-            self.placed.entry(heir).or_default().queue.replace((queue, ticket))
-        {
-            self.dequeue(&own, ticket);
-        }
+        let Some(ticket) = self.take_ticket(seq) else { return };
+        let earliest = self.take_ticket(heir).map_or(ticket, |own| own.min(ticket));
+        self.placed.entry(heir).or_default().inherited = Some(earliest);
     }
 
-    fn enqueue(&mut self, queue: Queue, seq: Seq) -> (Queue, u64) {
+    fn take_ticket(&mut self, seq: Seq) -> Option<u64> {
+        let placement = self.placed.get_mut(&seq)?;
+        let Some((queue, ticket)) = placement.queue.take() else {
+            return placement.inherited.take();
+        };
+        self.dequeue(&queue, ticket);
+        Some(ticket)
+    }
+
+    fn enqueue(&mut self, queue: Queue, seq: Seq, inherited: Option<u64>) -> (Queue, u64) {
         self.tickets += 1;
+        let ticket = inherited.unwrap_or(self.tickets);
         let pool = self.pools.entry(queue.pool.clone()).or_default();
-        pool.queues.entry((queue.route, queue.slot)).or_default().insert(self.tickets, seq);
-        (queue, self.tickets)
+        pool.queues.entry((queue.route, queue.slot)).or_default().insert(ticket, seq);
+        (queue, ticket)
     }
 
     fn dequeue(&mut self, queue: &Queue, ticket: u64) {

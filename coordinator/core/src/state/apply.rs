@@ -5,7 +5,7 @@ use crate::{
     effect::{Changes, Effect},
     fact::{EventFact, Fact},
     incidents::IncidentFact,
-    lanes::record::InputLocation,
+    lanes::record::{InputLocation, Return},
     tasks::tenures::TenureFact,
 };
 
@@ -22,6 +22,8 @@ impl State {
                 parts.dedupe.sweep(now);
                 parts.memory.sweep(now);
             }
+            Fact::Rewound => self.rewind(),
+            Fact::Replay(fact) => parts.replays.apply(fact, &parts.routes, &parts.lanes),
             Fact::Event(fact) => self.apply_to_event(fact, changes),
             Fact::Leadership(fact) => parts.leadership.apply(fact),
             Fact::Route(fact) => parts.routes.apply(fact),
@@ -69,10 +71,37 @@ impl State {
                 self.dispatch(*seq, *tenure, *batch, changes);
             }
             EventFact::Returned { seq, how, error, output } => {
-                self.take_back(*seq, *how, error, output, changes);
+                // An end follows a report, and that looks after the other events of the key.
+                if *how == Return::Reported && self.lanes().held().is_empty() {
+                    return self.take_back(*seq, *how, error, output, changes);
+                }
+                self.change_phase(*seq, changes, |state, changes| {
+                    state.take_back(*seq, *how, error, output, changes);
+                });
             }
-            EventFact::Parked { seq, phase } => self.park(*seq, *phase, changes),
-            EventFact::Retried(seq) => self.retry(*seq, changes),
+            EventFact::Parked { seq, phase } => {
+                self.change_phase(*seq, changes, |state, changes| {
+                    state.park(*seq, *phase, changes)
+                });
+            }
+            EventFact::Retried(seq) => {
+                self.change_phase(*seq, changes, |state, changes| state.retry(*seq, changes));
+            }
+            EventFact::Forced(seq) => self.update_progress(*seq, changes, |it| it.forced = true),
+            EventFact::BackedOff { seq, asked } => {
+                self.update_progress(*seq, changes, |progress| progress.asked = Some(*asked));
+            }
+            EventFact::Turned { key, turn } => self.parts.lanes.set_turn(key, *turn),
+            EventFact::Newest(seq) => self.parts.lanes.set_newest(*seq, &mut changes.touched),
+            EventFact::Flawed(seq, flaw) => {
+                self.parts.lanes.set_flaw(*seq, flaw, &mut changes.touched);
+            }
+            EventFact::Repooled { seq, pool } => {
+                self.parts.lanes.update(*seq, &mut changes.touched, |record| {
+                    record.details.get_or_insert_default().pool = Some(pool.clone());
+                });
+                changes.touched.push(*seq);
+            }
             EventFact::Cancelling(seq) => self.start_cancelling(*seq, changes),
             EventFact::Ended(seq, ending) => self.end(*seq, ending, changes),
             EventFact::Offloaded { object, seqs } => {

@@ -14,6 +14,9 @@ impl State {
         parts
             .routes
             .rebuild(events().map(|(_, it)| (it.route, it.is_running().then(|| it.task_size()))));
+        for (_, record) in events().filter(|(_, record)| record.is_unaccounted()) {
+            parts.routes.note_unaccounted(record.route, true);
+        }
         parts.tenures.rebuild(events().filter_map(|(seq, record)| {
             let progress = record.progress.as_ref().filter(|_| record.is_running())?;
             Some((progress.tenure, progress.number, seq))

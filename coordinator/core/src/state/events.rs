@@ -14,9 +14,10 @@ use crate::{
 
 impl State {
     pub(super) fn admit(&mut self, record: Record, changes: &mut Changes) {
-        let Parts { now, routes, dedupe, lanes, .. } = &mut self.parts;
+        let Parts { now, routes, dedupe, lanes, replays, .. } = &mut self.parts;
         let seq = lanes.take_seq();
-        dedupe.see(&record, SeenAt::Unfinished(seq), routes, *now);
+        dedupe.admit(seq, &record, routes, *now);
+        replays.note(seq, &record, routes);
         self.inputs.keep(seq, &record);
         routes.note_admitted(record.route);
         let supersedes = routes[record.route].rule.supersedes();
@@ -25,8 +26,11 @@ impl State {
 
     pub(super) fn turn_away(&mut self, record: Record, ending: &Ending, changes: &mut Changes) {
         let in_history = self.next_in_history();
-        let Parts { now, routes, dedupe, lanes, .. } = &mut self.parts;
+        let Parts { now, routes, dedupe, lanes, replays, .. } = &mut self.parts;
         let (seq, mut original_after) = (lanes.take_seq(), None);
+        if ending.reason.is_none() {
+            replays.note(seq, &record, routes);
+        }
         match ending.reason {
             Some(Reason::Duplicate) => {
                 let original = dedupe.original(routes.name(record.route), &record.id, *now);
@@ -67,6 +71,30 @@ impl State {
         self.parts.lanes.update(seq, &mut changes.touched, |old| *old = record);
     }
 
+    /// Changes a dispatched event's phase in a way that other events may be waiting for.
+    pub(super) fn change_phase(
+        &mut self,
+        seq: Seq,
+        changes: &mut Changes,
+        change: impl FnOnce(&mut Self, &mut Changes),
+    ) {
+        let was_unaccounted = self.lanes().event(seq).is_some_and(Record::is_unaccounted);
+        change(self, changes);
+        let Parts { routes, lanes, groups, .. } = &mut self.parts;
+        let Some(record) = lanes.event(seq) else { return };
+        if record.is_unaccounted() != was_unaccounted {
+            routes.note_unaccounted(record.route, !was_unaccounted);
+        }
+        changes.touched.extend(groups.step_on(&record.key));
+        if let Some(lane) = lanes.lane(&record.key) {
+            changes.touched.extend(lane.started().take(if record.is_in_lane() {
+                1
+            } else {
+                usize::MAX
+            }));
+        }
+    }
+
     /// Where the outcome of an event that ends now will be found.
     fn next_in_history(&self) -> SeenAt {
         SeenAt::HistoryAfter(self.unpublished().published().history_seq)
@@ -74,8 +102,12 @@ impl State {
 
     fn remove(&mut self, seq: Seq, changes: &mut Changes) -> Option<Record> {
         let in_history = self.next_in_history();
-        let Parts { now, routes, dedupe, lanes, .. } = &mut self.parts;
-        let record = lanes.remove(seq, &mut changes.touched)?;
+        let Parts { now, routes, dedupe, lanes, groups, .. } = &mut self.parts;
+        let record = lanes.remove(seq, |it| routes[it.route].rule.shared, &mut changes.touched)?;
+        changes.touched.extend(groups.step_on(&record.key));
+        if record.is_unaccounted() {
+            routes.note_unaccounted(record.route, false);
+        }
         routes.note_removed(record.route);
         self.inputs.release(seq, &record, &mut changes.released);
         dedupe.end(seq, &record, in_history, routes, *now);

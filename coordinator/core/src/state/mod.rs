@@ -1,12 +1,13 @@
 //! All that the journal's facts add up to.
 //!
-//! Only this module can reach a part mutably. `apply` hands each fact to its part, and `events` and
-//! `tasks` pass on the facts that concern several.
+//! Only this module can reach a part mutably. `apply` hands each fact to its part, and `events`,
+//! `tasks` and `rewind` pass on the facts that concern several.
 
 mod apply;
 mod derived;
 mod events;
 mod parts;
+mod rewind;
 mod sections;
 mod tasks;
 

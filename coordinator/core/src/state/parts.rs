@@ -17,6 +17,7 @@ use crate::{
     },
     leadership::Leadership,
     outcomes::{dead_letters::DeadLetters, follow_ups::FollowUps, unpublished::Unpublished},
+    replays::{ledger::Ledger, standing},
     rules::{memory::Memory, routes::Routes},
     tasks::tenures::Tenures,
 };
@@ -43,6 +44,7 @@ pub struct Parts {
     pub dead_letters: DeadLetters,
     pub groups: Groups,
     pub incidents: Incidents,
+    pub replays: Ledger,
 }
 
 macro_rules! readers {
@@ -65,7 +67,8 @@ impl State {
         follow_ups: FollowUps,
         dead_letters: DeadLetters,
         groups: Groups,
-        incidents: Incidents
+        incidents: Incidents,
+        replays: Ledger
     );
 
     pub fn inputs(&self) -> &Inputs {
@@ -87,8 +90,11 @@ impl State {
         self.lanes().event(seq).or_else(|| Some(&self.dead_letters().get(seq)?.record))
     }
 
+    /// What the route's `pool` template gave counts only while that is a template.
     pub fn pool_of<'a>(&'a self, record: &'a Record) -> &'a Text {
-        record.details().pool.as_ref().unwrap_or(&self.routes()[record.route].pool)
+        let route = &self.routes()[record.route];
+        let rendered = record.details().pool.as_ref();
+        rendered.filter(|_| *route.pool != *route.rule.run.pool).unwrap_or(&route.pool)
     }
 
     /// The first INBOX message that is still needed. The last one read stays too, so that a later
@@ -98,9 +104,15 @@ impl State {
         self.inputs.in_inbox().next().map_or(read, |(message, _)| read.min(message))
     }
 
-    /// Dead letters that a replay needs rendered again, each with its route's name.
+    /// Dead letters that a replay needs rendered again, each with its route's name, in the order in
+    /// which they must be readmitted.
     pub fn recalled(&self) -> impl Iterator<Item = (InputRef, &str)> {
-        let recalled = self.dead_letters().recalled();
+        let letters = self.dead_letters();
+        let recalled = self.replays().queue().filter_map(|queued| {
+            let letter =
+                letters.get(queued.letter).filter(|_| letters.is_recalled(queued.letter))?;
+            standing::needs_rendering(letter).then_some((queued.letter, &letter.record))
+        });
         recalled.map(|(seq, it)| (InputRef::of(seq, it), &**self.routes().name(it.route)))
     }
 

@@ -47,5 +47,6 @@ sections!(
     "follow_ups": follow_ups,
     "dead_letters": dead_letters,
     "groups": groups,
-    "incidents": incidents
+    "incidents": incidents,
+    "replays": replays
 );

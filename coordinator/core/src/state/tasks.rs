@@ -43,6 +43,8 @@ impl State {
             losses: 0,
             batch,
             earlier: Vec::new(),
+            asked: None,
+            forced: false,
         };
         let events = lanes.update(seq, &mut changes.touched, |record| {
             if let Some(before) = record.progress.take() {
@@ -114,7 +116,7 @@ impl State {
         changes.effects.extend(self.orders(seq).and_then(|(_, cancel)| cancel));
     }
 
-    fn update_progress(
+    pub(super) fn update_progress(
         &mut self,
         seq: Seq,
         changes: &mut Changes,

@@ -16,7 +16,7 @@ use crate::{
     incidents::IncidentKind,
     lanes::record::{Phase, Progress, Return},
     outcomes::ending::Ending,
-    rules::{backoff, changed, cooldown, key_memory::KeyMemory},
+    rules::{backoff, block, changed, cooldown, key_memory::KeyMemory},
 };
 
 /// An event that loses this many executors is dead, since it may be what kills them.
@@ -51,7 +51,10 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
         Verdict::FailedForGood => fail(decider, seq, error, output, Retry::Never),
         Verdict::Invalid => {
             take_back(decider, seq, Return::Failed, error, output);
-            end(decider, seq, Ending::because(Reason::Invalid, error));
+            match is_cancelling(decider, seq) {
+                true => end(decider, seq, Ending::cancelled()),
+                false => give_up(decider, seq, Ending::because(Reason::Invalid, error)),
+            }
         }
         Verdict::Cancelled if is_cancelling(decider, seq) => {
             take_back(decider, seq, Return::Reported, error, output);
@@ -122,6 +125,7 @@ fn fail(decider: &mut Decider, seq: Seq, error: &str, output: &str, retry: Retry
     } else if may_repeat && let Retry::After(asked) = retry {
         let at = decider.now + backoff::pause(run, progress.failures, progress.last.fence, asked);
         decider.record(EventFact::Parked { seq, phase: Phase::Retrying { at } });
+        decider.record(EventFact::BackedOff { seq, asked: asked.unwrap_or_default() });
     } else {
         give_up(decider, seq, Ending::because(Reason::Failed, error));
     }
@@ -130,7 +134,10 @@ fn fail(decider: &mut Decider, seq: Seq, error: &str, output: &str, retry: Retry
 pub fn lose(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: &str) {
     take_back(decider, seq, how, error, output);
     let Some(progress) = progress(decider, seq) else { return };
-    if !progress.idempotent {
+    // A reload may have said so since it was dispatched.
+    let state = decider.state();
+    let rule = state.lanes().event(seq).map(|record| &state.routes()[record.route].rule);
+    if !progress.idempotent || rule.is_some_and(|rule| !rule.run.idempotent) {
         decider.record(EventFact::Parked { seq, phase: Phase::Held });
     } else if progress.cancelling {
         end(decider, seq, Ending::cancelled());
@@ -150,10 +157,7 @@ pub fn hand_back(decider: &mut Decider, seq: Seq) {
 }
 
 fn give_up(decider: &mut Decider, seq: Seq, ending: Ending) {
-    let state = decider.state();
-    if state.lanes().event(seq).is_some_and(|it| state.routes()[it.route].rule.block) {
-        decider.record(EventFact::Parked { seq, phase: Phase::Blocked });
-    } else {
+    if !block::instead_of(decider, seq, &ending) {
         end(decider, seq, ending);
     }
 }

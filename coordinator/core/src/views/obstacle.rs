@@ -4,7 +4,6 @@ use keylane_model::{Seq, Time, view::Obstacle};
 
 use super::context::Views;
 use crate::{
-    lanes::record::Record,
     rules::route::{Route, RouteLimit},
     scheduler::readiness::{Queue, Readiness, Timer, WaitReason, readiness},
 };
@@ -38,6 +37,14 @@ fn argument(text: &str) -> String {
     if text.starts_with('-') { format!("-- {quoted}") } else { quoted }
 }
 
+/// `key` is already an [`argument`].
+fn unlock(key: &str, settlement: &str) -> String {
+    match key.strip_prefix("-- ") {
+        Some(_) => format!("unlock --as {settlement} {key}"),
+        None => format!("unlock {key} --as {settlement}"),
+    }
+}
+
 impl Views<'_> {
     /// `None` while it runs.
     pub(super) fn obstacle(&self, seq: Seq) -> Option<Obstacle> {
@@ -59,11 +66,12 @@ impl Views<'_> {
                     "held: it is not idempotent, and how it ended is unknown ({error}); \
                      find out, then settle it as done, failed or retry"
                 );
-                let command = match key.strip_prefix("-- ") {
-                    Some(_) => format!("unlock --as done {key}"),
-                    None => format!("unlock {key} --as done"),
-                };
-                cleared_by(command, obstacle("held", detail))
+                cleared_by(unlock(&key, "done"), obstacle("held", detail))
+            }
+            WaitReason::Blocked if record.is_flawed() => {
+                let why = record.details().flaw.as_ref().map_or("", |flaw| &flaw.detail);
+                let detail = format!("it blocks its key, since it cannot run: {why}");
+                cleared_by(unlock(&key, "failed"), obstacle("blocked", detail))
             }
             WaitReason::Blocked => {
                 let detail =
@@ -80,7 +88,7 @@ impl Views<'_> {
                     obstacle("halted", "its group is halted"),
                 )
             }
-            WaitReason::Behind => self.behind(record)?,
+            WaitReason::Behind(other) => self.behind(other)?,
             WaitReason::Until(timer, at) => until(
                 at,
                 match timer {
@@ -99,8 +107,7 @@ impl Views<'_> {
         })
     }
 
-    fn behind(&self, record: &Record) -> Option<Obstacle> {
-        let seq = *self.state.lanes().lane_of(record).events().front()?;
+    fn behind(&self, seq: Seq) -> Option<Obstacle> {
         let first = self.state.lanes().event(seq)?;
         let detail = format!(
             "behind event {:?} (route {})",
@@ -124,10 +131,13 @@ impl Views<'_> {
                 format!("resume --route {name}"),
                 obstacle("paused", format!("the route {name} is paused")),
             ),
-            Some(RouteLimit::Concurrency(most)) => obstacle(
-                "concurrency",
-                format!("the route {name} is at its limit, concurrency = {most}"),
-            ),
+            Some(RouteLimit::Concurrency(most)) => {
+                let mut detail = format!("the route {name} is at its limit, concurrency = {most}");
+                if route.load.unaccounted > 0 {
+                    detail += ", counting held actions that may still run; see `keylane status`";
+                }
+                obstacle("concurrency", detail)
+            }
             Some(RouteLimit::Rate(at)) => {
                 until(at, obstacle("rate", format!("the route {name} is at its `rate` limit")))
             }

@@ -141,7 +141,7 @@ impl Views<'_> {
             }
             // More executors would not start what the route's own limits hold back.
             let by_concurrency =
-                route.rule.concurrency.map(|most| most.saturating_sub(route.load.tasks));
+                route.rule.concurrency.map(|most| most.saturating_sub(route.load.concurrent()));
             let by_rate = route
                 .rule
                 .rate

@@ -59,7 +59,7 @@ struct Details {
 impl From<Details> for record::Details {
     fn from(old: Details) -> Self {
         let Details { pool, delayed_until, burst, cause, waits, objects, input, member } = old;
-        Self { pool, delayed_until, burst, cause, waits, objects, input, member }
+        Self { pool, delayed_until, burst, cause, waits, objects, input, member, ..Self::default() }
     }
 }
 
@@ -94,6 +94,8 @@ impl From<Progress> for record::Progress {
             losses: old.losses,
             batch: old.batch,
             earlier: old.earlier,
+            asked: None,
+            forced: false,
         }
     }
 }
@@ -111,7 +113,7 @@ pub struct KeyMemory {
 impl From<KeyMemory> for key_memory::KeyMemory {
     fn from(old: KeyMemory) -> Self {
         let KeyMemory { touched, version, previous, cool_until, writes, conflicts } = old;
-        Self { touched, version, previous, cool_until, writes, conflicts }
+        Self { touched, version, previous, cool_from: None, cool_until, writes, conflicts }
     }
 }
 

@@ -1,0 +1,143 @@
+//! Admits the queued dead letters, strictly in order. One that must be rendered again holds back
+//! those behind it until intake has done that.
+
+use keylane_model::{Seq, plan::Fit, wire::replay::Standing};
+
+use super::{
+    ledger::{Queued, ReplayFact},
+    standing,
+};
+use crate::{
+    admission::{
+        admit::{Replay, admit_replay},
+        arrival::Arrival,
+    },
+    decider::Decider,
+    fact::EventFact,
+    lanes::record::{Details, Record},
+    outcomes::dead_letters::DeadLetterFact,
+    rules::key_memory::KeyMemory,
+    state::State,
+};
+
+/// How many letters one step admits, which bounds a commit.
+const LETTERS_PER_STEP: usize = 1000;
+
+/// What became of a queued letter. [`Standing::Current`] means that it was replayed.
+pub type Settled = (Seq, Standing);
+
+/// Starts to remember the newest events of each route that needs it.
+pub fn track_routes(decider: &mut Decider) {
+    for (name, rule) in &decider.state().routes().rules().clone().routes {
+        let route = decider.state().routes().id(name);
+        if standing::only_newest_counts(rule) && !decider.state().replays().is_tracked(route) {
+            decider.record(ReplayFact::Tracked(route));
+        }
+    }
+}
+
+pub fn queue(decider: &mut Decider, letter: Seq, force: bool) {
+    let Some(dead) = decider.state().dead_letters().get(letter) else { return };
+    let age = dead.record.age(letter);
+    decider.record(DeadLetterFact::Recalled(letter));
+    decider.record(ReplayFact::Queued(Queued { age, letter, force }));
+}
+
+/// Release 0.1 recalled letters without queueing them.
+pub fn queue_recalled(decider: &mut Decider) {
+    if decider.state().replays().queue().next().is_none() {
+        let recalled = decider.state().dead_letters().recalled().map(|(seq, _)| seq);
+        Vec::from_iter(recalled).into_iter().for_each(|letter| queue(decider, letter, false));
+    }
+}
+
+/// The first of the queue, unless it waits to be rendered.
+pub fn next_due(state: &State) -> Option<Queued> {
+    let letters = state.dead_letters();
+    state.replays().queue().next().filter(|first| {
+        let letter = letters.get(first.letter).filter(|_| letters.is_recalled(first.letter));
+        !letter.is_some_and(standing::needs_rendering)
+    })
+}
+
+pub fn advance(decider: &mut Decider, settled: &mut Vec<Settled>) {
+    for _ in 0..LETTERS_PER_STEP {
+        let Some(queued) = next_due(decider.state()) else { return };
+        let letters = decider.state().dead_letters();
+        // It may have been dropped meanwhile, or have lost its body.
+        let letter = letters.get(queued.letter).filter(|_| letters.is_recalled(queued.letter));
+        let standing = letter.map_or(Standing::Lost, |letter| {
+            standing::of_letter(decider.state(), queued.letter, letter)
+        });
+        match letter.filter(|_| standing.runs(queued.force)).map(|it| it.record.clone()) {
+            Some(record) => {
+                settled.push(take(decider, queued, Standing::Current));
+                admit_as_it_was(decider, record, queued);
+            }
+            None => settled.push(take(decider, queued, standing)),
+        }
+    }
+}
+
+fn admit_as_it_was(decider: &mut Decider, record: Record, Queued { age, force, .. }: Queued) {
+    let state = decider.state();
+    let details = Details {
+        delayed_until: None,
+        delay: None,
+        burst: None,
+        quiet_from: None,
+        flaw: None,
+        age: Some(age),
+        uncoalesced: force || standing::is_behind_newer(state, &record, age),
+        ..record.details().clone()
+    };
+    let record = Record { received: decider.now, details: details.boxed(), ..record };
+    // The replay overwrites the effect of the key's last value, so that value must run if it comes
+    // again.
+    let digest = KeyMemory::of_key(state.routes().name(record.route), &record.key);
+    decider.remember(digest, KeyMemory { previous: None, ..decider.recall(digest) });
+    decider.record(EventFact::Admitted(record));
+}
+
+/// Admits a letter that was rendered again. Out of its turn it is not, and is rendered once more.
+pub fn readmit(decider: &mut Decider, seq: Seq, mut arrival: Arrival, settled: &mut Vec<Settled>) {
+    advance(decider, settled);
+    let state = decider.state();
+    let first = state.replays().queue().next();
+    let Some(queued) = first.filter(|it| it.letter == seq && state.dead_letters().is_recalled(seq))
+    else {
+        return decider.release(arrival.objects());
+    };
+    let standings = arrival.candidates.iter().filter_map(|(candidate, _)| {
+        let Fit::Matched(values) = &candidate.fit else { return None };
+        let place = (state.routes().id(&candidate.route), &*candidate.key);
+        Some(standing::of_rendered(state, place, queued.age, values.version, decider.now).0)
+    });
+    let standings = Vec::from_iter(standings);
+    let is_left = !standings.iter().any(|standing| standing.runs(queued.force));
+    let standing = standings.first().copied().filter(|_| is_left).unwrap_or(Standing::Current);
+    settled.push(take(decider, queued, standing));
+    if standing == Standing::Current {
+        // It begins a new chain, because one that died of a loop would otherwise only die again.
+        (arrival.received, arrival.wait, arrival.cause) = (decider.now, None, None);
+        if arrival.body_missing {
+            arrival.body = None;
+        }
+        admit_replay(decider, arrival, Replay { age: queued.age, force: queued.force });
+    } else {
+        decider.release(arrival.objects());
+    }
+    advance(decider, settled);
+}
+
+/// A letter is cleared before it is admitted, so that it evicts no other if it dies again at once.
+fn take(decider: &mut Decider, Queued { letter, .. }: Queued, standing: Standing) -> Settled {
+    decider.record(ReplayFact::Taken);
+    decider.record(match standing {
+        Standing::Current => DeadLetterFact::Cleared(letter),
+        Standing::Overtaken | Standing::Unsure | Standing::Lost | Standing::Unrendered => {
+            DeadLetterFact::Left(letter)
+        }
+    });
+    (letter, standing)
+}
