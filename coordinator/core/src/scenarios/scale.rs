@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     groups::{config, deploy, scale, view},
-    world::World,
+    world::{World, job},
 };
 
 /// Of starting a group, then replacing half of it while the other half leaves.
@@ -26,6 +26,19 @@ fn a_group_of_ten_thousand_reconciles_linearly() {
     let ((_, few), (steps, many)) = (steps_and_facts(100), steps_and_facts(10_000));
     assert_eq!(steps, 10_000 + 5_000 + 2 * 5_000);
     assert!(many <= 100 * few, "{many} facts, and {few} for a hundredth of the members");
+}
+
+#[test]
+fn a_long_lane_that_expires_at_once_ends_over_several_commits() {
+    let mut world = World::new(&job("expire = '1m'"));
+    world.checks_state = false;
+    (0..10_000).for_each(|n| world.admit(world.event("job", "web", &n.to_string(), "")));
+    world.commit();
+
+    world.set_clock(world.now() + Duration::from_secs(61));
+    assert!((1..5000).contains(&world.outcomes.len()), "{}", world.outcomes.len());
+    world.advance("0s");
+    assert_eq!(world.outcomes.len(), 10_000);
 }
 
 /// The median time that the core takes for an event, from arrival to outcome.

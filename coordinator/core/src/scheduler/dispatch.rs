@@ -21,6 +21,9 @@ use crate::{
 /// How many events one step takes from its timers, and from a review of all events. This keeps a
 /// million timers that are due at once, or a takeover, from holding up results.
 const REVIEWS_PER_STEP: usize = 4096;
+/// How many events one step ends. Each can uncover the next, so a whole lane that has expired would
+/// otherwise make one commit, which may be larger than JOURNAL.
+const ENDINGS_PER_STEP: usize = 4096;
 
 /// Nothing here is stored. A new leader rebuilds it by reviewing every event.
 pub struct Scheduler {
@@ -29,13 +32,23 @@ pub struct Scheduler {
     review_from: Option<Seq>,
     /// When a `rate` next lets a ready event start.
     rate_allows_at: Option<Time>,
+    /// How many more events this step may end, and those that it had to leave for the next.
+    endings_left: usize,
+    left_to_end: Vec<Seq>,
     stopped: bool,
 }
 
 impl Scheduler {
     pub fn new() -> Self {
         let review_from = Some(Seq::default());
-        Self { schedule: Schedule::default(), review_from, rate_allows_at: None, stopped: false }
+        Self {
+            schedule: Schedule::default(),
+            review_from,
+            rate_allows_at: None,
+            endings_left: 0,
+            left_to_end: Vec::new(),
+            stopped: false,
+        }
     }
 
     pub fn schedule(&self) -> &Schedule {
@@ -51,11 +64,13 @@ impl Scheduler {
     }
 
     pub fn deadline(&self, now: Time) -> Option<Time> {
-        let review = self.review_from.map(|_| now);
+        let review = (self.review_from.is_some() || !self.left_to_end.is_empty()).then_some(now);
         [review, self.rate_allows_at, self.schedule.next_timer()].into_iter().flatten().min()
     }
 
     pub fn settle(&mut self, decider: &mut Decider) {
+        self.endings_left = ENDINGS_PER_STEP;
+        decider.touch(std::mem::take(&mut self.left_to_end));
         decider.touch(self.schedule.due(decider.now).take(REVIEWS_PER_STEP));
         if let Some(from) = self.review_from {
             let events = decider.state().lanes().events().from(from).map(|(seq, _)| *seq);
@@ -122,7 +137,12 @@ impl Scheduler {
                 (None, Some(expires.map_or(at, |it| it.min(at))))
             }
             Readiness::Waiting(reason) => (None, expires.filter(|_| reason.can_expire())),
+            Readiness::Over(_) if self.endings_left == 0 => {
+                self.left_to_end.push(seq);
+                (None, None)
+            }
             Readiness::Over(ending) => {
+                self.endings_left -= 1;
                 if ending.reason == Some(Reason::Superseded)
                     && let Some(lane) = state.lanes().lane(&record.key)
                     && let Some(heir) = lane.newest(record.route)
