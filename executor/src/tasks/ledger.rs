@@ -11,7 +11,7 @@ use std::{
 
 use dashmap::DashMap;
 use keylane_model::{
-    Fence, Seq,
+    Fence, Safeguard, Seq,
     wire::{Order, Task, TaskResult, Verdict},
 };
 use tokio_util::sync::CancellationToken;
@@ -85,7 +85,7 @@ impl<M: Clone + PartialEq> Ledger<M> {
                 Order::Run(task) => (task.number, task.seq, task.fence, Some(task)),
                 Order::Cancel { number, seq, fence } => (number, seq, fence, None),
             };
-            if received.insert(number) {
+            if received.insert(number) || !Safeguard::TaskDedupe.holds() {
                 let cancel = CancellationToken::new();
                 let entry = Unfinished { cancel: cancel.clone(), messages: vec![message.clone()] };
                 self.unfinished.insert(number, entry);
