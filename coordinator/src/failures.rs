@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use keylane_model::stall::STALLED_AFTER;
 use keylane_service::broker::BrokerError;
 use tokio::time::Instant;
 
@@ -18,6 +19,20 @@ pub struct Failure {
     pub job: &'static str,
     pub error: BrokerError,
     at: Instant,
+    /// When the job began to fail without a break.
+    since: Instant,
+}
+
+impl Failure {
+    /// Whether its job's next try cannot be over yet, so that the job has not recovered.
+    fn goes_on(&self) -> bool {
+        let next_try = if matches!(self.error, BrokerError::TimedOut(_)) { 7 } else { 2 };
+        self.at.elapsed() < Duration::from_secs(next_try)
+    }
+
+    pub fn lasted(&self) -> Duration {
+        self.since.elapsed()
+    }
 }
 
 #[derive(Default)]
@@ -29,7 +44,14 @@ impl Failures {
     }
 
     pub fn note(&self, job: &'static str, error: &BrokerError) {
-        self.all().insert(job, Failure { job, error: error.clone(), at: Instant::now() });
+        let (mut all, at) = (self.all(), Instant::now());
+        let since = all.get(job).filter(|last| last.goes_on()).map_or(at, |last| last.since);
+        all.insert(job, Failure { job, error: error.clone(), at, since });
+    }
+
+    /// The failure of a job that matches, and that has done nothing but fail for some seconds.
+    pub fn lasting(&self, matches: impl Fn(&str) -> bool) -> Option<Failure> {
+        self.latest(matches).filter(|it| it.goes_on() && it.at >= it.since + STALLED_AFTER)
     }
 
     /// The latest failure among the jobs that match, unless it is too old to be current.

@@ -25,7 +25,7 @@ pub fn describe() {
         ("keylane_group_desired_members", "A group's desired count."),
         ("keylane_group_ready_members", "Members that are up as desired."),
         ("keylane_group_halted", "1 while a failed start or stop halts the group."),
-        ("keylane_stalled", "1 while commits, intake or a spool stand still, by the reason."),
+        ("keylane_stalled", "1 while a part of the pipeline stands still, by the reason."),
         ("keylane_storage_bytes", "Bytes in a stream."),
         ("keylane_storage_cap_bytes", "A stream's cap."),
     ];

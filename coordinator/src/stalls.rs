@@ -1,4 +1,4 @@
-//! Puts into words why commits or intake stand still, and what cures it.
+//! Puts into words why a part of the coordinator stands still, and what cures it.
 
 use keylane_core::journal::Leader;
 use keylane_model::{
@@ -79,6 +79,19 @@ pub fn intake(context: &Context, leader: &Leader, since: Time) -> Stall {
         )
     };
     diagnosis.stall(StallKind::Intake, "no event is admitted", since)
+}
+
+/// Tasks or outcomes that are committed, and cannot be stored.
+pub fn outbox(context: &Context, now: Time) -> impl Iterator<Item = Stall> {
+    let parts = [
+        (StallKind::Dispatch, Asset::Work, "tasks do not reach executors"),
+        (StallKind::History, Asset::History, "outcomes are not published"),
+    ];
+    parts.into_iter().filter_map(move |(kind, asset, what)| {
+        let failure = context.failures.lasting(|job| job.ends_with(asset.label()))?;
+        let since = Time(now.0.saturating_sub(failure.lasted().as_micros() as u64));
+        Some(failed(context, failure).stall(kind, what, since))
+    })
 }
 
 /// A coordinator that cannot commit is not ready.

@@ -34,3 +34,63 @@ tests:
         exp_alerts:
           - exp_labels: {job: keylane, pool: gpu, severity: critical}
             exp_annotations: {summary: "Events wait for the pool gpu, which has no executor."}
+
+  - name: a stall of the kind commit gives its reason, and ends
+    interval: 1m
+    input_series:
+      - {series: 'keylane_stalled{job="keylane", instance="a", kind="commit", reason="snapshots_full"}', values: 1x5 0x5}
+      - {series: 'keylane_stalled{job="keylane", instance="b", kind="commit", reason="broker_error"}', values: 0x11}
+    alert_rule_test:
+      - alertname: KeylaneCommitStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: keylane, reason: snapshots_full, severity: critical}
+            exp_annotations:
+              summary: "The coordinator cannot commit (snapshots_full), so nothing starts or ends."
+              description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+      - {alertname: KeylaneCommitStalled, eval_time: 8m, exp_alerts: []}
+
+  - name: a stall of the kind intake gives its reason, and ends
+    interval: 1m
+    input_series:
+      - {series: 'keylane_stalled{job="keylane", instance="a", kind="intake", reason="too_many_waiting"}', values: 1x5 0x5}
+      - {series: 'keylane_stalled{job="keylane", instance="b", kind="intake", reason="broker_error"}', values: 0x11}
+    alert_rule_test:
+      - alertname: KeylaneIntakeStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: keylane, reason: too_many_waiting, severity: critical}
+            exp_annotations:
+              summary: "No event is admitted (too_many_waiting)."
+              description: "Let waiting events run or cancel them, or raise the cap of the stream that is full. `keylane status` has the details."
+      - {alertname: KeylaneIntakeStalled, eval_time: 8m, exp_alerts: []}
+
+  - name: a stall of the kind dispatch gives its reason, and ends
+    interval: 1m
+    input_series:
+      - {series: 'keylane_stalled{job="keylane", instance="a", kind="dispatch", reason="work_full"}', values: 1x5 0x5}
+      - {series: 'keylane_stalled{job="keylane", instance="b", kind="dispatch", reason="broker_error"}', values: 0x11}
+    alert_rule_test:
+      - alertname: KeylaneOutboxStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: keylane, reason: work_full, severity: critical}
+            exp_annotations:
+              summary: "Tasks or outcomes cannot be stored (work_full)."
+              description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+      - {alertname: KeylaneOutboxStalled, eval_time: 8m, exp_alerts: []}
+
+  - name: a stall of the kind spool gives its reason, and ends
+    interval: 1m
+    input_series:
+      - {series: 'keylane_stalled{job="keylane", instance="a", kind="spool", reason="bodies_full"}', values: 1x5 0x5}
+      - {series: 'keylane_stalled{job="keylane", instance="b", kind="spool", reason="broker_error"}', values: 0x11}
+    alert_rule_test:
+      - alertname: KeylaneSpoolStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: keylane, instance: a, reason: bodies_full, severity: warning}
+            exp_annotations:
+              summary: "The spool of a does not drain (bodies_full)."
+              description: "Bring the broker back, or make room in the stream that is full. `keylane status` has the details."
+      - {alertname: KeylaneSpoolStalled, eval_time: 8m, exp_alerts: []}

@@ -17,6 +17,34 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No coordinator is active, so nothing new starts."
+      - alert: KeylaneCommitStalled
+        expr: max by (job, reason) (keylane_stalled{kind="commit"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The coordinator cannot commit ({{ $labels.reason }}), so nothing starts or ends."
+          description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+      - alert: KeylaneIntakeStalled
+        expr: max by (job, reason) (keylane_stalled{kind="intake"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No event is admitted ({{ $labels.reason }})."
+          description: "Let waiting events run or cancel them, or raise the cap of the stream that is full. `keylane status` has the details."
+      - alert: KeylaneOutboxStalled
+        expr: max by (job, reason) (keylane_stalled{kind=~"dispatch|history"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Tasks or outcomes cannot be stored ({{ $labels.reason }})."
+          description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+      - alert: KeylaneSpoolStalled
+        expr: max by (job, instance, reason) (keylane_stalled{kind="spool"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spool of {{ $labels.instance }} does not drain ({{ $labels.reason }})."
+          description: "Bring the broker back, or make room in the stream that is full. `keylane status` has the details."
       - alert: KeylaneNoExecutor
         expr: >-
           max by (job, pool) (keylane_runnable) > 0

@@ -11,10 +11,10 @@ pub const STALLED_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stall {
-    /// What stands still: `commit`, `intake` or `spool`.
+    /// What stands still: `commit`, `intake`, `dispatch`, `history` or `spool`.
     pub kind: String,
-    /// The cause for programs: `too_many_waiting`, `no_rules`, `broker_error`, `disk_error`, `slow`,
-    /// or a stream's name in lower case followed by `_full`.
+    /// The cause for programs: `too_many_waiting`, `no_rules`, `broker_error`, `slow`, or a
+    /// stream's name in lower case followed by `_full`.
     pub reason: String,
     /// The stream that is full, if one is. Raising its cap is always a cure.
     pub stream: Option<String>,
@@ -30,6 +30,10 @@ pub enum StallKind {
     Commit,
     /// No event is admitted.
     Intake,
+    /// Tasks do not reach WORK.
+    Dispatch,
+    /// Outcomes do not reach HISTORY.
+    History,
     /// An ingest's spool does not drain.
     Spool,
 }
@@ -40,7 +44,6 @@ pub enum StallReason {
     TooManyWaiting,
     NoRules,
     BrokerError,
-    DiskError,
     /// Nothing has failed, and yet nothing has been answered.
     Slow,
 }
@@ -50,6 +53,8 @@ impl StallKind {
         match self {
             Self::Commit => "commit",
             Self::Intake => "intake",
+            Self::Dispatch => "dispatch",
+            Self::History => "history",
             Self::Spool => "spool",
         }
     }
@@ -62,7 +67,6 @@ impl StallReason {
             Self::TooManyWaiting => "too_many_waiting".into(),
             Self::NoRules => "no_rules".into(),
             Self::BrokerError => "broker_error".into(),
-            Self::DiskError => "disk_error".into(),
             Self::Slow => "slow".into(),
         }
     }

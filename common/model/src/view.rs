@@ -176,6 +176,11 @@ pub struct Presence {
     pub instance: u64,
     /// The fingerprint of its rules.
     pub config: String,
+    #[serde(default)]
+    pub revision: u32,
+    /// Of an ingest whose spool does not drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Stall>,
     #[serde(default = "first_release")]
     pub version: String,
     #[serde(default)]

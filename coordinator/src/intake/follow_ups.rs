@@ -9,7 +9,8 @@ use tokio::{sync::watch, task::JoinError};
 use super::render::Renderer;
 use crate::job::Job;
 
-const FOLLOW_UPS_AT_ONCE: usize = 1024;
+/// A batch ends once its events take this much, because they all go into one commit.
+const BYTES_AT_ONCE: u64 = 256 << 10;
 
 /// Each follow-up's number and arrival, in their order.
 pub struct Rendered(Vec<(u64, Arrival)>);
@@ -35,7 +36,13 @@ impl FollowUpRenderer {
         if self.job.is_running() || state.follow_ups().is_empty() {
             return;
         }
-        let due = state.follow_ups().iter().take(FOLLOW_UPS_AT_ONCE).cloned().collect();
+        let mut bytes = 0;
+        let due = state.follow_ups().iter().take_while(|(_, follow_up)| {
+            let fits = bytes < BYTES_AT_ONCE;
+            bytes += follow_up.bytes();
+            fits
+        });
+        let due = due.cloned().collect();
         self.job.start(render(Renderer::new(self.routing.clone()), due));
     }
 

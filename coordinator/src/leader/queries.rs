@@ -133,6 +133,19 @@ impl Queries {
         status.revision = core.state().routes().rules().revision;
         status.stalls.clone_from(&self.stalls);
         status.warnings.extend(self.warning.clone());
+        for (Presence { service, name, revision, stall, .. }, _) in self.services.values() {
+            if let Some(stall) = stall {
+                let cause = format!("{service} {name}: {}", stall.cause);
+                status.stalls.push(Stall { cause, ..stall.clone() });
+            }
+            if service == "coordinator" && *revision < status.revision {
+                status.warnings.push(format!(
+                    "the file of coordinator {name} is held back: its revision {revision} is below \
+                     the {} in force; give it the current file, or raise its `revision`",
+                    status.revision
+                ));
+            }
+        }
         for (asset, info) in storage.iter() {
             let (stream, bytes, cap) = (asset.label(), info.state.bytes, info.cap().unwrap_or(0));
             // A full HISTORY is normal: it discards its oldest messages.

@@ -1,4 +1,4 @@
-//! Notices when the leader's commits or its intake stand still.
+//! Notices when the leader's commits, its intake or its outbox stand still.
 
 use keylane_core::{
     Position,
@@ -48,6 +48,6 @@ impl StallWatch {
         stalls::report_health(context, commit.as_ref());
         // Without commits nothing is admitted either, for the same cause.
         let intake = || stalled(self.not_admitting).map(|it| stalls::intake(context, leader, it));
-        Vec::from_iter(commit.or_else(intake))
+        commit.or_else(intake).into_iter().chain(stalls::outbox(context, now.wall)).collect()
     }
 }

@@ -138,3 +138,18 @@ async fn a_held_key_is_unlocked_and_a_rollout_shows_its_members() {
     assert_eq!(pipeline.outcome("pay").await.outcome, OutcomeKind::Done);
     assert_eq!(browser.errors().await, [] as [Value; 0]);
 }
+
+#[tokio::test]
+async fn a_stall_is_shown_with_its_cure() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    let coordinator = pipeline.start_all().await.coordinator;
+    let mut work = pipeline.stream("WORK").await.cached_info().config.clone();
+    work.max_bytes = 1000;
+    pipeline.jetstream().await.update_stream(work).await.unwrap();
+    pipeline.post("job", "web", "large", vec![b'x'; 2000]).await;
+
+    browser.open(&console_url(&coordinator).await).await;
+    browser.sees("WORK is full. Raise the cap of the stream keylane_WORK.").await;
+}

@@ -85,6 +85,24 @@ async fn a_takeover_does_not_bring_back_rules_that_an_earlier_takeover_replaced(
 }
 
 #[tokio::test]
+async fn a_lower_revision_never_replaces_a_higher_and_status_says_so() {
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), &config("none", 0)).await;
+    let leader = start(&pipeline, "a", &config("live", 42)).await;
+    let standby = start(&pipeline, "b", &config("old", 40)).await;
+    pipeline.write("b.toml", config("old", 41));
+    let held_back = "the file of coordinator b is held back: its revision 41 is below the 42";
+    eventually(held_back, || async { pipeline.run(&["status"]).await.stdout.contains(held_back) })
+        .await;
+
+    hand_over(&leader, &standby).await;
+    assert_eq!(in_force(&pipeline).await, "live");
+    assert_eq!(pipeline.json(&["status"]).await["revision"], 42);
+    pipeline.write("b.toml", config("undone", 43));
+    becomes(&pipeline, "undone").await;
+}
+
+#[tokio::test]
 async fn rules_that_are_larger_than_a_message_come_into_force() {
     let broker = Broker::down().config("max_payload: 262144").started().await;
     let when = format!("when = \"body.name != '{}'\"", "x".repeat(1000));

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use keylane_config::Config;
-use keylane_model::{Protocol, view::Presence};
+use keylane_model::{Protocol, stall::Stall, view::Presence};
+use tokio::sync::watch;
 
 use super::handle::Broker;
 use crate::{random::nonce, service::Service};
@@ -13,6 +14,17 @@ pub const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
 impl Broker {
     /// Announces a service, `ingest`, `coordinator` or `executor`, until it drains.
     pub fn announce(&self, service: &Service, kind: &str, name: &str) {
+        self.announce_with_stall(service, kind, name, watch::channel(None).1);
+    }
+
+    /// Each announcement also says what `stall` holds then.
+    pub fn announce_with_stall(
+        &self,
+        service: &Service,
+        kind: &str,
+        name: &str,
+        stall: watch::Receiver<Option<Stall>>,
+    ) {
         let (broker, mut service) = (self.clone(), service.clone());
         let is_ingest = kind == "ingest";
         let bridges = move |config: &Config| {
@@ -27,11 +39,14 @@ impl Broker {
             version: env!("CARGO_PKG_VERSION").into(),
             protocol: Protocol::CURRENT,
             config: service.config().rules.fingerprint(),
+            revision: service.config().rules.revision,
+            stall: None,
             bridges: bridges(&service.config()),
         };
         tokio::spawn(service.drain.clone().run_until_cancelled_owned(async move {
             loop {
                 if broker.is_connected() {
+                    presence.stall = stall.borrow().clone();
                     let json = serde_json::to_vec(&presence).expect("plain data");
                     // The next announcement makes up for a lost one.
                     let _ = broker.client.publish(broker.subjects().presence(), json.into()).await;
@@ -39,6 +54,7 @@ impl Broker {
                 tokio::select! {
                     Ok(()) = service.config.changed() => {
                         presence.config = service.config().rules.fingerprint();
+                        presence.revision = service.config().rules.revision;
                         presence.bridges = bridges(&service.config());
                     }
                     () = tokio::time::sleep(ANNOUNCE_EVERY) => {}

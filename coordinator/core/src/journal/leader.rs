@@ -138,11 +138,6 @@ impl Leader {
         self.room.cap()
     }
 
-    /// About the most that one batch of new work should add to a commit.
-    pub fn commit_bytes(&self) -> u64 {
-        self.room.commit_bytes()
-    }
-
     /// Whether JOURNAL must be trimmed before there is any more new work.
     pub fn is_crowded(&self) -> bool {
         !self.room.fits_new_work(0)

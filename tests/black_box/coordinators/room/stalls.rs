@@ -72,3 +72,17 @@ async fn an_intake_that_is_stopped_says_why_and_a_larger_cap_needs_no_restart() 
     pipeline.run(&["resume", "held"]).await.expect(0);
     recovers(&pipeline, &coordinator, &stall).await;
 }
+
+#[tokio::test]
+async fn a_task_that_work_cannot_hold_says_why() {
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    let coordinator = pipeline.start_all().await.coordinator;
+    set_cap(&pipeline, "WORK", KIB).await;
+    pipeline.post("job", "web", "large", vec![b'x'; 2000]).await;
+
+    let stall = stalled(&pipeline, &coordinator, "dispatch", "work_full").await;
+
+    set_cap(&pipeline, stall["stream"].as_str().unwrap(), MIB).await;
+    recovers(&pipeline, &coordinator, &stall).await;
+}

@@ -68,7 +68,7 @@ function attention(status) {
   const pausedRoutes = status.routes.filter(({ paused }) => paused).map(({ route }) => route);
   const versions = new Set(status.services.map(({ version }) => version));
   const lines = [
-    status.stalls.map(({ cause, cure }) => line("bad", "stalled", `${sentence(cause)}. ${sentence(cure)}.`)),
+    status.stalls.map(({ cause, cure }) => line("bad", "stalled", sentence(cause), ". ", sentence(cure), ".")),
     status.warnings.map((warning) => line("bad", "warning", sentence(warning))),
     status.held > 0 && line("bad", "held", "An action's end is unknown, so these keys wait to be unlocked: ",
       some(status.held_keys, status.held)),
