@@ -151,3 +151,36 @@ async fn a_hundred_costly_events_get_only_a_share_of_work_while_another_source_w
     pipeline.run(&["dead", "replay", "costly-99"]).await.expect(0);
     pipeline.receiver().call("costly-99").await;
 }
+
+#[tokio::test]
+async fn twenty_thousand_routes_run_and_a_misspelt_source_still_gets_its_hint() {
+    let broker = Broker::start().await;
+    let routes = (0..20_000).map(|n| format!("[routes.service-{n}]\nexec = ['true']\n"));
+    let pipeline = Pipeline::new(&broker.url(), &String::from_iter(routes)).await;
+    pipeline.start_all().await;
+    pipeline.post("service-19999", "web", "good", "").await;
+    pipeline.publish("servcie-12345", "web", "misspelt", "").await;
+
+    assert_eq!(pipeline.outcome("good").await.outcome, OutcomeKind::Done);
+    let dead = pipeline.outcome("misspelt").await;
+    assert!(dead.detail.as_ref().unwrap().contains("mean \"service-12345\""), "{dead:?}");
+}
+
+#[tokio::test]
+async fn check_warns_of_more_route_names_than_an_executor_can_list() {
+    let routes = (0..16_000).map(|n| format!("[routes.r{n:063}]\nexec = ['true']\n"));
+    let pipeline = Pipeline::without_broker(&String::from_iter(routes)).await;
+    pipeline.run(&["check"]).await.expect(0).says("max_payload");
+}
+
+#[tokio::test]
+async fn an_action_that_outgrows_its_short_try_is_rendered_whole() {
+    let broker = Broker::start().await;
+    let config = r#"[routes.job]
+        http = { url = "$RECEIVER/job", body = "{% for i in range(body.n) %}x{% endfor %}" }"#;
+    let pipeline = Pipeline::new(&broker.url(), config).await;
+    pipeline.start_all().await;
+    pipeline.post("job", "web", "long", r#"{"n":50000}"#).await;
+
+    assert_eq!(pipeline.receiver().call("long").await.text(), "x".repeat(50_000));
+}

@@ -10,6 +10,7 @@ use keylane_core::{
 use keylane_model::{
     Rules,
     subjects::Asset,
+    view::Status,
     wire::{Control, Lease, LeaseState},
 };
 use tokio::{
@@ -38,6 +39,10 @@ use crate::{
     storage::{input_cache::InputCache, input_loader::InputLoader, trim::TrimPoints},
 };
 
+/// A status takes time for each route. So for each further so many, the gauges are refreshed one
+/// second less often.
+const ROUTES_PER_SECOND: usize = 2000;
+
 /// Dropping it aborts its background tasks.
 pub struct ActiveLeader<'a> {
     context: Arc<Context>,
@@ -61,6 +66,8 @@ pub struct ActiveLeader<'a> {
     arrivals: ::metrics::Counter,
     /// The whole second of the monotonic clock in which the status was last sampled.
     sampled_second: Option<u64>,
+    /// The status that the gauges show, and for how many more seconds it serves.
+    shown: Option<(Status, usize)>,
     /// Tasks that may run for as long as this coordinator leads. An error in one ends the process.
     pub workers: JoinSet<anyhow::Result<()>>,
 }
@@ -97,6 +104,7 @@ impl<'a> ActiveLeader<'a> {
             gauges: Gauges::default(),
             arrivals: ::metrics::counter!("keylane_arrivals_total"),
             sampled_second: None,
+            shown: None,
             configurer: Configurer::new(file),
             unhandled: VecDeque::new(),
             stalls: StallWatch::default(),
@@ -262,9 +270,14 @@ impl<'a> ActiveLeader<'a> {
         let inbox_end = self.maintenance.usage().of(Asset::Inbox).map_or(0, |it| it.state.last_seq);
         let stalls = self.stalls.check(&self.context, &self.leader, inbox_end);
         self.queries.note_trouble(stalls, self.configurer.warning(&self.leader));
-        let status = self.queries.status(self.leader.core(now), &self.maintenance.usage());
-        self.gauges.show(&status);
+        let (status, seconds) = self.shown.take().unwrap_or_else(|| {
+            let status = self.queries.status(self.leader.core(now), &self.maintenance.usage());
+            self.gauges.show(&status);
+            let seconds = status.routes.len() / ROUTES_PER_SECOND;
+            (status, seconds)
+        });
         self.queries.sample(&status, now);
+        self.shown = seconds.checked_sub(1).map(|seconds| (status, seconds));
     }
 
     pub fn finish_maintenance(&mut self, completed: Completed) {

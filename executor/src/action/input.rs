@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keylane_config::template::{
-    Scope,
-    action::{Action, Rendered, Value},
+use keylane_config::{
+    budget::{Budget as WorkBudget, within},
+    template::{
+        Scope,
+        action::{Action, Rendered, Value},
+    },
 };
 use keylane_model::{
     Body, Digest, Event, Input, codec, header,
@@ -144,7 +147,7 @@ impl Bodies {
             }
             events.push(fetched);
         }
-        let is_costly = decodes && (bytes > 0 || events.iter().any(|event| event.packed));
+        let is_large = decodes && (bytes > 0 || events.iter().any(|event| event.packed));
         let scope = match (&task.member, &inputs[0]) {
             (Some(member), _) => Scope::member(member),
             // This leaves the first body out, so that it too is freed once it is in the array.
@@ -152,6 +155,11 @@ impl Bodies {
             (None, _) => events[0].scope.clone(),
         };
         let mut scope = scope.with_key_and_id(&task.key, &task.id);
+        // A small body can keep a template busy too, so this thread gives each only a short try.
+        let tried = (!is_large && !makes_array)
+            .then(|| within(WorkBudget::Quick, || route.action.render(&scope)));
+        let quick = tried.and_then(|(action, usage)| (!usage.ran_out).then_some(action));
+        let is_costly = if makes_array { is_large || reads_body } else { quick.is_none() };
 
         let render = move || {
             if makes_array {
@@ -161,7 +169,7 @@ impl Bodies {
             if !route.sends_payload {
                 payload = Payload { bytes: Bytes::new(), label: Some("") };
             }
-            let action = route.action.render(&scope)?;
+            let action = quick.unwrap_or_else(|| route.action.render(&scope))?;
             let held = payload.bytes.len() + rendered_bytes(&action);
             reservation.set(if held > INLINE_BODY { held as u64 } else { 0 });
             Ok((action, payload, reservation))
