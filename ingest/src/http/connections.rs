@@ -21,7 +21,7 @@ use crate::metrics;
 /// The most open connections. Each may hold a small head and a small body, which the budget for
 /// bodies does not count.
 const MAX_CONNECTIONS: u64 = 4096;
-/// A request's head is large once more than this many bytes have not brought its end.
+/// A request's head is large once this many bytes have not brought its end.
 const SMALL_HEAD: usize = 8 << 10;
 /// The most open connections that have sent a large head. Their buffers never shrink again.
 const LARGE_HEADS: usize = 128;
@@ -64,11 +64,14 @@ impl Connection {
         self.read.fetch_add(bytes, Relaxed);
     }
 
-    /// Whether it needs [`Connections::make_room_for_head`] before it reads on.
-    pub fn lacks_room_for_head(&self) -> bool {
-        self.read.load(Relaxed) > SMALL_HEAD
-            && self.large_head.get().is_none()
-            && matches!(self.phase(), ConnectionPhase::New | ConnectionPhase::Idle)
+    /// How many more bytes it may read. At zero it needs [`Connections::make_room_for_head`].
+    pub fn may_read(&self) -> usize {
+        let awaits_head = matches!(self.phase(), ConnectionPhase::New | ConnectionPhase::Idle);
+        if awaits_head && self.large_head.get().is_none() {
+            SMALL_HEAD.saturating_sub(self.read.load(Relaxed))
+        } else {
+            usize::MAX
+        }
     }
 
     pub fn phase(&self) -> ConnectionPhase {

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use super::connections::{Connection, Connections};
 
 /// Hyper doubles its buffer whenever a read fills the first 8 KiB, so each read stays below that.
-const READ_BYTES: u64 = (8 << 10) - 1;
+const READ_BYTES: usize = (8 << 10) - 1;
 
 /// A stream that reads in small steps, and reads a large request head only when there is room.
 pub(super) struct Metered<'a, S> {
@@ -24,7 +24,7 @@ pub(super) struct Metered<'a, S> {
 
 impl<'a, S: AsyncRead> Metered<'a, S> {
     pub fn new(stream: S, connections: &'a Connections, connection: &'a Connection) -> Self {
-        Self { stream: stream.take(READ_BYTES), connections, connection, waiting: None }
+        Self { stream: stream.take(0), connections, connection, waiting: None }
     }
 }
 
@@ -36,14 +36,15 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<'_, S> {
     ) -> Poll<io::Result<()>> {
         let Self { stream, connections, connection, waiting } = self.get_mut();
         let (connections, connection) = (*connections, *connection);
-        if connection.lacks_room_for_head() {
+        if connection.may_read() == 0 {
             let room = || Box::pin(connections.make_room_for_head(connection)) as BoxFuture<()>;
             ready!(waiting.get_or_insert_with(room).as_mut().poll(context));
         }
         *waiting = None;
-        stream.set_limit(READ_BYTES);
+        let limit = READ_BYTES.min(connection.may_read());
+        stream.set_limit(limit as u64);
         ready!(Pin::new(&mut *stream).poll_read(context, buffer))?;
-        connection.note_read((READ_BYTES - stream.limit()) as usize);
+        connection.note_read(limit - stream.limit() as usize);
         Poll::Ready(Ok(()))
     }
 }

@@ -5,9 +5,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    task::unconstrained,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     answer::RequestError,
@@ -21,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const PROGRESS: usize = 16 << 10;
 /// Once this many bytes have arrived, memory for the whole declared length is allocated.
 const TRUST_LENGTH_AFTER: usize = 1 << 20;
-/// How long an unfinished body stays in memory. If the disk refuses it, it stays this long again.
+/// How long the bytes of an unfinished body stay in memory before they move to disk.
 const PARK_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) async fn body(
@@ -102,9 +106,7 @@ impl PartialBody<'_, '_> {
                 (capacity, capacity)
             }
         };
-        let stays = len <= FREE_BYTES
-            || (Instant::now() < self.park_at
-                && timeout_at(self.park_at, self.share.grow_to(cost)).await.is_ok());
+        let stays = len <= FREE_BYTES || self.gets_memory(cost).await;
         let capacity = if stays { capacity } else { len };
         self.rest.reserve_exact(capacity.saturating_sub(self.rest.len()));
         self.rest.extend_from_slice(data);
@@ -113,12 +115,25 @@ impl PartialBody<'_, '_> {
         }
     }
 
+    /// Whether it may hold `bytes` for now. A body that is partly on disk does not wait for that.
+    async fn gets_memory(&mut self, bytes: usize) -> bool {
+        let grow = self.share.grow_to(bytes);
+        if Instant::now() >= self.park_at {
+            false
+        } else if self.parked.len() > 0 {
+            unconstrained(grow).now_or_never().is_some()
+        } else {
+            timeout_at(self.park_at, grow).await.is_ok()
+        }
+    }
+
     /// Moves what is in memory to disk, and returns whether that worked.
     async fn park(&mut self) -> bool {
         match self.parked.append(std::mem::take(&mut self.rest), self.scratch_bytes).await {
             Ok(()) => self.share.shrink_to(0),
-            Err(rest) => (self.rest, self.park_at) = (rest, Instant::now() + PARK_AFTER),
+            Err(rest) => self.rest = rest,
         }
+        self.park_at = Instant::now() + PARK_AFTER;
         self.rest.is_empty()
     }
 

@@ -1,5 +1,7 @@
 //! Senders that stop halfway take little memory, and hold up nobody.
 
+use std::time::Duration;
+
 use keylane_tests::{RECORDED, eventually, in_time};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
@@ -14,21 +16,24 @@ fn head(id: &str, length: usize, padding: usize) -> String {
 }
 
 #[tokio::test]
-async fn uploads_that_stall_hold_up_no_other_and_lose_nothing() {
-    let (_broker, pipeline, _) = ingest_alone(RECORDED).await;
-    let (start, mut stalled) = (vec![b'x'; 25 << 20], Vec::new());
-    // Together they have sent more than the ingest keeps in memory.
-    for n in 0..6 {
-        let mut socket = begin(&pipeline, head(&n.to_string(), start.len() + 1, 0)).await;
+async fn uploads_that_dribble_hold_up_no_other() {
+    let (_broker, pipeline, ingest) = ingest_alone(RECORDED).await;
+    let start = vec![b'x'; 26 << 20];
+    // Together they send more than the ingest keeps in memory, and then just enough to stay.
+    for n in 0..5 {
+        let mut socket = begin(&pipeline, head(&n.to_string(), 32 << 20, 0)).await;
         in_time("the ingest to read", socket.write_all(&start)).await.unwrap();
-        stalled.push(socket);
+        tokio::spawn(async move {
+            while socket.write_all(&[b'x'; 16 << 10]).await.is_ok() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        });
     }
 
     accepted(pipeline.request("/in/job").body(vec![0; 2_000_000])).await;
 
-    // The oldest is still welcome, so nobody had to time out to make room.
-    stalled[0].write_all(b"!").await.unwrap();
-    assert_eq!(read_status(&mut stalled[0]).await, 202);
+    let refused = ingest.metric("keylane_refused_total", &[]).await;
+    assert_eq!(refused, Some(0.0), "an upload had to make room");
 }
 
 #[cfg(target_os = "linux")]
