@@ -67,7 +67,8 @@ pub enum Verdict {
     Cancelled,
     /// Handed back untouched: no attempt and no loss.
     NotStarted,
-    /// Stopped by a second signal or with the lease. It counts as a loss.
+    /// Stopped by a second signal or with the lease; or not idempotent, and sent with no known
+    /// result. It counts as a loss.
     Interrupted,
 }
 
