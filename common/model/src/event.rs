@@ -126,7 +126,7 @@ struct BorrowedInput<'a> {
 #[derive(Deserialize)]
 enum BorrowedBody<'a> {
     Inline(&'a [u8]),
-    Object { _object: ObjectRef, _len: u64 },
+    Object { _object: ObjectRef, len: u64 },
 }
 
 impl Input {
@@ -140,12 +140,24 @@ impl Input {
 
     /// The element of an encoded input, or else its body, unless that is an object.
     pub fn inline_payload(encoded: &[u8]) -> Option<&[u8]> {
-        let BorrowedInput { body, item, .. } = crate::codec::decode(encoded).ok()?;
-        match item.map_or(body, |(_, json)| json) {
+        match borrow_payload(encoded)? {
             BorrowedBody::Inline(bytes) => Some(bytes),
             BorrowedBody::Object { .. } => None,
         }
     }
+
+    /// The size of that element or body if it is an object, and else 0.
+    pub fn large_payload_bytes(encoded: &[u8]) -> u64 {
+        match borrow_payload(encoded) {
+            Some(BorrowedBody::Object { len, .. }) => len,
+            Some(BorrowedBody::Inline(_)) | None => 0,
+        }
+    }
+}
+
+fn borrow_payload(encoded: &[u8]) -> Option<BorrowedBody<'_>> {
+    let BorrowedInput { body, item, .. } = crate::codec::decode(encoded).ok()?;
+    Some(item.map_or(body, |(_, json)| json))
 }
 
 #[cfg(test)]
@@ -179,6 +191,7 @@ mod tests {
             let input =
                 Input { event: event.clone(), item: json.map(|json| Item { index: 3, json }) };
             assert_eq!(Input::inline_payload(&encode(&input)), payload);
+            assert_eq!(Input::large_payload_bytes(&encode(&input)), payload.map_or(2, |_| 0));
         }
     }
 }

@@ -31,8 +31,9 @@ use super::{
 /// How long an idle guard is kept, at least.
 const IDLE: Duration = Duration::from_secs(5);
 
-/// Setting this to 0 saves each guard the 4 MiB of huge pages that the allocator would take.
-const EAGER_COMMIT: &str = "MIMALLOC_ARENA_EAGER_COMMIT";
+/// The allocator's settings that are 0 in a guard. The first saves it 4 MiB of huge pages. The second
+/// returns a large stdin to the system once it is freed, although the guard then goes to sleep.
+const ALLOCATOR_SETTINGS: [&str; 2] = ["MIMALLOC_ARENA_EAGER_COMMIT", "MIMALLOC_PURGE_DELAY"];
 
 #[derive(Default)]
 pub(crate) struct Guards {
@@ -63,7 +64,9 @@ impl Guards {
         leased: bool,
         stop: impl Future<Output = ()>,
     ) -> Exit {
-        launch.env.insert(0, (EAGER_COMMIT.into(), std::env::var_os(EAGER_COMMIT)));
+        launch
+            .env
+            .splice(..0, ALLOCATOR_SETTINGS.map(|name| (name.into(), std::env::var_os(name))));
         let request = GuardRequest::Run { launch, deadline: *deadline.borrow_and_update(), leased };
         let mut guard = match self.hand_over(&request, &stdin).await {
             Ok(guard) => guard,
@@ -150,7 +153,7 @@ impl GuardHandle {
         let child = Command::new(program)
             .arg0("lane-guard")
             .arg(ARGUMENT)
-            .env(EAGER_COMMIT, "0")
+            .envs(ALLOCATOR_SETTINGS.map(|name| (name, "0")))
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())

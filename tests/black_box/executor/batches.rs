@@ -25,6 +25,13 @@ async fn waiting(rig: &Rig, count: usize) {
     keylane_tests::eventually("the events to wait", has_all).await;
 }
 
+/// A small body that makes a large array, since each of these characters takes six bytes in JSON.
+fn packed_control_characters(count: usize) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut encoder, &vec![1; count]).unwrap();
+    encoder.finish().unwrap()
+}
+
 #[tokio::test]
 async fn the_idempotency_key_follows_the_members() {
     let rules = "id = '{{ body }}'\nattempts = 2\nbatch = { size = 3 }";
@@ -66,7 +73,8 @@ async fn a_batch_that_is_published_to_a_source_is_no_duplicate_of_one_with_other
              batch = {{ size = {size}, wait = '1h' }}\npublish.subject = 'keylane.in.next'\n"
         )
     };
-    let config = format!("routes.next.http.url = '$RECEIVER'\n{}{}", route(2), route(3));
+    let next = "routes.next = { key = 'next', http.url = '$RECEIVER' }";
+    let config = format!("{next}\n{}{}", route(2), route(3));
     let (rig, _) = Rig::with_executor(&config).await;
 
     for id in ["a", "b", "c"] {
@@ -122,13 +130,29 @@ async fn binary_stays_binary_in_a_batch_and_for_sha256_and_b64encode() {
 }
 
 #[tokio::test]
+async fn large_bodies_end_a_batch_and_the_rest_follow_in_order() {
+    let config =
+        "[routes.job]\nbatch = { size = 60 }\nshell = 'echo $KEYLANE_ID $(wc -c) >>batches'";
+    let (rig, _) = Rig::with_executor(config).await;
+    rig.ingest().await;
+    rig.run(&["pause", "key"]).await.expect(0);
+    let body = format!("\"{}\"", "x".repeat(5_999_998));
+
+    for id in ["a", "b", "c", "d", "e"] {
+        rig.post("job", "key", id, body.clone()).await;
+    }
+    waiting(&rig, 5).await;
+    rig.run(&["resume", "key"]).await.expect(0);
+
+    expect_done(&rig.outcome("e").await);
+    assert_eq!(rig.read("batches"), "a 12000003\nc 12000003\ne 6000002\n");
+}
+
+#[tokio::test]
 async fn compressed_bodies_cannot_make_a_batch_of_any_size() {
     let config = "[routes.job]\nbatch = { size = 4, wait = '1h' }\nshell = 'wc -c'";
     let (rig, _) = Rig::with_executor(config).await;
-    // Each control character takes six bytes in JSON.
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    std::io::Write::write_all(&mut encoder, &vec![1; 6 << 20]).unwrap();
-    let packed = encoder.finish().unwrap();
+    let packed = packed_control_characters(6 << 20);
 
     for n in 0..4 {
         rig.publish("job", "key", &format!("packed-{n}"), packed.clone()).await;
@@ -141,20 +165,21 @@ async fn compressed_bodies_cannot_make_a_batch_of_any_size() {
 
 #[tokio::test]
 async fn a_command_that_has_read_its_body_holds_none_of_the_budget() {
-    // One body on each of these routes is more than the budget for bodies.
-    let routes = (0..9).map(|n| {
+    // The arrays of nine of these routes are more than the budget for bodies.
+    let routes = (0..10).map(|n| {
         format!(
-            "routes.r{n} = {{ source = 'job', key = '{n}', shell = 'wc -c; sh hold.sh {n}' }}\n"
+            "[routes.r{n}]\nsource = 'job'\nkey = '{n}'\nbatch.size = 2\n\
+             shell = 'wc -c; sh hold.sh {n}'\n"
         )
     });
     let (rig, _) = Rig::with_executor(&String::from_iter(routes)).await;
-    rig.ingest().await;
 
-    rig.post("job", "key", "large", vec![b'x'; 29 << 20]).await;
+    rig.publish("job", "key", "large", packed_control_characters(5 << 20)).await;
 
-    for n in 0..9 {
+    for n in 0..10 {
         rig.held(&n.to_string()).await;
     }
     rig.let_go("0");
-    assert_eq!(expect_done(&rig.outcome("large").await).trim(), (29 << 20).to_string());
+    let array_bytes = 6 * (5 << 20) + r#"[""]"#.len();
+    assert_eq!(expect_done(&rig.outcome("large").await).trim(), array_bytes.to_string());
 }

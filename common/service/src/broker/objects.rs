@@ -63,7 +63,7 @@ impl Broker {
         let mut chunks = stream::iter(0..len.div_ceil(PACK_BYTES))
             .map(|index| self.chunk(object, index))
             .buffered(CHUNKS_IN_FLIGHT);
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(len);
         while let Some(Some(chunk)) = chunks.try_next().await? {
             bytes.extend_from_slice(&chunk);
         }

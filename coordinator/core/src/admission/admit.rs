@@ -49,6 +49,8 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
         let details = Details {
             cause: cause.clone(),
             waits: wait.map(|token| Wait { token, index, total }).into_iter().collect(),
+            large_bytes: (!stored.objects.is_empty())
+                .then(|| Input::large_payload_bytes(&stored.input)),
             objects: stored.objects,
             input: (stored.location == InputLocation::Journal).then(|| stored.input.clone()),
             ..Details::default()

@@ -93,6 +93,9 @@ pub struct Details {
     /// Of an element: its message's id, if its own id does not tell that.
     pub message: Option<Text>,
     pub flaw: Option<Box<Flaw>>,
+    /// If it has `objects`: how many bytes of them a batch's array would hold. Release 0.1 did not
+    /// record this.
+    pub large_bytes: Option<u64>,
 }
 
 stored_record!(
@@ -100,6 +103,7 @@ stored_record!(
     optional {
         1: pool, 2: delayed_until, 3: burst, 4: cause, 5: waits, 6: objects, 7: input, 8: member,
         9: delay, 10: quiet_from, 11: age, 12: uncoalesced, 13: message, 14: flaw,
+        15: large_bytes,
     }
 );
 
@@ -118,6 +122,7 @@ static NO_DETAILS: Details = Details {
     uncoalesced: false,
     message: None,
     flaw: None,
+    large_bytes: None,
 };
 
 impl Details {
