@@ -16,13 +16,17 @@ impl Reference {
         let counts = match job.phase {
             Phase::Running { .. } | Phase::Held { may_still_run: true } => true,
             // Its loss has been counted already.
-            Phase::Waiting => verdict != Verdict::Interrupted && !job.insisted,
+            Phase::Waiting | Phase::Blocked => verdict != Verdict::Interrupted && !job.insisted,
             _ => false,
         };
         if !counts {
             return;
         }
-        job.attempts -= u32::from(verdict == Verdict::NotStarted);
+        if verdict == Verdict::NotStarted {
+            // It was no attempt, and no loss either.
+            job.attempts -= 1;
+            job.losses -= u32::from(!matches!(job.phase, Phase::Running { .. }));
+        }
         match verdict {
             Verdict::Done => self.end(at, None),
             Verdict::Interrupted => self.lose_attempt(at, false),
