@@ -1,4 +1,4 @@
-//! The spool as the writer and the drain share it, and the drain itself.
+//! The spool as the writer and the drain share it.
 
 use std::{
     io,
@@ -7,15 +7,10 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use keylane_model::Event;
-use keylane_service::{
-    broker::{BrokerError, Retry},
-    service::Service,
-};
+use keylane_service::broker::BrokerError;
 use tokio::sync::{Notify, watch};
 
-use super::inbox::Inbox;
 use crate::{
-    log_throttle::LogThrottle,
     metrics,
     spool::{Prefix, Spool},
 };
@@ -26,12 +21,26 @@ pub(super) const DRAIN_BYTES: u64 = 1 << 20;
 /// A write to the broker that took too long to keep senders waiting, but may still succeed.
 pub(super) type PendingStore = BoxFuture<'static, Result<(), BrokerError>>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct SpoolLevel {
     pub empty: bool,
+    pub has_incoming: bool,
+    pub has_parked: bool,
     pub bytes: u64,
     /// The broker took the last events that it was offered.
     pub flowing: bool,
+}
+
+impl SpoolLevel {
+    /// Also sets the spool's metrics.
+    fn measure(spool: &Spool, flowing: bool) -> Self {
+        let Spool { incoming, parked } = spool;
+        let (has_incoming, has_parked) = (!incoming.is_empty(), !parked.is_empty());
+        let bytes = incoming.bytes() + parked.bytes();
+        metrics::spool_bytes(bytes);
+        metrics::spool_damaged_files(incoming.damaged_files + parked.damaged_files);
+        Self { empty: !has_incoming && !has_parked, has_incoming, has_parked, bytes, flowing }
+    }
 }
 
 pub(super) struct Backlog {
@@ -43,8 +52,7 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub fn new(spool: Spool) -> Arc<Self> {
-        let level = SpoolLevel { empty: spool.is_empty(), bytes: spool.bytes(), flowing: true };
-        metrics::spool_bytes(level.bytes);
+        let level = SpoolLevel::measure(&spool, true);
         Arc::new(Self {
             spool: Mutex::new(spool),
             level: watch::Sender::new(level),
@@ -70,7 +78,7 @@ impl Backlog {
         pending: &mut Option<PendingStore>,
     ) -> io::Result<()> {
         let count = events.len();
-        let appended = self.with_spool(move |spool| spool.append(&events)).await;
+        let appended = self.with_spool(move |spool| spool.incoming.append(&events)).await;
         if let Ok(prefix) = appended {
             metrics::spooled(count);
             if let Some(pending) = pending.take() {
@@ -83,54 +91,22 @@ impl Backlog {
         appended.map(drop)
     }
 
-    /// Moves the spool's events to INBOX in order, for ever.
-    pub async fn drain(self: Arc<Self>, inbox: Inbox, service: Service) {
-        let mut retry = Retry::new("cannot read the spool");
-        let unconfirmed = LogThrottle::default();
-        loop {
-            let pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let stored = match pending {
-                Some((pending, prefix)) => match pending.await {
-                    Ok(()) => Some(prefix),
-                    Err(error) => {
-                        if unconfirmed.is_due() {
-                            tracing::warn!(%error, "the broker never confirmed some events, so they are sent again");
-                        }
-                        None
-                    }
-                },
-                None if self.level().empty => {
-                    self.filled.notified().await;
-                    None
-                }
-                None => match self.with_spool(|spool| spool.peek(DRAIN_BYTES)).await {
-                    Ok(Some((events, prefix))) => {
-                        inbox
-                            .store_with_retries(&events, &service, || self.set_flowing(false))
-                            .await;
-                        Some(prefix)
-                    }
-                    Ok(None) => None,
-                    Err(error) => {
-                        self.set_flowing(false);
-                        retry.failed(&error).await;
-                        None
-                    }
-                },
-            };
-            if let Some(prefix) = stored {
-                self.set_flowing(true);
-                self.with_spool(move |spool| spool.remove(prefix)).await;
-            }
-        }
+    /// The unfinished write that came with the spool's first events, if there is one.
+    pub fn take_pending(&self) -> Option<(PendingStore, Prefix)> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    /// Waits until events may have been appended.
+    pub async fn filled(&self) {
+        self.filled.notified().await;
     }
 
     /// Whether the disk takes writes again.
     pub async fn is_writable(self: &Arc<Self>) -> bool {
-        self.with_spool(|spool| spool.probe().is_ok()).await
+        self.with_spool(|spool| spool.incoming.probe().is_ok()).await
     }
 
-    async fn with_spool<T: Send + 'static>(
+    pub async fn with_spool<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut Spool) -> T + Send + 'static,
     ) -> T {
@@ -138,11 +114,9 @@ impl Backlog {
         crate::blocking::run(move || {
             let mut spool = backlog.spool.lock().unwrap_or_else(PoisonError::into_inner);
             let result = work(&mut spool);
-            let (empty, bytes) = (spool.is_empty(), spool.bytes());
-            metrics::spool_bytes(bytes);
             backlog.level.send_if_modified(|level| {
-                let before = std::mem::replace(level, SpoolLevel { empty, bytes, ..*level });
-                (before.empty, before.bytes) != (empty, bytes)
+                let now = SpoolLevel::measure(&spool, level.flowing);
+                std::mem::replace(level, now) != now
             });
             result
         })

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use keylane_model::{Body, Event, ObjectStore, codec, limits::INLINE_BODY, subjects::Asset};
+use keylane_model::{
+    Body, Event, ObjectStore, codec,
+    limits::{INLINE_BODY, PACK_BYTES},
+    subjects::Asset,
+};
 use keylane_service::{
     broker::{Broker, BrokerError, Expect, Retry},
     random::new_object,
@@ -12,6 +16,9 @@ use keylane_service::{
 use tokio::sync::watch;
 
 use crate::pack;
+
+/// At least what the broker adds to each chunk of a body.
+const CHUNK_OVERHEAD: u64 = 160;
 
 #[derive(Clone)]
 pub(crate) struct Inbox {
@@ -80,32 +87,96 @@ impl Inbox {
     /// Tries until the events are stored, without repeating a pack that already is.
     pub async fn store_with_retries(
         &self,
-        events: &[Event],
+        mut events: &[Event],
         service: &Service,
         mut failed: impl FnMut(),
     ) {
         let mut retry = Retry::new("the broker cannot take events yet");
-        for events in pack::split(events) {
-            let bytes: u64 = events.iter().map(pack::weight).sum();
-            for tries in 1u64.. {
-                let Err(error) = self.store(events).await else { break };
-                failed();
-                retry.failed(&error).await;
-                if error.is_full() {
-                    // Each try uploads the large bodies again.
-                    tokio::time::sleep(Duration::from_millis(100 * (bytes >> 20))).await;
+        loop {
+            events = &events[self.store_fitting(events, service, &mut failed).await..];
+            if events.is_empty() {
+                return;
+            }
+            failed();
+            retry.failed("BODIES is full").await;
+        }
+    }
+
+    /// Stores events from the first on, and returns how many. It stops at a body for which BODIES
+    /// has no room now, and outlasts every other failure.
+    pub async fn store_fitting(
+        &self,
+        events: &[Event],
+        service: &Service,
+        mut failed: impl FnMut(),
+    ) -> usize {
+        let mut retry = Retry::new("the broker cannot take events yet");
+        let (mut stored, mut tries) = (0, 0u64);
+        while let Some(pack) = pack::split(&events[stored..]).next() {
+            let error = match self.store_start(pack).await {
+                Ok(0) => break,
+                Ok(count) => {
+                    (stored, tries) = (stored + count, 0);
+                    continue;
                 }
-                // A leader election gives the same error and ends by itself, so only every fourth
-                // try recreates streams.
-                if error.may_lack_stream() && tries % 4 == 0 {
-                    let created = self.broker().await.create_deleted(&service.config()).await;
-                    if let Err(error) = created {
-                        retry.failed(&error).await;
-                    }
+                Err(error) => error,
+            };
+            tries += 1;
+            failed();
+            retry.failed(&error).await;
+            if error.is_full() {
+                // Each try uploads the large bodies again.
+                let bytes: u64 = pack.iter().map(pack::weight).sum();
+                tokio::time::sleep(Duration::from_millis(100 * (bytes >> 20))).await;
+            }
+            // A leader election gives the same error and ends by itself, so only every fourth try
+            // recreates streams.
+            if error.may_lack_stream() && tries % 4 == 0 {
+                let created = self.broker().await.create_deleted(&service.config()).await;
+                if let Err(error) = created {
+                    retry.failed(&error).await;
                 }
             }
         }
+        stored
     }
+
+    /// Tries once to store as many of a pack's first events as BODIES has room for.
+    async fn store_start(&self, pack: &[Event]) -> Result<usize, BrokerError> {
+        let mut fitting = pack.len();
+        if pack.iter().any(|event| room_in_bodies(event) > 0) {
+            let broker = self.connected().await?;
+            let stream = broker.subjects().stream(Asset::Objects(ObjectStore::Bodies));
+            let info = broker.stream_info(&stream).await?;
+            let (mut bytes, cap) = (info.state.bytes, info.cap().unwrap_or(u64::MAX));
+            if room_in_bodies(&pack[0]) > cap {
+                return self.store(&[without_body(&pack[0], cap)]).await.map(|()| 1);
+            }
+            let fits = pack.iter().map(room_in_bodies).take_while(|&room| {
+                bytes += room;
+                room == 0 || bytes <= cap
+            });
+            fitting = fits.count();
+        }
+        self.store(&pack[..fitting]).await.map(|()| fitting)
+    }
+}
+
+fn room_in_bodies(event: &Event) -> u64 {
+    match event.body.size() {
+        size if size <= INLINE_BODY as u64 => 0,
+        size => size + CHUNK_OVERHEAD * size.div_ceil(PACK_BYTES as u64),
+    }
+}
+
+/// An event whose body is larger than all of BODIES. It ends as a dead letter that says so.
+fn without_body(event: &Event, cap: u64) -> Event {
+    let why = format!(
+        "its body of {} bytes can never fit BODIES, whose cap is {cap}, and was dropped; raise \
+         that cap or lower ingest.max_body, then send it again",
+        event.body.size()
+    );
+    Event { body: Body::default(), flaw: Some(why), ..event.clone() }
 }
 
 /// Fails while the connection is down. The client would queue the message and send it later, when

@@ -1,15 +1,18 @@
 //! Where an accepted event goes: to INBOX, or through the spool when the broker cannot take it.
 //!
 //! One writer keeps one flush in flight. While the spool holds anything, new events queue behind
-//! it, so they reach INBOX in the order in which they were accepted.
+//! it, so each key's reach INBOX in the order in which they were accepted.
 
 mod backlog;
+mod drain;
+mod held_keys;
 mod inbox;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
 
 use backlog::Backlog;
+use drain::Drain;
 pub(crate) use inbox::{Inbox, disconnected, require_connection};
 use keylane_model::Event;
 use keylane_service::service::Service;
@@ -45,7 +48,7 @@ impl Store {
         tasks.spawn(
             FlushWriter::new(inbox.clone(), backlog.clone(), service.clone()).run(submissions),
         );
-        tasks.spawn(backlog.clone().drain(inbox.clone(), service.clone()));
+        tasks.spawn(Drain::new(backlog.clone(), inbox.clone(), service.clone()).run());
         Self { inbox, queue, backlog }
     }
 

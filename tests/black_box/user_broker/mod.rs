@@ -1,6 +1,7 @@
 //! The broker that users already have, with its own credentials, rules, limits and streams.
 
 mod credentials;
+mod full_stores;
 pub(crate) mod permissions;
 mod quotas;
 mod sharing;

@@ -11,11 +11,11 @@ fn event(number: usize, body: usize) -> Event {
     Event { id: number.to_string(), body: Body::Inline(body.into()), ..Event::default() }
 }
 
-fn open(path: &Path, segment_bytes: u64) -> Spool {
-    Spool { segment_bytes, ..Spool::open(path).unwrap() }
+fn open(path: &Path, segment_bytes: u64) -> Queue {
+    Queue { segment_bytes, ..Queue::open(path).unwrap() }
 }
 
-fn drain(spool: &mut Spool) -> Vec<Event> {
+fn drain(spool: &mut Queue) -> Vec<Event> {
     let mut all = Vec::new();
     while let Some((events, prefix)) = spool.peek(1).unwrap() {
         all.extend(events);
@@ -158,10 +158,10 @@ fn damage_to_the_last_commit_does_not_pass_for_a_crash() {
 #[test]
 fn two_cannot_share_a_spool() {
     let dir = TempDir::new().unwrap();
-    let first = Spool::open(dir.path()).unwrap();
-    assert!(Spool::open(dir.path()).err().unwrap().to_string().contains("in use by another"));
+    let first = Queue::open(dir.path()).unwrap();
+    assert!(Queue::open(dir.path()).err().unwrap().to_string().contains("in use by another"));
     drop(first);
-    assert!(Spool::open(dir.path()).is_ok());
+    assert!(Queue::open(dir.path()).is_ok());
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn a_newer_format_is_refused_and_left_untouched() {
     };
     let before = contents();
 
-    assert!(Spool::open(dir.path()).err().unwrap().to_string().contains("upgrade keylane"));
+    assert!(Queue::open(dir.path()).err().unwrap().to_string().contains("upgrade keylane"));
     assert!(contents() == before);
 }
 
