@@ -14,6 +14,7 @@ mod examples;
 mod executor;
 mod faults;
 mod formats;
+mod full_stores;
 mod harness;
 mod ingest;
 mod lost_writes;

@@ -49,6 +49,9 @@ pub struct Status {
     pub waiting: u64,
     pub running: u64,
     pub dead: u64,
+    /// Dead letters that were ever dropped to make room.
+    #[serde(default)]
+    pub dead_dropped: u64,
     pub held: u64,
     pub blocked: u64,
     pub keys: u64,

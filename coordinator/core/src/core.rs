@@ -23,6 +23,7 @@ use crate::{
     scheduler::dispatch::Scheduler,
     shedder::Shedder,
     state::State,
+    survey::Holders,
     tasks::{leases, results, tenures::TenureFact},
     views::Views,
 };
@@ -43,6 +44,8 @@ pub struct Core {
     /// The rules may have changed since the pools of groups' steps were rendered.
     has_stale_pools: bool,
     shedder: Shedder,
+    /// The rooms that the last survey found short.
+    crowded: Vec<Holders>,
     /// For ids, keys and dead letters: the evictions last reported, and when.
     caps_reported: [(u64, Option<Time>); 3],
 }
@@ -74,6 +77,7 @@ impl Core {
             must_rewind,
             has_stale_pools: true,
             shedder: Shedder::new(),
+            crowded: Vec::new(),
             caps_reported,
         }
     }
@@ -83,7 +87,7 @@ impl Core {
     }
 
     pub fn views(&self) -> Views<'_> {
-        Views::new(self.state(), self.scheduler.schedule(), self.decider.now)
+        Views::new(self.state(), self.scheduler.schedule(), &self.crowded, self.decider.now)
     }
 
     pub fn set_time(&mut self, now: Time) {
@@ -197,14 +201,14 @@ impl Core {
         self.decider.record(Published { count, history_seq });
     }
 
-    /// The inputs of these events are now the items of one object in ASIDE, in this order.
-    pub fn handle_offloaded(&mut self, object: u64, seqs: Vec<Seq>) {
-        self.decider.record(EventFact::Offloaded { object, seqs });
-    }
-
     /// Each item of a new object in ASIDE is the input of all the events that are listed for it.
     pub fn handle_moved(&mut self, object: u64, items: Vec<Vec<Seq>>) {
         self.decider.record(EventFact::Moved { object, items });
+    }
+
+    /// Has `status` name these holders of rooms that are short, in place of the last ones.
+    pub fn note_crowded(&mut self, crowded: Vec<Holders>) {
+        self.crowded = crowded;
     }
 
     /// Drops a dead letter to free its input's room, unless its replay has begun.

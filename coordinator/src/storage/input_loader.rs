@@ -11,7 +11,7 @@ use keylane_core::{InputLocation, InputRef};
 use keylane_model::{Input, codec, codec::CodecError, subjects::Asset};
 use keylane_service::broker::{BrokerError, Lookup};
 
-use super::{inbox, input_cache::OVERHEAD};
+use super::{aside::Aside, inbox, input_cache::OVERHEAD};
 use crate::context::Context;
 
 const PACKS_BYTES: usize = 8 << 20;
@@ -19,12 +19,13 @@ const READS_IN_FLIGHT: usize = 32;
 
 /// A broker message that holds inputs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Pack {
+pub enum Pack {
     Inbox { seq: u64, stamp: u32 },
     Aside(u64),
 }
 
-fn locate(location: InputLocation) -> Option<(Pack, usize)> {
+/// The message that holds an input, and its place among the inputs there.
+pub fn locate(location: InputLocation) -> Option<(Pack, usize)> {
     match location {
         InputLocation::Inbox { seq, item, stamp } => {
             Some((Pack::Inbox { seq, stamp }, item.into()))
@@ -37,6 +38,8 @@ fn locate(location: InputLocation) -> Option<(Pack, usize)> {
 /// Caches the packs that it read last, because their other inputs are usually needed next.
 pub struct InputLoader {
     pub context: Arc<Context>,
+    /// All that reads inputs shares the loader, and so shares this to write them.
+    pub aside: Aside,
     cache: Mutex<PackCache>,
 }
 
@@ -49,7 +52,7 @@ struct PackCache {
 
 impl InputLoader {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, cache: Mutex::default() }
+        Self { aside: Aside::new(context.clone()), context, cache: Mutex::default() }
     }
 
     fn cache(&self) -> MutexGuard<'_, PackCache> {

@@ -1,5 +1,6 @@
 //! Reading, writing and trimming what the coordinator keeps in the broker. Nothing here decides.
 
+pub mod aside;
 pub mod commit;
 pub mod history;
 pub mod inbox;

@@ -1,42 +1,66 @@
 //! Copies the inputs of waiting events to ASIDE, so that a key that is held up keeps neither INBOX
-//! from being trimmed nor memory from being freed.
+//! from being trimmed nor memory from being freed. Events that share an input go on sharing it.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
-use keylane_core::{InputLocation, InputRef, State};
+use keylane_core::{Core, InputLocation, InputRef, State};
 use keylane_model::{Seq, codec};
 use keylane_service::{broker::BrokerError, random::nonce};
 
-use super::{input_cache::InputCache, input_loader::InputLoader};
-use crate::context::Context;
+use super::{
+    aside::{NewObject, Purpose, no_room, stored_size},
+    input_cache::InputCache,
+    input_loader::{InputLoader, locate},
+};
 
-/// A pack is read whole to get one input, so it is small. The rest of it serves as read-ahead.
-const PACK_BYTES: usize = 64 << 10;
 const BYTES_PER_OFFLOAD: u64 = 2 << 20;
+/// This bounds the commit that records an offload, however many events share each input.
+const EVENTS_PER_OFFLOAD: usize = 20_000;
+/// At least what a pack's encoding adds to each input, and to all of them together.
+const FRAMING: u64 = 8;
+
+/// A pack is read whole to get one input, so it is small. The rest of it serves as read-ahead. It
+/// must also fit the reserve of a small stream, or it could not be repacked.
+pub fn pack_bytes(aside_cap: u64) -> u64 {
+    (aside_cap / 32).min(64 << 10)
+}
 
 /// Gathers inputs into packs. Each pack becomes an object with a single chunk.
 #[derive(Default)]
 pub struct Packer {
     packs: Vec<(u64, Vec<Bytes>)>,
-    last_bytes: usize,
-    bytes: usize,
+    last_bytes: u64,
+    bytes: u64,
 }
 
 impl Packer {
-    pub fn push(&mut self, input: Bytes) -> InputLocation {
-        if self.packs.is_empty() || self.last_bytes + input.len() > PACK_BYTES {
+    /// At least the room that pushing this input would add.
+    pub fn room_for(input: &[u8]) -> u64 {
+        stored_size(input.len() as u64 + 2 * FRAMING)
+    }
+
+    pub fn push(&mut self, input: Bytes, aside_cap: u64) -> InputLocation {
+        let bytes = input.len() as u64 + FRAMING;
+        if self.packs.is_empty() || self.last_bytes + bytes > pack_bytes(aside_cap) {
             self.packs.push((nonce(), Vec::new()));
             self.last_bytes = 0;
+            self.bytes += stored_size(FRAMING);
         }
-        self.last_bytes += input.len();
-        self.bytes += input.len();
+        self.last_bytes += bytes;
+        self.bytes += bytes;
         let (object, inputs) = self.packs.last_mut().expect("just made");
         inputs.push(input);
         InputLocation::Aside { object: *object, item: inputs.len() as u32 - 1 }
     }
 
-    pub fn bytes(&self) -> usize {
+    /// At least the room that the packs take in the stream.
+    pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    pub fn objects(&self) -> Vec<NewObject> {
+        self.packs.iter().map(|(name, inputs)| (*name, codec::encode(inputs))).collect()
     }
 
     pub fn take(&mut self) -> Vec<(u64, Vec<Bytes>)> {
@@ -49,52 +73,102 @@ impl Packer {
 pub fn choose(state: &State, cache: &InputCache, old: Seq) -> Vec<InputRef> {
     let in_journal = state.inputs().in_journal().take_while(|&seq| seq <= old);
     let in_inbox = state.inputs().in_inbox().map(|(_, seq)| seq).take_while(|&seq| seq <= old);
-    let old = in_journal.chain(in_inbox);
     let newest = cache.newest().take_while(|_| cache.is_crowded());
-    let records = old.chain(newest).filter_map(|seq| Some((seq, state.input_owner(seq)?)));
-    let mut bytes = 0;
-    let records = records.filter(|(_, record)| {
-        matches!(record.location, InputLocation::Inbox { .. } | InputLocation::Journal)
-    });
-    let records = records.take_while(|(_, record)| {
-        bytes += u64::from(record.size);
-        bytes <= BYTES_PER_OFFLOAD
-    });
-    let mut refs: Vec<InputRef> = records.map(|(seq, record)| InputRef::of(seq, record)).collect();
-    refs.sort_by_key(|input_ref| input_ref.seq);
-    refs.dedup_by_key(|input_ref| input_ref.seq);
-    refs.iter_mut().for_each(|input_ref| cache.fill(input_ref));
-    refs
-}
-
-pub struct Offloaded {
-    /// Each new object, and the events whose inputs it holds.
-    pub packs: Vec<(u64, Vec<Seq>)>,
-    pub not_found: Vec<InputRef>,
-}
-
-/// Reads the inputs and stores them in ASIDE.
-pub async fn write(
-    context: &Context,
-    loader: &InputLoader,
-    mut refs: Vec<InputRef>,
-) -> Result<Offloaded, BrokerError> {
-    loader.fill(refs.iter_mut().collect()).await;
-    let (mut packer, mut offloaded) =
-        (Packer::default(), Offloaded { packs: Vec::new(), not_found: Vec::new() });
-    for mut input_ref in refs {
-        match (input_ref.input.take().map(|input| packer.push(input)), offloaded.packs.last_mut()) {
-            (Some(InputLocation::Aside { object, item: 0 }), _) => {
-                offloaded.packs.push((object, vec![input_ref.seq]))
+    let (mut refs, mut bytes) = (BTreeMap::new(), 0);
+    for seq in in_journal.chain(in_inbox).chain(newest) {
+        if bytes > BYTES_PER_OFFLOAD || refs.len() > EVENTS_PER_OFFLOAD {
+            break;
+        }
+        // A message moves as a whole, so that the events that share an input move together.
+        let together = match state.input_owner(seq).map(|record| record.location) {
+            _ if refs.contains_key(&seq) => continue,
+            Some(InputLocation::Inbox { seq, .. }) => state.inputs().in_message(seq).collect(),
+            Some(InputLocation::Journal) => vec![seq],
+            Some(InputLocation::Aside { .. } | InputLocation::Gone) | None => continue,
+        };
+        let mut previous = None;
+        for (seq, record) in together.iter().filter_map(|&it| Some((it, state.input_owner(it)?))) {
+            if previous.replace(record.location) != Some(record.location) {
+                bytes += u64::from(record.size);
             }
-            (Some(_), Some((_, seqs))) => seqs.push(input_ref.seq),
-            _ => offloaded.not_found.push(input_ref),
+            refs.insert(seq, InputRef::of(seq, record));
         }
     }
-    let packs = packer.take().into_iter();
-    try_join_all(packs.map(|(object, pack)| {
-        context.broker.put_chunk(InputLocation::aside(object), 0, codec::encode(&pack))
-    }))
-    .await?;
+    refs.values_mut().for_each(|input_ref| cache.fill(input_ref));
+    refs.into_values().collect()
+}
+
+#[derive(Default)]
+pub struct Offloaded {
+    /// Each new pack, and for each of its inputs the events that share it.
+    packs: Vec<(u64, Vec<Vec<Seq>>)>,
+    not_found: Vec<InputRef>,
+    /// The size of each new pack.
+    pub sizes: Vec<(u64, u64)>,
+}
+
+impl Offloaded {
+    pub fn record(self, core: &mut Core, cache: &mut InputCache) {
+        for (object, items) in self.packs {
+            items.iter().flatten().for_each(|&seq| drop(cache.take(seq)));
+            core.handle_moved(object, items);
+        }
+        self.not_found.iter().for_each(|input_ref| drop(core.find_input(input_ref)));
+    }
+}
+
+/// Gathers the references to each input. Those in the journal have no place in common, but the
+/// copies of one input follow each other there.
+fn group(refs: Vec<InputRef>) -> Vec<Vec<InputRef>> {
+    let (mut groups, mut places) = (Vec::<Vec<InputRef>>::new(), BTreeMap::new());
+    for input_ref in refs {
+        let at = match locate(input_ref.location) {
+            Some(place) => *places.entry(place).or_insert(groups.len()),
+            None => {
+                let is_copy = groups.last().is_some_and(|last| last[0].input == input_ref.input);
+                groups.len() - usize::from(is_copy)
+            }
+        };
+        match groups.get_mut(at) {
+            Some(group) => group.push(input_ref),
+            None => groups.push(vec![input_ref]),
+        }
+    }
+    groups
+}
+
+/// Reads the inputs and stores as many of them in ASIDE as it has room for. It fails if that is
+/// none.
+pub async fn write(
+    loader: &InputLoader,
+    refs: Vec<InputRef>,
+    purpose: Purpose,
+) -> Result<Offloaded, BrokerError> {
+    let mut groups = group(refs);
+    loader.fill(groups.iter_mut().map(|group| &mut group[0]).collect()).await;
+    let inputs = groups.iter().filter_map(|group| group[0].input.as_deref());
+    let wanted = inputs.map(Packer::room_for).sum();
+    let (free, cap) = (loader.aside.free(purpose, wanted).await?, loader.aside.cap(0).await?);
+    let (mut packer, mut offloaded) = (Packer::default(), Offloaded::default());
+    for mut group in groups {
+        let Some(input) = group[0].input.take() else {
+            offloaded.not_found.extend(group);
+            continue;
+        };
+        if packer.bytes() + Packer::room_for(&input) > free {
+            break;
+        }
+        if let InputLocation::Aside { object, item: 0 } = packer.push(input, cap) {
+            offloaded.packs.push((object, Vec::new()));
+        }
+        let (_, items) = offloaded.packs.last_mut().expect("the first input began a pack");
+        items.push(group.iter().map(|input_ref| input_ref.seq).collect());
+    }
+    if offloaded.packs.is_empty() {
+        return if offloaded.not_found.is_empty() { Err(no_room()) } else { Ok(offloaded) };
+    }
+    let objects = packer.objects();
+    loader.aside.write(purpose, &objects).await?;
+    offloaded.sizes = objects.iter().map(|(name, pack)| (*name, pack.len() as u64)).collect();
     Ok(offloaded)
 }

@@ -63,10 +63,13 @@ enum Suspect {
 impl OrphanTracker {
     /// Returns the orphans. Delete them only after a later commit has succeeded: that proves that
     /// this coordinator still led, so the objects do not belong to a successor.
+    ///
+    /// An unused object that `is_abandoned` gets no grace, since nothing can yet come to refer to it.
     pub fn find_orphans(
         &mut self,
         listing: ObjectListing,
         is_used: impl Fn(ObjectRef) -> bool,
+        is_abandoned: impl Fn(ObjectRef) -> bool,
         inbox_read: u64,
         now: Duration,
     ) -> Vec<ObjectRef> {
@@ -76,6 +79,7 @@ impl OrphanTracker {
                 // An unused snapshot gets no grace. Only the leader writes snapshots, and it needs
                 // the room for its next one.
                 _ if object.store == ObjectStore::Snapshots => Suspect::UntilRead(0),
+                _ if is_abandoned(object) => Suspect::UntilRead(0),
                 None => Suspect::Since(now),
                 Some(Suspect::Since(since)) if now > since + GRACE => {
                     Suspect::UntilRead(listing.inbox_end)
@@ -105,6 +109,7 @@ mod tests {
             orphans.find_orphans(
                 listing,
                 |object| object == used,
+                |_| false,
                 inbox_read,
                 Duration::from_secs(seconds),
             )

@@ -1,7 +1,6 @@
 //! The broker that users already have, with its own credentials, rules, limits and streams.
 
 mod credentials;
-mod full_stores;
 pub(crate) mod permissions;
 mod quotas;
 mod sharing;

@@ -115,6 +115,10 @@ impl Lane {
     }
 
     pub(super) fn push(&mut self, seq: Seq) {
+        // Most lanes never hold a second event, and a queue would start with room for four.
+        if self.events.capacity() == 0 {
+            self.events.reserve_exact(1);
+        }
         self.events.push_back(seq);
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keylane_model::{
-    Outcome, Seq,
+    Outcome, Safeguard, Seq,
     codec::json::Json,
     stored_record,
     wire::{Capacity, DeadFilter},
@@ -131,11 +131,12 @@ impl DeadLetters {
             true => Box::new(self.letters.below(before)),
             false => Box::new(self.letters.from(after.next())),
         };
-        letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(|(_, letter)| {
+        letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(|(seq, letter)| {
             let outcome = &letter.finished.outcome;
             filter.id.as_ref().is_none_or(|id| *id == outcome.id)
                 && filter.route.as_ref().is_none_or(|route| *route == outcome.route)
                 && filter.since.is_none_or(|since| outcome.finished >= since)
+                && (Safeguard::AsideRoom.holds() || !self.is_recalled(*seq))
         })
     }
 

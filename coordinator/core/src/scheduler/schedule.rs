@@ -6,28 +6,32 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
 };
 
 use keylane_model::{Seq, Text, Time};
 
 use super::readiness::Queue;
-use crate::rules::route::RouteId;
+use crate::{collections::CowMap, rules::route::RouteId};
 
 /// A queue within its pool.
 pub type QueueId = (RouteId, Option<u32>);
 
 #[derive(Default)]
 pub struct Schedule {
-    /// This is the record, and the other fields index it.
-    placed: BTreeMap<Seq, Placement>,
+    /// This is the record, and the other fields index it. There is an entry for each key that has
+    /// an event ready, and a `BTreeMap` would leave half of its nodes' room unused.
+    placed: CowMap<Seq, Placement>,
     pools: BTreeMap<Text, Pool>,
     timers: BTreeSet<(Time, Seq)>,
     tickets: u64,
+    /// The queue that was joined last. The next event most likely joins it too, and shares this.
+    last_joined: Option<Arc<Queue>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Placement {
-    queue: Option<(Queue, u64)>,
+    queue: Option<(Arc<Queue>, u64)>,
     timer: Option<Time>,
     /// The ticket of an event that this one superseded, for when it is ready itself.
     inherited: Option<u64>,
@@ -51,7 +55,7 @@ impl Schedule {
         }
         let mut inherited = old.inherited;
         let queue = match (old.queue, queue) {
-            (Some((old, ticket)), Some(new)) if old == new => Some((old, ticket)),
+            (Some((old, ticket)), Some(new)) if *old == new => Some((old, ticket)),
             (old, new) => {
                 if let Some((old, ticket)) = old {
                     self.dequeue(&old, ticket);
@@ -76,7 +80,8 @@ impl Schedule {
     pub fn pass_on(&mut self, seq: Seq, heir: Seq) {
         let Some(ticket) = self.take_ticket(seq) else { return };
         let earliest = self.take_ticket(heir).map_or(ticket, |own| own.min(ticket));
-        self.placed.entry(heir).or_default().inherited = Some(earliest);
+        let placement = self.placed.remove(&heir).unwrap_or_default();
+        self.placed.insert(heir, Placement { inherited: Some(earliest), ..placement });
     }
 
     fn take_ticket(&mut self, seq: Seq) -> Option<u64> {
@@ -88,12 +93,13 @@ impl Schedule {
         Some(ticket)
     }
 
-    fn enqueue(&mut self, queue: Queue, seq: Seq, inherited: Option<u64>) -> (Queue, u64) {
+    fn enqueue(&mut self, queue: Queue, seq: Seq, inherited: Option<u64>) -> (Arc<Queue>, u64) {
         self.tickets += 1;
         let ticket = inherited.unwrap_or(self.tickets);
         let pool = self.pools.entry(queue.pool.clone()).or_default();
         pool.queues.entry((queue.route, queue.slot)).or_default().insert(ticket, seq);
-        (queue, ticket)
+        let same = self.last_joined.take().filter(|last| **last == queue);
+        (self.last_joined.insert(same.unwrap_or_else(|| Arc::new(queue))).clone(), ticket)
     }
 
     fn dequeue(&mut self, queue: &Queue, ticket: u64) {

@@ -2,17 +2,23 @@
 
 use keylane_model::Time;
 
-use crate::{scheduler::schedule::Schedule, state::State};
+use crate::{scheduler::schedule::Schedule, state::State, survey::Holders};
 
 #[derive(Clone, Copy)]
 pub struct Views<'a> {
     pub(super) state: &'a State,
     pub(super) schedule: &'a Schedule,
+    pub(super) crowded: &'a [Holders],
     pub(super) now: Time,
 }
 
 impl<'a> Views<'a> {
-    pub(crate) fn new(state: &'a State, schedule: &'a Schedule, now: Time) -> Self {
-        Self { state, schedule, now }
+    pub(crate) fn new(
+        state: &'a State,
+        schedule: &'a Schedule,
+        crowded: &'a [Holders],
+        now: Time,
+    ) -> Self {
+        Self { state, schedule, crowded, now }
     }
 }

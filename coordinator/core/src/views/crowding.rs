@@ -21,8 +21,16 @@ fn list<'a>(holders: impl Iterator<Item = (&'a str, u64)>) -> String {
 }
 
 impl Views<'_> {
+    /// While there are dead letters, says how many more there would be.
+    pub(super) fn dropped_letters(&self) -> Option<String> {
+        let letters = self.state.dead_letters();
+        let dropped = letters.evicted();
+        (dropped > 0 && !letters.is_empty())
+            .then(|| format!("dead letters dropped to make room, in all: {dropped}"))
+    }
+
     /// The warning for a room that is short.
-    pub fn crowding(&self, holders: &Holders) -> String {
+    pub(super) fn crowding(&self, holders: &Holders) -> String {
         let (trouble, stream) = match holders.room {
             Room::Bodies => {
                 ("BODIES is short of room, so large bodies may wait in spools", "BODIES")

@@ -52,6 +52,7 @@ impl Views<'_> {
             waiting: (state.lanes().events().len() + state.follow_ups().len()) as u64 - running,
             running,
             dead: state.dead_letters().len() as u64,
+            dead_dropped: state.dead_letters().evicted(),
             held: state.lanes().held().len() as u64,
             blocked: state.lanes().blocked(),
             keys: state.lanes().by_key().len() as u64,
@@ -80,6 +81,8 @@ impl Views<'_> {
             fights: state.incidents().fights().collect(),
             incidents: state.incidents().latest().collect(),
             warnings: (warnings.into_iter().flatten().map(String::from))
+                .chain(self.crowded.iter().map(|holders| self.crowding(holders)))
+                .chain(self.dropped_letters())
                 .chain(self.groups_out_of_bounds())
                 .collect(),
             config: state.routes().rules().fingerprint(),

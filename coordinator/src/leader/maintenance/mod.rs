@@ -3,6 +3,7 @@
 mod offloader;
 mod orphan_sweeper;
 mod revoker;
+mod room_keeper;
 mod snapshotter;
 
 use std::sync::Arc;
@@ -19,7 +20,11 @@ use tokio::{
 };
 
 use self::{
-    offloader::Offloader, orphan_sweeper::OrphanSweeper, revoker::Revoker, snapshotter::Snapshotter,
+    offloader::Offloader,
+    orphan_sweeper::OrphanSweeper,
+    revoker::Revoker,
+    room_keeper::{RoomKeeper, Surveyed},
+    snapshotter::Snapshotter,
 };
 use crate::{
     context::Context,
@@ -36,6 +41,7 @@ pub enum Completed {
     Snapshot(Result<Snapshot, BrokerError>),
     Offload(Result<Offloaded, BrokerError>),
     Listing(ObjectListing),
+    Survey(Surveyed),
 }
 
 pub struct Maintenance {
@@ -46,6 +52,7 @@ pub struct Maintenance {
     snapshotter: Snapshotter,
     offloader: Offloader,
     sweeper: OrphanSweeper,
+    keeper: RoomKeeper,
 }
 
 impl Maintenance {
@@ -65,8 +72,9 @@ impl Maintenance {
             context: context.clone(),
             revoker: Revoker::new(context.clone()),
             snapshotter: Snapshotter::new(context.clone()),
-            offloader: Offloader::new(context.clone(), loader.clone()),
-            sweeper: OrphanSweeper::new(listings),
+            offloader: Offloader::new(loader.clone()),
+            sweeper: OrphanSweeper::new(listings, loader.clone()),
+            keeper: RoomKeeper::new(loader.clone()),
             trim_points,
             usage,
         }
@@ -101,6 +109,7 @@ impl Maintenance {
         let now = self.context.now().elapsed;
         self.snapshotter.request_if_due(leader, now);
         self.offloader.start_if_due(leader.state(), cache, now);
+        self.keeper.count_dropped(leader.state());
     }
 
     /// Waits until some work has completed. It is safe to cancel, and fails if that work panicked.
@@ -110,6 +119,7 @@ impl Maintenance {
             Some(ended) = self.revoker.finished() => ended.map(|()| Completed::Revocation),
             written = self.snapshotter.finished() => written.map(Completed::Snapshot),
             offloaded = self.offloader.finished() => offloaded.map(Completed::Offload),
+            surveyed = self.keeper.finished() => surveyed.map(Completed::Survey),
             Ok(()) = self.usage.changed() => Ok(Completed::Measurement),
             Some(listing) = self.sweeper.next_listing() => Ok(Completed::Listing(listing)),
         }
@@ -126,6 +136,10 @@ impl Maintenance {
                     leader.hurry_control();
                 }
                 self.snapshotter.request_if_due(leader, now.elapsed);
+                self.keeper.start_if_due(leader.core(now), &usage, now.elapsed);
+            }
+            Completed::Survey(found) => {
+                self.keeper.finish(found, leader.core(now), cache, now.elapsed)
             }
             Completed::Snapshot(result) => self.snapshotter.finish(result, leader, now.elapsed),
             Completed::Offload(result) => {

@@ -8,26 +8,31 @@ use keylane_service::broker::BrokerError;
 use tokio::task::JoinError;
 
 use crate::{
-    context::Context,
     job::{Job, RETRY_AFTER},
-    storage::{input_cache::InputCache, input_loader::InputLoader, offload, offload::Offloaded},
+    storage::{
+        aside::Purpose, input_cache::InputCache, input_loader::InputLoader, offload,
+        offload::Offloaded,
+    },
 };
 
 /// Inputs that have waited this many seconds are offloaded.
 const OLD_AFTER_SECONDS: usize = 3;
+/// How soon an offload that found no room is tried again.
+const ROOM_RETRY_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Offloader {
-    context: Arc<Context>,
     loader: Arc<InputLoader>,
     job: Job<Result<Offloaded, BrokerError>>,
     /// The newest event's seq at each of the last few seconds, oldest first.
     last_seqs: VecDeque<Seq>,
+    /// Whether ASIDE had no room for the last offload.
+    lacks_room: bool,
 }
 
 impl Offloader {
-    pub fn new(context: Arc<Context>, loader: Arc<InputLoader>) -> Self {
+    pub fn new(loader: Arc<InputLoader>) -> Self {
         let last_seqs = VecDeque::from([Seq(0); OLD_AFTER_SECONDS]);
-        Self { context, loader, job: Job::default(), last_seqs }
+        Self { loader, job: Job::default(), last_seqs, lacks_room: false }
     }
 
     pub fn is_running(&self) -> bool {
@@ -45,8 +50,8 @@ impl Offloader {
         }
         let sources = offload::choose(state, cache, self.last_seqs[0]);
         if !sources.is_empty() {
-            let (context, loader) = (self.context.clone(), self.loader.clone());
-            self.job.start(async move { offload::write(&context, &loader, sources).await });
+            let loader = self.loader.clone();
+            self.job.start(async move { offload::write(&loader, sources, Purpose::Offload).await });
         }
     }
 
@@ -62,13 +67,16 @@ impl Offloader {
         now: Duration,
     ) {
         match result {
-            Ok(Offloaded { packs, not_found }) => {
-                for (object, seqs) in packs {
-                    seqs.iter().for_each(|&seq| drop(cache.take(seq)));
-                    core.handle_offloaded(object, seqs);
-                }
-                not_found.iter().for_each(|source| drop(core.find_input(source)));
+            Ok(offloaded) => {
+                self.lacks_room = false;
+                offloaded.record(core, cache);
                 self.start_if_due(core.state(), cache, now);
+            }
+            Err(error) if error.is_full() => {
+                if !std::mem::replace(&mut self.lacks_room, true) {
+                    tracing::warn!(%error, "cannot move waiting events aside");
+                }
+                self.job.delay_until(now + ROOM_RETRY_AFTER);
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot move waiting events aside");
