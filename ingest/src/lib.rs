@@ -68,7 +68,12 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         if let Some(broker) = service.drain.run_until_cancelled(store.inbox.connect(&service)).await
         {
             let broker = broker?;
-            broker.announce(&service, "ingest", &address.to_string());
+            broker.announce_with_stall(
+                &service,
+                "ingest",
+                &address.to_string(),
+                store.stall.clone(),
+            );
             bridge::run(&service, &broker, &store).await;
         }
         anyhow::Ok(())

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keylane_model::stall::StallKind;
 use metrics::{Counter, counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
 const ACCEPTED: &str = "keylane_accepted_total";
@@ -11,6 +12,7 @@ const STORE_TIME: &str = "keylane_store_seconds";
 const SPOOL_BYTES: &str = "keylane_spool_bytes";
 const SPOOL_CAP: &str = "keylane_spool_cap_bytes";
 const SPOOL_DAMAGED: &str = "keylane_spool_damaged_files";
+const STALLED: &str = "keylane_stalled";
 const CONNECTIONS: &str = "keylane_ingest_connections";
 const BRIDGE_HELD: &str = "keylane_bridge_held";
 const BRIDGE_WAITING: &str = "keylane_bridge_waiting";
@@ -28,6 +30,7 @@ pub(crate) fn describe() {
     describe_gauge!(SPOOL_BYTES, "What the spool holds.");
     describe_gauge!(SPOOL_CAP, "The most that the spool may hold.");
     describe_gauge!(SPOOL_DAMAGED, "Spool files that were set aside as damaged.");
+    describe_gauge!(STALLED, "1 while a part of the pipeline stands still, by the reason.");
     describe_gauge!(CONNECTIONS, "Senders' open connections.");
     describe_gauge!(BRIDGE_HELD, "Whether this ingest holds the bridge.");
     describe_gauge!(BRIDGE_WAITING, "Whether the bridge is held here, and waits for a route.");
@@ -70,6 +73,11 @@ pub(crate) fn spool_cap(bytes: u64) {
 
 pub(crate) fn spool_damaged_files(files: usize) {
     gauge!(SPOOL_DAMAGED).set(files as f64);
+}
+
+pub(crate) fn spool_stalled(reason: &str, stalled: bool) {
+    let labels = [("kind", StallKind::Spool.as_str().to_owned()), ("reason", reason.to_owned())];
+    gauge!(STALLED, &labels).set(u8::from(stalled));
 }
 
 pub(crate) fn connections(open: usize) {

@@ -7,6 +7,7 @@ mod backlog;
 mod drain;
 mod held_keys;
 mod inbox;
+mod stall;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
@@ -14,10 +15,10 @@ use std::{sync::Arc, time::Duration};
 use backlog::Backlog;
 use drain::Drain;
 pub(crate) use inbox::{Inbox, disconnected, require_connection};
-use keylane_model::Event;
+use keylane_model::{Event, stall::Stall};
 use keylane_service::service::Service;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     task::JoinSet,
     time::{Instant, timeout},
 };
@@ -36,6 +37,8 @@ pub(crate) struct NoRoom;
 #[derive(Clone)]
 pub(crate) struct Store {
     pub inbox: Inbox,
+    /// Set while the spool does not drain.
+    pub stall: watch::Receiver<Option<Stall>>,
     queue: mpsc::Sender<Submission>,
     backlog: Arc<Backlog>,
 }
@@ -49,7 +52,9 @@ impl Store {
             FlushWriter::new(inbox.clone(), backlog.clone(), service.clone()).run(submissions),
         );
         tasks.spawn(Drain::new(backlog.clone(), inbox.clone(), service.clone()).run());
-        Self { inbox, queue, backlog }
+        let (found, stall) = watch::channel(None);
+        tasks.spawn(stall::watch(backlog.clone(), inbox.clone(), found));
+        Self { inbox, stall, queue, backlog }
     }
 
     /// Returns once the broker has the events, or the spool has them on disk.

@@ -20,6 +20,7 @@ batch = { size = 1000, wait = "10ms" }
 exec = ["true"]
 "#;
 const EVENTS: usize = 900;
+const STREAM_FULL: &str = "code 10077";
 const RESCUED: &str = "JOURNAL was full";
 
 /// Their follow-ups take twice what JOURNAL holds.
@@ -51,7 +52,7 @@ async fn results_and_follow_ups_leave_the_room_that_trimming_needs() {
     let successor = pipeline.coordinator().await;
     each_is_reported_once(&pipeline).await;
     for process in [coordinator, successor] {
-        assert!(!process.stderr().contains("cannot write to JOURNAL"), "{}", process.stderr());
+        assert!(!process.stderr().contains(STREAM_FULL), "{}", process.stderr());
     }
 }
 

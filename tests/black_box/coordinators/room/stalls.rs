@@ -57,19 +57,20 @@ async fn a_leader_that_cannot_commit_says_why_and_is_not_ready() {
 async fn an_intake_that_is_stopped_says_why_and_a_larger_cap_needs_no_restart() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
-    pipeline.executor("first").await;
+    pipeline.executor("first").await.stop().await;
     set_cap(&pipeline, "SNAPSHOTS", 200 * KIB).await;
     let coordinator = pipeline.coordinator().await;
-    pipeline.run(&["pause", "held"]).await.expect(0);
-    pipeline.publish_all("job", events("held", 600), "").await;
-    pipeline.publish("job", "web", "behind", "").await;
+    pipeline.publish_all("job", events("key#", 600), "").await;
 
     let stall = stalled(&pipeline, &coordinator, "intake", "too_many_waiting").await;
     assert_eq!(coordinator.admin("/readyz").await.0, 200);
 
     set_cap(&pipeline, "SNAPSHOTS", 8 * MIB).await;
-    pipeline.outcome("behind").await;
-    pipeline.run(&["resume", "held"]).await.expect(0);
+    eventually("all to be admitted", || async {
+        pipeline.json(&["status"]).await["waiting"] == 600
+    })
+    .await;
+    pipeline.executor("first").await;
     recovers(&pipeline, &coordinator, &stall).await;
 }
 
@@ -85,4 +86,18 @@ async fn a_task_that_work_cannot_hold_says_why() {
 
     set_cap(&pipeline, stall["stream"].as_str().unwrap(), MIB).await;
     recovers(&pipeline, &coordinator, &stall).await;
+}
+
+#[tokio::test]
+async fn a_spool_that_does_not_drain_says_why() {
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    let ingest = pipeline.start_all().await.ingest;
+    set_cap(&pipeline, "INBOX", KIB).await;
+    pipeline.post("job", "web", "spooled", vec![b'x'; 2000]).await;
+
+    let stall = stalled(&pipeline, &ingest, "spool", "inbox_full").await;
+
+    set_cap(&pipeline, stall["stream"].as_str().unwrap(), MIB).await;
+    recovers(&pipeline, &ingest, &stall).await;
 }
