@@ -104,7 +104,12 @@ pub async fn run(global: &Global, control: ControlCommand) -> Result<()> {
 pub fn report(reply: &Reply, format: Format) -> Result<()> {
     let Reply { ok, changed, message, .. } = reply;
     if format.json {
-        output::json(&serde_json::json!({ "ok": ok, "changed": changed, "message": message }))?;
+        let mut json = serde_json::json!({ "ok": ok, "changed": changed, "message": message });
+        if let Some(counts) = reply.replay {
+            json["replay"] = serde_json::to_value(counts)?;
+            json["letters"] = serde_json::to_value(&reply.letters)?;
+        }
+        output::json(&json)?;
     } else if *ok {
         output::line(message);
     }

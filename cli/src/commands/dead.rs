@@ -6,7 +6,10 @@ use keylane_model::{
     Outcome, Text, Time,
     view::{PAGE_ROWS, Page, Query, Reply},
     wire,
-    wire::DeadFilter,
+    wire::{
+        DeadFilter,
+        replay::{ReplayCounts, Standing},
+    },
 };
 
 use super::controls;
@@ -18,6 +21,9 @@ use crate::{
     output::{PagedList, describe},
     pipeline::Pipeline,
 };
+
+/// How many of the letters that a replay left alone are named.
+const LEFT_SHOWN: usize = 20;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -34,7 +40,19 @@ pub enum Command {
         format: Format,
     },
     /// Run dead letters again: each keeps its id and joins the end of its key's lane
-    Replay(Selection),
+    ///
+    /// On a route with `version`, `coalesce`, `debounce` or `changed`, a letter is left alone if a
+    /// newer event of its key has come since.
+    Replay {
+        #[command(flatten)]
+        selection: Selection,
+        /// Also run letters that a newer event has overtaken
+        #[arg(long)]
+        force: bool,
+        /// Only list what would be replayed
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Delete dead letters
     Drop(Selection),
 }
@@ -74,10 +92,15 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
         Command::List { filter, newest, extent, format } => {
             list(global, filter.into(), newest, PagedList::new(format, extent.rows(format))).await
         }
-        Command::Replay(selection) => {
-            act(global, selection, wire::Command::Replay, "replayed").await
+        Command::Replay { selection, force, dry_run } => {
+            let format = selection.format;
+            replay(global, DeadFilter { force, dry_run, ..selection.filter()? }, format).await
         }
-        Command::Drop(selection) => act(global, selection, wire::Command::Drop, "dropped").await,
+        Command::Drop(selection) => {
+            let format = selection.format;
+            let reply = act(global, selection.filter()?, wire::Command::Drop, "dropped").await?;
+            controls::report(&reply, format)
+        }
     }
 }
 
@@ -113,37 +136,78 @@ async fn list(
     }
 }
 
-/// Acts on one page at a time, so that the coordinator can dispatch between pages.
+impl Selection {
+    fn filter(self) -> Result<DeadFilter> {
+        let filter = DeadFilter::from(self.filter);
+        if filter == DeadFilter::default() && !self.all {
+            return Err(usage("say which dead letters: an id, --route, --since or --all"));
+        }
+        Ok(filter)
+    }
+}
+
+/// Acts on one page at a time, so that the coordinator can dispatch between pages. Returns one
+/// reply for all of them.
 async fn act(
     global: &Global,
-    selection: Selection,
+    filter: DeadFilter,
     command: fn(DeadFilter) -> wire::Command,
     verb: &str,
-) -> Result<()> {
-    let filter = DeadFilter::from(selection.filter);
-    if filter == DeadFilter::default() && !selection.all {
-        return Err(usage("say which dead letters: an id, --route, --since or --all"));
-    }
+) -> Result<Reply> {
     let pipeline = Pipeline::connect(global).await?;
-    let first = pipeline.order(command(filter)).await?;
-    if first.rest.is_none() {
-        return controls::report(&first, selection.format);
+    let mut all = pipeline.order(command(filter)).await?;
+    if all.rest.is_none() {
+        return Ok(all);
     }
-    let total = PAGE_ROWS as u64 + first.remaining;
+    let total = all.replay.map_or(PAGE_ROWS as u64, ReplayCounts::total) + all.remaining;
     let bar = output::progress(Some(total));
-    let (mut changed, mut last) = (first.changed, first);
-    while let Some(rest) = last.rest.take() {
-        bar.set_position(changed);
-        bar.set_message(format!("{verb} {changed} of {total}"));
+    while let Some(rest) = all.rest.take() {
+        let progress = format!("{verb} {} of {total}", all.changed);
+        bar.set_position(total.saturating_sub(all.remaining));
+        bar.set_message(progress.clone());
         let page = pipeline.order(command(rest)).await;
-        last = page.with_context(|| format!("{verb} {changed} of {total}, but then"))?;
-        changed += last.changed;
+        let page = page.with_context(|| format!("{progress}, but then"))?;
+        (all.rest, all.remaining) = (page.rest, page.remaining);
+        all.changed += page.changed;
+        all.letters.extend(page.letters);
+        all.replay.iter_mut().for_each(|counts| counts.merge(page.replay.unwrap_or_default()));
     }
-    drop(bar);
-    let mut message = format!("{verb} {}", describe::count(changed, "dead letter"));
-    if changed < total {
+    if let Some(counts) = all.replay {
+        return Ok(all.with_counts(counts));
+    }
+    let mut message = format!("{verb} {}", describe::count(all.changed, "dead letter"));
+    if all.changed < total {
         message += &format!(" of {total}; `keylane dead list` shows what is left");
     }
-    let ok = changed > 0;
-    controls::report(&Reply { ok, changed, message, ..Reply::default() }, selection.format)
+    Ok(Reply { ok: all.changed > 0, message, ..all })
+}
+
+async fn replay(global: &Global, filter: DeadFilter, format: Format) -> Result<()> {
+    let (force, dry_run) = (filter.force, filter.dry_run);
+    let reply = act(global, filter, wire::Command::Replay, "replayed").await?;
+    if !format.json {
+        let shown = if dry_run { usize::MAX } else { LEFT_SHOWN };
+        let rows = reply.letters.iter().take(shown).map(|letter| {
+            let verdict = verdict(letter.standing, force).into();
+            [letter.id.to_string(), letter.key.to_string(), letter.route.to_string(), verdict]
+        });
+        output::table(["ID", "KEY", "ROUTE", "REPLAY"], rows);
+        if reply.letters.len() > shown {
+            output::note(format!("More were left than these {shown}; see --dry-run."));
+        }
+    }
+    controls::report(&reply, format)
+}
+
+fn verdict(standing: Standing, force: bool) -> &'static str {
+    match standing {
+        Standing::Current => "yes",
+        Standing::Overtaken if force => "yes, although overtaken",
+        Standing::Overtaken => "no: overtaken",
+        Standing::Unsure if force => "yes, although it may be overtaken",
+        Standing::Unsure => "no: it may be overtaken",
+        Standing::Unrendered if force => "yes, once rendered again",
+        Standing::Unrendered => "once rendered again, unless overtaken",
+        Standing::Lost => "no: its body is lost",
+    }
 }

@@ -3,7 +3,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Fence, Outcome, Protocol, Seq, Text, Time, stall::Stall, wire::DeadFilter};
+use crate::{
+    Attempt, Fence, Outcome, Protocol, Seq, Text, Time,
+    stall::Stall,
+    wire::{
+        DeadFilter,
+        replay::{LetterView, ReplayCounts},
+    },
+};
 
 /// The most rows in one page.
 pub const PAGE_ROWS: usize = 1000;
@@ -311,6 +318,20 @@ pub struct Reply {
     /// Of `Replay` and `Drop`: the filter for the next page, and how many still match.
     pub rest: Option<DeadFilter>,
     pub remaining: u64,
+    /// Of `Replay`: what became of the page's letters. `None` from release 0.1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<ReplayCounts>,
+    /// Of `Replay`: the letters that were left alone, or in a dry run all of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub letters: Vec<LetterView>,
+}
+
+impl Reply {
+    /// This reply with a replay's counts, in numbers and in words.
+    pub fn with_counts(self, counts: ReplayCounts) -> Self {
+        let (changed, message) = (counts.changed(), counts.message());
+        Self { ok: counts.dry_run || changed > 0, changed, message, replay: Some(counts), ..self }
+    }
 }
 
 /// One of the outcomes that a sender waits for. It may be sent twice.

@@ -153,3 +153,28 @@ async fn a_stall_is_shown_with_its_cure() {
     browser.open(&console_url(&coordinator).await).await;
     browser.sees("WORK is full. Raise the cap of the stream keylane_WORK.").await;
 }
+
+#[tokio::test]
+async fn an_overtaken_letter_is_replayed_only_after_a_warning() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), &format!("{RECORDED}coalesce = true")).await;
+    let services = pipeline.start_all().await;
+    for (id, status) in [("old", 400), ("new", 200)] {
+        pipeline.receiver().answer(move |_| Answer::status(status));
+        pipeline.post("job", "web", id, "").await;
+        pipeline.outcome(id).await;
+    }
+
+    browser.open(&console_url(&services.coordinator).await).await;
+    browser.click("//nav", "Dead letters").await;
+    browser.click("//main", "Replay all").await;
+    browser.click("//dialog", "Replay all").await;
+    browser.sees("left 1 alone, overtaken").await;
+    browser.click(ROW, "Replay").await;
+    browser.sees("back to an older state").await;
+    assert_eq!(pipeline.receiver().ids(), ["old", "new"]);
+    browser.click("//dialog", "Replay anyway").await;
+    browser.sees("No dead letters").await;
+    pipeline.receiver().wait_for(3, |_| true).await;
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Rig, config};
+use super::{Rig, config, route};
 
 fn group(keys: &str, run: &str) -> String {
     let action = |step| {
@@ -90,4 +90,34 @@ async fn a_member_moves_off_a_removed_host_by_each_host_s_own_executor() {
     assert_eq!(rig.steps().await[2..], ["stop/0/v1/a", "start/0/v1/c"]);
     let members = &rig.json(&["group", "status", "db"]).await["members"];
     assert_eq!(json!([members[0]["host"], members[1]["host"]]), json!(["c", "b"]));
+}
+
+#[tokio::test]
+async fn a_stop_waits_for_a_route_s_event_on_its_key() {
+    let rig =
+        Rig::start(&[route("job", ""), group("count = 1\nhosts = ['a']", "attempts = 1")]).await;
+    rig.steps().await;
+    let gate = rig.receiver().hold(|call| call.route == "job");
+    rig.post("job", "db/0", "backup", "").await;
+    rig.receiver().call("backup").await;
+    rig.run(&["group", "deploy", "db", "v2"]).await.expect(0);
+    let member = &rig.json(&["group", "status", "db"]).await["members"][0];
+    assert_eq!(member["obstacle"]["kind"], "behind");
+
+    gate.open();
+    assert_eq!(rig.steps().await[1..], ["job", "stop/0/v1/a", "start/0/v2/a"]);
+}
+
+#[tokio::test]
+async fn a_group_that_gains_hosts_and_a_pool_can_be_deployed() {
+    let plain = group("count = 1\nmax = 1", "attempts = 1").replace("/{{ host }}", "");
+    let rig = Rig::start(&[plain]).await;
+    rig.steps().await;
+    let hosted = group("count = 1\nhosts = ['a']", "pool = '{{ host }}'");
+    rig.configure(&config(&[hosted.replace("/{{ host }}", "/at-{{ host }}")]));
+    rig.reloaded(1).await;
+    rig.spawn(&["executor", "--name", "a", "--pool", "a"]);
+
+    rig.run(&["group", "deploy", "db", "v2"]).await.expect(0);
+    assert_eq!(rig.steps().await, ["start/0/v1", "stop/0/v1/at-", "start/0/v2/at-a"]);
 }

@@ -5,6 +5,8 @@ mod intake;
 mod lineage;
 mod pacing;
 mod reloads;
+mod replays;
+mod together;
 
 use std::ops::Deref;
 

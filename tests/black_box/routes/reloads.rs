@@ -6,7 +6,7 @@ use super::{Rig, config, route};
 
 impl Rig {
     /// Waits until every service has made its `nth` reload, and those rules are in force.
-    async fn reloaded(&self, nth: usize) {
+    pub(super) async fn reloaded(&self, nth: usize) {
         for process in self.processes() {
             process.logged_times("config reloaded", nth).await;
         }

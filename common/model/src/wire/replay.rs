@@ -13,7 +13,7 @@ pub enum Standing {
     Overtaken,
     /// It may be overtaken. It died before its route's newest events were remembered.
     Unsure,
-    /// It died on arrival, so its route and key are known only once it is rendered again.
+    /// Its route, key or version is known only once it is rendered again.
     Unrendered,
     /// The broker lost its body.
     Lost,

@@ -8,7 +8,7 @@ use keylane_model::{
     view::{PAGE_ROWS, Reply},
     wire::{
         DeadFilter,
-        replay::{LetterView, ReplayCounts},
+        replay::{LetterView, ReplayCounts, Standing},
     },
 };
 
@@ -72,6 +72,7 @@ impl Replies {
                 unanswered.queued.insert(letter.seq, letter);
             } else {
                 unanswered.counts.add(letter.standing, filter.force);
+                unanswered.reply.letters.push(letter);
             }
         }
         self.unanswered.push(unanswered);
@@ -93,8 +94,10 @@ impl Replies {
     fn answer(&mut self, decider: &mut Decider, settled: &[Settled]) {
         for open in &mut self.unanswered {
             for &(seq, standing) in settled {
-                if open.queued.remove(&seq).is_some() {
-                    open.counts.add(standing, false);
+                let Some(letter) = open.queued.remove(&seq) else { continue };
+                open.counts.add(standing, false);
+                if standing != Standing::Current && open.reply.letters.len() < PAGE_ROWS {
+                    open.reply.letters.push(LetterView { standing, ..letter });
                 }
             }
         }
@@ -104,9 +107,8 @@ impl Replies {
         };
         for open in self.unanswered.extract_if(.., is_due) {
             let counts = ReplayCounts { queued: open.queued.len() as u64, ..open.counts };
-            let (changed, message) = (counts.changed(), counts.message());
-            let reply = Reply { ok: counts.dry_run || changed > 0, changed, message, ..open.reply };
-            decider.emit([Effect::Reply { token: open.token, reply }]);
+            decider
+                .emit([Effect::Reply { token: open.token, reply: open.reply.with_counts(counts) }]);
         }
     }
 }

@@ -56,7 +56,7 @@ pub fn next_due(state: &State) -> Option<Queued> {
     let letters = state.dead_letters();
     state.replays().queue().next().filter(|first| {
         let letter = letters.get(first.letter).filter(|_| letters.is_recalled(first.letter));
-        !letter.is_some_and(standing::needs_rendering)
+        !letter.is_some_and(|letter| standing::needs_rendering(state, first.letter, letter))
     })
 }
 
@@ -69,14 +69,19 @@ pub fn advance(decider: &mut Decider, settled: &mut Vec<Settled>) {
         let standing = letter.map_or(Standing::Lost, |letter| {
             standing::of_letter(decider.state(), queued.letter, letter)
         });
-        match letter.filter(|_| standing.runs(queued.force)).map(|it| it.record.clone()) {
-            Some(record) => {
-                settled.push(take(decider, queued, Standing::Current));
-                admit_as_it_was(decider, record, queued);
-            }
-            None => settled.push(take(decider, queued, standing)),
-        }
+        settled.push(replay_as_it_was(decider, queued, standing));
     }
+}
+
+fn replay_as_it_was(decider: &mut Decider, queued: Queued, standing: Standing) -> Settled {
+    let letter = decider.state().dead_letters().get(queued.letter);
+    let Some(record) = letter.filter(|_| standing.runs(queued.force)).map(|it| it.record.clone())
+    else {
+        return take(decider, queued, standing);
+    };
+    let settled = take(decider, queued, Standing::Current);
+    admit_as_it_was(decider, record, queued);
+    settled
 }
 
 fn admit_as_it_was(decider: &mut Decider, record: Record, Queued { age, force, .. }: Queued) {
@@ -108,6 +113,17 @@ pub fn readmit(decider: &mut Decider, seq: Seq, mut arrival: Arrival, settled: &
     else {
         return decider.release(arrival.objects());
     };
+    if let Some(letter) = state.dead_letters().get(seq).filter(|it| !standing::died_on_arrival(it))
+    {
+        let version = arrival.candidates.iter().find_map(|(candidate, _)| match &candidate.fit {
+            Fit::Matched(values) => values.version,
+            Fit::Filtered(_) | Fit::Invalid(_) | Fit::Unrouted(_) => None,
+        });
+        let standing = standing::by_version(state, &letter.record, version, decider.now);
+        decider.release(arrival.objects());
+        settled.push(replay_as_it_was(decider, queued, standing));
+        return advance(decider, settled);
+    }
     let standings = arrival.candidates.iter().filter_map(|(candidate, _)| {
         let Fit::Matched(values) = &candidate.fit else { return None };
         let place = (state.routes().id(&candidate.route), &*candidate.key);

@@ -17,9 +17,27 @@ pub fn only_newest_counts(rule: &RouteRule) -> bool {
 }
 
 /// An event that died on arrival has yet to pass its route's templates, which may have changed.
-pub fn needs_rendering(letter: &DeadLetter) -> bool {
+pub fn died_on_arrival(letter: &DeadLetter) -> bool {
     let outcome = &letter.finished.outcome;
     outcome.attempts.is_none() && outcome.reason != Some(Reason::Failed)
+}
+
+/// A letter that may be overtaken is rendered again too, if its version will tell.
+pub fn needs_rendering(state: &State, seq: Seq, letter: &DeadLetter) -> bool {
+    let record = &letter.record;
+    died_on_arrival(letter)
+        || (state.routes()[record.route].rule.version.is_some()
+            && by_age(state, record.route, &record.key, record.age(seq)) == Standing::Unsure)
+}
+
+/// Of a letter that has run, and was rendered again only to learn its version.
+pub fn by_version(state: &State, record: &Record, version: Option<Version>, now: Time) -> Standing {
+    let digest = KeyMemory::of_key(state.routes().name(record.route), &record.key);
+    match version.zip(state.memory().key(digest, now).and_then(|memory| memory.version)) {
+        Some((own, highest)) if own < highest => Standing::Overtaken,
+        Some(_) => Standing::Current,
+        None => Standing::Unsure,
+    }
 }
 
 pub fn of_letter(state: &State, seq: Seq, letter: &DeadLetter) -> Standing {
@@ -27,7 +45,7 @@ pub fn of_letter(state: &State, seq: Seq, letter: &DeadLetter) -> Standing {
     if record.location == InputLocation::Gone {
         return Standing::Lost;
     }
-    if needs_rendering(letter) {
+    if needs_rendering(state, seq, letter) {
         return Standing::Unrendered;
     }
     let fence = letter.finished.outcome.fence;

@@ -12,6 +12,7 @@ mod lanes;
 mod loops;
 mod pacing;
 mod reloads;
+mod replays;
 mod scale;
 mod shedding;
 mod slots;

@@ -111,7 +111,8 @@ impl State {
         let recalled = self.replays().queue().filter_map(|queued| {
             let letter =
                 letters.get(queued.letter).filter(|_| letters.is_recalled(queued.letter))?;
-            standing::needs_rendering(letter).then_some((queued.letter, &letter.record))
+            standing::needs_rendering(self, queued.letter, letter)
+                .then_some((queued.letter, &letter.record))
         });
         recalled.map(|(seq, it)| (InputRef::of(seq, it), &**self.routes().name(it.route)))
     }

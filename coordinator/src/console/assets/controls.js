@@ -93,6 +93,14 @@ function toast(tone, text) {
 }
 
 /**
+ * How many letters a replay left alone because they are, or may be, overtaken.
+ * @param {Reply & {replay?: {overtaken: number, unsure: number}}} reply
+ */
+function leftAlone({ replay }) {
+  return replay ? replay.overtaken + replay.unsure : 0;
+}
+
+/**
  * Replay and drop take one page of dead letters at a time.
  * @param {object} command
  */
@@ -100,14 +108,29 @@ async function carryOut(command) {
   const [verb] = Object.keys(command);
   const past = verb === "drop" ? "dropped" : "replayed";
   let reply = await order(command);
-  if (!reply.rest) return reply;
-  let changed = reply.changed;
+  let [changed, left] = [reply.changed, leftAlone(reply)];
+  if (!reply.rest) return { ok: reply.ok, left, message: reply.message };
   while (reply.rest) {
     toast("busy", `${past} ${count(changed)}, and ${count(reply.remaining)} to go`);
     reply = await order({ [verb]: reply.rest });
     changed += reply.changed;
+    left += leftAlone(reply);
   }
-  return { ok: changed > 0, message: `${past} ${counted(changed, "dead letter")}` };
+  const rest = left ? `; left ${count(left)} alone, which a newer event has or may have overtaken` : "";
+  return { ok: changed > 0, left, message: `${past} ${counted(changed, "dead letter")}${rest}` };
+}
+
+/**
+ * Asks before it forces the replay of one letter that was left alone. Many are never forced at once.
+ * @param {{replay?: DeadFilter}} command
+ */
+async function carryOutOrForce(command) {
+  const result = await carryOut(command);
+  const filter = command.replay;
+  if (!result.left || !filter || !filter.id) return result;
+  toast("warn", result.message);
+  const warning = `Only a key's newest event counts on this route, and a newer one has or may have come since “${filter.id}”. Replaying it can take the key back to an older state.`;
+  return (await confirmed("Replay anyway", warning)) ? carryOut({ replay: { ...filter, force: true } }) : result;
 }
 
 /** Commands under way, so that a double click sends only one. */
@@ -124,8 +147,8 @@ export async function press(button) {
   try {
     if (confirm && !(await confirmed(button.textContent || "", confirm))) return;
     toast("busy", "working…");
-    const { ok, message } = await carryOut(JSON.parse(command));
-    toast(ok ? "good" : "warn", message);
+    const { ok, left, message } = await carryOutOrForce(JSON.parse(command));
+    toast(ok && !left ? "good" : "warn", message);
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
     toast("bad", error.status ? error.message : `${error.message}, so the command may or may not have run`);
