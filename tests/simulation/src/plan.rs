@@ -110,12 +110,15 @@ fn kibibytes(asset: Asset, strain: Strain, dice: &mut Dice) -> u64 {
     use ObjectStore::{Aside, Bodies, Snapshots};
     match (asset, strain) {
         (Asset::Journal, Strain::Ordinary | Strain::Absence) => dice.pick(&[128, 128, 1024]),
+        (Asset::Journal, Strain::Failures) => 256,
         (Asset::Journal, _) => 1024,
         (Asset::Control, Strain::Absence) => 12,
         (Asset::Control | Asset::History, _) => 256,
         (Asset::Inbox | Asset::Work, _) => 512,
-        (Asset::Objects(Bodies | Aside), Strain::Misspelling | Strain::Backlog) => 512,
-        (Asset::Objects(Bodies | Aside), _) => 2048,
+        // The ingest stores the bodies of a mebibyte of its spool together.
+        (Asset::Objects(Bodies), _) => 1280,
+        (Asset::Objects(Aside), Strain::Misspelling | Strain::Backlog) => 512,
+        (Asset::Objects(Aside), _) => 2048,
         (Asset::Objects(Snapshots), Strain::Ordinary) => dice.pick(&[256, 8192]),
         (Asset::Objects(Snapshots), _) => 8192,
     }

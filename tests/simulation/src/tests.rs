@@ -10,21 +10,19 @@ use crate::{
     runner::{Options, run, run_all},
 };
 
-const SEEDS: u64 = 60;
-/// Later seeds that have each found a fault, or reach a rare turn.
-const CHOSEN: [u64; 0] = [];
+const SEEDS: u64 = 75;
 
-/// What the fixed seeds must run into, or they would prove less than they seem to.
+/// What the fixed seeds must run into, or they would prove less than they seem to. A stream's name
+/// means that it was full.
 const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered, stale, \
-    unchanged, first, superseded, expired, cancelled, lease_lost, \
+    unchanged, first, superseded, expired, cancelled, lease_lost, cap, writes_lost, contended, late result, \
     Held, Blocked, batch, shared, pinned, follow-up, replay, replay through intake, \
-    snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled";
+    snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled, CONTROL";
 
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
     let (mut reached, mut failures) = (BTreeSet::new(), Vec::new());
-    let seeds = (0..SEEDS).filter(|&seed| Strain::of(seed) == Strain::Ordinary);
-    run_all(seeds.chain(CHOSEN), |_, result| match result {
+    run_all(0..SEEDS, |_, result| match result {
         Ok(report) => reached.extend(report.reached),
         Err(failure) => failures.push(failure.to_string()),
     });
@@ -111,6 +109,26 @@ fn an_id_that_is_not_deduplicated_is_caught() {
 }
 
 #[test]
+fn a_task_that_is_not_deduplicated_is_caught() {
+    is_caught(Safeguard::TaskDedupe, Strain::Ordinary, &["P2"]);
+}
+
+#[test]
 fn an_action_that_outlives_its_lease_is_caught() {
     is_caught(Safeguard::LeaseDeadline, Strain::Ordinary, &["P5"]);
+}
+
+#[test]
+fn the_deadlock_on_a_full_control_is_caught() {
+    is_caught(Safeguard::ControlRoom, Strain::Absence, &["P8", "CONTROL"]);
+}
+
+#[test]
+fn the_deadlock_on_a_full_journal_is_caught() {
+    is_caught(Safeguard::JournalRoom, Strain::Failures, &["P8", "JOURNAL"]);
+}
+
+#[test]
+fn the_deadlock_on_a_full_aside_is_caught() {
+    is_caught(Safeguard::AsideRoom, Strain::Misspelling, &["P8", "ASIDE"]);
 }

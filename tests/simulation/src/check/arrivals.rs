@@ -8,7 +8,7 @@ use std::{
 
 use async_nats::Message;
 use bytes::Bytes;
-use keylane_core::{DeadLetterFact, DedupeFact, EventFact, Fact};
+use keylane_core::{DeadLetterFact, EventFact, Fact};
 use keylane_model::{Body, Event, NO_ROUTE, Rules, Seq, Text, codec};
 use keylane_service::{broker::StoredMessage, sender};
 
@@ -48,8 +48,8 @@ type Turn = (Text, Option<u32>);
 pub struct Arrivals {
     /// The ids that the ingest has accepted, each with its request's place if it was the first.
     accepted: Vec<(String, Option<u64>)>,
-    /// Where each id first came among INBOX's events.
-    stored: BTreeMap<String, usize>,
+    /// Each id's key, and where it first came among INBOX's events.
+    stored: BTreeMap<String, (Option<String>, usize)>,
     /// Each with how many sets of rules had been in force when it was stored.
     unread: VecDeque<(Rc<Sent>, usize)>,
     /// The follow-up that the last fact took from its queue.
@@ -84,10 +84,10 @@ impl Arrivals {
 
     pub fn kept_the_ingest_s_order(&self) {
         let places = self.accepted.iter().filter_map(|(id, place)| Some(((*place)?, id)));
-        let mut accepted = Vec::from_iter(places);
-        accepted.sort_by_key(|(place, _)| *place);
-        let is_in_order = accepted.is_sorted_by_key(|(_, id)| self.stored[*id]);
-        assert!(is_in_order, "P3: INBOX has the ingest's events in another order");
+        let mut accepted = Vec::from_iter(places.map(|(place, id)| (place, &self.stored[id])));
+        accepted.sort_by_key(|(place, (key, _))| (key, *place));
+        let is_in_order = accepted.iter().map(|(_, stored)| stored).is_sorted();
+        assert!(is_in_order, "P3: INBOX has a key's events in another order than the ingest");
     }
 
     /// The turns by each set of rules that may have rendered it, those with the most first.
@@ -150,7 +150,7 @@ impl Checker {
             };
             let Arrivals { stored, unread, rules, .. } = &mut self.arrivals;
             let place = stored.len();
-            stored.entry(event.id.clone()).or_insert(place);
+            stored.entry(event.id.clone()).or_insert((event.key.clone(), place));
             unread.push_back((Sent::new(event, body), rules.len()));
         }
     }
@@ -164,10 +164,15 @@ impl Checker {
         self.reach("follow-up");
     }
 
-    /// `facts` are the rest of a commit, from an arrival on `route`.
-    pub(super) fn take_turn(&mut self, route: &Text, facts: &[Fact]) -> Origin {
+    /// `facts` are the rest of a commit, from an arrival on `route` that may be a replay of a letter.
+    pub(super) fn take_turn(
+        &mut self,
+        route: &Text,
+        replayed: Option<Seq>,
+        facts: &[Fact],
+    ) -> Origin {
         if self.arrivals.owed.is_empty() {
-            let (origin, turns) = self.next_message(facts);
+            let (origin, turns) = self.next_message(replayed, facts);
             let owed =
                 turns.into_iter().map(|(to, element)| (to, Origin { element, ..origin.clone() }));
             self.arrivals.owed.extend(owed);
@@ -178,41 +183,30 @@ impl Checker {
         origin
     }
 
-    fn next_message(&mut self, facts: &[Fact]) -> (Origin, Vec<Turn>) {
-        let (sent, since) = if let Some(sent) = self.arrivals.follow_up.take() {
-            (sent, 0)
-        } else if let Some(replay) = self.replay_ahead(facts) {
+    fn next_message(&mut self, replayed: Option<Seq>, facts: &[Fact]) -> (Origin, Vec<Turn>) {
+        let (mut only, mut facts) = (None, facts);
+        let fresh = |sent| Origin { sent, element: None, is_replay: false };
+        let (origin, since) = if let Some(dead) = replayed {
             self.reach("replay through intake");
-            return replay;
+            let is_next =
+                |fact: &Fact| matches!(fact, Fact::DeadLetter(DeadLetterFact::Cleared(_)));
+            facts = facts.split(is_next).next().unwrap_or_default();
+            let letter = self.event(dead);
+            only = Some(letter.route.clone()).filter(|route| &**route != NO_ROUTE);
+            let origin = letter.origin.clone().expect("a group's step is no dead letter");
+            (Origin { is_replay: true, ..origin }, 0)
+        } else if let Some(sent) = self.arrivals.follow_up.take() {
+            (fresh(sent), 0)
         } else {
-            self.arrivals.unread.pop_front().expect("P2: an arrival that nobody sent")
+            let unread = self.arrivals.unread.pop_front();
+            unread.map(|(sent, since)| (fresh(sent), since)).expect("P2: nobody sent an arrival")
         };
-        let origin = Origin { sent, element: None, is_replay: false };
         let fits = |turns: &Vec<Turn>| {
             self.routes_ahead(facts).take(turns.len()).eq(turns.iter().map(|(route, _)| route))
         };
-        let turns = self.arrivals.turns(&origin, None, since).into_iter().find(fits);
+        let turns = self.arrivals.turns(&origin, only.as_ref(), since).into_iter().find(fits);
         let turns = turns.unwrap_or_else(|| panic!("P1: {} misses a route", origin.sent.event.id));
         (origin, turns)
-    }
-
-    /// A replay's arrivals are followed by the fact that clears its dead letter.
-    fn replay_ahead(&self, facts: &[Fact]) -> Option<(Origin, Vec<Turn>)> {
-        let letters = Some(self.state.dead_letters()).filter(|letters| letters.has_recalled())?;
-        let is_command = |fact: &Fact| matches!(fact, Fact::Dedupe(DedupeFact::Handled { nonce }) if self.commands.contains_key(nonce));
-        let mut ahead = facts.iter().take_while(|fact| !is_command(fact)).enumerate();
-        let (end, dead) = ahead.find_map(|(at, fact)| match fact {
-            Fact::DeadLetter(DeadLetterFact::Cleared(seq)) => Some((at, *seq)),
-            _ => None,
-        })?;
-        let letter = Some(self.event(dead)).filter(|_| letters.is_recalled(dead))?;
-        let origin = Origin { is_replay: true, ..letter.origin.clone()? };
-        let only = Some(&letter.route).filter(|route| &***route != NO_ROUTE);
-        let fits = |turns: &Vec<Turn>| {
-            self.routes_ahead(&facts[..end]).eq(turns.iter().map(|(route, _)| route))
-        };
-        let turns = self.arrivals.turns(&origin, only, 0).into_iter().find(fits)?;
-        Some((origin, turns))
     }
 
     /// The routes of the arrivals among these facts, as far as the present rules name them.

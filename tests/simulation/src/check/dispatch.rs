@@ -82,7 +82,12 @@ impl Checker {
                 rest.len() < size && rest.iter().all(|&it| self.event(it).route == event.route);
             assert!(!can_grow || now >= event.received + wait, "batch: seq {seq} did not wait");
         }
-        assert!(event.burst.is_none_or(|(_, end)| end <= now), "debounce: seq {seq} is early");
+        if let Some(debounce) = rule.debounce.filter(|_| event.burst.is_some() || !event.is_replay)
+        {
+            let (began, joined) = event.burst.unwrap_or((event.received, event.received));
+            let is_too_long = debounce.max.is_some_and(|max| began + max <= now);
+            assert!(joined + debounce.quiet <= now || is_too_long, "debounce: seq {seq} is early");
+        }
         let last_end = self.limits.last_ends.get(&(event.route.clone(), event.key.clone()));
         if let (Some(&end), Some(pause)) = (last_end, rule.cooldown) {
             assert!(end + pause <= now, "cooldown: seq {seq} is early");
@@ -108,7 +113,10 @@ impl Checker {
         let verdict = self.executors.timely_verdict(fence);
         let is_final = matches!(verdict, Some(Verdict::Done | Verdict::FailedForGood));
         assert!(!is_final, "P2: seq {seq} runs again after {verdict:?}");
-        assert!(!event.has_expired(rule, self.now), "expire: seq {seq} is repeated too late");
+        assert!(
+            event.forced || !event.has_expired(rule, self.now),
+            "expire: seq {seq} is repeated too late"
+        );
     }
 
     fn tasks_of(&self, route: &Text) -> u32 {
@@ -124,10 +132,10 @@ impl Checker {
             starts.push(self.now);
             assert!(starts.len() <= rate.count as usize, "rate: seq {seq} is one too many");
         }
-        if rule.coalesce || rule.debounce.is_some() {
+        if (rule.coalesce || rule.debounce.is_some()) && !event.may_be_older {
             let newest = self.intake.newest(event);
             assert!(
-                newest == seq || self.event(newest).ended,
+                newest == seq || event.batch.contains(&newest) || self.event(newest).ended,
                 "coalesce: seq {seq} is not the newest"
             );
         }
@@ -155,14 +163,19 @@ impl Checker {
             let rule = &self.routes[&event.route];
             let mut ahead = lane[..at].iter().map(|&seq| self.event(seq));
             let timed = event.due.is_some()
-                || event.burst.is_some()
+                || rule.debounce.is_some()
                 || rule.rate.is_some()
                 || rule.batch.is_some()
                 || rule.cooldown.is_some();
+            // A held event's action may still be running.
+            let busy = self.unfinished().filter(|(_, it)| it.running || it.stuck);
+            let busy = || busy.filter(|(_, it)| it.route == event.route).count() as u32;
+            let is_shared = |it: &Event| it.shared == Some(true) && self.routes[&it.route].shared;
             let could_start = !timed
+                && !event.stuck
                 && self.is_open(event)
-                && ahead.all(|it| rule.shared && it.shared == Some(true) && !it.stuck)
-                && rule.concurrency.is_none_or(|most| self.tasks_of(&event.route) < most);
+                && ahead.all(|it| rule.shared && is_shared(it) && !it.stuck)
+                && rule.concurrency.is_none_or(|most| busy() < most);
             let home = self.limits.homes.get(&(event.pool.clone(), event.key.clone()));
             let has_seat = self.seats.values().any(|seat| {
                 seat.pool == event.pool

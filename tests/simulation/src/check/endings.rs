@@ -20,6 +20,10 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
+    pub fn of(&self, seq: Seq) -> &Outcome {
+        &self.recorded[&seq].outcome
+    }
+
     pub fn recorded(&mut self, ended: &[(Seq, Option<Reason>)], finished: Vec<Arc<Finished>>) {
         let found = Vec::from_iter(finished.iter().map(|it| (it.outcome.seq, it.outcome.reason)));
         assert_eq!(found, ended, "P1: the outcomes are not those of the events that ended");
@@ -114,6 +118,7 @@ impl Checker {
         let event = self.event_mut(seq);
         event.failures = if event.stuck { 0 } else { event.failures };
         (event.stuck, event.not_before) = Default::default();
+        (event.may_be_older, event.forced) = (true, true);
     }
 
     /// Returns all the events that end with it.
@@ -130,7 +135,7 @@ impl Checker {
                 let failed = matches!(verdict, Some(Verdict::Failed { .. })) && (spent || once);
                 unlocked || failed || verdict == Some(Verdict::FailedForGood)
             }
-            Some(Reason::Invalid) => verdict == Some(Verdict::Invalid),
+            Some(Reason::Invalid) => unlocked || verdict == Some(Verdict::Invalid),
             Some(Reason::Lost) => self.dispatches.values().filter(|it| it.seq == seq).count() >= 3,
             Some(Reason::Expired) => event.has_expired(rule, self.now),
             Some(Reason::Superseded) if event.member.is_some() => true,
@@ -138,7 +143,10 @@ impl Checker {
                 (rule.coalesce || rule.debounce.is_some()) && self.intake.newest(&event) > seq
             }
             Some(Reason::Cancelled) => {
-                let mut ids = event.batch.iter().chain([&seq]).map(|&seq| &self.event(seq).id);
+                let events = event.batch.iter().chain([&seq]).map(|&seq| self.event(seq));
+                let mut ids = events.flat_map(|event| {
+                    event.origin.iter().map(|it| &*it.sent.event.id).chain([&*event.id])
+                });
                 ids.any(|id| self.executors.was_cancelled(id))
             }
             Some(_) => false,

@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keylane_core::{DeadLetterFact, EventFact, Fact};
-use keylane_model::{Cause, DEFAULT_POOL, NO_ROUTE, Reason, RouteRule, Seq, Text, Time, header};
+use keylane_core::{EventFact, Fact};
+use keylane_model::{
+    Cause, DEFAULT_POOL, NO_ROUTE, Outcome, Reason, RouteRule, Seq, Text, Time, header,
+};
 
 use super::{Checker, Event, arrivals::Origin};
 use crate::workload::payload::{BAD_POOL, Payload};
@@ -12,6 +14,8 @@ const WRITERS: usize = 3;
 
 #[derive(Default)]
 pub struct Intake {
+    /// The dead letter that was cleared last, and whether a replay renders it again.
+    cleared: Option<(Seq, bool)>,
     opened_by: BTreeMap<Text, u64>,
     descendants: BTreeMap<u64, u32>,
     /// By route, and id or key.
@@ -50,6 +54,16 @@ impl Intake {
         self.conflicts.values_mut().for_each(|ends| ends.retain(|&end| end > now));
     }
 
+    /// The clock went back from `then`, which restarts short windows from the new time.
+    pub fn rewind(&mut self, then: Time) {
+        self.expire(then + Duration::from_secs(60));
+    }
+
+    pub fn note_cleared(&mut self, letter: &Outcome) {
+        let has_run = letter.attempts.is_some() || letter.reason == Some(Reason::Failed);
+        self.cleared = Some((letter.seq, !has_run));
+    }
+
     pub fn forget(&mut self, key: &Text) {
         for (_, values) in self.keys.iter_mut().filter(|((_, own), _)| own == key) {
             (values.version, values.previous) = (0, None);
@@ -81,11 +95,15 @@ impl Checker {
             received: record.received,
             ..Event::default()
         };
+        let details = record.details();
+        event.stuck = details.flaw.is_some();
+        event.may_be_older = details.uncoalesced;
+        // Under `block`, an event that would have died on arrival joins its lane instead.
+        let judged = details.flaw.as_ref().map_or(fate, |flaw| Err(Some(flaw.reason)));
+        assert!(!event.stuck || self.routes[&event.route].block, "intake: seq {seq} blocks");
+        let replayed = details.age.map(|_| self.intake.cleared.expect("P2: a replay of no letter"));
         // A dead letter that has run joins its lane again as it is.
-        if let Some(Fact::DeadLetter(DeadLetterFact::Cleared(dead))) = facts.get(1)
-            && !self.state.dead_letters().is_recalled(*dead)
-        {
-            let dead = *dead;
+        if let Some((dead, false)) = replayed {
             event.origin = self.event(dead).origin.clone();
             self.reached.insert("replay");
             event.depth = self.event(dead).depth;
@@ -94,24 +112,32 @@ impl Checker {
             self.intake.keys.entry(name).or_default().previous = None;
             assert_eq!(event.id, self.event(dead).id, "P2: a replay changed its id");
         } else if event.member.is_none() {
-            let origin = self.take_turn(&event.route, facts);
-            let foretold = self.foretell(&mut event, &origin, fate);
+            let origin = self.take_turn(&event.route, replayed.map(|(dead, _)| dead), facts);
+            let foretold = self.foretell(&mut event, &origin, judged);
             event.origin = Some(origin);
-            let promise = match (fate, foretold) {
+            let promise = match (judged, foretold) {
                 (Err(Some(Reason::Duplicate)), _) | (_, Err(Some(Reason::Duplicate))) => "P2",
                 (Err(Some(Reason::Loop)), _) | (_, Err(Some(Reason::Loop))) => "P7",
                 _ => "intake",
             };
-            assert!(fate == foretold, "{promise}: seq {seq} was {fate:?}, not {foretold:?}");
+            assert!(judged == foretold, "{promise}: seq {seq} was {judged:?}, not {foretold:?}");
+        }
+        let name = |part: &Text| (event.route.clone(), part.clone());
+        if judged.is_ok() {
+            let seen = self.intake.ids.entry(name(&event.id)).or_insert(Seen::Until(self.now));
+            // A replay does not hide an unfinished event that has the same id.
+            if !matches!(seen, Seen::Unfinished(_)) {
+                *seen = Seen::Unfinished(Seq(seq));
+            }
+            if !event.may_be_older {
+                self.intake.keys.entry(name(&event.key)).or_default().newest = Seq(seq);
+            }
         }
         if fate.is_ok() {
-            self.intake
-                .ids
-                .insert((event.route.clone(), event.id.clone()), Seen::Unfinished(Seq(seq)));
-            self.intake.keys.entry((event.route.clone(), event.key.clone())).or_default().newest =
-                Seq(seq);
             self.lanes.entry(event.key.clone()).or_default().push(Seq(seq));
         }
+        event.is_replay = replayed.is_some();
+        event.burst = details.burst.map(|burst| (burst.began, self.now));
         self.events.push(event);
         Vec::from_iter(fate.err().map(|reason| self.finish(Seq(seq), reason)))
     }
@@ -129,6 +155,9 @@ impl Checker {
             (rule.when.is_some() && payload.skip)
                 || (rule.split.is_some() && origin.element.is_none())
         });
+        if origin.is_replay && fate == Err(Some(Reason::Superseded)) {
+            return fate;
+        }
         // A replay begins a new chain.
         if let Some(cause) = cause(sent).filter(|_| !filtered && !origin.is_replay) {
             let descendants = self.intake.descendants.entry(cause.root).or_default();
@@ -171,13 +200,6 @@ impl Checker {
         }
 
         event.due = rule.delay.map(|_| self.now + Duration::from_millis(payload.delay.into()));
-        event.burst = rule.debounce.map(|debounce| {
-            let newest = self.events.get((self.intake.newest(event).0 as usize).wrapping_sub(1));
-            let waiting = newest.filter(|it| !it.ended && it.shared.is_none());
-            let began = waiting.and_then(|it| it.burst).map_or(self.now, |(began, _)| began);
-            let latest = debounce.max.map_or(Time(u64::MAX), |max| began + max);
-            (began, latest.min(self.now + debounce.quiet))
-        });
         Ok(())
     }
 

@@ -22,8 +22,8 @@ use std::{
 };
 
 use keylane_core::{
-    Changes, DedupeFact, Effect, EventFact, Fact, GroupFact, IncidentFact, IncidentKind, RouteFact,
-    State, TenureFact,
+    Changes, DeadLetterFact, DedupeFact, Effect, EventFact, Fact, GroupFact, IncidentFact,
+    IncidentKind, RouteFact, State, TenureFact,
     journal::{Follower, Snapshot},
 };
 use keylane_model::{
@@ -60,7 +60,7 @@ struct Event {
     depth: usize,
     received: Time,
     due: Option<Time>,
-    /// Under `debounce`: when its burst began, and when it ends.
+    /// Under `debounce`: when its burst began, and when it joined that.
     burst: Option<(Time, Time)>,
 
     /// Set once it has been dispatched, alone or in a batch.
@@ -74,6 +74,12 @@ struct Event {
     /// An action may have run for it.
     touched: bool,
     stuck: bool,
+    is_replay: bool,
+    /// An operator has told it to run again, so it may do that past its expiry.
+    forced: bool,
+    /// It may run although its key has a newer one: it was kept for its route's turn, or an operator
+    /// asked for it.
+    may_be_older: bool,
     failures: u32,
     not_before: Time,
     ended: bool,
@@ -245,6 +251,12 @@ impl Checker {
             Fact::Route(RouteFact::Paused { route, paused }) => {
                 set_paused(&mut self.paused_routes, route, *paused);
             }
+            Fact::Event(EventFact::Turned { turn, .. }) => {
+                turn.kept.into_iter().for_each(|seq| self.event_mut(seq).may_be_older = true);
+            }
+            Fact::DeadLetter(DeadLetterFact::Cleared(seq)) => {
+                self.intake.note_cleared(self.outcomes.of(*seq));
+            }
             Fact::Group(GroupFact::Resumed { .. }) => self.group.resumed(),
             Fact::Group(GroupFact::Settled { .. }) => self.group.settled(),
             _ => {}
@@ -254,6 +266,9 @@ impl Checker {
         self.state.apply(fact, &mut changes);
         if let Some(taken) = first.filter(|_| self.state.follow_ups().len() < queued) {
             self.follow_up_taken(taken.event());
+        }
+        if let Fact::Rewound = fact {
+            self.rewound();
         }
         if let Fact::Event(EventFact::Parked { seq, .. }) = fact {
             self.parked(*seq);
@@ -282,14 +297,29 @@ impl Checker {
         if now < self.now {
             // Timers go by this clock, so what they measured means nothing now.
             self.limits.forget_times();
+            self.intake.rewind(self.now);
         }
         self.now = now;
         self.intake.expire(now);
     }
 
+    /// The waits start again from the new time, and the state says how.
+    fn rewound(&mut self) {
+        self.reach("rewound");
+        for (seq, record) in self.state.lanes().events().iter() {
+            let (event, details) = (&mut self.events[seq.0 as usize - 1], record.details());
+            (event.received, event.due) = (record.received, details.delayed_until);
+            event.burst = details.burst.map(|burst| burst.began).zip(details.quiet_from);
+            event.not_before = Time::default();
+        }
+    }
+
     fn configure(&mut self, rules: &Rules) {
         for (name, rule) in &rules.routes {
             if self.routes.insert(name.clone(), rule.clone()).as_ref() != Some(rule) {
+                // A reload may shorten a backoff.
+                let own = self.events.iter_mut().filter(|event| event.route == *name);
+                own.for_each(|event| event.not_before = Time::default());
                 self.limits.forget_times();
             }
         }

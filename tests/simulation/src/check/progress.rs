@@ -31,7 +31,7 @@ impl Checker {
     pub fn keeps_moving(&mut self, broker: &Broker, calm: Duration) {
         let state = &self.state;
         let counts =
-            [self.admitted(), state.unpublished().published().count, state.tenures().fence().0];
+            [self.admitted(), state.unpublished().published().count, self.dispatches.len() as u64];
         if counts != self.progress.counts || self.has_finished(broker) {
             self.progress = Progress { counts, since: calm };
         }
@@ -47,13 +47,15 @@ impl Checker {
             || stream.refused.is_some_and(|at| at + LATELY > EPOCH + self.clock)
     }
 
-    /// Whether a store is full, and orphans take some of its room.
+    /// Whether a store is full, orphans take much of its room, and their sweep can be committed.
     fn is_choked(&self, broker: &Broker) -> bool {
-        [Bodies, Aside].into_iter().any(|store| {
-            let is_orphan = |object| !self.state.inputs().uses(object);
-            self.is_full(Asset::Objects(store), broker)
-                && broker.objects(&[store]).into_iter().any(is_orphan)
-        })
+        let has_orphans = |store| {
+            let (asset, objects) = (Asset::Objects(store), broker.objects(&[store]).into_iter());
+            let orphans = objects.filter(|&object| !self.state.inputs().uses(object));
+            let bytes = orphans.map(|object| broker.object(object).len() as u64);
+            self.is_full(asset, broker) && bytes.sum::<u64>() > broker.stream(asset).cap() / 8
+        };
+        !self.is_full(Asset::Journal, broker) && [Bodies, Aside].into_iter().any(has_orphans)
     }
 
     /// Whether all that was accepted or stored has been dealt with.

@@ -70,7 +70,7 @@ pub fn files(strain: Strain, dice: &mut Dice) -> Files {
     let split = RULES[0][0];
     let (r0, r1) = match strain {
         Strain::Failures => (
-            vec!["batch = { size = 120 }", r#"on_dead = "r1""#, "attempts = 1"],
+            vec!["batch = { size = 60 }", r#"on_dead = "r1""#, "attempts = 1"],
             vec!["batch = { size = 40 }"],
         ),
         Strain::Backlog => (dice.pick(&[vec![], vec![split]]), rules(dice, None)),

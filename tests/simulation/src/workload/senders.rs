@@ -24,18 +24,18 @@ impl World {
         for _ in 0..self.dice.within(3..16) {
             self.during_storm(Self::send_burst);
         }
+        // More than ASIDE holds, or than BODIES does.
+        let (count, padding) = self.dice.pick(&[(26, LARGE[0]), (26, LARGE[0]), (20, LARGE[1])]);
         match self.plan.strain {
             Strain::Ordinary | Strain::Absence => {}
-            Strain::Failures => self.during_storm(|world| world.flood("r0", 240, 0)),
+            Strain::Failures => self.during_storm(|world| world.flood("r0", 120, 0)),
             Strain::Misspelling => {
-                self.during_storm(|world| world.flood(MISSPELT, 40, 16 << 10));
-                self.during_storm(|world| world.flood(MISSPELT, 10, LARGE[1]));
+                self.during_storm(move |world| world.flood(MISSPELT, count, padding));
             }
             Strain::Backlog => {
                 let pause = Command::Pause(Target::Key("k0".into()));
                 self.after(Duration::from_secs(1), |world| world.command(pause));
-                self.during_storm(|world| world.flood("r0", 40, LARGE[0]));
-                self.during_storm(|world| world.flood("r0", 10, LARGE[1]));
+                self.during_storm(move |world| world.flood("r0", count, padding));
             }
         }
         self.plan_operator();
