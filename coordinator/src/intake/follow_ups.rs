@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keylane_config::routing::Routing;
 use keylane_core::{Arrival, Core, FollowUp, State};
+use keylane_model::Safeguard;
 use tokio::{sync::watch, task::JoinError};
 
 use super::render::Renderer;
@@ -32,13 +33,15 @@ impl FollowUpRenderer {
     }
 
     /// Starts on the next batch of follow-ups, unless one is under way.
-    pub fn start_if_due(&mut self, state: &State) {
+    pub fn start_if_due(&mut self, state: &State, journal_cap: u64) {
         if self.job.is_running() || state.follow_ups().is_empty() {
             return;
         }
+        // A batch that a small JOURNAL has no room for could never be committed.
+        let room = if Safeguard::JournalRoom.holds() { journal_cap / 32 } else { u64::MAX };
         let mut bytes = 0;
         let due = state.follow_ups().iter().take_while(|(_, follow_up)| {
-            let fits = bytes < BYTES_AT_ONCE;
+            let fits = bytes < BYTES_AT_ONCE.min(room);
             bytes += follow_up.bytes();
             fits
         });

@@ -326,7 +326,7 @@ impl<'a> ActiveLeader<'a> {
         }
         self.maintenance.start_due(&mut self.leader, &self.cache);
         self.replayer.start_if_due(self.leader.state());
-        self.follow_ups.start_if_due(self.leader.state());
+        self.follow_ups.start_if_due(self.leader.state(), self.leader.journal_cap());
     }
 
     fn perform(&mut self, effect: Effect) {
