@@ -48,8 +48,10 @@ type Turn = (Text, Option<u32>);
 pub struct Arrivals {
     /// The ids that the ingest has accepted, each with its request's place if it was the first.
     accepted: Vec<(String, Option<u64>)>,
-    /// Each id's key, and where it first came among INBOX's events.
-    stored: BTreeMap<String, (Option<String>, usize)>,
+    /// Where each id first came among INBOX's events.
+    stored: BTreeMap<String, usize>,
+    /// By id, the keys whose lanes it joined as it arrived.
+    pub joined: BTreeMap<String, Vec<Text>>,
     /// Each with how many sets of rules had been in force when it was stored.
     unread: VecDeque<(Rc<Sent>, usize)>,
     /// The follow-up that the last fact took from its queue.
@@ -82,11 +84,15 @@ impl Arrivals {
         format!("{} accepted but not stored, {} unread", self.spooled(), self.unread.len())
     }
 
+    /// An event that joins no lane may pass those that wait in the spool.
     pub fn kept_the_ingest_s_order(&self) {
-        let places = self.accepted.iter().filter_map(|(id, place)| Some(((*place)?, id)));
-        let mut accepted = Vec::from_iter(places.map(|(place, id)| (place, &self.stored[id])));
-        accepted.sort_by_key(|(place, (key, _))| (key, *place));
-        let is_in_order = accepted.iter().map(|(_, stored)| stored).is_sorted();
+        let mut order = Vec::new();
+        for (id, place) in self.accepted.iter().filter(|(_, place)| place.is_some()) {
+            let keys = self.joined.get(id).into_iter().flatten();
+            order.extend(keys.map(|key| (key, place, self.stored[id])));
+        }
+        order.sort_by_key(|&(key, place, _)| (key, place));
+        let is_in_order = order.is_sorted_by_key(|&(key, _, stored)| (key, stored));
         assert!(is_in_order, "P3: INBOX has a key's events in another order than the ingest");
     }
 
@@ -150,7 +156,7 @@ impl Checker {
             };
             let Arrivals { stored, unread, rules, .. } = &mut self.arrivals;
             let place = stored.len();
-            stored.entry(event.id.clone()).or_insert((event.key.clone(), place));
+            stored.entry(event.id.clone()).or_insert(place);
             unread.push_back((Sent::new(event, body), rules.len()));
         }
     }

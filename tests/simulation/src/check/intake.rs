@@ -114,6 +114,10 @@ impl Checker {
         } else if event.member.is_none() {
             let origin = self.take_turn(&event.route, replayed.map(|(dead, _)| dead), facts);
             let foretold = self.foretell(&mut event, &origin, judged);
+            if judged.is_ok() && !origin.is_replay {
+                let keys = self.arrivals.joined.entry(origin.sent.event.id.clone()).or_default();
+                keys.push(event.key.clone());
+            }
             event.origin = Some(origin);
             let promise = match (judged, foretold) {
                 (Err(Some(Reason::Duplicate)), _) | (_, Err(Some(Reason::Duplicate))) => "P2",
