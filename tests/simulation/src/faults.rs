@@ -18,6 +18,9 @@ impl World {
             let machine = self.dice.within(INGEST as u32..self.machines.len() as u32) as usize;
             self.during_storm(move |world| world.strike(machine, fault));
         }
+        if self.plan.loses_power {
+            self.during_storm(|world| world.strike(OPERATOR, Fault::PowerCut));
+        }
         if self.plan.strain == Strain::Absence {
             self.during_storm(Self::keep_coordinators_away);
         }

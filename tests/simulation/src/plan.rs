@@ -76,6 +76,8 @@ pub struct Plan {
     pub fragile: Option<u32>,
     /// The run goes on until the sweep for orphans has had its time.
     pub lingers: bool,
+    /// It has a power cut whatever its other faults are.
+    pub loses_power: bool,
     pub caps: [(Asset, u64); 8],
 }
 
@@ -98,6 +100,7 @@ impl Plan {
             slow: dice.pick(&[0, 20, 200]),
             fragile: dice.pick(&[None, None, Some(1000), Some(200)]),
             lingers: seed % 500 == 499,
+            loses_power: seed % 25 >= 23,
             caps: Asset::ALL.map(|asset| (asset, kibibytes(asset, strain, dice) << 10)),
             strain,
             habits,
