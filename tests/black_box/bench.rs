@@ -17,6 +17,16 @@ async fn every_usual_case_gives_a_figure_beside_its_baseline() {
 }
 
 #[tokio::test]
+async fn so_does_each_case_of_flow_control() {
+    let pipeline = Pipeline::without_broker(RECORDED).await;
+    let cases = ["bench", "tenants", "limits", "flood", "--runs", "1", "--size", "1"];
+    let rows = pipeline.json(&cases).await;
+    let figures =
+        rows.as_array().unwrap().iter().flat_map(|row| [&row["keylane"], &row["baseline"]]);
+    assert_eq!(figures.filter(|figure| figure.as_f64() > Some(0.0)).count(), 8, "{rows}");
+}
+
+#[tokio::test]
 async fn on_the_users_broker_it_leaves_nothing_and_touches_no_pipeline() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;

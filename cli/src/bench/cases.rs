@@ -9,7 +9,7 @@ use super::{
     baseline::{self, SPAWNS_AT_ONCE},
     check::History,
     flags::Load,
-    growth,
+    flow, growth,
     load::{self, EventRange},
     report::Row,
     rig::Rig,
@@ -45,6 +45,12 @@ pub enum Case {
     Exec,
     /// Every event on one key
     HotKey,
+    /// The CPU for an event, with 100,000 tenants
+    Tenants,
+    /// The CPU for an event, beside many that limits hold back
+    Limits,
+    /// A small tenant's wait beside a flood
+    Flood,
     /// Memory, snapshots, takeover and cold start with a large state
     State,
     /// Memory and disk under a steady load
@@ -69,6 +75,9 @@ impl Case {
             Self::Latency => "Idle latency",
             Self::Exec => "exec true",
             Self::HotKey => "One hot key",
+            Self::Tenants => "Many tenants",
+            Self::Limits => "Many blocked events",
+            Self::Flood => "Beside a flood",
             Self::State => "Large state",
             Self::Steady => "Steady load",
         }
@@ -133,6 +142,9 @@ impl Case {
                     .collect());
             }
             Self::Latency => return latency(rig, load).await,
+            Self::Tenants => return flow::tenants(rig, load).await,
+            Self::Limits => return flow::limits(rig, load).await,
+            Self::Flood => return flow::flood(rig, load).await,
             Self::State => return growth::state(rig, load).await,
             Self::Steady => return growth::steady(rig, load).await,
         };

@@ -71,11 +71,7 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
 
     let events = EventRange { ids: 0..load.events(100_000), keys: load.keys.into(), routes: 1 };
     workload::publish(&rig.broker, &events).await?;
-    let start = Instant::now();
-    while client::query::<Status>(&rig.broker, &Query::Status).await?.waiting < events.count() {
-        ensure!(start.elapsed() < 5 * PATIENCE, "the events were not all admitted");
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    workload::admitted(rig, 1 + ids + events.count()).await?;
     rows.push(
         grown(rig, format!("Each of {} waiting events", events.count()), events.count()).await?,
     );

@@ -5,6 +5,7 @@ mod baseline_names;
 mod cases;
 mod check;
 mod flags;
+mod flow;
 mod growth;
 mod load;
 mod report;
@@ -27,7 +28,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The cases to run [default: all but `state` and `steady`]
+    /// The cases to run [default: all up to `hot-key`]
     #[arg(value_enum)]
     cases: Vec<Case>,
     /// Runs of each case and of its baseline, taken in turns; the median counts

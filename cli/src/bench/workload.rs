@@ -1,14 +1,17 @@
 //! The routes and events that several cases give to Keylane.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use keylane_model::Time;
-use keylane_service::{broker::Expect, clock::wall_clock};
+use anyhow::{Context, Result, ensure};
+use keylane_model::{
+    Time,
+    view::{Query, Status},
+};
+use keylane_service::{broker::Expect, client, clock::wall_clock};
 
 use super::{
     load::{self, EventRange},
-    rig::Rig,
+    rig::{PATIENCE, Rig},
     worker::Role,
 };
 
@@ -39,4 +42,19 @@ pub async fn probe(rig: &mut Rig) -> Result<Duration> {
             .await
             .0?;
     Ok(Time(started["at"].as_u64().context("no time")?).since(sent))
+}
+
+/// Returns once the routes have had this many events in all, whether or not those have ended.
+pub async fn admitted(rig: &Rig, count: u64) -> Result<()> {
+    let start = Instant::now();
+    loop {
+        let routes = client::query::<Status>(&rig.broker, &Query::Status).await?.routes;
+        let counts =
+            routes.iter().map(|it| it.waiting + it.running + it.done + it.dead + it.skipped);
+        if counts.sum::<u64>() >= count {
+            return Ok(());
+        }
+        ensure!(start.elapsed() < 5 * PATIENCE, "the events were not all admitted");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }

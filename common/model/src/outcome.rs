@@ -40,13 +40,14 @@ pub enum Reason {
     Contended,
     Expired,
     Cancelled,
+    Overflow,
 }
 
 impl Reason {
     pub fn kind(self) -> OutcomeKind {
         use Reason::*;
         match self {
-            Failed | Lost | Unrouted | Invalid | Loop => OutcomeKind::Dead,
+            Failed | Lost | Unrouted | Invalid | Loop | Overflow => OutcomeKind::Dead,
             Duplicate | Filtered | Stale | Unchanged | First | Superseded | Contended | Expired
             | Cancelled => OutcomeKind::Skipped,
         }
@@ -68,6 +69,7 @@ impl Reason {
             Self::Contended => "contended",
             Self::Expired => "expired",
             Self::Cancelled => "cancelled",
+            Self::Overflow => "overflow",
         }
     }
 }
@@ -89,6 +91,8 @@ pub struct Outcome {
     pub id: Text,
     pub key: Text,
     pub route: Text,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Text>,
     pub seq: Seq,
     pub outcome: OutcomeKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -44,6 +44,11 @@ pub struct RuleValues {
     pub delay: Option<Delay>,
     pub write: Option<Write>,
     pub signal: Option<Signal>,
+    pub tenant: Option<Text>,
+    pub weight: Option<u32>,
+    pub priority: Option<i64>,
+    /// The name of each of its limits that has `per`, and what that gave.
+    pub limits: Vec<(Text, Text)>,
 }
 
 /// A number, or a timestamp's seconds since 1970, times 10^9.

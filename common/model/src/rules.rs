@@ -10,7 +10,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Protocol, Text, codec::is_default};
+use crate::{
+    Protocol, Text,
+    codec::is_default,
+    flow::{BreakerRule, LimitRule, Rate},
+};
 
 pub const DEFAULT_POOL: &str = "default";
 
@@ -28,6 +32,8 @@ pub struct Rules {
     /// Rules never replace those with a higher one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: BTreeMap<Text, LimitRule>,
 }
 
 impl Default for Rules {
@@ -41,6 +47,7 @@ impl Default for Rules {
             loop_depth: 16,
             loop_events: 10_000,
             revision: 0,
+            limits: BTreeMap::new(),
         }
     }
 }
@@ -111,12 +118,33 @@ pub struct RouteRule {
     /// The oldest protocol of an executor that may be sent this route's tasks.
     #[serde(skip_serializing_if = "is_default")]
     pub executor_protocol: Protocol,
+    /// The named limits that its events are under.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Vec<Text>,
+    /// How many starts may come at once under `rate`. `None` is 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub burst: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub breaker: Option<BreakerRule>,
+    /// Template.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tenant: Option<String>,
+    /// Expression.
+    #[serde(skip_serializing_if = "is_default")]
+    pub weight: Option<String>,
+    /// Expression.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backlog: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interrupt: bool,
 }
 
 impl RouteRule {
     /// Whether only the newest of a key's waiting events runs.
     pub fn supersedes(&self) -> bool {
-        self.coalesce || self.debounce.is_some()
+        self.coalesce || self.debounce.is_some() || self.interrupt
     }
 }
 
@@ -154,12 +182,6 @@ pub struct Debounce {
 pub struct Batch {
     pub size: u32,
     pub wait: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rate {
-    pub count: u32,
-    pub per: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

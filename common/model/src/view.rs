@@ -1,6 +1,9 @@
 //! What the active coordinator tells people and scripts. This is public JSON: fields are only
 //! ever added. Texts may hold a sender's control characters.
 
+mod flow;
+
+pub use flow::{BreakerView, LimitValueView, LimitView, TenantView};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -37,6 +40,10 @@ pub enum Query {
     Samples,
     /// [`Protocol`]: what the coordinator reads. Release 0.1 refuses this question.
     Protocol,
+    /// `Vec<LimitView>`: all, or the limit and the route of one name.
+    Limits { name: Option<Text> },
+    /// `Page<TenantView>`, those with the most unfinished events first.
+    Tenants { limit: usize },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +100,12 @@ pub struct Status {
     pub revision: u32,
     pub services: Vec<ServiceView>,
     pub storage: Vec<StorageView>,
+    /// Without their values.
+    #[serde(default)]
+    pub limits: Vec<LimitView>,
+    /// How many tenants have unfinished events.
+    #[serde(default)]
+    pub tenants: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -171,7 +184,7 @@ pub struct Fight {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
-    /// `writes_lost`, `lease_lost`, `stale_result`, `unreadable` or `cap`.
+    /// `writes_lost`, `lease_lost`, `stale_result`, `unreadable`, `cap` or `breaker`.
     pub kind: String,
     pub detail: String,
     pub at: Time,
@@ -252,6 +265,10 @@ pub struct EventView {
     pub running: Option<RunningView>,
     pub obstacle: Option<Obstacle>,
     pub earlier: Vec<Attempt>,
+    #[serde(default)]
+    pub tenant: Option<Text>,
+    #[serde(default)]
+    pub priority: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -266,7 +283,7 @@ pub struct RunningView {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Obstacle {
     /// `behind`, `backoff`, `paused`, `held`, `blocked`, `removed`, `delay`, `debounce`, `batch`,
-    /// `cooldown`, `concurrency`, `rate`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
+    /// `cooldown`, `concurrency`, `rate`, `breaker`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
     /// `no_room` or `ready`.
     pub kind: String,
     /// A sentence for people.

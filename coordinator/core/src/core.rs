@@ -90,6 +90,14 @@ impl Core {
         Views::new(self.state(), self.scheduler.schedule(), &self.crowded, self.decider.now)
     }
 
+    /// Whether nothing is kept of tenants, limits or queues.
+    #[cfg(test)]
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.scheduler.schedule().traffic.holds_nothing()
+            && self.state().limits().allowances().is_empty()
+            && self.state().tenants().by_name().is_empty()
+    }
+
     pub fn set_time(&mut self, now: Time) {
         self.must_rewind |= self.decider.now.since(now) > LEAST_REWIND;
         self.decider.now = now;
@@ -102,7 +110,7 @@ impl Core {
             return Some(now);
         }
         self.scheduler
-            .deadline(now)
+            .deadline(self.state(), now)
             .into_iter()
             .chain(self.replays.deadline(self.state(), now))
             .min()
@@ -264,6 +272,7 @@ impl Core {
     /// Frees what has expired and reports caps that were hit. Call it about once a second.
     pub fn tidy(&mut self) {
         self.decider.record(Fact::Swept);
+        self.scheduler.charge_running(self.decider.now);
         let now = self.decider.now;
         let losses = [
             "ids were forgotten within their dedupe window, so their duplicates would run",

@@ -3,7 +3,7 @@
 use keylane_model::{Digest, ObjectRef, Seq, Time};
 
 use crate::{
-    effect::{Changes, Effect},
+    effect::{Changes, Effect, Openings},
     fact::Fact,
     incidents::{IncidentFact, IncidentKind},
     rules::{key_memory::KeyMemory, memory::MemoryFact},
@@ -79,6 +79,10 @@ impl Decider {
 
     pub fn take_touched(&mut self) -> Vec<Seq> {
         std::mem::take(&mut self.changes.touched)
+    }
+
+    pub fn take_openings(&mut self) -> Openings {
+        std::mem::take(&mut self.changes.openings)
     }
 
     pub fn decided(&self) -> &[Fact] {

@@ -8,6 +8,7 @@ use keylane_model::{ObjectRef, Protocol, Seq, TenureId, Text, view::Reply, wire:
 use crate::{
     incidents::IncidentKind,
     lanes::record::{InputLocation, InputRef},
+    limits::key::LimitKey,
     outcomes::{finished::Finished, follow_ups::FollowUpFact},
 };
 
@@ -60,4 +61,15 @@ pub struct Changes {
     pub(crate) released: Vec<ObjectRef>,
     /// The follow-ups that outcomes call for. Each is queued by a fact of its own.
     pub(crate) follow_ups: Vec<FollowUpFact>,
+    pub(crate) openings: Openings,
+}
+
+/// What may now let ready events start, or stop them for long.
+#[derive(Default)]
+pub struct Openings {
+    pub limits: Vec<LimitKey>,
+    /// An executor came, went or changed its offer.
+    pub executors: bool,
+    /// A route was paused, or a breaker opened.
+    pub stalled: bool,
 }

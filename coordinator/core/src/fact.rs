@@ -16,6 +16,7 @@ use crate::{
         record::{Flaw, Phase, Record, Return, Wait},
     },
     leadership::LeadershipFact,
+    limits::{all::LimitFact, key::LimitKey},
     outcomes::{
         dead_letters::DeadLetterFact, ending::Ending, follow_ups::FollowUpFact,
         unpublished::Published,
@@ -23,6 +24,7 @@ use crate::{
     replays::ledger::ReplayFact,
     rules::{memory::MemoryFact, routes::RouteFact},
     tasks::tenures::TenureFact,
+    tenants::TenantFact,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +53,8 @@ pub enum Fact {
     Replay(ReplayFact),
     /// The clock went back, so stored times may lie in the future.
     Rewound,
+    Limit(LimitFact),
+    Tenant(TenantFact),
 }
 
 /// A step in an event's life. Most of these change several parts of the state.
@@ -125,6 +129,13 @@ pub enum EventFact {
         seq: Seq,
         pool: Text,
     },
+    /// The task that was just dispatched counts against these limits.
+    Limited {
+        seq: Seq,
+        limits: Vec<LimitKey>,
+    },
+    /// It is being cancelled for a newer event.
+    Interrupting(Seq),
 }
 
 macro_rules! from_parts {
@@ -138,6 +149,8 @@ macro_rules! from_parts {
 }
 
 from_parts!(
+    Limit(LimitFact),
+    Tenant(TenantFact),
     Event(EventFact),
     Leadership(LeadershipFact),
     Route(RouteFact),

@@ -17,11 +17,19 @@ pub enum IncidentKind {
     StaleResult,
     Unreadable,
     Cap,
+    /// One opened or closed.
+    Breaker,
 }
 
 impl IncidentKind {
-    pub const ALL: [Self; 5] =
-        [Self::WritesLost, Self::LeaseLost, Self::StaleResult, Self::Unreadable, Self::Cap];
+    pub const ALL: [Self; 6] = [
+        Self::WritesLost,
+        Self::LeaseLost,
+        Self::StaleResult,
+        Self::Unreadable,
+        Self::Cap,
+        Self::Breaker,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -30,6 +38,7 @@ impl IncidentKind {
             Self::StaleResult => "stale_result",
             Self::Unreadable => "unreadable",
             Self::Cap => "cap",
+            Self::Breaker => "breaker",
         }
     }
 }

@@ -23,6 +23,7 @@ mod incidents;
 pub mod journal;
 mod lanes;
 mod leadership;
+mod limits;
 mod outcomes;
 mod replays;
 mod rules;
@@ -33,6 +34,7 @@ mod shedder;
 mod state;
 mod survey;
 mod tasks;
+mod tenants;
 mod views;
 
 pub use self::{

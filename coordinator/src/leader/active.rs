@@ -357,6 +357,7 @@ impl<'a> ActiveLeader<'a> {
                     IncidentKind::LeaseLost => tracing::warn!(detail, "lease revoked"),
                     IncidentKind::StaleResult => tracing::warn!(detail, "stale result"),
                     IncidentKind::Unreadable => tracing::warn!(detail, "unreadable message"),
+                    IncidentKind::Breaker => tracing::warn!(detail, "breaker changed"),
                     IncidentKind::Cap => tracing::warn!(detail, "cap reached"),
                 }
             }

@@ -184,6 +184,8 @@ impl Queries {
                 self.reply(to, Vec::from_iter(self.recent.iter().map(|it| it.outcome.0.clone())))
             }
             Ok(Query::Protocol) => self.reply(to, Protocol::CURRENT),
+            Ok(Query::Limits { name }) => self.reply(to, core.views().limits(name.as_deref())),
+            Ok(Query::Tenants { limit }) => self.reply(to, core.views().tenants(limit)),
             Ok(Query::Samples) => self.reply(to, self.samples.clone()),
             Ok(Query::Show { id }) => {
                 let (context, loader, known) =

@@ -193,6 +193,7 @@ mod tests {
             idempotent: true,
             cause: Cause { root: 1, path: vec!["r".into()] },
             member: None,
+            tenant: None,
             batch: false,
             batch_ids: None,
             inputs: Vec::new(),

@@ -45,7 +45,7 @@ impl Routing {
     pub fn new(rules: &Rules) -> Self {
         let mut routes: HashMap<Text, Vec<Route>> = HashMap::new();
         for (name, rule) in &rules.routes {
-            routes.entry(rule.source.clone()).or_default().push(Route::new(name, rule));
+            routes.entry(rule.source.clone()).or_default().push(Route::new(name, rule, rules));
         }
         let sources = rules.routes.iter().map(|(name, rule)| (name.clone(), rule.source.clone()));
         let pools = rules.groups.iter().map(|(name, group)| {

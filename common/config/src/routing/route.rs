@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use keylane_model::{
-    Body, Item, RouteRule, Text,
+    Body, Item, RouteRule, Rules, Text,
     limits::{KEY_BYTES, PLAN_BYTES, SPLIT_ELEMENTS},
     plan::{Candidate, Fit},
     text::{head, is_key},
@@ -71,8 +71,8 @@ impl NameTemplate {
 }
 
 impl Route {
-    pub fn new(name: &Text, rule: &RouteRule) -> Self {
-        let compiled = CompiledRule::new(rule);
+    pub fn new(name: &Text, rule: &RouteRule, rules: &Rules) -> Self {
+        let compiled = CompiledRule::new(rule, rules);
         let needs_body = compiled.as_ref().is_ok_and(CompiledRule::uses_body);
         Self { name: name.clone(), compiled, needs_body }
     }
@@ -114,7 +114,7 @@ impl Route {
 }
 
 impl CompiledRule {
-    fn new(rule: &RouteRule) -> Result<Self, String> {
+    fn new(rule: &RouteRule, rules: &Rules) -> Result<Self, String> {
         let when = |text: &str| {
             Ok((Condition::compile(text)?, format!("`when` is false: {}", head(text, 200))))
         };
@@ -123,7 +123,7 @@ impl CompiledRule {
             when: compile("when", rule.when.as_ref(), when)?,
             key: compile("key", rule.key.as_ref(), NameTemplate::compile)?,
             id: compile("id", rule.id.as_ref(), NameTemplate::compile)?,
-            values: ValueTemplates::new(rule)?,
+            values: ValueTemplates::new(rule, rules)?,
         })
     }
 

@@ -4,7 +4,7 @@ use std::{cell::LazyCell, time::Duration};
 
 use jiff::{Timestamp, civil::DateTime, fmt::rfc2822, tz::TimeZone};
 use keylane_model::{
-    Digest, RouteRule, Text, Time,
+    Digest, RouteRule, Rules, Text, Time,
     plan::{Delay, RuleValues, Signal, Version, Write},
     text::{head, is_pool},
     wire::Scale,
@@ -31,14 +31,28 @@ pub(super) struct ValueTemplates {
     scale_by: Option<Expression>,
     scale_to: Option<Expression>,
     deploy: Option<Template>,
+    tenant: Option<Template>,
+    weight: Option<Expression>,
+    priority: Option<Expression>,
+    /// The name and `per` of each of the route's limits that has one.
+    limits: Vec<(Text, Option<Template>)>,
 }
 
 impl ValueTemplates {
-    pub fn new(rule: &RouteRule) -> Result<Self, String> {
+    pub fn new(rule: &RouteRule, rules: &Rules) -> Result<Self, String> {
         let template = |key, text| compile(key, text, Template::compile);
         let expression = |key, text| compile(key, text, Expression::compile);
         let (contention, signal) = (rule.contention.as_ref(), rule.signal.as_ref());
+        let per = |name: &Text| {
+            let per = rules.limits.get(name)?.per.as_ref()?;
+            let compiled = compile(&format!("limits.{name}.per"), Some(per), Template::compile);
+            Some(compiled.map(|per| (name.clone(), per)))
+        };
         Ok(Self {
+            tenant: template("tenant", rule.tenant.as_ref())?,
+            weight: expression("weight", rule.weight.as_ref())?,
+            priority: expression("priority", rule.priority.as_ref())?,
+            limits: rule.limits.iter().filter_map(per).collect::<Result<_, _>>()?,
             version: expression("version", rule.version.as_ref())?,
             changed: template("changed", rule.changed.as_ref())?,
             delay: template("delay", rule.delay.as_ref())?,
@@ -55,19 +69,23 @@ impl ValueTemplates {
     pub fn uses_body(&self) -> bool {
         let templates =
             [&self.changed, &self.delay, &self.writer, &self.value, &self.pool, &self.deploy];
-        let expressions = [&self.version, &self.scale_by, &self.scale_to];
-        templates.into_iter().flatten().any(Template::uses_body)
+        let expressions =
+            [&self.version, &self.scale_by, &self.scale_to, &self.weight, &self.priority];
+        let flow = self.limits.iter().map(|(_, per)| per).chain([&self.tenant]);
+        templates.into_iter().chain(flow).flatten().any(Template::uses_body)
             || expressions.into_iter().flatten().any(Expression::uses_body)
     }
 
     /// `scope` is called only if there is something to render.
     pub fn render(&self, scope: impl FnOnce() -> Scope) -> Result<RuleValues, String> {
-        let scope = LazyCell::new(scope);
+        let untenanted = LazyCell::new(scope);
+        let tenant = each("tenant", &self.tenant, |own| name(own, &untenanted))?;
+        let scope = LazyCell::new(|| match &tenant {
+            Some(tenant) => untenanted.with_tenant(tenant),
+            None => untenanted.clone(),
+        });
         let digest = |own: &Template| Ok(Digest::of(&[own.render(&scope)?.as_bytes()]));
-        let name = |own: &Template| {
-            let text = own.render(&scope)?;
-            check_name(&text).map(|()| Text::from(text))
-        };
+        let name = |own: &Template| name(own, &scope);
         let count = |own: &Expression| whole(&own.value(&scope)?);
 
         let version = each("version", &self.version, |own| version(&own.value(&scope)?))?;
@@ -82,7 +100,21 @@ impl ValueTemplates {
         let by = each("scale_by", &self.scale_by, count)?.map(Scale::By);
         let to = each("scale_to", &self.scale_to, count)?.map(Scale::To);
         let deploy = each("deploy", &self.deploy, name)?;
+        let weight = each("weight", &self.weight, |own| match count(own)? {
+            weight @ 1..=1000 => Ok(weight as u32),
+            weight => Err(format!("{weight} is not from 1 to 1000")),
+        })?;
+        let priority = each("priority", &self.priority, count)?;
+        let mut limits = Vec::with_capacity(self.limits.len());
+        for (limit, per) in &self.limits {
+            let value = each(&format!("limits.{limit}.per"), per, name)?;
+            limits.extend(value.map(|value| (limit.clone(), value)));
+        }
         Ok(RuleValues {
+            tenant: tenant.clone(),
+            weight,
+            priority,
+            limits,
             pool,
             version,
             changed,
@@ -99,6 +131,11 @@ fn each<R, T>(
     render: impl FnOnce(&R) -> Result<T, String>,
 ) -> Result<Option<T>, String> {
     within(key, rule.as_ref().map(|rule| budget::contain(|| render(rule))).transpose())
+}
+
+fn name(template: &Template, scope: &Scope) -> Result<Text, String> {
+    let text = template.render(scope)?;
+    check_name(&text).map(|()| Text::from(text))
 }
 
 pub(super) fn pool(template: &Template, scope: &Scope) -> Result<Text, String> {

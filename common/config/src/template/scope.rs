@@ -18,8 +18,8 @@ use crate::{
 };
 
 /// The names that an event gives its templates.
-pub const EVENT_NAMES: [&str; 8] =
-    ["body", "headers", "query", "subject", "source", "key", "id", "item"];
+pub const EVENT_NAMES: [&str; 9] =
+    ["body", "headers", "query", "subject", "source", "key", "id", "item", "tenant"];
 /// The names that a group's member gives its templates.
 pub const MEMBER_NAMES: [&str; 4] = ["group", "index", "version", "host"];
 
@@ -41,6 +41,7 @@ struct Names {
     shared: Arc<Shared>,
     key: Option<Text>,
     id: Option<Text>,
+    tenant: Option<Text>,
     item: Option<Arc<Json>>,
     /// A batch's array, which templates see as `body`.
     batch: Option<Arc<Json>>,
@@ -85,6 +86,7 @@ impl Scope {
             shared: shared.into(),
             key: event.key.as_deref().filter(|key| !key.is_empty()).map(Text::from),
             id: Some(event.id.as_str().into()),
+            tenant: None,
             item: None,
             batch: None,
         }))
@@ -99,6 +101,10 @@ impl Scope {
     /// This scope with the route's final key and id.
     pub fn with_key_and_id(&self, key: &Text, id: &Text) -> Self {
         Self(Arc::new(Names { key: Some(key.clone()), id: Some(id.clone()), ..self.names() }))
+    }
+
+    pub fn with_tenant(&self, tenant: &Text) -> Self {
+        Self(Arc::new(Names { tenant: Some(tenant.clone()), ..self.names() }))
     }
 
     /// This scope with one element of a `split` as `item`.
@@ -198,6 +204,7 @@ impl Object for Names {
         Some(match name {
             "key" => self.key.clone()?.into(),
             "id" => self.id.clone()?.into(),
+            "tenant" => self.tenant.clone()?.into(),
             "item" => self.item.as_ref()?.value("element"),
             "body" => match (&self.batch, event) {
                 (Some(batch), _) => batch.value("batch"),

@@ -138,6 +138,7 @@ fn work_is_written_in_the_executor_s_format_and_tells_a_new_one_the_leader_s() {
         idempotent: true,
         cause: Cause { root: 5, path: vec!["route".into()] },
         member: None,
+        tenant: None,
         batch: true,
         batch_ids: None,
         inputs: vec!["input".into()],

@@ -69,6 +69,7 @@ impl From<Task> for current::Task {
             batch: old.batch,
             batch_ids: None,
             inputs: old.inputs,
+            tenant: None,
         }
     }
 }

@@ -30,6 +30,10 @@ pub enum Command {
         group: Text,
         command: GroupCommand,
     },
+    /// Closes the breakers of a named limit, or that of a route.
+    ResetLimit {
+        name: Text,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -50,11 +50,12 @@ pub struct Task {
     pub batch_ids: Option<Digest>,
     /// Each an encoded [`Input`](crate::Input). At least one.
     pub inputs: Vec<Bytes>,
+    pub tenant: Option<Text>,
 }
 
 stored_record!(
     Task { number, route, key, id, seq, attempt, fence, idempotent, cause, inputs }
-    optional { 1: member, 2: batch, 3: batch_ids }
+    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant }
 );
 
 impl Task {

@@ -12,6 +12,7 @@ use crate::{
     outcomes::{ending::Ending, follow_ups::FollowUpFact},
     replays::standing,
     rules::block,
+    tenants::TenantFact,
 };
 
 /// A dead letter that was rendered again.
@@ -66,6 +67,10 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
             progress: None,
         };
         decider.release(record.objects());
+        let weighed = match &candidate.fit {
+            Fit::Matched(values) => values.tenant.clone().zip(values.weight),
+            Fit::Filtered(_) | Fit::Invalid(_) | Fit::Unrouted(_) => None,
+        };
         let force = replay.is_some_and(|replay| replay.force);
         let mut verdict = (missing.clone().map_or(Ok(()), Err))
             .and(replay.map_or(Ok(()), |it| place_replay(decider, &mut record, &candidate.fit, it)))
@@ -90,6 +95,16 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
             Ok(()) => EventFact::Admitted(record),
             Err(ending) => EventFact::TurnedAway(record, ending),
         });
+        if let Some((tenant, weight)) = weighed
+            && decider
+                .state()
+                .tenants()
+                .by_name()
+                .get(&tenant)
+                .is_some_and(|it| it.weight != weight)
+        {
+            decider.record(TenantFact::Weighed { tenant, weight });
+        }
     }
 }
 

@@ -14,8 +14,8 @@ use crate::{
     lanes::record::Record,
     outcomes::ending::Ending,
     rules::{
-        changed, coalesce, contention, debounce, key_memory::KeyMemory, loops, memory::MemoryFact,
-        route::RouteId, routes::RouteFact, version,
+        backlog, changed, coalesce, contention, debounce, key_memory::KeyMemory, loops,
+        memory::MemoryFact, route::RouteId, routes::RouteFact, version,
     },
 };
 
@@ -50,6 +50,12 @@ pub fn check(
         Fit::Invalid(why) => return Err(Ending::because(Reason::Invalid, why)),
         Fit::Unrouted(why) => return Err(Ending::because(Reason::Unrouted, why)),
     };
+    let priority = values.priority.unwrap_or(0);
+    if values.tenant.is_some() || priority != 0 || !values.limits.is_empty() {
+        let details = record.details.get_or_insert_default();
+        (details.tenant, details.priority) = (values.tenant.take(), priority);
+        details.limit_values = std::mem::take(&mut values.limits);
+    }
     if let Some(pool) = values.pool.as_ref().filter(|_| rule.pinned)
         && decider.state().routes().slots(pool).is_none()
     {
@@ -59,6 +65,7 @@ pub fn check(
     if Safeguard::IdDedupe.holds() {
         check_duplicate(decider, record)?;
     }
+    backlog::check(decider.state(), record)?;
     if force {
         let highest = decider.recall(KeyMemory::of_key(&name, &record.key)).version;
         values.version = values.version.and(values.version.max(highest));

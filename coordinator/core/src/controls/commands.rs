@@ -2,7 +2,7 @@
 
 use keylane_model::wire::Command;
 
-use super::{dead_letters, events, groups, keys, replay::Replies};
+use super::{dead_letters, events, groups, keys, limits, replay::Replies};
 use crate::{decider::Decider, dedupe::ids::DedupeFact, effect::Effect};
 
 pub fn handle_command(decider: &mut Decider, replays: &mut Replies, token: u64, command: Command) {
@@ -19,6 +19,7 @@ pub fn handle_command(decider: &mut Decider, replays: &mut Replies, token: u64, 
         Command::Unlock { key, settlement } => events::unlock(decider, &key, settlement),
         Command::Replay(filter) => return replays.replay(decider, token, filter),
         Command::Drop(filter) => dead_letters::discard(decider, filter),
+        Command::ResetLimit { name } => limits::reset(decider, &name),
         Command::Group { group, command } => groups::command(decider, &group, command),
     };
     decider.emit([Effect::Reply { token, reply }]);

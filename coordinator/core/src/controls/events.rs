@@ -10,8 +10,11 @@ use crate::{
     dedupe::seen::SeenAt,
     fact::EventFact,
     lanes::record::{InputLocation, Phase, Record},
+    limits::{
+        headroom::{Hold, headroom, named_limits},
+        key::LimitKey,
+    },
     outcomes::ending::Ending,
-    rules::route::RouteLimit,
     state::State,
     tasks::results::end,
 };
@@ -106,11 +109,14 @@ fn run_again(
              dead letter and lets the key go on"
         ));
     };
-    let when = match decider.state().routes()[first.route].limit(decider.now) {
+    let mut limits =
+        [LimitKey::Route(first.route)].into_iter().chain(named_limits(decider.state(), first));
+    let when = match limits.find_map(|key| headroom(decider.state(), &key, decider.now).err()) {
         _ if lanes.is_paused(key) => "once the key is resumed",
-        Some(RouteLimit::Paused) => "once its route is resumed",
-        Some(RouteLimit::Removed) => "once its route is back in the config",
-        Some(RouteLimit::Concurrency(_) | RouteLimit::Rate(_)) => "once its route's limit allows",
+        Some(Hold::RoutePaused) => "once its route is resumed",
+        Some(Hold::RouteRemoved) => "once its route is back in the config",
+        Some(Hold::Breaker(_)) => "once its breaker allows",
+        Some(Hold::Ramp(_) | Hold::Concurrency(_) | Hold::Rate(_)) => "once its limits allow",
         None => "now",
     };
     for &seq in &seqs {

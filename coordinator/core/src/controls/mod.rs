@@ -5,5 +5,6 @@ mod dead_letters;
 mod events;
 mod groups;
 mod keys;
+mod limits;
 pub mod replay;
 mod reply;

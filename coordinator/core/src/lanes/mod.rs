@@ -4,4 +4,5 @@ mod aliases;
 pub mod all;
 pub mod inputs;
 pub mod lane;
+pub mod priorities;
 pub mod record;

@@ -9,7 +9,7 @@ use keylane_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::rules::route::RouteId;
+use crate::{limits::key::LimitKey, rules::route::RouteId, tasks::suspects::Isolation};
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -96,6 +96,10 @@ pub struct Details {
     /// If it has `objects`: how many bytes of them a batch's array would hold. Release 0.1 did not
     /// record this.
     pub large_bytes: Option<u64>,
+    pub tenant: Option<Text>,
+    pub priority: i64,
+    /// What the `per` of each of its limits gave, behind the limit's name.
+    pub limit_values: Vec<(Text, Text)>,
 }
 
 stored_record!(
@@ -104,6 +108,7 @@ stored_record!(
         1: pool, 2: delayed_until, 3: burst, 4: cause, 5: waits, 6: objects, 7: input, 8: member,
         9: delay, 10: quiet_from, 11: age, 12: uncoalesced, 13: message, 14: flaw,
         15: large_bytes,
+        16: tenant, 17: priority, 18: limit_values,
     }
 );
 
@@ -116,6 +121,9 @@ static NO_DETAILS: Details = Details {
     objects: Vec::new(),
     input: None,
     member: None,
+    tenant: None,
+    priority: 0,
+    limit_values: Vec::new(),
     delay: None,
     quiet_from: None,
     age: None,
@@ -182,6 +190,10 @@ pub struct Progress {
     pub asked: Option<Duration>,
     /// An operator has told it to run again, so it does not expire and is not superseded.
     pub forced: bool,
+    /// The limits that its latest dispatch took.
+    pub limits: Vec<LimitKey>,
+    /// It is being cancelled for a newer event, and not by an operator.
+    pub interrupted: bool,
 }
 
 stored_record!(
@@ -189,6 +201,7 @@ stored_record!(
     optional {
         1: handed_back, 2: cancelling, 3: failures, 4: losses, 5: batch, 6: earlier, 7: asked,
         8: forced,
+        9: limits, 10: interrupted,
     }
 );
 
@@ -245,6 +258,8 @@ pub enum Return {
     /// Its tenure ended with no result for it, so a late result still counts.
     Lost,
     Untouched,
+    /// It failed during an outage that a breaker has noticed, so it spends no attempt.
+    Excused,
 }
 
 impl Record {
@@ -284,6 +299,23 @@ impl Record {
             let without_index = self.id.trim_end_matches(|c: char| c.is_ascii_digit());
             without_index.strip_suffix('#').filter(|_| without_index.len() < self.id.len())
         })
+    }
+
+    pub fn tenant(&self) -> Option<&Text> {
+        self.details().tenant.as_ref()
+    }
+
+    pub fn limits(&self) -> &[LimitKey] {
+        self.progress.as_ref().map_or(&[], |progress| &progress.limits)
+    }
+
+    /// Whether it counts against the `concurrency` of its limits.
+    pub fn takes_room(&self) -> bool {
+        self.is_running() || self.is_unaccounted()
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        Isolation::after(self.progress.as_ref().map_or(0, |progress| progress.losses))
     }
 
     /// Whether an action may have run for it.
@@ -332,6 +364,8 @@ impl Record {
             let path = details.cause.iter().flat_map(|cause| &cause.path);
             160 + path.map(|route| route.len() + 1).sum::<usize>()
                 + 20 * details.waits.len()
+                + details.tenant.as_ref().map_or(0, |tenant| 2 * tenant.len())
+                + details.limit_values.iter().map(|it| 2 + it.0.len() + it.1.len()).sum::<usize>()
                 + details.message.as_ref().map_or(0, |id| id.len())
                 + details.flaw.as_ref().map_or(0, |flaw| flaw.detail.len())
                 + details.input.as_ref().map_or(0, Bytes::len)

@@ -38,6 +38,8 @@ pub fn gather(state: &State, rule: Batch, first: &Record, now: Time) -> u32 {
             && large <= LARGE_BYTES
             && !record.is_flawed()
             && state.pool_of(record) == state.pool_of(first)
+            && record.tenant() == first.tenant()
+            && record.details().limit_values == first.details().limit_values
             && record.details().delayed_until.is_none_or(|at| at <= now)
             && expire::deadline(route_rule, record).is_none_or(|at| at > now)
     });

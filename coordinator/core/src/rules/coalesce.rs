@@ -53,7 +53,8 @@ pub fn is_unknown_newest(state: &State, seq: Seq, record: &Record) -> bool {
 /// The route's turn on the key, if it changes with the arrival of `newer`.
 pub fn turn_on_arrival(state: &State, newer: &Record, now: Time) -> Option<Turn> {
     let (route, rule) = (newer.route, &state.routes()[newer.route].rule);
-    let lane = state.lanes().lane(&newer.key)?;
+    // An event that was kept would only be interrupted as soon as it started.
+    let lane = state.lanes().lane(&newer.key).filter(|_| !rule.interrupt)?;
     let seq = lane.newest(route).filter(|&seq| !lane.has_started(seq))?;
     let older = state.lanes().event(seq)?;
     let before = lane.turn(route);

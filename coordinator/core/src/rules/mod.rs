@@ -10,6 +10,7 @@ pub mod reload;
 pub mod route;
 pub mod routes;
 
+pub mod backlog;
 pub mod backoff;
 pub mod batch;
 pub mod block;
@@ -19,6 +20,7 @@ pub mod contention;
 pub mod cooldown;
 pub mod debounce;
 pub mod expire;
+pub mod interrupt;
 pub mod loops;
 pub mod rate;
 pub mod version;

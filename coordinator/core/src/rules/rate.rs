@@ -1,4 +1,6 @@
 //! `rate`: starts are spread evenly, and no window of its length holds more than its count.
+//!
+//! With `burst`, that many may come at once after a pause, and a window holds `burst - 1` more.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -11,7 +13,7 @@ const CATCH_UP: Duration = Duration::from_millis(5);
 /// Starts this close together are logged as one, which bounds the log.
 const LOG_STEPS: u32 = 1000;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RateLimiter {
     next: Time,
     /// Starts within the window: from when, until when, and how many.
@@ -21,14 +23,17 @@ pub struct RateLimiter {
 
 impl RateLimiter {
     /// When the next start is allowed.
-    pub fn next(&self, rate: Rate, now: Time) -> Time {
-        match (self.log.front(), self.log.back()) {
-            // The clock went back by more than a window.
-            (_, Some(&(_, last, _))) if last > now + rate.per => now,
-            (Some(&(_, oldest, _)), _) if self.logged >= rate.count => {
-                self.next.max(oldest + rate.per)
+    pub fn next(&self, rate: Rate, burst: u32, now: Time) -> Time {
+        if self.is_from_the_future(rate, now) {
+            return now;
+        }
+        let saved = (spacing(rate) * (burst - 1)).as_micros() as u64;
+        let spaced = Time(self.booked_until(rate, burst).0.saturating_sub(saved));
+        match self.log.front() {
+            Some(&(_, oldest, _)) if self.logged >= rate.count + (burst - 1) => {
+                spaced.max(oldest + rate.per)
             }
-            _ => self.next,
+            Some(_) | None => spaced,
         }
     }
 
@@ -36,20 +41,25 @@ impl RateLimiter {
         self.log.back().map(|&(_, last, _)| last)
     }
 
+    /// Whether it allows as much as a new one would.
+    pub fn is_idle(&self, rate: Rate, burst: u32, now: Time) -> bool {
+        self.booked_until(rate, burst) <= now
+            && self.log.back().is_none_or(|&(_, last, _)| last + rate.per <= now)
+    }
+
     /// Counts every start that lies in the future as made `now`.
-    pub(super) fn rewind(&mut self, rate: Rate, now: Time) {
-        self.next = self.next.min(now + rate.per / rate.count.max(1));
+    pub fn rewind(&mut self, now: Time) {
         for (first, last, _) in &mut self.log {
             (*first, *last) = (now.min(*first), now.min(*last));
         }
     }
 
-    pub fn start(&mut self, rate: Rate, now: Time) {
-        if self.log.back().is_some_and(|&(_, last, _)| last > now + rate.per) {
+    pub fn start(&mut self, rate: Rate, burst: u32, now: Time) {
+        if self.is_from_the_future(rate, now) {
             *self = Self::default();
         }
         let earliest = Time(now.0.saturating_sub(CATCH_UP.as_micros() as u64));
-        self.next = self.next.max(earliest) + rate.per / rate.count.max(1);
+        self.next = self.booked_until(rate, burst).max(earliest) + spacing(rate);
         while let Some(&(_, last, count)) = self.log.front()
             && last + rate.per <= now
         {
@@ -64,4 +74,20 @@ impl RateLimiter {
             _ => self.log.push_back((now, now, 1)),
         }
     }
+
+    /// The time up to which the starts so far have used the rate. It is never further from the last
+    /// start than a whole burst takes, even after a reload has raised the rate.
+    fn booked_until(&self, rate: Rate, burst: u32) -> Time {
+        let furthest = self.log.back().map(|&(_, last, _)| last + spacing(rate) * burst);
+        furthest.map_or(self.next, |furthest| self.next.min(furthest))
+    }
+
+    /// Whether the clock has gone back by more than a window.
+    fn is_from_the_future(&self, rate: Rate, now: Time) -> bool {
+        self.log.back().is_some_and(|&(_, last, _)| last > now + rate.per)
+    }
+}
+
+fn spacing(rate: Rate) -> Duration {
+    rate.per / rate.count.max(1)
 }

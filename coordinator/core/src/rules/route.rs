@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keylane_model::{DEFAULT_POOL, RouteRule, Text, Time, codec::json::Json, stored_record, text};
+use keylane_model::{DEFAULT_POOL, RouteRule, Text, codec::json::Json, stored_record, text};
 use serde::{Deserialize, Serialize};
 
 use super::rate::RateLimiter;
@@ -62,15 +62,6 @@ impl Load {
     }
 }
 
-/// What keeps all of a route's ready events from starting.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RouteLimit {
-    Removed,
-    Paused,
-    Concurrency(u32),
-    Rate(Time),
-}
-
 impl Route {
     pub fn new(name: Text) -> Self {
         Self {
@@ -88,20 +79,6 @@ impl Route {
             skipped: 0,
             load: Load::default(),
         }
-    }
-
-    pub fn limit(&self, now: Time) -> Option<RouteLimit> {
-        if self.removed {
-            return Some(RouteLimit::Removed);
-        }
-        if self.paused {
-            return Some(RouteLimit::Paused);
-        }
-        if let Some(most) = self.rule.concurrency.filter(|&most| self.load.concurrent() >= most) {
-            return Some(RouteLimit::Concurrency(most));
-        }
-        let next_start = self.rule.rate.map(|rate| self.limiter.next(rate, now));
-        next_start.filter(|&at| at > now).map(RouteLimit::Rate)
     }
 
     pub(super) fn configure(&mut self, rule: RouteRule) {

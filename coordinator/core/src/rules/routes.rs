@@ -133,7 +133,7 @@ impl Routes {
             RouteFact::Compares(id) => self.route(*id).has_changed = true,
             RouteFact::LastStarted(id, at) => {
                 let route = self.route(*id);
-                route.rule.rate.into_iter().for_each(|rate| route.limiter.start(rate, *at));
+                route.rule.rate.into_iter().for_each(|rate| route.limiter.start(rate, 1, *at));
             }
             RouteFact::Paused { route, paused } => self.route(self.id(route)).paused = *paused,
         }
@@ -179,7 +179,7 @@ impl Routes {
         route.load.tasks += 1;
         route.load.running += events;
         if let Some(rate) = route.rule.rate {
-            route.limiter.start(rate, now);
+            route.limiter.start(rate, route.rule.burst.unwrap_or(1), now);
         }
     }
 
@@ -196,11 +196,7 @@ impl Routes {
     }
 
     pub(crate) fn rewind(&mut self, now: Time) {
-        for route in &mut self.all {
-            if let Some(rate) = route.rule.rate {
-                route.limiter.rewind(rate, now);
-            }
-        }
+        self.all.iter_mut().for_each(|route| route.limiter.rewind(now));
     }
 
     pub(crate) fn note_outcome(&mut self, id: RouteId, kind: OutcomeKind) {

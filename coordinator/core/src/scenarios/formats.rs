@@ -47,9 +47,9 @@ fn a_snapshot_may_lack_a_section_and_one_that_is_unknown_is_newer() {
 
     let mut snapshot = snapshot_of(&empty);
     snapshot.pop();
-    snapshot.extend(b"\x07tenants\x00\x00");
+    snapshot.extend(b"\x07unheard\x00\x00");
     let error = journal::read_snapshot(&mut &snapshot[..]).unwrap_err();
-    assert!(matches!(&error, CodecError::Newer(part) if part.contains("tenants")), "{error}");
+    assert!(matches!(&error, CodecError::Newer(part) if part.contains("unheard")), "{error}");
 }
 
 #[test]

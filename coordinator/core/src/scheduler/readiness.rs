@@ -1,13 +1,20 @@
 //! Whether an event may start, and if not, why. Dispatch and `why` both go by this.
 
 use keylane_model::{Member, Reason, Seq, Text, Time};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{exclusion::event_ahead, seats::home_slot};
+use super::{
+    exclusion::event_ahead,
+    lines::Rank,
+    seats::{SeatNeed, home_slot},
+};
 use crate::{
     lanes::record::{InputLocation, Phase, Record},
+    limits::{headroom::named_limits, key::LimitKey},
     outcomes::ending::Ending,
-    rules::{backoff, batch, coalesce, cooldown, debounce, expire, route::RouteId},
+    rules::{backoff, batch, coalesce, cooldown, debounce, expire},
     state::State,
+    tasks::suspects::Isolation,
 };
 
 #[derive(Debug)]
@@ -45,10 +52,26 @@ pub enum Timer {
 /// Ready events that wait for the same things.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Queue {
+    pub need: SeatNeed,
+    pub priority: i64,
+    tenant: u64,
+    /// In order.
+    pub named_limits: Vec<LimitKey>,
     pub pool: Text,
-    pub route: RouteId,
-    /// The home slot, if the route is pinned.
-    pub slot: Option<u32>,
+}
+
+impl Queue {
+    pub fn rank(&self) -> Rank {
+        Rank { priority: self.priority, tenant: self.tenant, route: self.need.route }
+    }
+
+    /// All that its events are under, including their route's own, in order.
+    pub fn limits(&self) -> impl Iterator<Item = LimitKey> {
+        let route = LimitKey::Route(self.need.route);
+        let (before, after) =
+            self.named_limits.split_at(self.named_limits.partition_point(|key| *key < route));
+        before.iter().cloned().chain([route]).chain(after.iter().cloned())
+    }
 }
 
 impl WaitReason {
@@ -144,5 +167,17 @@ fn queue(state: &State, record: &Record) -> Queue {
     let (pool, routes) = (state.pool_of(record), state.routes());
     let slots = routes[record.route].rule.pinned.then(|| routes.slots(pool)).flatten();
     let slot = slots.and_then(|slots| home_slot(&record.key, slots));
-    Queue { pool: pool.clone(), route: record.route, slot }
+    let isolation = record.isolation();
+    Queue {
+        need: SeatNeed { route: record.route, slot, isolation },
+        // An executor that has just come back is empty only until it is given anything else.
+        priority: if isolation == Isolation::Alone {
+            i64::MAX
+        } else {
+            state.priority_of(&record.key)
+        },
+        tenant: record.tenant().map_or(0, |tenant| xxh3_64(tenant.as_bytes())),
+        named_limits: named_limits(state, record),
+        pool: pool.clone(),
+    }
 }

@@ -6,6 +6,8 @@ use crate::{
     fact::{EventFact, Fact},
     incidents::IncidentFact,
     lanes::record::{InputLocation, Return},
+    limits::{all::LimitFact, key::LimitKey},
+    rules::routes::RouteFact,
     tasks::tenures::TenureFact,
 };
 
@@ -21,16 +23,30 @@ impl State {
             Fact::Swept => {
                 parts.dedupe.sweep(now);
                 parts.memory.sweep(now);
+                changes.openings.limits.extend(parts.limits.sweep(&parts.routes, now));
             }
             Fact::Rewound => self.rewind(),
             Fact::Replay(fact) => parts.replays.apply(fact, &parts.routes, &parts.lanes),
             Fact::Event(fact) => self.apply_to_event(fact, changes),
             Fact::Leadership(fact) => parts.leadership.apply(fact),
-            Fact::Route(fact) => parts.routes.apply(fact),
+            Fact::Route(fact) => {
+                parts.routes.apply(fact);
+                if let RouteFact::Paused { route, paused } = fact {
+                    changes.openings.limits.push(LimitKey::Route(parts.routes.id(route)));
+                    changes.openings.stalled |= paused;
+                }
+            }
+            Fact::Limit(fact @ LimitFact::Breaker { key, breaker }) => {
+                parts.limits.apply(fact, now);
+                changes.openings.limits.push(key.clone());
+                changes.openings.stalled |= breaker.open.is_some();
+            }
+            Fact::Tenant(fact) => parts.tenants.apply(fact),
             Fact::Memory(fact) => parts.memory.apply(fact, &parts.routes, now),
             Fact::Dedupe(fact) => parts.dedupe.apply(fact, &parts.routes, now),
             Fact::Tenure(fact) => {
                 parts.tenures.apply(fact, now);
+                changes.openings.executors = true;
                 if let TenureFact::Joined { pool, .. } = fact {
                     parts.routes.note_pool(pool);
                 } else if let TenureFact::Left(tenure) = fact {
@@ -101,6 +117,11 @@ impl State {
                     record.details.get_or_insert_default().pool = Some(pool.clone());
                 });
                 changes.touched.push(*seq);
+            }
+            EventFact::Limited { seq, limits } => self.take_limits(*seq, limits, changes),
+            EventFact::Interrupting(seq) => {
+                self.update_progress(*seq, changes, |progress| progress.interrupted = true);
+                self.start_cancelling(*seq, changes);
             }
             EventFact::Cancelling(seq) => self.start_cancelling(*seq, changes),
             EventFact::Ended(seq, ending) => self.end(*seq, ending, changes),

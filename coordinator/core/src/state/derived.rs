@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::parts::{Parts, State};
-use crate::lanes::inputs::Inputs;
+use crate::lanes::{inputs::Inputs, priorities::Priorities};
 
 impl State {
     pub(crate) fn restore(mut parts: Parts) -> Self {
@@ -19,11 +19,16 @@ impl State {
         }
         parts.tenures.rebuild(events().filter_map(|(seq, record)| {
             let progress = record.progress.as_ref().filter(|_| record.is_running())?;
-            Some((progress.tenure, progress.number, seq))
+            Some((progress.tenure, progress.number, seq, record.isolation()))
         }));
+        parts.tenants.rebuild(events().map(|(_, record)| record));
+        let taking_room = events().filter(|(_, record)| record.takes_room());
+        parts.limits.rebuild(taking_room.flat_map(|(_, record)| record.limits()));
+        let mut priorities = Priorities::default();
+        events().for_each(|(_, record)| priorities.add(record));
         let mut inputs = Inputs::default();
         events().chain(parts.dead_letters.records()).for_each(|(seq, it)| inputs.keep(seq, it));
-        Self { parts, inputs }
+        Self { parts, priorities, inputs }
     }
 
     /// Checks the invariants of the whole state. It reads all of it, so it is for tests.
@@ -39,6 +44,9 @@ impl State {
         assert_eq!(self.inputs().derived(), rebuilt.inputs().derived(), "references to inputs");
         assert_eq!(self.groups().derived(), rebuilt.groups().derived(), "the groups' indexes");
         assert_eq!(self.dead_letters().derived(), rebuilt.dead_letters().derived(), "dead bytes");
+        assert_eq!(self.limits().derived(), rebuilt.limits().derived(), "the use of limits");
+        assert_eq!(self.tenants().derived(), rebuilt.tenants().derived(), "the tenants' events");
+        assert_eq!(self.priorities.derived(), rebuilt.priorities.derived(), "the priorities");
         self.lanes().check();
         self.dead_letters().check();
 

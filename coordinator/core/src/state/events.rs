@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keylane_model::{Outcome, OutcomeKind, Reason, Seq, codec::json::Json};
+use keylane_model::{Outcome, OutcomeKind, Reason, Seq, Text, codec::json::Json};
 
 use super::parts::{Parts, State};
 use crate::{
@@ -13,7 +13,10 @@ use crate::{
 };
 
 impl State {
-    pub(super) fn admit(&mut self, record: Record, changes: &mut Changes) {
+    pub(super) fn admit(&mut self, mut record: Record, changes: &mut Changes) {
+        let (key, priority) = (record.key.clone(), self.priority_of(&record.key));
+        self.parts.tenants.note_admitted(&mut record);
+        self.priorities.add(&record);
         let Parts { now, routes, dedupe, lanes, replays, .. } = &mut self.parts;
         let seq = lanes.take_seq();
         dedupe.admit(seq, &record, routes, *now);
@@ -22,6 +25,15 @@ impl State {
         routes.note_admitted(record.route);
         let supersedes = routes[record.route].rule.supersedes();
         lanes.insert(seq, record, supersedes, &mut changes.touched);
+        self.touch_if_reprioritized(&key, priority, changes);
+    }
+
+    fn touch_if_reprioritized(&self, key: &Text, before: i64, changes: &mut Changes) {
+        if self.priority_of(key) != before
+            && let Some(lane) = self.lanes().lane(key)
+        {
+            changes.touched.extend(lane.started().chain(lane.next()));
+        }
     }
 
     pub(super) fn turn_away(&mut self, record: Record, ending: &Ending, changes: &mut Changes) {
@@ -40,7 +52,12 @@ impl State {
                 }
             }
             Some(
-                Reason::Filtered | Reason::Invalid | Reason::Unrouted | Reason::Loop | Reason::Lost,
+                Reason::Filtered
+                | Reason::Invalid
+                | Reason::Unrouted
+                | Reason::Loop
+                | Reason::Lost
+                | Reason::Overflow,
             ) => dedupe.see_unchecked(&record, in_history, routes, *now),
             Some(_) | None => dedupe.see(&record, in_history, routes, *now),
         }
@@ -80,10 +97,15 @@ impl State {
     ) {
         let was_unaccounted = self.lanes().event(seq).is_some_and(Record::is_unaccounted);
         change(self, changes);
-        let Parts { routes, lanes, groups, .. } = &mut self.parts;
+        let Parts { now, routes, lanes, groups, limits, .. } = &mut self.parts;
         let Some(record) = lanes.event(seq) else { return };
         if record.is_unaccounted() != was_unaccounted {
             routes.note_unaccounted(record.route, !was_unaccounted);
+            if was_unaccounted {
+                limits.give_back(seq, record, *now, &mut changes.openings.limits);
+            } else {
+                limits.take_again(record, *now);
+            }
         }
         changes.touched.extend(groups.step_on(&record.key));
         if let Some(lane) = lanes.lane(&record.key) {
@@ -102,15 +124,20 @@ impl State {
 
     fn remove(&mut self, seq: Seq, changes: &mut Changes) -> Option<Record> {
         let in_history = self.next_in_history();
-        let Parts { now, routes, dedupe, lanes, groups, .. } = &mut self.parts;
+        let priority = self.priority_of(&self.lanes().event(seq)?.key);
+        let Parts { now, routes, dedupe, lanes, groups, limits, tenants, .. } = &mut self.parts;
         let record = lanes.remove(seq, |it| routes[it.route].rule.shared, &mut changes.touched)?;
         changes.touched.extend(groups.step_on(&record.key));
         if record.is_unaccounted() {
             routes.note_unaccounted(record.route, false);
+            limits.give_back(seq, &record, *now, &mut changes.openings.limits);
         }
+        tenants.note_removed(&record);
+        self.priorities.remove(&record);
         routes.note_removed(record.route);
         self.inputs.release(seq, &record, &mut changes.released);
         dedupe.end(seq, &record, in_history, routes, *now);
+        self.touch_if_reprioritized(&record.key, priority, changes);
         Some(record)
     }
 
@@ -167,6 +194,7 @@ impl State {
             id: record.id.clone(),
             key: record.key.clone(),
             route: self.routes().name(record.route).clone(),
+            tenant: record.tenant().cloned(),
             seq,
             outcome: ending.kind(),
             reason: ending.reason,

@@ -13,13 +13,16 @@ use crate::{
     lanes::{
         all::Lanes,
         inputs::Inputs,
+        priorities::Priorities,
         record::{InputRef, Record},
     },
     leadership::Leadership,
+    limits::all::Limits,
     outcomes::{dead_letters::DeadLetters, follow_ups::FollowUps, unpublished::Unpublished},
     replays::{ledger::Ledger, standing},
     rules::{memory::Memory, routes::Routes},
     tasks::tenures::Tenures,
+    tenants::Tenants,
 };
 
 /// Cloning is cheap, because whatever can grow large is copied only on write.
@@ -27,6 +30,7 @@ use crate::{
 pub struct State {
     pub(super) parts: Parts,
     pub(super) inputs: Inputs,
+    pub(super) priorities: Priorities,
 }
 
 /// What a snapshot holds. [`State::restore`] makes a state of it.
@@ -45,6 +49,8 @@ pub struct Parts {
     pub groups: Groups,
     pub incidents: Incidents,
     pub replays: Ledger,
+    pub limits: Limits,
+    pub tenants: Tenants,
 }
 
 macro_rules! readers {
@@ -57,6 +63,8 @@ macro_rules! readers {
 
 impl State {
     readers!(
+        limits: Limits,
+        tenants: Tenants,
         leadership: Leadership,
         routes: Routes,
         memory: Memory,
@@ -75,6 +83,11 @@ impl State {
         &self.inputs
     }
 
+    /// The highest priority in the key's lane.
+    pub fn priority_of(&self, key: &str) -> i64 {
+        self.priorities.of_lane(key, self.lanes())
+    }
+
     /// The time of the latest fact.
     pub fn now(&self) -> Time {
         self.parts.now
@@ -82,7 +95,7 @@ impl State {
 
     /// Whether so many events wait that no more may be admitted.
     pub fn is_full(&self) -> bool {
-        self.lanes().weight() >= self.routes().capacity().waiting_bytes
+        self.lanes().weight() + self.limits().weight() >= self.routes().capacity().waiting_bytes
     }
 
     /// The unfinished event or the dead letter that needs this input.
@@ -147,6 +160,7 @@ impl State {
             idempotent: progress.idempotent,
             cause: record.lineage(seq, route),
             member: record.details().member.clone(),
+            tenant: record.tenant().cloned(),
             batch: progress.batch.is_some(),
             batch_ids: Task::digest_ids(rest.map(|record| &*record.id)),
             inputs: Vec::new(),

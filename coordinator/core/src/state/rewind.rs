@@ -14,8 +14,9 @@ use crate::{
 
 impl State {
     pub(super) fn rewind(&mut self) {
-        let Parts { now, routes, memory, dedupe, lanes, .. } = &mut self.parts;
+        let Parts { now, routes, memory, dedupe, lanes, limits, .. } = &mut self.parts;
         routes.rewind(*now);
+        limits.rewind(*now);
         memory.rewind(routes, *now);
         dedupe.rewind(*now);
         lanes.rewind(*now, |record| rewind_event(record, &routes[record.route].rule, *now));

@@ -47,6 +47,8 @@ sections!(
     "follow_ups": follow_ups,
     "dead_letters": dead_letters,
     "groups": groups,
+    "limits": limits,
+    "tenants": tenants,
     "incidents": incidents,
     "replays": replays
 );

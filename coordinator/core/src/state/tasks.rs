@@ -6,6 +6,7 @@ use super::parts::{Parts, State};
 use crate::{
     effect::Changes,
     lanes::record::{Phase, Progress, Return},
+    limits::key::LimitKey,
 };
 
 /// How many earlier dispatches an event remembers.
@@ -19,9 +20,11 @@ impl State {
         behind: Option<u32>,
         changes: &mut Changes,
     ) {
-        let Parts { now, routes, lanes, tenures, .. } = &mut self.parts;
+        let Parts { now, routes, lanes, tenures, tenants, .. } = &mut self.parts;
         let Some(record) = lanes.event(seq) else { return };
-        let Some((slot, number, fence)) = tenures.assign(tenure, seq) else { return };
+        let Some((slot, number, fence)) = tenures.assign(tenure, seq, record.isolation()) else {
+            return;
+        };
         let (route, rule) = (record.route, &routes[record.route].rule);
         let mut batch = None;
         if record.progress.is_none() && record.is_in_lane() {
@@ -43,6 +46,8 @@ impl State {
             losses: 0,
             batch,
             earlier: Vec::new(),
+            limits: Vec::new(),
+            interrupted: false,
             asked: None,
             forced: false,
         };
@@ -51,10 +56,17 @@ impl State {
                 continue_from(&mut progress, *before);
             }
             record.progress = Some(Box::new(progress));
+            tenants.note_dispatched(record);
             record.task_size()
         });
         routes.note_dispatched(route, events.expect("it was found above"), *now);
         changes.effects.extend(self.orders(seq).map(|(run, _)| run));
+    }
+
+    pub(super) fn take_limits(&mut self, seq: Seq, keys: &[LimitKey], changes: &mut Changes) {
+        let Parts { now, routes, limits, .. } = &mut self.parts;
+        keys.iter().for_each(|key| limits.take(key, seq, routes, *now));
+        self.update_progress(seq, changes, |progress| progress.limits = keys.to_vec());
     }
 
     /// It may also come for a task that was already given up as lost, if its result is late.
@@ -66,9 +78,13 @@ impl State {
         output: &str,
         changes: &mut Changes,
     ) {
-        let Parts { now, routes, lanes, tenures, .. } = &mut self.parts;
+        let Parts { now, routes, lanes, tenures, tenants, limits, .. } = &mut self.parts;
         lanes.update(seq, &mut changes.touched, |record| {
             let events = record.task_size();
+            if record.is_running() {
+                tenants.note_returned(record);
+                limits.give_back(seq, record, *now, &mut changes.openings.limits);
+            }
             let Some(progress) = &mut record.progress else { return };
             if progress.phase == Phase::Running {
                 progress.phase = Phase::Retrying { at: *now };
@@ -79,7 +95,7 @@ impl State {
                 progress.losses = progress.losses.saturating_sub(1);
             }
             match how {
-                Return::Reported => {}
+                Return::Reported | Return::Excused => {}
                 Return::Failed => progress.failures += 1,
                 Return::Interrupted | Return::Lost => progress.losses += 1,
                 Return::Untouched => {
@@ -105,7 +121,7 @@ impl State {
                 (progress.failures, progress.losses) = (0, 0);
             }
             progress.phase = Phase::Retrying { at: now };
-            progress.cancelling = false;
+            (progress.cancelling, progress.interrupted) = (false, false);
             // An operator has settled the last dispatch, so a result of it would be stale (P6).
             progress.open = false;
         });

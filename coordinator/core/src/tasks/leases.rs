@@ -75,7 +75,7 @@ fn handle_holding(decider: &mut Decider, lease: &Lease, holding: &Holding) {
         decider.notice(IncidentKind::WritesLost, detail);
     }
     for seq in unreported {
-        lose(decider, seq, Return::Lost, "the broker lost its result", "");
+        lose(decider, seq, Return::Lost, true, "the broker lost its result", "");
     }
     resend(decider, id, holding.received_below, holding.duration / 4);
 }
@@ -101,9 +101,10 @@ pub fn resend(decider: &mut Decider, id: TenureId, from: u64, age: Duration) {
 fn end_tenure(decider: &mut Decider, id: TenureId, started_below: u64) {
     let Some(tenure) = decider.state().tenures().get(id) else { return };
     let error = format!("the executor {:?} was lost", tenure.name);
+    let had_company = tenure.running.range(..started_below).nth(1).is_some();
     for (number, seq) in tenure.running.clone() {
         if number < started_below {
-            lose(decider, seq, Return::Lost, &error, "");
+            lose(decider, seq, Return::Lost, had_company, &error, "");
         } else {
             hand_back(decider, seq);
         }

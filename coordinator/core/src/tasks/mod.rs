@@ -2,5 +2,6 @@
 
 pub mod leases;
 pub mod results;
+pub mod suspects;
 pub mod tenure;
 pub mod tenures;

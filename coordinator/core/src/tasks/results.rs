@@ -9,18 +9,16 @@ use keylane_model::{
     wire::{TaskResult, Verdict},
 };
 
-use super::tenures::TenureFact;
+use super::{suspects::Isolation, tenures::TenureFact};
 use crate::{
     decider::Decider,
     fact::EventFact,
     incidents::IncidentKind,
     lanes::record::{Phase, Progress, Return},
+    limits::outage::{self, Outage},
     outcomes::ending::Ending,
     rules::{backoff, block, changed, cooldown, key_memory::KeyMemory},
 };
-
-/// An event that loses this many executors is dead, since it may be what kills them.
-const FATAL_LOSS: u32 = 3;
 
 /// Whether another attempt may help.
 #[derive(Clone, Copy)]
@@ -42,6 +40,7 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
     let output = text::tail(&result.output, OUTPUT_BYTES);
     match result.verdict {
         Verdict::Done => {
+            outage::note_success(decider, seq);
             take_back(decider, seq, Return::Reported, "", output);
             end(decider, seq, Ending::default());
         }
@@ -52,17 +51,19 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
         Verdict::Invalid => {
             take_back(decider, seq, Return::Failed, error, output);
             match is_cancelling(decider, seq) {
-                true => end(decider, seq, Ending::cancelled()),
+                true => end_cancelled(decider, seq),
                 false => give_up(decider, seq, Ending::because(Reason::Invalid, error)),
             }
         }
         Verdict::Cancelled if is_cancelling(decider, seq) => {
             take_back(decider, seq, Return::Reported, error, output);
-            end(decider, seq, Ending::cancelled());
+            end_cancelled(decider, seq);
         }
         // With no operator behind it, a cancellation is the outbox's: the task's input was gone.
         Verdict::Cancelled | Verdict::Interrupted => {
-            lose(decider, seq, Return::Interrupted, error, output);
+            let had_company =
+                decider.state().tenures().get(tenure).is_none_or(|it| it.running.len() > 1);
+            lose(decider, seq, Return::Interrupted, had_company, error, output);
         }
         Verdict::NotStarted => hand_back(decider, seq),
     }
@@ -114,16 +115,25 @@ fn take_back(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: 
 }
 
 fn fail(decider: &mut Decider, seq: Seq, error: &str, output: &str, retry: Retry) {
-    take_back(decider, seq, Return::Failed, error, output);
+    let outage = match retry {
+        Retry::After(asked) => outage::note_failure(decider, seq, asked),
+        Retry::Never => Outage::default(),
+    };
     let Some(record) = decider.state().lanes().event(seq) else { return };
-    let Some(progress) = &record.progress else { return };
-    let run = &decider.state().routes()[record.route].rule.run;
-    let may_repeat =
-        progress.idempotent && run.attempts.is_none_or(|most| progress.failures < most);
+    let Some(progress) = record.progress.as_deref() else { return };
+    let rule = decider.state().routes()[record.route].rule.clone();
+    let was_last = rule.run.attempts.is_some_and(|most| progress.failures + 1 >= most);
+    let excused = progress.idempotent && (outage.known || (was_last && outage.suspected));
+    let may_repeat = progress.idempotent && (excused || !was_last);
+    take_back(decider, seq, if excused { Return::Excused } else { Return::Failed }, error, output);
+
+    let Some(progress) = self::progress(decider, seq) else { return };
     if progress.cancelling {
-        end(decider, seq, Ending::cancelled());
+        end_cancelled(decider, seq);
     } else if may_repeat && let Retry::After(asked) = retry {
-        let at = decider.now + backoff::pause(run, progress.failures, progress.last.fence, asked);
+        let asked = asked.max(outage.not_before.map(|at| at.since(decider.now)));
+        let at =
+            decider.now + backoff::pause(&rule.run, progress.failures, progress.last.fence, asked);
         decider.record(EventFact::Parked { seq, phase: Phase::Retrying { at } });
         decider.record(EventFact::BackedOff { seq, asked: asked.unwrap_or_default() });
     } else {
@@ -131,7 +141,15 @@ fn fail(decider: &mut Decider, seq: Seq, error: &str, output: &str, retry: Retry
     }
 }
 
-pub fn lose(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: &str) {
+/// `had_company` says whether other tasks were lost with it.
+pub fn lose(
+    decider: &mut Decider,
+    seq: Seq,
+    how: Return,
+    had_company: bool,
+    error: &str,
+    output: &str,
+) {
     take_back(decider, seq, how, error, output);
     let Some(progress) = progress(decider, seq) else { return };
     // A reload may have said so since it was dispatched.
@@ -140,9 +158,10 @@ pub fn lose(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: &
     if !progress.idempotent || rule.is_some_and(|rule| !rule.run.idempotent) {
         decider.record(EventFact::Parked { seq, phase: Phase::Held });
     } else if progress.cancelling {
-        end(decider, seq, Ending::cancelled());
-    } else if progress.losses >= FATAL_LOSS {
-        let detail = format!("{FATAL_LOSS} executors were lost while they ran it; last: {error}");
+        end_cancelled(decider, seq);
+    } else if Isolation::after(progress.losses - 1).is_to_blame(had_company) {
+        let detail =
+            format!("{} executors were lost while they ran it; last: {error}", progress.losses);
         give_up(decider, seq, Ending::because(Reason::Lost, detail));
     }
 }
@@ -150,10 +169,18 @@ pub fn lose(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: &
 pub fn hand_back(decider: &mut Decider, seq: Seq) {
     take_back(decider, seq, Return::Untouched, "", "");
     if is_cancelling(decider, seq) {
-        end(decider, seq, Ending::cancelled());
+        end_cancelled(decider, seq);
     } else if progress(decider, seq).is_some_and(|it| it.phase.is_stuck()) {
         decider.record(EventFact::Parked { seq, phase: Phase::Retrying { at: decider.now } });
     }
+}
+
+fn end_cancelled(decider: &mut Decider, seq: Seq) {
+    let ending = match progress(decider, seq).is_some_and(|progress| progress.interrupted) {
+        true => Ending::because(Reason::Superseded, "a newer event interrupted it"),
+        false => Ending::cancelled(),
+    };
+    end(decider, seq, ending);
 }
 
 fn give_up(decider: &mut Decider, seq: Seq, ending: Ending) {

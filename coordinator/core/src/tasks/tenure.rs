@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use keylane_model::{Protocol, Seq, Text, Time, stored_record};
 
+use super::suspects::Isolation;
 use crate::rules::route::Route;
 
 #[derive(Clone, Debug)]
@@ -19,10 +20,12 @@ pub struct Tenure {
     pub distrusted: bool,
     /// Its tasks that have no result yet, by number.
     pub running: BTreeMap<u64, Seq>,
+    /// Those of them that may be what killed an earlier executor.
+    pub suspects: BTreeMap<u64, Isolation>,
 }
 
 stored_record!(
-    Tenure { pool, slot, name, since, offer, next } optional { 1: distrusted } derived { running }
+    Tenure { pool, slot, name, since, offer, next } optional { 1: distrusted } derived { running, suspects }
 );
 
 /// What a tenure's lease last said.
@@ -48,6 +51,13 @@ impl Offer {
 }
 
 impl Tenure {
+    pub(super) fn add_task(&mut self, number: u64, seq: Seq, isolation: Isolation) {
+        self.running.insert(number, seq);
+        if isolation != Isolation::None {
+            self.suspects.insert(number, isolation);
+        }
+    }
+
     pub fn free(&self) -> u32 {
         self.offer.room.saturating_sub(self.running.len() as u32)
     }

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use keylane_model::{Fence, Seq, TenureId, Text, Time, stored_record};
 use serde::{Deserialize, Serialize};
 
-use super::tenure::{Offer, Tenure};
+use super::{
+    suspects::Isolation,
+    tenure::{Offer, Tenure},
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TenureFact {
@@ -74,9 +77,18 @@ impl Tenures {
     pub(crate) fn apply(&mut self, fact: &TenureFact, now: Time) {
         match fact.clone() {
             TenureFact::Joined { tenure, pool, slot, name, offer } => {
-                let (next, distrusted, running) = Default::default();
-                let joined =
-                    Tenure { pool, slot, name, since: now, offer, next, distrusted, running };
+                let (next, distrusted, running, suspects) = Default::default();
+                let joined = Tenure {
+                    pool,
+                    slot,
+                    name,
+                    since: now,
+                    offer,
+                    next,
+                    distrusted,
+                    running,
+                    suspects,
+                };
                 self.all.insert(tenure, joined);
             }
             TenureFact::Offered { tenure, offer } => {
@@ -93,11 +105,16 @@ impl Tenures {
     }
 
     /// Gives the tenure a task, and returns the task's slot, number and fence.
-    pub(crate) fn assign(&mut self, id: TenureId, seq: Seq) -> Option<(u32, u64, Fence)> {
+    pub(crate) fn assign(
+        &mut self,
+        id: TenureId,
+        seq: Seq,
+        isolation: Isolation,
+    ) -> Option<(u32, u64, Fence)> {
         let tenure = self.all.get_mut(&id)?;
         let number = tenure.next;
         tenure.next += 1;
-        tenure.running.insert(number, seq);
+        tenure.add_task(number, seq, isolation);
         self.fence = self.fence.next();
         Some((tenure.slot, number, self.fence))
     }
@@ -105,20 +122,26 @@ impl Tenures {
     pub(crate) fn note_returned(&mut self, id: TenureId, number: u64) {
         if let Some(tenure) = self.all.get_mut(&id) {
             tenure.running.remove(&number);
+            tenure.suspects.remove(&number);
         }
     }
 
-    /// `running` gives each running task's tenure, number and event.
-    pub(crate) fn rebuild(&mut self, running: impl Iterator<Item = (TenureId, u64, Seq)>) {
-        self.all.values_mut().for_each(|tenure| tenure.running.clear());
-        for (id, number, seq) in running {
+    /// `running` gives each running task's tenure, number, event and isolation.
+    pub(crate) fn rebuild(
+        &mut self,
+        running: impl Iterator<Item = (TenureId, u64, Seq, Isolation)>,
+    ) {
+        self.all
+            .values_mut()
+            .for_each(|tenure| (tenure.running, tenure.suspects) = Default::default());
+        for (id, number, seq, isolation) in running {
             if let Some(tenure) = self.all.get_mut(&id) {
-                tenure.running.insert(number, seq);
+                tenure.add_task(number, seq, isolation);
             }
         }
     }
 
     pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
-        Vec::from_iter(self.values().map(|tenure| &tenure.running))
+        Vec::from_iter(self.values().map(|tenure| (&tenure.running, &tenure.suspects)))
     }
 }

@@ -89,6 +89,8 @@ impl Views<'_> {
                 started: progress.last.started,
             }),
             obstacle: self.obstacle(first),
+            tenant: record.tenant().cloned(),
+            priority: record.details().priority,
             earlier: earlier.cloned().collect(),
         })
     }

@@ -3,6 +3,7 @@
 mod context;
 mod crowding;
 mod events;
+mod limits;
 mod obstacle;
 pub mod sightings;
 mod status;

@@ -4,8 +4,17 @@ use keylane_model::{Seq, Time, view::Obstacle};
 
 use super::context::Views;
 use crate::{
-    rules::route::{Route, RouteLimit},
-    scheduler::readiness::{Queue, Readiness, Timer, WaitReason, readiness},
+    limits::{
+        headroom::{Hold, headroom},
+        key::LimitKey,
+        outage::describe,
+    },
+    scheduler::{
+        gate::Gate,
+        readiness::{Queue, Readiness, Timer, WaitReason, readiness},
+        seats::SeatNeed,
+    },
+    tasks::suspects::Isolation,
 };
 
 fn obstacle(kind: &str, detail: impl Into<String>) -> Obstacle {
@@ -53,7 +62,7 @@ impl Views<'_> {
         let (attempt, error) =
             record.progress.as_ref().map_or((0, ""), |it| (it.last.attempt, &it.last.error));
         let reason = match readiness(self.state, seq, record, self.now) {
-            Readiness::Ready(queue) => return Some(self.queue_obstacle(&queue)),
+            Readiness::Ready(queue) => return Some(self.queue_obstacle(seq, &queue)),
             Readiness::Over(_) => {
                 return Some(obstacle("ready", "it is about to end without running"));
             }
@@ -114,42 +123,100 @@ impl Views<'_> {
             first.id,
             self.state.routes().name(first.route)
         );
+        let detail = match first.progress.as_ref().is_some_and(|progress| progress.interrupted) {
+            true => format!(
+                "{detail}, which is being stopped for it; under `interrupt`, a key that never stops \
+                 changing never finishes a run"
+            ),
+            false => detail,
+        };
         let remedy = self.obstacle(seq).and_then(|obstacle| obstacle.remedy);
         let remedy = remedy.or_else(|| Some(format!("keylane cancel {}", argument(&first.id))));
         Some(Obstacle { remedy, ..obstacle("behind", detail) })
     }
 
-    fn queue_obstacle(&self, Queue { pool, route, slot }: &Queue) -> Obstacle {
-        let route = &self.state.routes()[*route];
-        let name = &route.name;
-        match route.limit(self.now) {
-            Some(RouteLimit::Removed) => obstacle(
-                "removed",
-                format!("the route {name} is no longer in the config; add it again, or cancel"),
-            ),
-            Some(RouteLimit::Paused) => cleared_by(
-                format!("resume --route {name}"),
-                obstacle("paused", format!("the route {name} is paused")),
-            ),
-            Some(RouteLimit::Concurrency(most)) => {
-                let mut detail = format!("the route {name} is at its limit, concurrency = {most}");
-                if route.load.unaccounted > 0 {
+    fn queue_obstacle(&self, seq: Seq, queue: &Queue) -> Obstacle {
+        let Queue { pool, need, .. } = queue;
+        let (traffic, queues) = (&self.schedule.traffic, &self.schedule.queues);
+        // The route comes first, since its pause or removal outweighs any limit.
+        let mut limits =
+            std::iter::once(LimitKey::Route(need.route)).chain(queue.named_limits.clone());
+        let held = limits.find_map(|key| Some((headroom(self.state, &key, self.now).err()?, key)));
+        let waits_at = queues.queue_of(seq).and_then(|id| traffic.gate_of(id));
+        let (mut obstacle, next) = if let Some((hold, key)) = held {
+            let next =
+                traffic.first_at(&Gate::Limit(key.clone()), pool).filter(|_| hold.is_moving());
+            (self.limit_obstacle(&key, hold), next)
+        } else if self.state.tenures().recovering().is_some() {
+            let detail = "the broker lost writes, so dispatch waits for the old leases to run out";
+            (obstacle("recovering", detail), None)
+        } else {
+            let mut found = self.executor_obstacle(pool, need);
+            if let (Some(Gate::Limit(key)), "ready") = (waits_at, &*found.kind) {
+                let limit = describe(self.state, key);
+                let detail = format!("{limit} is kept for an event that has waited longer");
+                found = obstacle("concurrency", detail);
+            }
+            let next = traffic.first(pool).filter(|_| found.kind == "no_room");
+            (found, next)
+        };
+        if let Some(next) = next {
+            let tenant = |seq| self.state.lanes().event(seq)?.tenant();
+            let (priority, first) = (queues.get(next).priority, queues.events(next).next());
+            if priority > queue.priority && priority != i64::MAX {
+                obstacle.detail += &format!("; an event of priority {priority} is next");
+            } else if let Some(other) = first.and_then(tenant).filter(|&it| Some(it) != tenant(seq))
+            {
+                obstacle.detail += &format!("; the tenant {other:?} is next");
+            }
+        }
+        obstacle
+    }
+
+    fn limit_obstacle(&self, key: &LimitKey, hold: Hold) -> Obstacle {
+        let limit = describe(self.state, key);
+        let name = match key {
+            LimitKey::Route(id) => self.state.routes().name(*id),
+            LimitKey::Value { limit, .. } | LimitKey::Whole(limit) => limit,
+        };
+        let found = match hold {
+            Hold::RouteRemoved => {
+                let detail = format!("{limit} is no longer in the config; add it again, or cancel");
+                obstacle("removed", detail)
+            }
+            Hold::RoutePaused => {
+                let paused = obstacle("paused", format!("{limit} is paused"));
+                cleared_by(format!("resume --route {name}"), paused)
+            }
+            Hold::Breaker(_) => {
+                let detail = format!("the breaker of {limit} is open, until a probe succeeds");
+                cleared_by(format!("limits reset {}", argument(name)), obstacle("breaker", detail))
+            }
+            Hold::Ramp(most) => {
+                let detail =
+                    format!("the breaker of {limit} has closed, and allows {most} at once so far");
+                obstacle("breaker", detail)
+            }
+            Hold::Concurrency(most) => {
+                let mut detail = format!("{limit} is at its limit, concurrency = {most}");
+                if matches!(key, LimitKey::Route(id) if self.state.routes()[*id].load.unaccounted > 0)
+                {
                     detail += ", counting held actions that may still run; see `keylane status`";
+                } else {
+                    detail += "; raise that to run more";
                 }
                 obstacle("concurrency", detail)
             }
-            Some(RouteLimit::Rate(at)) => {
-                until(at, obstacle("rate", format!("the route {name} is at its `rate` limit")))
-            }
-            None if self.state.tenures().recovering().is_some() => obstacle(
-                "recovering",
-                "the broker lost writes, so dispatch waits for the old leases to run out",
+            Hold::Rate(_) => obstacle(
+                "rate",
+                format!("{limit} is at its `rate` limit; raise that to start more"),
             ),
-            None => self.executor_obstacle(pool, route, *slot),
-        }
+        };
+        Obstacle { until: hold.until(), ..found }
     }
 
-    fn executor_obstacle(&self, pool: &str, route: &Route, slot: Option<u32>) -> Obstacle {
+    fn executor_obstacle(&self, pool: &str, need: &SeatNeed) -> Obstacle {
+        let (route, slot) = (&self.state.routes()[need.route], need.slot);
         let holders =
             self.state.tenures().values().filter(|it| &*it.pool == pool && it.offer.room > 0);
         let holders: Vec<_> =
@@ -176,7 +243,16 @@ impl Views<'_> {
                 );
                 cleared_by(start, obstacle("no_executor", detail))
             }
-            _ if able.any(|it| it.free() > 0) => obstacle("ready", "it is about to start"),
+            _ if need.isolation != Isolation::None => {
+                let detail = "it may be what killed its executors, so it waits to run apart";
+                cleared_by(start, obstacle("no_room", detail))
+            }
+            _ if able.any(|it| {
+                it.free() > 0 && it.suspects.values().all(|&it| it != Isolation::Alone)
+            }) =>
+            {
+                obstacle("ready", "it is about to start")
+            }
             Some(slot) => obstacle(
                 "no_room",
                 format!("it is pinned to slot {slot} of pool {pool}, which is full"),

@@ -11,7 +11,8 @@ use super::context::Views;
 use crate::{
     groups::group::MemberPhase,
     lanes::record::{Phase, Record},
-    rules::route::RouteId,
+    limits::{headroom, key::LimitKey, size::LimitSize},
+    scheduler::gate::Gate,
 };
 
 const LISTED: usize = 100;
@@ -62,6 +63,8 @@ impl Views<'_> {
             takeovers: state.leadership().claims().saturating_sub(1),
             slots,
             pools: self.pools(),
+            limits: self.limit_summaries().map(|(_, limit)| limit).collect(),
+            tenants: state.tenants().by_name().len() as u64,
             routes: self.routes(),
             groups: state
                 .routes()
@@ -125,35 +128,29 @@ impl Views<'_> {
         let state = self.state;
         let known = state.routes().known_pools().iter().map(|pool| (&**pool, 0));
         let mut runnable: BTreeMap<&str, u64> = known.collect();
-        let mut counted = BTreeMap::<RouteId, u64>::new();
+        let mut allowed = BTreeMap::<LimitKey, u64>::new();
         let mut budget = EVENTS_SCANNED;
-        for (pool, id, events) in self.schedule.queues() {
-            let route = &state.routes()[id];
-            if route.removed || route.paused {
+        for (id, queue, mut ready) in self.schedule.queues.iter() {
+            let (pool, route) = (&queue.pool, &state.routes()[queue.need.route]);
+            if budget == 0 && matches!(self.schedule.traffic.gate_of(id), Some(Gate::Limit(_))) {
                 continue;
             }
-            let mut ready = events.len();
             if route.rule.shared {
-                for record in
-                    events.values().take(budget).filter_map(|seq| state.lanes().event(*seq))
-                {
+                let events = self.schedule.queues.events(id).take(budget);
+                for record in events.filter_map(|seq| state.lanes().event(seq)) {
                     let beside = self.shared_behind(record, budget);
                     budget = budget.saturating_sub(1 + beside);
-                    ready += beside;
+                    ready += beside as u64;
                 }
             }
-            // More executors would not start what the route's own limits hold back.
-            let by_concurrency =
-                route.rule.concurrency.map(|most| most.saturating_sub(route.load.concurrent()));
-            let by_rate = route
-                .rule
-                .rate
-                .map(|rate| if route.limit(self.now).is_some() { 0 } else { rate.count });
-            let allowed =
-                by_concurrency.into_iter().chain(by_rate).min().map_or(u64::MAX, u64::from);
-            let counted = counted.entry(id).or_default();
-            let ready = (ready as u64).min(allowed - *counted);
-            *counted += ready;
+            // More executors would not start what a limit holds back.
+            let limits = queue.limits().filter(|key| budget > 0 || key.value().is_none());
+            let limits = Vec::from_iter(limits);
+            for key in &limits {
+                ready = ready.min(*allowed.entry(key.clone()).or_insert_with(|| self.allowed(key)));
+            }
+            limits.into_iter().for_each(|key| *allowed.entry(key).or_default() -= ready);
+            budget = budget.saturating_sub(1);
             let label =
                 if state.routes().known_pools().contains(pool) { pool } else { UNKNOWN_POOL };
             *runnable.entry(label).or_default() += ready;
@@ -165,6 +162,18 @@ impl Views<'_> {
                 as u32,
             runnable,
         }))
+    }
+
+    /// How many more tasks the limit would let run, given executors for them.
+    fn allowed(&self, key: &LimitKey) -> u64 {
+        let size = LimitSize::of(key, self.state.routes()).unwrap_or_default();
+        let Ok(sure) = headroom::headroom(self.state, key, self.now) else { return 0 };
+        let is_broken = self.state.limits().get(key).is_some_and(|it| it.breaker.open.is_some());
+        let Some(rate) = size.rate.filter(|_| !is_broken) else { return sure.into() };
+        let tasks = headroom::tasks(self.state, key);
+        size.concurrency
+            .map_or(rate.count, |most| rate.count.min(most.saturating_sub(tasks)))
+            .into()
     }
 
     fn shared_behind(&self, next: &Record, most: usize) -> usize {

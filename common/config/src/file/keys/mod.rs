@@ -6,11 +6,12 @@
 mod actions;
 mod connections;
 mod groups;
+mod limits;
 mod routes;
 mod search;
 mod sources;
 mod top;
 
 pub(super) use self::{
-    actions::*, connections::*, groups::*, routes::*, search::search, sources::*, top::*,
+    actions::*, connections::*, groups::*, limits::*, routes::*, search::search, sources::*, top::*,
 };

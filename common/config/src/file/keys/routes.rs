@@ -1,9 +1,12 @@
 //! The keys of `[routes.*]`.
 
-use super::actions::{ActionKeys, RunKeys};
+use super::{
+    actions::{ActionKeys, RunKeys},
+    limits::BreakerKeys,
+};
 use crate::file::{
     table::{choices, joined_table, tables},
-    types::{Bool, Count, Duration, Required, Scalar, Text},
+    types::{Bool, Count, Duration, OneOrMany, Required, Scalar, Text},
 };
 
 joined_table! {
@@ -69,6 +72,22 @@ tables! {
         concurrency: Count<1, 1_000_000>,
         /// The most starts in a period, such as 10/s or 100/5m.
         rate: Text,
+        /// How many starts may come at once under `rate`. Default: 1.
+        burst: Count<1, 1_000_000>,
+        /// Stop starting its events while their target keeps failing.
+        breaker: BreakerKeys,
+        /// The names of the shared limits that its events are under.
+        limits: OneOrMany<Text>,
+        /// Template: whose event it is. Tenants take turns.
+        tenant: Scalar,
+        /// Expression, 1 to 1000: the tenant's share of running time. Default: 1.
+        weight: Scalar,
+        /// Expression, a whole number: keys with a higher one go first. Default: 0.
+        priority: Scalar,
+        /// The most waiting events of a tenant, or else of a key. More are dead letters.
+        backlog: Count<1, 1_000_000_000>,
+        /// As `coalesce`, and a newer event also stops the running one.
+        interrupt: Bool,
         /// The pause between a key's runs.
         cooldown: Duration,
         /// Template: a duration, or the time at which the event is due.

@@ -5,6 +5,7 @@ use keylane_model::Cause;
 use super::{
     connections::{ConsoleKeys, IngestKeys, NatsKeys},
     groups::GroupKeys,
+    limits::LimitKeys,
     routes::RouteKeys,
     sources::SourceKeys,
 };
@@ -39,6 +40,8 @@ tables! {
         sources: Map<SourceKeys>,
         /// Sets of executors.
         pools: Map<PoolKeys>,
+        /// Limits that routes share, exact over all executors.
+        limits: Map<LimitKeys>,
         /// What to do with each event.
         routes: Map<RouteKeys>,
         /// Sets of members with stable indexes, scaled and deployed by events.

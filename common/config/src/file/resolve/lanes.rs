@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylane_model::{Batch, Contention, Debounce, Rate, RouteRule};
+use keylane_model::{Batch, Contention, Debounce, RouteRule};
 
 use super::{
     resolver::Resolver,
@@ -26,8 +26,6 @@ impl Resolver<'_> {
         rule.batch = lane.batch.value().and_then(|batch| {
             Some(Batch { size: batch.size.get()?, wait: batch.wait.get().unwrap_or_default() })
         });
-        rule.concurrency = lane.concurrency.get();
-        rule.rate = self.rate(&lane.rate);
         rule.cooldown = lane.cooldown.get();
         rule.delay = self.delay(&lane.delay, scope);
         rule.expire = lane.expire.get();
@@ -85,15 +83,6 @@ impl Resolver<'_> {
         })
     }
 
-    fn rate(&self, key: &Entry<String>) -> Option<Rate> {
-        let rate = parse_rate(key.text()?);
-        if rate.is_none() {
-            let hint = r#"give 1 to 1000000 starts in 1ms to 31d: "10/s", "100/5m", "1000/h""#;
-            self.wrong_value(key, "`rate` is not a rate", hint);
-        }
-        rate
-    }
-
     fn delay(&self, key: &Entry<String>, scope: ScopeKind) -> Option<String> {
         if literal(key).is_some_and(|delay| parse_delay(&delay).is_err()) {
             let hint = r#"write "30s", "2030-01-01T00:00:00Z" or "{{ body.due }}""#;
@@ -101,13 +90,4 @@ impl Resolver<'_> {
         }
         self.template(key, scope)
     }
-}
-
-fn parse_rate(text: &str) -> Option<Rate> {
-    let (count, period) = text.split_once('/')?;
-    let (count, period) = (count.trim().parse().ok()?, period.trim());
-    let one = if period.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
-    let per = humantime::parse_duration(&format!("{one}{period}")).ok()?;
-    let periods = Duration::from_millis(1)..=Duration::from_secs(31 * 24 * 3600);
-    ((1..=1_000_000).contains(&count) && periods.contains(&per)).then_some(Rate { count, per })
 }

@@ -5,6 +5,7 @@
 
 mod actions;
 mod connections;
+mod flow;
 mod groups;
 mod lanes;
 mod resolver;

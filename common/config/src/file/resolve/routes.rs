@@ -32,6 +32,7 @@ impl Resolver<'_> {
         } else {
             rule.run = self.run(&route.run, idempotent, scope);
             self.lane(route, scope, &mut rule);
+            self.flow(&route.lane, scope, &mut rule);
         }
         let name = Text::from(at.name.as_str());
         if let Some(kind) = kind {

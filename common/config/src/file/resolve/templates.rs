@@ -92,6 +92,10 @@ impl Resolver<'_> {
     }
 
     fn check_names(&self, key: &Location, uses: impl Fn(&str) -> bool, scope: ScopeKind) {
+        if uses("tenant") && ["split", "when", "key", "id", "tenant"].contains(&key.name.as_str()) {
+            let message = format!("`tenant` is not yet known in `{}`", key.name);
+            self.wrong_value(key, message, "take it from the event, as `tenant` itself does");
+        }
         let all = EVENT_NAMES.into_iter().chain(MEMBER_NAMES);
         for name in all.filter(|name| uses(name) && !scope.has(name)) {
             let hint = if scope == ScopeKind::Member {

@@ -50,6 +50,9 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
         }
         config.sources.insert(at.name.as_str().into(), source);
     }
+    for (at, limit) in resolver.named(top.limits.items(), "limit") {
+        config.rules.limits.insert(at.name.as_str().into(), resolver.limit(at, limit));
+    }
     for (at, route) in resolver.named(top.routes.items(), "route") {
         resolver.route(at, route, &mut config);
     }

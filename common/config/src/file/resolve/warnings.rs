@@ -40,6 +40,13 @@ impl Resolver<'_> {
                 self.warn(&keys.admission.on_done, message, hint);
             }
         }
+        let named: BTreeSet<&str> =
+            rules.routes.values().flat_map(|it| &it.limits).map(|it| &**it).collect();
+        for limit in self.top.limits.items().iter().filter(|own| !named.contains(&*own.name)) {
+            let name = &limit.name;
+            let message = format!("no route is under the limit {name:?}, so it limits nothing");
+            self.warn(limit, message, format!("add limits = [{name:?}] to a route"));
+        }
         let read: BTreeSet<&str> = rules.routes.values().map(|rule| &*rule.source).collect();
         for source in self.top.sources.items().iter().filter(|own| !read.contains(&*own.name)) {
             let name = &source.name;

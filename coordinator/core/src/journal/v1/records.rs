@@ -94,6 +94,8 @@ impl From<Progress> for record::Progress {
             losses: old.losses,
             batch: old.batch,
             earlier: old.earlier,
+            limits: Vec::new(),
+            interrupted: false,
             asked: None,
             forced: false,
         }

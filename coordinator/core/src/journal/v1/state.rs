@@ -234,6 +234,16 @@ struct Tenure {
 
 impl From<Tenure> for tenure::Tenure {
     fn from(Tenure { pool, slot, name, since, offer, next, running, distrusted }: Tenure) -> Self {
-        Self { pool, slot, name, since, offer: offer.into(), next, running, distrusted }
+        Self {
+            pool,
+            slot,
+            name,
+            since,
+            offer: offer.into(),
+            next,
+            running,
+            distrusted,
+            suspects: BTreeMap::new(),
+        }
     }
 }
