@@ -10,6 +10,7 @@ use keylane_model::{Cause, Step, Text};
 use tracing::{info, warn};
 
 use super::{
+    attempt_log::AttemptLog,
     environment::Environment,
     handler::{HandlerFn, Handlers},
     http,
@@ -34,12 +35,7 @@ pub(super) struct RouteAction {
     /// Whether it passes on the event's own body or element.
     pub sends_payload: bool,
     pub metrics: RouteMetrics,
-}
-
-impl RouteAction {
-    pub fn is_command(&self) -> bool {
-        matches!(self.action, Action::Exec { .. } | Action::Shell { .. })
-    }
+    pub log: AttemptLog,
 }
 
 impl Catalog {
@@ -68,7 +64,7 @@ impl Catalog {
                     }
                     continue;
                 }
-                _ => compile(name, action, handlers),
+                _ => compile(name, action, handlers, has_breaker(config, name)),
             };
             let route = route.map(Arc::new).or_else(|why| {
                 if expected {
@@ -113,10 +109,18 @@ fn may_run_in(config: &Config, route: &str, pool: &str) -> bool {
     rule.is_none_or(|rule| rule.pool == pool || rule.pool.contains('{'))
 }
 
+fn has_breaker(config: &Config, route: &str) -> bool {
+    config.rules.routes.get(route).is_some_and(|rule| {
+        let mut limits = rule.limits.iter().filter_map(|name| config.rules.limits.get(name));
+        rule.breaker.is_some() || limits.any(|limit| limit.breaker.is_some())
+    })
+}
+
 fn compile(
     name: &str,
     source: &keylane_config::Action,
     handlers: &Handlers,
+    has_breaker: bool,
 ) -> Result<RouteAction, String> {
     for secret in secrets::of_action(&source.kind) {
         secret.read()?;
@@ -133,8 +137,10 @@ fn compile(
             (body.is_none() && http::carries_body(method), None)
         }
     };
+    let is_command = matches!(action, Action::Exec { .. } | Action::Shell { .. });
     Ok(RouteAction {
         reads_body: action.uses_body(),
+        log: AttemptLog::new(is_command, has_breaker),
         action,
         timeout: source.timeout,
         handler,

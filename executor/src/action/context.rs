@@ -12,6 +12,7 @@ const ID: VariableAndHeader = ("KEYLANE_ID", "Keylane-Id");
 const IDEMPOTENCY_KEY: VariableAndHeader = ("KEYLANE_IDEMPOTENCY_KEY", "Idempotency-Key");
 const KEY: VariableAndHeader = ("KEYLANE_KEY", "Keylane-Key");
 const ROUTE: VariableAndHeader = ("KEYLANE_ROUTE", "Keylane-Route");
+const TENANT: VariableAndHeader = ("KEYLANE_TENANT", "Keylane-Tenant");
 const SUBJECT: VariableAndHeader = ("KEYLANE_SUBJECT", "Keylane-Subject");
 const SEQ: VariableAndHeader = ("KEYLANE_SEQ", "Keylane-Seq");
 const ATTEMPT: VariableAndHeader = ("KEYLANE_ATTEMPT", "Keylane-Attempt");
@@ -28,7 +29,7 @@ const CONTENT_ENCODING: VariableAndHeader = ("KEYLANE_CONTENT_ENCODING", "Conten
 
 /// Every variable that an action may be given.
 pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
-    let task = [ID, IDEMPOTENCY_KEY, KEY, ROUTE, SUBJECT, SEQ, ATTEMPT, FENCE, SLOT, CAUSE];
+    let task = [ID, IDEMPOTENCY_KEY, KEY, ROUTE, TENANT, SUBJECT, SEQ, ATTEMPT, FENCE, SLOT, CAUSE];
     let others = [GROUP, INDEX, VERSION, HOST, TRACEPARENT, CONTENT_TYPE, CONTENT_ENCODING];
     task.into_iter().chain(others).map(|(variable, _)| variable)
 }
@@ -97,6 +98,7 @@ impl ActionContext<'_> {
             (SLOT, self.slot.to_string()),
             (CAUSE, task.cause.to_string()),
         ];
+        values.extend(task.tenant.as_ref().map(|tenant| (TENANT, tenant.to_string())));
         values.extend(self.event.subject.clone().map(|subject| (SUBJECT, subject)));
         if let Some(member) = &task.member {
             values.push((GROUP, member.group.to_string()));

@@ -37,6 +37,7 @@ pub struct Task {
     route: Text,
     key: Text,
     id: Text,
+    tenant: Option<Text>,
     batch_ids: Option<Digest>,
     seq: u64,
     attempt: u32,
@@ -69,6 +70,11 @@ impl Task {
     /// The route that chose this handler.
     pub fn route(&self) -> &str {
         &self.route
+    }
+
+    /// The event's tenant, if its route has a `tenant`. All events of a batch have the same.
+    pub fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
     }
 
     /// The body byte for byte; or as JSON, the element of a `split` or the array of a `batch`.
@@ -211,6 +217,7 @@ pub(super) async fn call(
         route: task.route.clone(),
         key: task.key.clone(),
         id: task.id.clone(),
+        tenant: task.tenant.clone(),
         batch_ids,
         seq: task.seq.0,
         attempt: task.attempt,

@@ -6,17 +6,17 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use keylane_config::{Secret, template::action::Value};
-use keylane_model::{Time, limits::OUTPUT_BYTES, wire::Verdict};
+use keylane_model::{limits::OUTPUT_BYTES, wire::Verdict};
 use keylane_service::clock::wall_clock;
 use reqwest::{
     Method, Response, StatusCode, Url,
-    header::{CONTENT_LENGTH, DATE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
 use sha2::Sha256;
 
 use super::{
-    context::ActionContext, end::AttemptEnd, handler::with_causes, secrets::Secrets,
+    context::ActionContext, end::AttemptEnd, handler::with_causes, retry_after, secrets::Secrets,
     stop::StopConditions,
 };
 
@@ -33,7 +33,6 @@ const NO_ANSWER_BEHIND_GATEWAY: [StatusCode; 2] =
 /// [`RESPONSE_TIME`].
 const RESPONSE_BYTES: usize = 1 << 20;
 const RESPONSE_TIME: Duration = Duration::from_secs(2);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct HttpCall {
     pub url: Value,
@@ -192,21 +191,10 @@ fn end_from_status(response: &Response) -> AttemptEnd {
     } else if fails_for_good(status.as_u16()) {
         AttemptEnd::for_good(error)
     } else {
-        let retry_after = retry_after(response.headers(), wall_clock());
+        let header = |name: &str| response.headers().get(name)?.to_str().ok();
+        let retry_after = retry_after::read(header, wall_clock());
         AttemptEnd::new(Verdict::Failed { retry_after }, error)
     }
-}
-
-fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
-    let text = |name| headers.get(name)?.to_str().ok().map(str::trim);
-    let date = |name| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text(name)?).ok();
-    let wait = match text(RETRY_AFTER)?.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok()?,
-        // Compare a date with the server's `Date` header if there is one, since our clocks may
-        // differ.
-        Err(_) => Time::from(date(RETRY_AFTER)?).since(date(DATE).map_or(now, Time::from)),
-    };
-    Some(wait.min(LONGEST_RETRY_AFTER))
 }
 
 async fn tail(mut response: Response, keep: usize) -> Bytes {
@@ -227,24 +215,6 @@ async fn tail(mut response: Response, keep: usize) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        let now = Time(784_111_777_000_000);
-        let wait = |value: &'static str, date: Option<&'static str>| {
-            let mut headers = HeaderMap::new();
-            headers.insert(RETRY_AFTER, HeaderValue::from_static(value));
-            headers.extend(date.map(|date| (DATE, HeaderValue::from_static(date))));
-            retry_after(&headers, now).map(|wait| wait.as_secs())
-        };
-        assert_eq!(wait("120", None), Some(120));
-        assert_eq!(wait("99999999999999999999999", None), Some(24 * 3600));
-        assert_eq!(wait("Sun, 06 Nov 1994 08:50:07 GMT", None), Some(30));
-        assert_eq!(wait("Sun, 06 Nov 1994 08:00:00 GMT", None), Some(0));
-        let server_now = Some("Sun, 06 Nov 1994 07:59:00 GMT");
-        assert_eq!(wait("Sun, 06 Nov 1994 08:00:00 GMT", server_now), Some(60));
-        assert_eq!((wait("-1", None), wait("soon", None)), (None, None));
-    }
 
     #[test]
     fn a_signature_matches_openssl() {

@@ -155,6 +155,9 @@ impl Bodies {
             (None, _) => events[0].scope.clone(),
         };
         let mut scope = scope.with_key_and_id(&task.key, &task.id);
+        if let Some(tenant) = &task.tenant {
+            scope = scope.with_tenant(tenant);
+        }
         // A small body can keep a template busy too, so this thread gives each only a short try.
         let tried = (!is_large && !makes_array)
             .then(|| within(WorkBudget::Quick, || route.action.render(&scope)));

@@ -1,6 +1,7 @@
 //! Running one attempt of a task. `runner` leads it through the other files, and each kind of
 //! action has its own: `command`, `http`, `publish` and `handler`.
 
+mod attempt_log;
 mod budget;
 mod catalog;
 mod command;
@@ -11,6 +12,7 @@ pub(crate) mod handler;
 mod http;
 mod input;
 mod publish;
+mod retry_after;
 mod runner;
 mod secrets;
 mod split_cache;

@@ -11,11 +11,14 @@ use keylane_model::{
     subjects::Asset,
     wire::Verdict,
 };
-use keylane_service::broker::{Broker, BrokerError};
+use keylane_service::{
+    broker::{Broker, BrokerError},
+    clock::wall_clock,
+};
 use tokio::sync::OnceCell;
 
 use super::{
-    catalog::Catalog, context::ActionContext, end::AttemptEnd, http::fails_for_good,
+    catalog::Catalog, context::ActionContext, end::AttemptEnd, http::fails_for_good, retry_after,
     secrets::Secrets, stop::StopConditions,
 };
 
@@ -177,21 +180,28 @@ async fn deliver(
             // The route's `timeout` is the limit.
             let patient = broker.with_timeout(Duration::MAX);
             let reply = patient.request(subject, Some(headers), body).await?;
-            let header = |name: &str| Some(reply.headers.as_ref()?.get(name)?.as_str());
-            let ended = match (header("Nats-Service-Error-Code"), header("Nats-Service-Error")) {
-                (None, None) => AttemptEnd::done(),
-                (code, text) => {
-                    let (code, text) = (code.unwrap_or_default(), text.unwrap_or_default());
-                    let error = format!("the service answered with an error: {code} {text}");
-                    match code.parse().is_ok_and(fails_for_good) {
-                        true => AttemptEnd::for_good(error),
-                        false => AttemptEnd::failed(error),
-                    }
-                }
-            };
+            let ended = reply.headers.as_ref().map_or_else(AttemptEnd::done, end_from_reply);
             Ok(ended.with_output(reply.payload))
         }
     }
+}
+
+/// A service's error code counts as an HTTP status would, and so does its `Retry-After`.
+fn end_from_reply(headers: &HeaderMap) -> AttemptEnd {
+    let header = |name: &str| {
+        let mut named = headers.iter().filter(|(own, _)| name.eq_ignore_ascii_case(own.as_ref()));
+        Some(named.next()?.1.first()?.as_str())
+    };
+    let (code, text) = match (header("Nats-Service-Error-Code"), header("Nats-Service-Error")) {
+        (None, None) => return AttemptEnd::done(),
+        (code, text) => (code.unwrap_or_default(), text.unwrap_or_default()),
+    };
+    let error = format!("the service answered with an error: {code} {text}");
+    if code.parse().is_ok_and(fails_for_good) {
+        return AttemptEnd::for_good(error);
+    }
+    let retry_after = retry_after::read(header, wall_clock());
+    AttemptEnd::new(Verdict::Failed { retry_after }, error)
 }
 
 /// Whether it is certain that the message was turned away.

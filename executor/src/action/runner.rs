@@ -11,7 +11,7 @@ use keylane_config::{Config, template::action::Action};
 use keylane_model::{
     limits::OUTPUT_BYTES,
     text,
-    wire::{Task, TaskResult, Verdict},
+    wire::{Task, TaskResult},
 };
 use keylane_service::{
     broker::Broker,
@@ -19,7 +19,7 @@ use keylane_service::{
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, error, info, warn};
+use tracing::error;
 
 use super::{
     catalog::{Catalog, RouteAction},
@@ -34,9 +34,6 @@ use super::{
     stop::StopConditions,
 };
 use crate::{guard::Guards, tenure::Tenure};
-
-/// How much of an action's output a log line shows.
-const LOGGED_OUTPUT: usize = 300;
 
 pub(crate) struct Runner {
     catalog: RwLock<Arc<Catalog>>,
@@ -135,7 +132,7 @@ impl Runner {
         if let Some(route) = route {
             let took = began.elapsed();
             route.metrics.record(result.verdict, took);
-            log_end(task, route, &result, took);
+            route.log.write(task, &result, took);
         }
         result
     }
@@ -181,28 +178,5 @@ impl Runner {
                 Box::pin(self.publisher.send(message, catalog, context, stops, secrets)).await
             }
         }
-    }
-}
-
-fn log_end(task: &Task, action: &RouteAction, result: &TaskResult, took: Duration) {
-    let (route, key, id, attempt) = (&*task.route, &*task.key, &*task.id, task.attempt);
-    let output = Some(text::tail(result.output.trim_end(), LOGGED_OUTPUT))
-        .filter(|_| !result.output.is_empty());
-    let (error, took) = (result.error.as_str(), format_args!("{took:.1?}"));
-    match result.verdict {
-        Verdict::Done if action.is_command() => {
-            info!(route, key, id, attempt, took, output, "action done");
-        }
-        Verdict::Done => debug!(route, key, id, attempt, took, output, "action done"),
-        Verdict::Failed { .. } => {
-            warn!(route, key, id, attempt, took, error, output, "action failed")
-        }
-        Verdict::FailedForGood | Verdict::Invalid => {
-            warn!(route, key, id, attempt, took, error, output, "action failed for good");
-        }
-        Verdict::Cancelled | Verdict::Interrupted => {
-            warn!(route, key, id, attempt, took, error, "action stopped");
-        }
-        Verdict::NotStarted => debug!(route, key, id, "task handed back"),
     }
 }

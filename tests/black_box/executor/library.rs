@@ -58,6 +58,15 @@ async fn a_panic_fails_that_attempt_alone() {
 }
 
 #[tokio::test]
+async fn a_handler_is_told_its_tenant() {
+    let rig = Rig::new(&format!("{HANDLED}tenant = '{{{{ body }}}}'")).await;
+    let job = |task: Task| async move { Err(Failure::for_good(format!("{:?}", task.tenant()))) };
+    embed(&rig, &rig.broker.url(), Handlers::default().with("job", job));
+
+    expect_failed(&rig.outcome_of("job", "one", "acme").await, 1, r#"Some("acme")"#);
+}
+
+#[tokio::test]
 async fn a_handler_is_told_of_a_cancel_and_dropped_with_the_lease() {
     let rig = Rig::new(&format!("{SHORT_LEASE}{HANDLED}")).await;
     let proxy = Proxy::to(rig.broker.addr());
