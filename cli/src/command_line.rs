@@ -5,7 +5,7 @@ use clap::{Parser, Subcommand};
 use crate::{
     args::{Format, Global},
     bench,
-    commands::{controls, dead, destroy, dry_run, group, lanes, send, show, tail},
+    commands::{controls, dead, destroy, dry_run, group, lanes, limits, send, show, tail, tenants},
     services,
 };
 
@@ -39,6 +39,10 @@ pub enum Command {
     Keys(lanes::KeysArgs),
     /// Explain why a key's events wait, and how to clear that
     Why(lanes::WhyArgs),
+    /// Show how much of each limit is in use, or reset its breaker
+    Limits(limits::Args),
+    /// List the tenants that have unfinished events, the busiest first
+    Tenants(tenants::Args),
     /// Tell one event's life: arrival, attempts, outcomes and body
     Show(show::Args),
     /// Follow outcomes as they happen
@@ -81,7 +85,7 @@ mod tests {
         Cli::command().debug_assert();
         let given = [
             "ID", "KEY", "ROUTE", "SUBJECT", "SEQ", "ATTEMPT", "FENCE", "SLOT", "CAUSE", "GROUP",
-            "INDEX", "VERSION", "HOST",
+            "INDEX", "VERSION", "HOST", "TENANT",
         ];
         let cli = Cli::command();
         let flags = cli.get_subcommands().flat_map(|command| command.get_arguments());

@@ -92,6 +92,8 @@ async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Status(format) => status::run(global, format).await,
         Command::Keys(args) => lanes::keys(global, args).await,
         Command::Why(args) => lanes::why(global, args).await,
+        Command::Limits(args) => limits::run(global, args).await,
+        Command::Tenants(args) => tenants::run(global, args).await,
         Command::Show(args) => show::run(global, args).await,
         Command::Tail(args) => tail::run(global, args).await,
         Command::Control(control) => controls::run(global, control).await,

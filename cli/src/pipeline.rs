@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use keylane_config::{Config, Secret};
 use keylane_model::{
+    Protocol, ReaderTooOld,
     view::{Query, Reply},
     wire::Command,
 };
@@ -52,6 +53,17 @@ impl Pipeline {
 
     pub async fn ask<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ClientError> {
         retry_during_takeover(|| client::query(&self.broker, query)).await
+    }
+
+    /// Asks what a coordinator of an earlier release may not know, and says so if it does not.
+    pub async fn ask_newer<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ClientError> {
+        let answer = self.ask(query).await;
+        if let Err(ClientError::Refused(_)) = answer
+            && client::leader_protocol(&self.broker).await? < Protocol::CURRENT
+        {
+            return Err(ReaderTooOld.into());
+        }
+        answer
     }
 
     pub async fn order(&self, command: Command) -> Result<Reply, ClientError> {

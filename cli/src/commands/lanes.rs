@@ -85,8 +85,14 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
     let telling: Vec<_> = telling.collect();
     for &(index, event) in &telling {
         output::line("");
-        let arrival =
+        let mut arrival =
             format!("  on {}, arrived {} ago", event.route, describe::age(event.received));
+        if let Some(tenant) = &event.tenant {
+            arrival += &format!(", tenant {tenant}");
+        }
+        if event.priority != 0 {
+            arrival += &format!(", priority {}", event.priority);
+        }
         output::toned(&[(Tone::Strong, &event.id), (Tone::Plain, &arrival)]);
         output::line(format!("  {}", describe::state(event)));
         // If an event only waits for an earlier one, the remedy was printed with that one.

@@ -82,6 +82,7 @@ fn print_attempt(attempt: &Attempt) {
 
 fn print_outcome(outcome: &Outcome) {
     print_heading(&outcome.route, &outcome.key, describe::verdict(outcome));
+    outcome.tenant.iter().for_each(|tenant| output::field("tenant", tenant));
     outcome.earlier.iter().for_each(print_attempt);
     if let (Some(slot), Some(fence), Some(started)) = (outcome.slot, outcome.fence, outcome.started)
     {
@@ -102,6 +103,10 @@ fn print_outcome(outcome: &Outcome) {
 fn print_unfinished(event: &EventView) {
     let verdict = if event.running.is_some() { "running" } else { "waiting" };
     print_heading(&event.route, &event.key, (Tone::Caution, verdict.into()));
+    event.tenant.iter().for_each(|tenant| output::field("tenant", tenant));
+    if event.priority != 0 {
+        output::field("priority", event.priority);
+    }
     event.earlier.iter().for_each(print_attempt);
     output::field("now", describe::state(event));
     event.obstacle.iter().for_each(describe::print_remedy);

@@ -8,7 +8,7 @@ use keylane_model::{
     view::{Query, ServiceView, Status},
 };
 
-use super::group;
+use super::{group, limits};
 use crate::{
     args::{Format, Global},
     output::{
@@ -111,6 +111,11 @@ fn concerns(status: &Status) -> Vec<String> {
     if status.blocked > 0 {
         let blocked = count(status.blocked, "key");
         concerns.push(format!("{blocked} blocked by a failure; see `keylane keys`"));
+    }
+    let mut breakers = status.limits.iter().filter_map(limits::concern);
+    concerns.extend(breakers.by_ref().take(SHOWN));
+    if breakers.next().is_some() {
+        concerns.push("more breakers are open; see `keylane limits`".into());
     }
     if !status.paused_keys.is_empty() {
         concerns.push(format!("paused: {}; see `keylane resume`", some_of(&status.paused_keys)));

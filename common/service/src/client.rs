@@ -89,14 +89,19 @@ pub async fn query<T: DeserializeOwned>(broker: &Broker, query: &Query) -> Resul
     answer.unwrap_or_else(|error| Err(error.to_string())).map_err(ClientError::Refused)
 }
 
+/// What the active coordinator can read.
+pub async fn leader_protocol(broker: &Broker) -> Result<Protocol, ClientError> {
+    match query(broker, &Query::Protocol).await {
+        Err(ClientError::Refused(_)) => Ok(Protocol::FIRST),
+        answer => answer,
+    }
+}
+
 /// Has a command carried out and journaled, and returns what it did.
 pub async fn command(broker: &Broker, command: Command) -> Result<Reply, ClientError> {
     // This also fails with no coordinator, when a stored command would take effect at some
     // surprising later time.
-    let leader = match query(broker, &Query::Protocol).await {
-        Err(ClientError::Refused(_)) => Protocol::FIRST,
-        answer => answer?,
-    };
+    let leader = leader_protocol(broker).await?;
     let token = nonce();
     let subject = broker.subjects().reply(token);
     let mut replies = subscribe(broker, subject.clone()).await?;

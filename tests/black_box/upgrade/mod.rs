@@ -1,6 +1,7 @@
 //! This version beside the last release, whose programs `scripts/build-released.sh` builds.
 
 mod cli;
+mod flow_control;
 mod library;
 mod load;
 mod rolling;

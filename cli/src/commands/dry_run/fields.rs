@@ -5,6 +5,7 @@ use keylane_config::{
     template::action::{Action, Rendered, Value},
 };
 use keylane_model::{
+    Text,
     plan::{Delay, RuleValues, Signal},
     wire::Scale,
 };
@@ -13,11 +14,21 @@ use serde_json::{Map, json};
 use super::redact::{hidden, redact_values, without_credentials};
 use crate::output::describe;
 
+/// `limits` are those that the route names. One without `per` has no value.
 pub fn describe_rule_values(
     values: &RuleValues,
+    limits: &[Text],
 ) -> impl Iterator<Item = (String, serde_json::Value)> {
     let signal = values.signal.clone().unwrap_or(Signal { scale: None, deploy: None });
+    let limits = Map::from_iter(limits.iter().map(|limit| {
+        let value = values.limits.iter().find(|(own, _)| own == limit).map(|(_, value)| value);
+        (limit.to_string(), json!(value))
+    }));
     fields(json!({
+        "tenant": values.tenant,
+        "weight": values.weight,
+        "priority": values.priority,
+        "limits": limits,
         "pool": values.pool,
         "version": values.version.map(|version| decimal(version.0)),
         "delay": values.delay.map(|delay| match delay {

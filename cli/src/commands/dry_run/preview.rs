@@ -41,7 +41,8 @@ pub fn preview_route(config: &Config, scope: &Scope, candidate: Candidate) -> Pr
         Fit::Invalid(why) => ("invalid", Some(why.clone())),
         Fit::Unrouted(why) => ("unrouted", Some(why.clone())),
         Fit::Matched(values) => {
-            fields.extend(describe_rule_values(values));
+            let limits = &config.rules.routes[&candidate.route].limits;
+            fields.extend(describe_rule_values(values, limits));
             match render(config, scope, &candidate) {
                 Ok(action) => {
                     fields.extend(action.into_iter().flat_map(describe_action));
@@ -63,6 +64,11 @@ fn render(
 ) -> Result<Option<Rendered>, String> {
     let Some(action) = config.actions.get(&candidate.route) else { return Ok(None) };
     let mut scope = scope.with_key_and_id(&candidate.key, &candidate.id);
+    if let Fit::Matched(values) = &candidate.fit
+        && let Some(tenant) = &values.tenant
+    {
+        scope = scope.with_tenant(tenant);
+    }
     if let Some(Body::Inline(json)) = candidate.item.as_ref().map(|item| &item.json) {
         scope = scope.with_item(json);
     }

@@ -22,8 +22,10 @@ pub fn print(preview: &Preview, first: bool) {
     output::field("key", &preview.key);
     output::field("id", &preview.id);
     let mut fields: Vec<_> = preview.fields.iter().collect();
-    let order =
-        ["element", "version", "writer", "delay", "pool", "exec", "shell", "http", "publish"];
+    let order = [
+        "element", "tenant", "weight", "priority", "limits", "version", "writer", "delay", "pool",
+        "exec", "shell", "http", "publish",
+    ];
     fields.sort_by_key(|(name, _)| order.iter().position(|own| own == name).unwrap_or(order.len()));
     for (name, value) in fields {
         match value {
@@ -33,7 +35,8 @@ pub fn print(preview: &Preview, first: bool) {
             }
             serde_json::Value::String(text) => output::field(name, text),
             serde_json::Value::Object(entries) => entries.iter().for_each(|(entry, text)| {
-                output::field(name, format!("{entry} = {}", text.as_str().unwrap_or_default()));
+                let value = text.as_str().map(|text| format!(" = {text}")).unwrap_or_default();
+                output::field(name, format!("{entry}{value}"));
             }),
             other => output::field(name, other),
         }
