@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 
 use keylane_core::IncidentKind;
-use keylane_model::{Outcome, Reason, Text, stall::StallKind, view::Status};
+use keylane_model::{
+    Outcome, Reason, Text,
+    stall::StallKind,
+    view::{LimitView, Status},
+};
 use metrics::{
     Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram,
     gauge, histogram,
@@ -22,6 +26,10 @@ pub fn describe() {
         ("keylane_held_events", "Events that are not idempotent and whose end is unknown."),
         ("keylane_blocked_events", "Events that block their key after their last attempt."),
         ("keylane_remembered_ids", "Ids in the dedupe memory."),
+        ("keylane_tenants", "Tenants that have unfinished events."),
+        ("keylane_limit_running_tasks", "Tasks that count against a limit, over all its values."),
+        ("keylane_limit_waiting_events", "Waiting events of the routes that are under a limit."),
+        ("keylane_limit_open_breakers", "How many of a limit's values have an open breaker."),
         ("keylane_group_desired_members", "A group's desired count."),
         ("keylane_group_ready_members", "Members that are up as desired."),
         ("keylane_group_halted", "1 while a failed start or stop halts the group."),
@@ -34,7 +42,7 @@ pub fn describe() {
         ("keylane_outcomes_total", "Outcomes. Fights show under the reason `contended`."),
         (
             "keylane_incidents_total",
-            "Lost writes, revoked leases, stale results, unreadable messages and caps hit.",
+            "Lost writes, revoked leases, stale results, unreadable messages, caps hit and breakers that changed.",
         ),
         ("keylane_takeovers_total", "Times that this coordinator took over from an earlier one."),
     ];
@@ -104,6 +112,7 @@ impl Gauges {
         set("keylane_held_events", None, status.held as f64);
         set("keylane_blocked_events", None, status.blocked as f64);
         set("keylane_remembered_ids", None, status.remembered_ids as f64);
+        set("keylane_tenants", None, status.tenants as f64);
         for pool in &status.pools {
             set("keylane_runnable", Some(("pool", &pool.pool)), pool.runnable as f64);
             set("keylane_executors", Some(("pool", &pool.pool)), pool.executors.into());
@@ -130,6 +139,20 @@ impl Gauges {
             let gauge = gauge.unwrap_or_else(|| gauge!(key.0, "kind" => kind, "reason" => reason));
             gauge.set(1);
             shown.insert(key, gauge);
+        }
+        // A limit and a route may have the same name.
+        for LimitView { name: limit, kind, running, waiting, open_breakers, .. } in &status.limits {
+            for (name, value) in [
+                ("keylane_limit_running_tasks", running),
+                ("keylane_limit_waiting_events", waiting),
+                ("keylane_limit_open_breakers", open_breakers),
+            ] {
+                let key = (name, format!("{kind} {limit}"));
+                let new = || gauge!(name, "limit" => limit.to_string(), "kind" => kind.clone());
+                let gauge = self.0.remove(&key).unwrap_or_else(new);
+                gauge.set(*value as f64);
+                shown.insert(key, gauge);
+            }
         }
         *self = Self(shown);
     }

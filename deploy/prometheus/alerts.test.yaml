@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: a former leader's zeros and a full HISTORY raise nothing
+    interval: 1m
     input_series:
       - {series: 'up{job="keylane", instance="a"}', values: 1x20}
       - {series: 'keylane_coordinator_active{job="keylane", instance="a"}', values: 1x20}
@@ -15,6 +16,7 @@ tests:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: []}
 
   - name: with every coordinator gone, their missing metric still raises the alert
+    interval: 1m
     input_series:
       - {series: 'up{job="keylane", instance="ingest"}', values: 1x20}
     alert_rule_test:
@@ -25,6 +27,7 @@ tests:
             exp_annotations: {summary: "No coordinator is active, so nothing new starts."}
 
   - name: a pool with work and no executor is named
+    interval: 1m
     input_series:
       - {series: 'keylane_runnable{job="keylane", pool="gpu"}', values: 5x20}
       - {series: 'keylane_executors{job="keylane", pool="gpu"}', values: 0x20}
@@ -94,3 +97,17 @@ tests:
               summary: "The spool of a does not drain (bodies_full)."
               description: "Bring the broker back, or make room in the stream that is full. `keylane status` has the details."
       - {alertname: KeylaneSpoolStalled, eval_time: 8m, exp_alerts: []}
+
+  - name: a breaker that stays open is named, and one that opens briefly is not
+    interval: 1m
+    input_series:
+      - {series: 'keylane_limit_open_breakers{job="keylane", instance="a", kind="limit", limit="stripe"}', values: 0 2x10 0x10}
+      - {series: 'keylane_limit_open_breakers{job="keylane", instance="b", kind="limit", limit="stripe"}', values: 0x22}
+      - {series: 'keylane_limit_open_breakers{job="keylane", instance="a", kind="route", limit="mail"}', values: 0x4 1 1 1 0x15}
+    alert_rule_test:
+      - alertname: KeylaneBreakerOpen
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: keylane, kind: limit, limit: stripe, severity: warning}
+            exp_annotations: {summary: "A breaker of the limit stripe is open, and its events wait."}
+      - {alertname: KeylaneBreakerOpen, eval_time: 13m, exp_alerts: []}

@@ -91,6 +91,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} dead letters wait to be replayed or dropped."
+      - alert: KeylaneBreakerOpen
+        expr: max by (job, kind, limit) (keylane_limit_open_breakers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A breaker of the {{ $labels.kind }} {{ $labels.limit }} is open, and its events wait."
       - alert: KeylaneContention
         expr: sum by (job, route) (increase(keylane_outcomes_total{reason="contended"}[10m])) > 0
         labels: {severity: warning}

@@ -19,6 +19,13 @@ exec = ["true"]
 http = { url = "$RECEIVER/job" }
 contention = { writer = "{{ body.by }}", value = "{{ body.state }}", limit = 1, window = "1h" }
 
+tenant = "{{ key }}"
+limits = ["api"]
+
+[limits.api]
+per = "{{ tenant }}"
+breaker = { failures = 20 }
+
 [routes.anywhere]
 pool = "{{ key }}"
 exec = ["true"]
@@ -35,7 +42,7 @@ stop = { exec = ["true"] }
 const MARK: &str = "from-a-sender";
 
 /// Series that an alert or an operator's first question rests on.
-const PROMISED: [&str; 15] = [
+const PROMISED: &[&str] = &[
     "keylane_accepted_total{source=\"job\"}",
     "keylane_spooled_total ",
     "keylane_outcomes_total{route=\"job\",outcome=\"dead\",reason=\"failed\"} 1",
@@ -48,6 +55,9 @@ const PROMISED: [&str; 15] = [
     "keylane_leases_lost_total ",
     "keylane_incidents_total{kind=\"stale_result\"}",
     "keylane_takeovers_total ",
+    "keylane_incidents_total{kind=\"breaker\"} 0",
+    "keylane_limit_open_breakers{limit=\"api\",kind=\"limit\"} 0",
+    "keylane_tenants 0",
     "keylane_storage_bytes{stream=\"JOURNAL\"}",
     "keylane_storage_cap_bytes{stream=\"JOURNAL\"}",
     "keylane_group_halted{group=\"db\"} 0",
@@ -83,7 +93,7 @@ async fn pages_after_traffic(pipeline: &Pipeline) -> Vec<String> {
         }
         let all = pages.concat();
         let bridged = ["keylane_bridge_held{source=\"nightly\"} 1"];
-        let promised = PROMISED.into_iter().chain(bridged);
+        let promised = PROMISED.iter().copied().chain(bridged);
         let missing: Vec<_> = promised.filter(|series| !all.contains(series)).collect();
         if missing.is_empty() { Ok(pages) } else { Err((missing, all)) }
     })
