@@ -26,6 +26,7 @@ const FILES: &[(&str, &str)] = files![
     "pages/event.js",
     "pages/groups.js",
     "pages/keys.js",
+    "pages/limits.js",
     "pages/overview.js",
     "pages/search.js",
 ];

@@ -24,6 +24,9 @@ interface Status {
   pools: PoolView[];
   routes: RouteView[];
   groups: GroupView[];
+  /** A coordinator of release 0.1 has neither of these. */
+  limits?: LimitView[];
+  tenants?: number;
   held_keys: string[];
   paused_keys: string[];
   fights: { route: string; key: string; writers: string[]; skipped: number; last: Time }[];
@@ -82,6 +85,35 @@ interface MemberView {
   obstacle: Obstacle | null;
 }
 
+interface LimitView {
+  name: string;
+  kind: "limit" | "route";
+  per: string | null;
+  concurrency: number | null;
+  rate: string | null;
+  burst: number | null;
+  has_breaker: boolean;
+  running: number;
+  waiting: number;
+  open_breakers: number;
+  values: { value: string | null; running: number; waiting: number; breaker: BreakerView | null }[];
+  more: boolean;
+}
+
+interface BreakerView {
+  state: "closed" | "open" | "ramping";
+  failures: number;
+  opened: Time | null;
+  next_probe: Time | null;
+}
+
+interface TenantView {
+  tenant: string;
+  weight: number;
+  waiting: number;
+  running: number;
+}
+
 interface KeyView {
   key: string;
   waiting: number;
@@ -96,6 +128,8 @@ interface EventView {
   route: string;
   seq: number;
   received: Time;
+  tenant?: string | null;
+  priority?: number;
   running: { attempt: number; pool: string; slot: number; fence: number; started: Time } | null;
   obstacle: Obstacle | null;
   earlier: Attempt[];
@@ -123,6 +157,7 @@ interface Outcome {
   key: string;
   route: string;
   seq: number;
+  tenant?: string;
   outcome: "done" | "dead" | "skipped";
   reason?: string;
   detail?: string;

@@ -2,6 +2,7 @@
 
 mod browser;
 mod guards;
+mod limits;
 mod pages;
 
 use keylane_tests::Process;

@@ -69,6 +69,10 @@ export const ask = {
   why: (key) => post("query", { why: { key } }),
   /** @type {(id: string) => Promise<Life>} */
   show: (id) => post("query", { show: { id } }),
+  /** @type {(name: string | null) => Promise<LimitView[]>} */
+  limits: (name) => post("query", { limits: { name } }),
+  /** @type {(limit: number) => Promise<Page<TenantView>>} */
+  tenants: (limit) => post("query", { tenants: { limit } }),
   /** @type {(filter: DeadFilter, limit: number) => Promise<Page<Outcome>>} */
   dead: (filter, limit) => post("query", { dead: { filter, limit, newest_first: true } }),
 };

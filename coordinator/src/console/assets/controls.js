@@ -22,6 +22,11 @@ export function pauseControl(target, paused) {
   return paused ? control("Resume", { resume: target }) : control("Pause", { pause: target });
 }
 
+/** @param {string} name Of a limit, or of a route that has a breaker. */
+export function resetControl(name) {
+  return control("Reset", { reset_limit: { name } });
+}
+
 /** @param {string} key */
 export function unlockControls(key) {
   const unlock = (/** @type {string} */ settlement, /** @type {string} */ effect) =>
@@ -129,7 +134,8 @@ async function carryOutOrForce(command) {
   const filter = command.replay;
   if (!result.left || !filter || !filter.id) return result;
   toast("warn", result.message);
-  const warning = `Only a key's newest event counts on this route, and a newer one has or may have come since “${filter.id}”. Replaying it can take the key back to an older state.`;
+  const warning = "Only a key's newest event counts on this route, and a newer one has or may have come since " +
+    `“${filter.id}”. Replaying it can take the key back to an older state.`;
   return (await confirmed("Replay anyway", warning)) ? carryOut({ replay: { ...filter, force: true } }) : result;
 }
 

@@ -7,6 +7,7 @@ import { age, capital, rounded, setClock } from "./format.js";
 import { dead } from "./pages/dead.js";
 import { event } from "./pages/event.js";
 import { key, keys } from "./pages/keys.js";
+import { limits } from "./pages/limits.js";
 import { overview } from "./pages/overview.js";
 import { search } from "./pages/search.js";
 import { href } from "./parts.js";
@@ -18,7 +19,7 @@ const LATE_MS = 4000;
 const STEADY_MS = 1500;
 
 /** @type {Map<string, Draw>} */
-const PAGES = new Map(Object.entries({ keys, key, event, dead, search }));
+const PAGES = new Map(Object.entries({ keys, key, event, dead, limits, search }));
 
 const page = byId("page", HTMLElement);
 const signIn = byId("sign-in", HTMLFormElement);
@@ -38,9 +39,11 @@ let shown = null;
 function drawNav(current, status) {
   const link = (/** @type {string} */ name, /** @type {Child[]} */ ...text) =>
     h("a", { href: href(name), "aria-current": name === current && "page" }, text);
+  const open = ((status && status.limits) || []).filter((limit) => limit.open_breakers > 0).length;
   patch(byId("nav", HTMLElement), [
     link("", "Overview"),
     link("keys", "Keys", status && status.keys > 0 && h("span.count", {}, rounded(status.keys))),
+    link("limits", "Limits", open > 0 && h("span.count.bad", {}, rounded(open))),
     link("dead", "Dead letters", status && status.dead > 0 && h("span.count.bad", {}, rounded(status.dead))),
   ]);
   if (status) patch(byId("pipeline", HTMLElement), status.name !== "keylane" && status.name);

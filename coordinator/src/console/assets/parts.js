@@ -1,7 +1,7 @@
 // What several pages show.
 
 import { h } from "./dom.js";
-import { absolute, age, capital, now, relative } from "./format.js";
+import { absolute, age, capital, count, now, relative } from "./format.js";
 
 /**
  * The address of a page. Names go in the query, where any text is safe.
@@ -43,6 +43,11 @@ export function sentence(text) {
   return parts.map((part, at) => (at % 2 && part.startsWith("`") ? h("code", {}, part.slice(1, -1)) : part));
 }
 
+/** @param {number} value */
+export function figure(value) {
+  return value ? count(value) : h("span.faint", {}, "0");
+}
+
 /** @param {Time} at */
 export function time(at) {
   return h("time", { datetime: at, title: absolute(at) }, relative(at));
@@ -72,7 +77,7 @@ export function toneOf({ obstacle }) {
   if (["held", "blocked", "halted", "removed", "no_executor", "vacant_slot"].includes(obstacle.kind)) {
     return "bad";
   }
-  return ["backoff", "paused", "recovering"].includes(obstacle.kind) ? "warn" : "plain";
+  return ["backoff", "breaker", "paused", "recovering"].includes(obstacle.kind) ? "warn" : "plain";
 }
 
 /** @param {EventView} event */

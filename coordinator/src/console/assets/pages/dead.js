@@ -20,7 +20,8 @@ export async function dead(params, coming) {
   const controls = rows.length > 0 && [
     control("Replay all", { replay: { route } }, {
       primary: true,
-      confirm: `${which}, also on other pages, joins the end of its key's lane and runs again. One that a newer event has overtaken is left alone.`,
+      confirm: `${which}, also on other pages, joins the end of its key's lane and runs again. ` +
+        "One that a newer event has overtaken is left alone.",
     }),
     control("Drop all", { drop: { route } }, {
       confirm: `${which}, also on other pages, is deleted and can never be replayed.`,

@@ -38,13 +38,15 @@ export async function event(params, coming) {
 }
 
 /**
- * @param {{route: string, key: string, seq: number}} event
+ * @param {{route: string, key: string, seq: number, tenant?: string | null, priority?: number}} event
  * @param {Child} aside
  * @param {Child[]} content
  */
-function onRoute({ route, key, seq }, aside, ...content) {
+function onRoute({ route, key, seq, tenant, priority }, aside, ...content) {
   const title = h("h2", {}, route === "_" ? "No route" : `Route ${route}`);
-  const facts = h("span.dim.grow", {}, "key ", keyLink(key), ` · seq ${seq}`);
+  const facts = h("span.dim.grow", {}, "key ", keyLink(key), ` · seq ${seq}`,
+    tenant && [" · tenant ", h("span.name", { title: tenant }, oneLine(tenant))],
+    !!priority && ` · priority ${priority}`);
   const head = h("div.card-head", {}, title, facts, aside);
   return h("section.card", { "data-key": seq }, head, h("div.padded", {}, content));
 }

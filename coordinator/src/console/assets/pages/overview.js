@@ -6,7 +6,7 @@ import { pauseControl } from "../controls.js";
 import { h } from "../dom.js";
 import { age, bytes, count, counted, duration, now, rounded } from "../format.js";
 import {
-  badge, card, choices, empty, gauge, heading, href, keyLink, outcomeTable, routeName, sentence, table, time,
+  badge, card, choices, empty, figure, gauge, heading, href, keyLink, outcomeTable, routeName, sentence, table, time,
 } from "../parts.js";
 import { groups } from "./groups.js";
 
@@ -20,8 +20,6 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const mean = (values) => (values.length ? sum(values) / values.length : 0);
 /** @param {number} value */
 const perSecond = (value) => `${rounded(value)}/s`;
-/** @param {number} value */
-const figure = (value) => (value ? count(value) : h("span.faint", {}, "0"));
 
 /** @type {import("../chart.js").Series[]} */
 const SERIES = [
@@ -78,6 +76,9 @@ function attention(status) {
     status.pools.map(({ pool, executors, runnable }) => executors === 0 && runnable > 0 && line("bad", "stalled",
       `${pool === "_unknown" ? "An unknown pool" : `The pool ${pool}`} has no executor for `,
       h("a", { href: href("keys") }, counted(runnable, "event")))),
+    (status.limits || []).map(({ kind, name, per, open_breakers: open }) => open > 0 && line("bad", "breaker",
+      `The breaker of the ${kind} `, h("a", { href: href("limits", { name }) }, name),
+      ` is open${per ? ` for ${counted(open, "value")}` : ""}, and its events wait`)),
     pausedRoutes.length > 0 && line("warn", "paused", `Nothing starts on these routes: ${pausedRoutes.join(", ")}`),
     status.paused_keys.length > 0 && line("warn", "paused", "Nothing starts on these keys: ",
       some(status.paused_keys, status.paused_keys.length)),
