@@ -2,6 +2,7 @@
 
 mod alerts;
 mod consul_watches;
+mod flow_control;
 mod groups;
 mod rules;
 

@@ -1,11 +1,15 @@
 //! Each route rule through the binary, and across a takeover.
 
+mod breakers;
 mod groups;
 mod intake;
+mod interrupts;
+mod limits;
 mod lineage;
 mod pacing;
 mod reloads;
 mod replays;
+mod tenants;
 mod together;
 
 use std::ops::Deref;
@@ -22,6 +26,11 @@ struct Rig {
 /// A route that calls the receiver.
 fn route(name: &str, rules: &str) -> String {
     format!("[routes.{name}]\nhttp = {{ url = '$RECEIVER/{name}' }}\n{rules}\n")
+}
+
+/// Events that each have a key of their own, which is also their id: `PREFIX0` and up.
+fn apart(prefix: &str, count: usize) -> impl Iterator<Item = (String, String)> {
+    (0..count).map(move |number| (format!("{prefix}{number}"), format!("{prefix}{number}")))
 }
 
 fn config(parts: &[String]) -> String {
