@@ -8,11 +8,13 @@ use super::{
     ids::{QueueId, Ticket},
     readiness::Queue,
 };
+use crate::collections::CowMap;
 
 #[derive(Default)]
 pub struct Queues {
-    /// This is the record, and the other fields index it.
-    placed: BTreeMap<Seq, Placement>,
+    /// This is the record, and the other fields index it. There is an entry for each key that has
+    /// an event ready, and a `BTreeMap` would leave half of its nodes' room unused.
+    placed: CowMap<Seq, Placement>,
     ids: BTreeMap<Queue, QueueId>,
     queues: BTreeMap<QueueId, (Queue, u64)>,
     /// By ticket, so that keys take turns.
@@ -24,7 +26,7 @@ pub struct Queues {
     tickets: Ticket,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Placement {
     queue: Option<QueueId>,
     /// Its place in its queue. Without a queue, it is a place inherited from a superseded event.
