@@ -5,6 +5,7 @@ mod commands;
 mod http;
 mod in_doubt;
 mod inputs;
+mod killers;
 mod leases;
 mod library;
 mod publish;
