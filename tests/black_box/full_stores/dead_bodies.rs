@@ -57,11 +57,7 @@ async fn large_posts_to_a_misspelt_source_stop_no_later_webhook() {
     add_route(&pipeline, &config, "").await;
     pipeline.run(&["dead", "replay", "--all"]).await.expect(0);
     assert_eq!(pipeline.receiver().call("lost-19").await.text(), body_of("lost-19", 500 * KIB));
-    // A chunk of an upload that found no room can arrive after its deletion, and is swept later.
-    eventually("every whole body to be deleted", || async {
-        pipeline.stream_state("BODIES").await.bytes < 500 * KIB as u64
-    })
-    .await;
+    pipeline.emptied("BODIES").await;
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream, stream::FuturesUnordered};
 use keylane_model::{Body, ObjectRef, ObjectStore, limits::PACK_BYTES, subjects::Asset};
 
 use super::{
@@ -45,12 +45,23 @@ impl Broker {
 
     /// Stores `bytes` under a name from [`new_object`](crate::random::new_object). A failed put may leave chunks.
     pub async fn put_object(&self, object: ObjectRef, bytes: Bytes) -> Result<Body, BrokerError> {
-        let puts = (0..bytes.len().div_ceil(PACK_BYTES)).map(|index| {
-            let start = index * PACK_BYTES;
-            self.put_chunk(object, index, bytes.slice(start..bytes.len().min(start + PACK_BYTES)))
-        });
-        let puts: Vec<_> = puts.collect();
-        stream::iter(puts).buffer_unordered(CHUNKS_IN_FLIGHT).try_collect::<()>().await?;
+        let mut chunks = 0..bytes.len().div_ceil(PACK_BYTES);
+        let (mut in_flight, mut result) = (FuturesUnordered::new(), Ok(()));
+        // After a failure the chunks in flight are still awaited, so that none is stored after the
+        // caller has deleted the object.
+        loop {
+            while result.is_ok()
+                && in_flight.len() < CHUNKS_IN_FLIGHT
+                && let Some(index) = chunks.next()
+            {
+                let start = index * PACK_BYTES;
+                let chunk = bytes.slice(start..bytes.len().min(start + PACK_BYTES));
+                in_flight.push(self.put_chunk(object, index, chunk));
+            }
+            let Some(put) = in_flight.next().await else { break };
+            result = result.and(put);
+        }
+        result?;
         Ok(Body::Object { object, len: bytes.len() as u64 })
     }
 
