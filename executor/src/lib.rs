@@ -26,8 +26,7 @@
 mod action;
 mod clock;
 mod guard;
-#[doc(hidden)]
-pub mod lease;
+mod lease;
 mod library;
 mod lifecycle;
 mod metrics;
@@ -41,7 +40,6 @@ mod tenure;
 pub use self::{
     action::handler::Handlers,
     service::{Options, run},
-    tasks::ledger,
 };
 pub use self::{
     action::handler::{Failure, Task},

@@ -2,12 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use keylane_model::{
-    subjects::Asset,
-    view::{Query, Status},
-};
-use keylane_service::client;
+use anyhow::Result;
+use keylane_model::subjects::Asset;
 
 use super::{
     check::History,
@@ -15,7 +11,7 @@ use super::{
     load,
     load::EventRange,
     report::Row,
-    rig::{PATIENCE, Rig},
+    rig::Rig,
     worker::Role,
     workload,
     workload::{NOTHING, PROBE},

@@ -27,7 +27,6 @@ pub(crate) use self::{
 };
 pub use self::{
     limits::{DEPTH, ENTRIES, UNPACKED_BYTES},
-    text::file_text,
     unpack::{UnpackError, unpack},
 };
 

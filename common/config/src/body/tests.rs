@@ -89,7 +89,6 @@ fn character_sets_are_followed_and_never_guessed() {
     assert_refused(seen(FORM, "a=%E9"), r#"field "a" is not valid UTF-8"#);
     assert_refused(seen("text/plain; charset=klingon", json), "unknown charset");
     assert_refused(seen("", b"\x08\0\x10\xff"), "not valid UTF-8");
-    assert!(file_text(b"a\nb\xe9").unwrap_err().contains("line 2"));
 }
 
 #[test]
@@ -230,7 +229,7 @@ proptest! {
             let utf32 = saved.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
             let (little, big) = (utf16(saved, u16::to_le_bytes), utf16(saved, u16::to_be_bytes));
             for bytes in [saved.as_bytes().to_vec(), little, big, utf32] {
-                prop_assert_eq!(file_text(&bytes).unwrap(), &*text);
+                prop_assert_eq!(super::text::decode(&bytes, None).unwrap(), &*text);
             }
         }
     }

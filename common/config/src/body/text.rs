@@ -7,16 +7,6 @@ use keylane_model::text::head;
 
 use crate::budget::charge_bytes;
 
-/// A file as editors and shells save it: UTF-8, UTF-16 or UTF-32, with or without a byte order
-/// mark. Line ends stay as they are. The error is a sentence about "it".
-pub fn file_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    decode(bytes, None).map_err(|_| {
-        let valid = str::from_utf8(bytes).map_or_else(|error| error.valid_up_to(), str::len);
-        let line = 1 + bytes[..valid].iter().filter(|&&byte| byte == b'\n').count();
-        format!("it is not UTF-8 or UTF-16 text (see line {line}); save it as UTF-8")
-    })
-}
-
 /// Decodes by the byte order mark if there is one, and otherwise by `charset`. The error continues
 /// a sentence that the caller starts, such as "the body …".
 pub(super) fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Cow<'a, str>, String> {

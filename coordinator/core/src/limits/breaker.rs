@@ -78,15 +78,13 @@ impl Breaker {
         match &mut self.open {
             Some(open) if open.probe == Some(seq) => *open = paused(open.since, None),
             // It was already running when the breaker opened, so it can only lengthen the pause.
-            Some(open) => {
-                if asked.is_some_and(|pause| now + pause > open.next_probe(rule, now)) {
-                    *open = paused(open.since, open.probe);
-                }
+            Some(open) if asked.is_some_and(|pause| now + pause > open.next_probe(rule, now)) => {
+                *open = paused(open.since, open.probe);
             }
             None if asked.is_some() || (self.several_keys && self.failures >= rule.failures) => {
                 (self.open, self.ramp) = (Some(paused(now, None)), None);
             }
-            None => {}
+            Some(_) | None => {}
         }
     }
 

@@ -198,7 +198,7 @@ impl Views<'_> {
                 obstacle("breaker", detail)
             }
             Hold::Concurrency(most) => {
-                let mut detail = format!("{limit} is at its limit, concurrency = {most}");
+                let mut detail = format!("{limit} has reached concurrency = {most}");
                 if matches!(key, LimitKey::Route(id) if self.state.routes()[*id].load.unaccounted > 0)
                 {
                     detail += ", counting held actions that may still run; see `keylane status`";
@@ -209,7 +209,7 @@ impl Views<'_> {
             }
             Hold::Rate(_) => obstacle(
                 "rate",
-                format!("{limit} is at its `rate` limit; raise that to start more"),
+                format!("{limit} has reached its `rate`; raise that to start more"),
             ),
         };
         Obstacle { until: hold.until(), ..found }
