@@ -108,6 +108,32 @@ async fn control_loses_its_end() {
     roll_back("jetstream/$G/streams/keylane_CONTROL", true).await;
 }
 
+#[tokio::test]
+async fn a_slot_comes_free_although_control_lost_its_release() {
+    let broker = Broker::start().await;
+    let config = format!("lease = '5s'\ntakeover = '1s'\npools.default.slots = 1\n{RECORDED}");
+    let pipeline = Pipeline::new(&broker.url(), &config).await;
+    let services = pipeline.start_all().await;
+    let live = broker.store().join("jetstream/$G/streams/keylane_CONTROL");
+    let backup = pipeline.path("backup");
+    broker.stop().await;
+    replace(&backup, &live);
+    broker.up().await;
+    run(&pipeline, "first", 3).await;
+    services.executor.stop().await;
+    eventually("the coordinator to forget the executor", || async {
+        status(&pipeline).await?["slots"].as_array()?.is_empty().then_some(())
+    })
+    .await;
+
+    broker.stop().await;
+    replace(&live, &backup);
+    broker.up().await;
+    pipeline.spawn(&["executor"]);
+    run(&pipeline, "second", 3).await;
+    assert_reported_and_fenced(&pipeline).await;
+}
+
 async fn delete(labels: &[&str]) -> (Broker, Pipeline) {
     let broker = Broker::start().await;
     let (pipeline, _) = running(&broker).await;

@@ -193,6 +193,11 @@ impl Core {
         leases::handle_lease(&mut self.decider, lease);
     }
 
+    /// CONTROL shows the lease as held, although the state has ended its tenure.
+    pub fn handle_forgotten_lease(&mut self, lease: &Lease) {
+        leases::handle_forgotten(&mut self.decider, lease);
+    }
+
     pub fn handle_command(&mut self, token: u64, command: Command) {
         commands::handle_command(&mut self.decider, &mut self.replays, token, command);
     }

@@ -8,8 +8,9 @@ use std::{
 
 use bytes::Bytes;
 use keylane_model::{
-    ObjectRef, ObjectStore, Protocol, Rules, Safeguard, TenureId, Text, limits::PACK_BYTES,
-    wire::Control,
+    ObjectRef, ObjectStore, Protocol, Rules, Safeguard, TenureId, Text,
+    limits::PACK_BYTES,
+    wire::{Control, Lease},
 };
 
 use super::{
@@ -274,6 +275,18 @@ impl Leader {
             self.core.handle_recovered();
         }
         self.leases.due(self.core.state(), &self.distrusted, self.control.seq, now.elapsed)
+    }
+
+    /// Says whether the last entry of every lease must be read for [`Leader::handle_audit`]. Do not
+    /// call it while an earlier answer is outstanding.
+    pub fn begin_audit(&mut self) -> bool {
+        self.leases.begin_audit(self.core.state(), self.control.seq)
+    }
+
+    /// `last` has each entry with its sequence, or is `None` if they could not be read.
+    pub fn handle_audit(&mut self, last: Option<Vec<(u64, Lease)>>, now: Now) {
+        let forgotten = self.leases.end_audit(last);
+        self.decide(now, |core| forgotten.iter().for_each(|it| core.handle_forgotten_lease(it)));
     }
 
     pub fn snapshots(&self) -> Option<Snapshots> {

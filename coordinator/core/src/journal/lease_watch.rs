@@ -19,6 +19,18 @@ pub struct LeaseWatch {
     watched: BTreeMap<TenureId, Watched>,
     /// Since when no distrusted tenure is left.
     quiet_since: Option<Duration>,
+    audit: Audit,
+}
+
+/// After lost writes, the last entry of every lease is read. If CONTROL lost the end of a tenure
+/// that the state has already forgotten, nothing else would ever free that slot.
+#[derive(Default)]
+enum Audit {
+    #[default]
+    Due,
+    /// With how far the leader had read CONTROL when it began, and the tenures that it knew then.
+    Running(u64, BTreeSet<TenureId>),
+    Done,
 }
 
 struct Watched {
@@ -63,7 +75,7 @@ impl LeaseWatch {
         self.watched.insert(tenure, Watched { seen: now, tried: None });
     }
 
-    /// Gives every holder a whole lease again.
+    /// Gives every holder a whole lease again, and forgets any audit.
     pub fn restart(&mut self) {
         *self = Self::default();
     }
@@ -94,14 +106,40 @@ impl LeaseWatch {
         due
     }
 
+    /// Says whether the leases must be read now.
+    pub fn begin_audit(&mut self, state: &State, read_to: u64) -> bool {
+        let tenures = state.tenures();
+        if tenures.recovering().is_none() {
+            self.audit = Audit::Due;
+        } else if matches!(self.audit, Audit::Due) {
+            self.audit = Audit::Running(read_to, tenures.iter().map(|(id, _)| id).collect());
+            return true;
+        }
+        false
+    }
+
+    /// Returns the leases that are held by tenures which the state has forgotten. `last` has each
+    /// lease's last entry with its sequence, or is `None` if they could not be read.
+    pub fn end_audit(&mut self, last: Option<Vec<(u64, Lease)>>) -> Vec<Lease> {
+        let (Audit::Running(read_to, known), Some(last)) = (std::mem::take(&mut self.audit), last)
+        else {
+            return Vec::new();
+        };
+        self.audit = Audit::Done;
+        let read = last.into_iter().filter(|(seq, _)| *seq <= read_to).map(|(_, lease)| lease);
+        read.filter(|it| matches!(it.state, LeaseState::Held(_)) && !known.contains(&it.tenure))
+            .collect()
+    }
+
     /// A distrusted tenure is revoked while its holder lives, so its actions may run for one more
-    /// lease. Says whether that has passed.
+    /// lease. Says whether that has passed, and the audit is done.
     pub fn has_recovered(&mut self, state: &State, now: Duration) -> bool {
         let quiet = state
             .tenures()
             .recovering()
             .filter(|_| !state.tenures().values().any(|it| it.distrusted));
         self.quiet_since = quiet.and(self.quiet_since.or(Some(now)));
-        quiet.zip(self.quiet_since).is_some_and(|(quiet, since)| now > since + quiet)
+        matches!(self.audit, Audit::Done)
+            && quiet.zip(self.quiet_since).is_some_and(|(quiet, since)| now > since + quiet)
     }
 }

@@ -80,6 +80,19 @@ fn handle_holding(decider: &mut Decider, lease: &Lease, holding: &Holding) {
     resend(decider, id, holding.received_below, holding.duration / 4);
 }
 
+/// Has the tenure join again as a distrusted one, so that its lease is revoked like any other.
+pub fn handle_forgotten(decider: &mut Decider, lease: &Lease) {
+    let Lease { tenure, pool, slot, name, state } = lease.clone();
+    if let LeaseState::Held(Holding { duration, protocol, .. }) = state
+        && decider.state().tenures().get(tenure).is_none()
+    {
+        let detail = format!("CONTROL lost the end of the lease of {name:?} on slot {slot}");
+        let offer = Offer { duration, room: 0, routes: [].into(), protocol };
+        decider.record(TenureFact::Joined { tenure, pool, slot, name, offer });
+        distrust(decider, detail, Duration::ZERO);
+    }
+}
+
 /// Sends the tenure's tasks again that are numbered `from` or higher and are at least `age` old,
 /// and every cancellation that it has not answered.
 pub fn resend(decider: &mut Decider, id: TenureId, from: u64, age: Duration) {

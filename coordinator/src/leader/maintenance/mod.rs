@@ -1,5 +1,6 @@
 //! The leader's background work. Each part owns its state, and this file only connects them.
 
+mod lease_auditor;
 mod offloader;
 mod orphan_sweeper;
 mod revoker;
@@ -20,6 +21,7 @@ use tokio::{
 };
 
 use self::{
+    lease_auditor::{Audited, LeaseAuditor},
     offloader::Offloader,
     orphan_sweeper::OrphanSweeper,
     revoker::Revoker,
@@ -37,6 +39,7 @@ use crate::{
 /// The result of a piece of background work, to be given to [`Maintenance::finish`].
 pub enum Completed {
     Revocation,
+    Audit(Audited),
     Measurement,
     Snapshot(Result<Snapshot, BrokerError>),
     Offload(Result<Offloaded, BrokerError>),
@@ -49,6 +52,7 @@ pub struct Maintenance {
     trim_points: watch::Sender<TrimPoints>,
     usage: watch::Receiver<StreamUsage>,
     revoker: Revoker,
+    auditor: LeaseAuditor,
     snapshotter: Snapshotter,
     offloader: Offloader,
     sweeper: OrphanSweeper,
@@ -71,6 +75,7 @@ impl Maintenance {
         Self {
             context: context.clone(),
             revoker: Revoker::new(context.clone()),
+            auditor: LeaseAuditor::new(context.clone()),
             snapshotter: Snapshotter::new(context.clone()),
             offloader: Offloader::new(loader.clone()),
             sweeper: OrphanSweeper::new(listings, loader.clone()),
@@ -107,6 +112,7 @@ impl Maintenance {
     /// Called after each commit.
     pub fn start_due(&mut self, leader: &mut Leader, cache: &InputCache) {
         let now = self.context.now().elapsed;
+        self.auditor.start_if_due(leader, now);
         self.snapshotter.request_if_due(leader, now);
         self.offloader.start_if_due(leader.state(), cache, now);
         self.keeper.count_dropped(leader.state());
@@ -117,6 +123,7 @@ impl Maintenance {
         tokio::select! {
             biased;
             Some(ended) = self.revoker.finished() => ended.map(|()| Completed::Revocation),
+            audited = self.auditor.finished() => audited.map(Completed::Audit),
             written = self.snapshotter.finished() => written.map(Completed::Snapshot),
             offloaded = self.offloader.finished() => offloaded.map(Completed::Offload),
             surveyed = self.keeper.finished() => surveyed.map(Completed::Survey),
@@ -129,6 +136,7 @@ impl Maintenance {
         let now = self.context.now();
         match completed {
             Completed::Revocation => {}
+            Completed::Audit(audited) => self.auditor.finish(audited, leader, now),
             Completed::Measurement => {
                 let usage = self.usage.borrow();
                 usage.journal().into_iter().for_each(|size| leader.handle_measured(size));
