@@ -2,7 +2,11 @@
 
 use keylane_model::Reason;
 
-use crate::{lanes::record::Record, outcomes::ending::Ending, state::State};
+use crate::{
+    lanes::record::{Phase, Record},
+    outcomes::ending::Ending,
+    state::State,
+};
 
 /// Waiting events on every route count, since they all take the same room.
 pub fn check(state: &State, record: &Record) -> Result<(), Ending> {
@@ -14,9 +18,10 @@ pub fn check(state: &State, record: &Record) -> Result<(), Ending> {
         None => ("key", lane.map(|lane| lane.waiting().len() as u64)),
     };
     // Refusing an event that would replace a waiting one would leave the older to run.
-    let replaces = lane.is_some_and(|lane| {
-        rule.supersedes() && lane.newest(record.route).is_some_and(|seq| !lane.has_started(seq))
-    });
+    let newest = lane.and_then(|lane| lane.newest(record.route)).filter(|_| rule.supersedes());
+    let replaces = newest
+        .and_then(|seq| state.lanes().task_of(seq))
+        .is_some_and(|(_, older)| matches!(older.phase(), None | Some(Phase::Retrying { .. })));
     if waiting.unwrap_or(0) < u64::from(most) || replaces {
         return Ok(());
     }
