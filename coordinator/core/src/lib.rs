@@ -45,7 +45,7 @@ pub use self::{
     fact::{EventFact, Fact},
     groups::all::GroupFact,
     incidents::{IncidentFact, IncidentKind},
-    lanes::record::{InputLocation, InputRef, Phase, Wait},
+    lanes::record::{InputLocation, InputRef, Phase, Return, Wait},
     leadership::{LeadershipFact, Position},
     outcomes::{dead_letters::DeadLetterFact, finished::Finished, follow_ups::FollowUp},
     rules::routes::RouteFact,

@@ -1,6 +1,6 @@
 //! What kind of run a seed is: what strains the pipeline, and how much room its broker has.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use keylane_model::{ObjectStore, Time, subjects::Asset};
 
@@ -8,10 +8,12 @@ use crate::dice::Dice;
 
 /// How long events are sent and faults begin.
 pub const STORM: Duration = Duration::from_secs(10);
+/// When the target is down under [`Strain::Downtime`].
+pub const DOWNTIME: Range<Duration> = Duration::from_secs(2)..Duration::from_secs(8);
 /// The true time at which a run begins.
 pub const EPOCH: Time = Time(1_800_000_000_000_000);
 
-/// What a seed does on top of the ordinary, so as to fill some of the streams.
+/// What a seed does on top of the ordinary, so as to fill some of the streams or the executors.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strain {
     Ordinary,
@@ -23,6 +25,12 @@ pub enum Strain {
     Misspelling,
     /// Large bodies wait on a paused key, each for several routes.
     Backlog,
+    /// Tenants of different weights flood many keys, and small ones come by.
+    Tenants,
+    /// Many keys of different priorities wait at once.
+    Priorities,
+    /// The target behind a breaker is down for some seconds.
+    Downtime,
 }
 
 impl Strain {
@@ -32,8 +40,16 @@ impl Strain {
             1 => Self::Failures,
             2 => Self::Misspelling,
             3 => Self::Backlog,
+            4 => Self::Tenants,
+            5 => Self::Priorities,
+            6 => Self::Downtime,
             _ => Self::Ordinary,
         }
+    }
+
+    /// Whether it has more work than the executors have room for.
+    pub fn is_crowd(self) -> bool {
+        matches!(self, Self::Tenants | Self::Priorities)
     }
 }
 

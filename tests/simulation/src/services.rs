@@ -52,7 +52,11 @@ impl World {
                 name: Some(if namesakes { "executor" } else { &name }.into()),
                 pool: pool.into(),
                 slot: (number == 2 && self.dice.percent(30)).then_some(0),
-                concurrency: self.dice.pick(&[1, 2, 8]),
+                concurrency: if self.plan.strain.is_crowd() {
+                    1
+                } else {
+                    self.dice.pick(&[1, 2, 8])
+                },
                 handlers: actions::handlers(&self.plan, &self.calls),
             };
             self.add_machine(name, Role::Executor(options));

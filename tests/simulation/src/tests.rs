@@ -17,7 +17,9 @@ const SEEDS: u64 = 75;
 const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered, stale, \
     unchanged, first, superseded, expired, cancelled, lease_lost, cap, writes_lost, contended, late result, \
     Held, Blocked, batch, shared, pinned, follow-up, replay, replay through intake, \
-    snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled, CONTROL";
+    snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled, CONTROL, \
+    overflow, interrupted, limit full, limit's rate, burst, breaker, probe, ramp, excused, \
+    higher priority first, lower priority's turn, newcomer first, weighed shares";
 
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
@@ -35,7 +37,7 @@ fn every_promise_holds_on_the_fixed_seeds() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_seed_always_gives_the_same_run() {
-    for seed in 4..8 {
+    for seed in 6..10 {
         let report = || run(seed, Options::default()).unwrap_or_else(|failure| panic!("{failure}"));
         assert_eq!(report(), report());
     }

@@ -1,9 +1,12 @@
 //! A config file that a case edits one line at a time.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use keylane_config::Config;
-use keylane_model::Rules;
+use keylane_model::{Rules, Text};
 
 pub const ROUTES: [&str; 3] = ["a", "b", "c"];
 
@@ -59,7 +62,41 @@ pub const LINES: &[&str] = &[
     "on_done = 'b'",
     "on_done = 'c'",
     "on_dead = 'c'",
+    "rate = '2/6s'\nburst = 2",
+    "limits = ['x']",
+    "limits = ['x']",
+    "limits = ['y']",
+    "limits = ['x', 'y']",
+    "limits = ['x', 'y']",
+    "breaker = { failures = 2, probe = '3s' }",
+    "breaker = { failures = 3, probe = '1s' }",
+    TENANT,
+    TENANT,
+    PRIORITY,
+    PRIORITY,
+    "backlog = 1",
+    "backlog = 3",
+    "interrupt = true",
+    "interrupt = true",
 ];
+
+pub const TENANT: &str =
+    "tenant = 't{{ body.tenant | default(0) }}'\nweight = 'body.weight | default(1)'";
+pub const PRIORITY: &str = "priority = 'body.priority | default(0)'";
+
+pub const LIMITS: [&str; 2] = ["x", "y"];
+
+/// What the table of a named limit may hold, apart from `per`.
+pub const SIZES: &[&str] = &[
+    "concurrency = 1",
+    "concurrency = 2",
+    "rate = '1/s'",
+    "rate = '2/4s'\nburst = 3",
+    "rate = '2/s'\nconcurrency = 2",
+    "breaker = { failures = 2, probe = '3s' }",
+    "breaker = { failures = 2, probe = '1s' }\nconcurrency = 3",
+];
+const PER: &str = "per = '{{ body.account | default(0) }}'";
 
 const HEAD: &str = "loop.depth = 2\npools.default.slots = 2\npools.other.slots = 1\n";
 
@@ -71,18 +108,24 @@ pub enum Edit {
     Unset(&'static str, usize),
     /// Removes the route, or brings it back.
     Toggle(&'static str),
+    /// Gives one of the [`LIMITS`] one of the [`SIZES`].
+    Limit { name: &'static str, size: &'static str, has_per: bool },
 }
 
 #[derive(Clone, Default)]
 pub struct ConfigFile {
     lines: BTreeMap<&'static str, Vec<&'static str>>,
     gone: Vec<&'static str>,
+    limits: BTreeMap<&'static str, String>,
+    /// The routes and limits that have had a breaker.
+    had_breaker: BTreeSet<Text>,
     pub rules: Rules,
 }
 
 impl ConfigFile {
     pub fn new(edits: &[Edit]) -> Self {
-        let mut file = Self::default();
+        let limits = LIMITS.map(|name| (name, SIZES[1].to_owned())).into();
+        let mut file = Self { limits, ..Self::default() };
         file.rules = file.parse().expect("routes with no rules are valid");
         edits.iter().for_each(|edit| drop(file.edit(edit)));
         file
@@ -110,19 +153,40 @@ impl ConfigFile {
                 new.gone.push(route);
                 format!("{route} is gone")
             }
+            Edit::Limit { name, size, has_per } => {
+                new.limits
+                    .insert(name, if has_per { format!("{size}\n{PER}") } else { size.into() });
+                format!("the limit {name} becomes {}", new.limits[name])
+            }
         };
         new.rules = new.parse()?;
+        // Whether a breaker that was taken away and comes back has forgotten its state is left open.
+        let (before, after) = (self.breakers(), new.breakers());
+        if after.difference(&before).any(|name| self.had_breaker.contains(name)) {
+            return None;
+        }
+        new.had_breaker.extend(after);
         *self = new;
         Some(change)
     }
 
-    /// The routes that have rules, one a line.
+    fn breakers(&self) -> BTreeSet<Text> {
+        let routes = self.rules.routes.iter().filter(|(_, rule)| rule.breaker.is_some());
+        let limits = self.rules.limits.iter().filter(|(_, rule)| rule.breaker.is_some());
+        routes.map(|(name, _)| name).chain(limits.map(|(name, _)| name)).cloned().collect()
+    }
+
+    /// The routes that have rules and the limits, one a line.
     pub fn summary(&self) -> impl Iterator<Item = String> {
-        self.lines.iter().map(|(route, lines)| format!("route {route}: {}", lines.join(", ")))
+        let routes =
+            self.lines.iter().map(|(route, lines)| format!("route {route}: {}", lines.join(", ")));
+        let limits = self.limits.iter().map(|(name, size)| format!("limit {name}: {size}"));
+        routes.chain(limits).map(|line| line.replace('\n', ", "))
     }
 
     fn parse(&self) -> Option<Rules> {
         let mut text = HEAD.to_owned();
+        text.extend(self.limits.iter().map(|(name, size)| format!("[limits.{name}]\n{size}\n")));
         for route in ROUTES.into_iter().filter(|route| !self.gone.contains(route)) {
             let lines = self.lines.get(route).map(|lines| lines.join("\n")).unwrap_or_default();
             text += &format!("[routes.{route}]\nhandler = 'any'\n{lines}\n");
@@ -135,5 +199,9 @@ impl ConfigFile {
 fn every_line_is_valid() {
     for line in LINES {
         assert!(ConfigFile::new(&[]).edit(&Edit::Set("a", line)).is_some(), "{line}");
+    }
+    for size in SIZES {
+        let edit = Edit::Limit { name: "x", size, has_per: true };
+        assert!(ConfigFile::new(&[]).edit(&edit).is_some(), "{size}");
     }
 }

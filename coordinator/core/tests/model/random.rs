@@ -6,7 +6,7 @@ use keylane_model::wire::{Command, DeadFilter, Settlement, Target, Verdict};
 use proptest::{collection::vec, option, prelude::*, sample::select, strategy::Union};
 
 use crate::{
-    config::{EXECUTORS, Edit, LINES},
+    config::{EXECUTORS, Edit, LIMITS, LINES, SIZES},
     runner::check,
     story::{Story, Told},
     words::{Body, Message},
@@ -34,7 +34,7 @@ fn route() -> impl Strategy<Value = &'static str> {
 }
 
 fn key() -> impl Strategy<Value = &'static str> {
-    select(&["k", "k", "k", "l", "m"][..])
+    select(&["k", "k", "k", "k", "l", "l", "m", "n"][..])
 }
 
 fn id() -> impl Strategy<Value = String> {
@@ -42,7 +42,11 @@ fn id() -> impl Strategy<Value = String> {
 }
 
 fn set() -> impl Strategy<Value = Edit> {
-    (route(), select(LINES)).prop_map(|(route, line)| Edit::Set(route, line))
+    let limit = (select(&LIMITS[..]), select(SIZES), any::<bool>());
+    prop_oneof![
+        7 => (route(), select(LINES)).prop_map(|(route, line)| Edit::Set(route, line)),
+        1 => limit.prop_map(|(name, size, has_per)| Edit::Limit { name, size, has_per }),
+    ]
 }
 
 fn message() -> impl Strategy<Value = Message> {
@@ -57,6 +61,15 @@ fn message() -> impl Strategy<Value = Message> {
         value,
         writer,
         delay,
+        ..Body::default()
+    });
+    let flow = (0..3_u8, select(vec![1, 4]), select(vec![0, 0, 5, -1]), 0..2_u8);
+    let body = (body, flow).prop_map(|(body, (tenant, weight, priority, account))| Body {
+        tenant,
+        weight,
+        priority,
+        account,
+        ..body
     });
     (route(), key(), option::weighted(0.1, id()), body).prop_map(|(source, key, id, body)| {
         Message { source: source.into(), key: key.into(), id: id.unwrap_or_default(), body }
@@ -101,6 +114,7 @@ fn command() -> impl Strategy<Value = Command> {
         3 => (key(), settlement).prop_map(|(key, settlement)| Command::Unlock { key: key.into(), settlement }),
         6 => replay.prop_map(|(letters, force, dry_run)| Command::Replay(DeadFilter { force, dry_run, ..letters })),
         1 => letters().prop_map(Command::Drop),
+        1 => select(vec!["x", "y", "a"]).prop_map(|name| Command::ResetLimit { name: name.into() }),
     ]
 }
 
@@ -158,6 +172,6 @@ fn play(setup: &[Edit], rooms: &[u32], steps: Vec<Step>) -> Told {
 
 #[test]
 fn the_core_does_what_the_reference_does() {
-    let case = (vec(set(), 0..14), vec(1..4_u32, EXECUTORS.len()), vec(step(), 0..80));
+    let case = (vec(set(), 0..18), vec(1..4_u32, EXECUTORS.len()), vec(step(), 0..80));
     check(200, case, |(setup, rooms, steps)| play(&setup, &rooms, steps));
 }

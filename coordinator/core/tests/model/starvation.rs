@@ -12,8 +12,10 @@ use crate::{
     words::{Body, EPOCH, Message},
 };
 
-/// The rules that are there to drop events, to stop a key, or to send events elsewhere.
-const LEFT_OUT: [&str; 6] = ["first", "expire", "contention", "on_", "source", "key"];
+/// The rules that are there to drop events, to stop a key, or to send events elsewhere. Named
+/// limits are left to `crowds`.
+const LEFT_OUT: [&str; 9] =
+    ["first", "expire", "contention", "on_", "source", "key", "backlog", "breaker", "limits"];
 /// Every route starts with one of these.
 const KINDS: [&str; 6] = [
     "coalesce = true",
@@ -62,7 +64,7 @@ fn line() -> impl Strategy<Value = &'static str> {
 }
 
 fn folds(rule: &RouteRule) -> bool {
-    rule.coalesce || rule.debounce.is_some()
+    rule.coalesce || rule.debounce.is_some() || rule.interrupt
 }
 
 /// The longest that one turn of the route takes up its key.
@@ -90,8 +92,11 @@ fn play(load: &Load) -> Told {
     let bound = round * 2 * keys.len() as u32 + TICK * 4;
     let bound_ticks = bound.div_duration_f32(TICK) as u32;
     let follows = |route| load.chained && route == "b";
-    // With no `max`, a debounce waits for as long as change goes on. Follow-ups are all alike.
-    let endless = |route| rules[route].debounce.is_some_and(|own| own.max.is_none());
+    // `interrupt`, and a debounce with no `max`, wait for as long as change goes on. Follow-ups are
+    // all alike.
+    let endless = |route| {
+        rules[route].interrupt || rules[route].debounce.is_some_and(|own| own.max.is_none())
+    };
     let excused = |route| {
         endless(route) || follows(route) && (endless("a") || rules[route].changed.is_some())
     };

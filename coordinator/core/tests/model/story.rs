@@ -84,7 +84,7 @@ impl Story {
 
     pub fn reload(&mut self, edit: &Edit) -> Told {
         let Some(change) = self.file.edit(edit) else { return Ok(()) };
-        self.tell(format!("reload: {change}"));
+        self.tell(format!("reload: {}", change.replace('\n', ", ")));
         let rules = self.file.rules.clone();
         self.real.configure(&rules);
         self.commit(|reference, _| reference.configs.push(rules))
@@ -111,7 +111,7 @@ impl Story {
             self.real.take_snapshot();
         }
         self.real.take_over();
-        self.commit(|_, _| ())
+        self.commit(|reference, _| reference.take_over())
     }
 
     /// The core wakes only at its own deadlines. The reference is asked just before each, so that a

@@ -23,11 +23,27 @@ pub struct Body {
     pub writer: u8,
     /// In seconds.
     pub delay: u64,
+    pub tenant: u8,
+    pub weight: u32,
+    pub priority: i64,
+    /// What a limit's `per` reads.
+    pub account: u8,
 }
 
 impl Default for Body {
     fn default() -> Self {
-        Self { parts: vec![0], unwanted: false, version: Some(0), value: 0, writer: 0, delay: 1 }
+        Self {
+            parts: vec![0],
+            unwanted: false,
+            version: Some(0),
+            value: 0,
+            writer: 0,
+            delay: 1,
+            tenant: 0,
+            weight: 1,
+            priority: 0,
+            account: 0,
+        }
     }
 }
 

@@ -4,22 +4,17 @@ use std::collections::BTreeMap;
 
 use keylane_model::{RouteRule, Seq, TenureId, Text, Time, wire::Verdict};
 
-use super::{Checker, Dispatch, Event};
+use super::{Checker, Dispatch, Event, limits::Allowance};
+
+/// After this many lost executors an event runs beside no other such, and after more beside nothing.
+const SUSPECT_LOSSES: u32 = 2;
 
 #[derive(Default)]
-pub struct Limits {
-    starts: BTreeMap<Text, Vec<Time>>,
+pub struct Places {
     /// By route and key.
     pub last_ends: BTreeMap<(Text, Text), Time>,
     /// By pool and key.
     homes: BTreeMap<(Text, Text), u32>,
-}
-
-impl Limits {
-    pub fn forget_times(&mut self) {
-        self.starts.clear();
-        self.last_ends.clear();
-    }
 }
 
 impl Event {
@@ -44,8 +39,11 @@ impl Checker {
         } else {
             assert!(self.is_open(&event), "pause: seq {seq} is paused, or its route removed");
         }
-        self.keeps_limits(seq, &event, &rule);
+        self.is_the_newest(seq, &event, &rule);
+        self.keeps_limits(seq, &event);
         self.takes_seat(seq, &event, &rule, tenure);
+        self.runs_apart(seq, tenure);
+        self.takes_its_turn(seq, &event, tenure);
 
         let (fence, idempotent) = (self.state.tenures().fence().next(), rule.run.idempotent);
         assert!(self.dispatches.range(fence..).next().is_none(), "P6: fence {fence} does not grow");
@@ -57,6 +55,7 @@ impl Checker {
         (event.running, event.fence) = (true, Some(fence));
         // Its backoff is served, also for a successor whose clock is behind.
         event.not_before = Time::default();
+        (event.cancelling, event.interrupted) = (false, false);
     }
 
     fn is_open(&self, event: &Event) -> bool {
@@ -88,14 +87,15 @@ impl Checker {
             let is_too_long = debounce.max.is_some_and(|max| began + max <= now);
             assert!(joined + debounce.quiet <= now || is_too_long, "debounce: seq {seq} is early");
         }
-        let last_end = self.limits.last_ends.get(&(event.route.clone(), event.key.clone()));
+        let last_end = self.places.last_ends.get(&(event.route.clone(), event.key.clone()));
         if let (Some(&end), Some(pause)) = (last_end, rule.cooldown) {
             assert!(end + pause <= now, "cooldown: seq {seq} is early");
         }
         for &seq in &batch {
             let member = self.event_mut(seq);
-            let alike = member.route == event.route && member.pool == event.pool;
-            assert!(alike, "batch: seq {seq} is of another route or pool");
+            let alike = (&member.route, &member.pool) == (&event.route, &event.pool)
+                && (&member.tenant, &member.limit_values) == (&event.tenant, &event.limit_values);
+            assert!(alike, "batch: seq {seq} is of another route, pool, tenant or limit value");
             assert!(member.due.is_none_or(|due| due <= now), "delay: seq {seq} is early");
             assert!(!member.has_expired(rule, now), "expire: seq {seq} is dispatched too late");
             member.shared = Some(rule.shared);
@@ -119,20 +119,8 @@ impl Checker {
         );
     }
 
-    fn tasks_of(&self, route: &Text) -> u32 {
-        self.unfinished().filter(|(_, it)| it.running && it.route == *route).count() as u32
-    }
-
-    fn keeps_limits(&mut self, seq: Seq, event: &Event, rule: &RouteRule) {
-        let has_room = rule.concurrency.is_none_or(|most| self.tasks_of(&event.route) < most);
-        assert!(has_room, "concurrency: seq {seq} is one too many");
-        if let Some(rate) = rule.rate {
-            let starts = self.limits.starts.entry(event.route.clone()).or_default();
-            starts.retain(|&start| start + rate.per > self.now);
-            starts.push(self.now);
-            assert!(starts.len() <= rate.count as usize, "rate: seq {seq} is one too many");
-        }
-        if (rule.coalesce || rule.debounce.is_some()) && !event.may_be_older {
+    fn is_the_newest(&self, seq: Seq, event: &Event, rule: &RouteRule) {
+        if rule.supersedes() && !event.may_be_older {
             let newest = self.intake.newest(event);
             assert!(
                 newest == seq || event.batch.contains(&newest) || self.event(newest).ended,
@@ -147,43 +135,79 @@ impl Checker {
         assert!(fits && seat.running < seat.room, "P5: tenure {tenure} cannot take seq {seq}");
         seat.running += 1;
         if rule.pinned {
-            let home = self.limits.homes.entry((event.pool.clone(), event.key.clone()));
+            let home = self.places.homes.entry((event.pool.clone(), event.key.clone()));
             assert_eq!(*home.or_insert(seat.slot), seat.slot, "P5: a pinned key moved");
             self.reached.insert("pinned");
         }
     }
 
-    /// Events under a timer are left to the check on progress.
+    fn losses(&self, seq: Seq) -> u32 {
+        let progress = self.state.lanes().event(seq).and_then(|it| it.progress.as_ref());
+        progress.map_or(0, |progress| progress.losses)
+    }
+
+    /// Whether an executor may be kept for an event that must run alone.
+    pub(super) fn has_suspects(&self) -> bool {
+        self.unfinished().any(|(seq, it)| it.fence.is_some() && self.losses(seq) > SUSPECT_LOSSES)
+    }
+
+    fn runs_apart(&mut self, seq: Seq, tenure: TenureId) {
+        let beside = self.unfinished().filter(|(_, it)| {
+            it.running && it.fence.is_some_and(|fence| self.dispatches[&fence].tenure == tenure)
+        });
+        for (other, _) in beside {
+            let both = [seq, other].map(|it| self.losses(it));
+            let fits = both.iter().all(|&losses| losses <= SUSPECT_LOSSES)
+                && both.iter().any(|&losses| losses < SUSPECT_LOSSES);
+            assert!(fits, "suspects: seq {seq} runs beside seq {other}, after {both:?} losses");
+        }
+        self.reached.extend((self.losses(seq) >= SUSPECT_LOSSES).then_some("suspect"));
+    }
+
+    /// Whether its first attempt waits only for its limits and for room. Events under a timer are
+    /// left to the check on progress.
+    pub(super) fn is_ready(&self, seq: Seq) -> bool {
+        let event = self.event(seq);
+        if event.ended || event.stuck || event.shared.is_some() || !self.is_open(event) {
+            return false;
+        }
+        let rule = &self.routes[&event.route];
+        let timed = event.due.is_some()
+            || rule.debounce.is_some()
+            || rule.batch.is_some()
+            || rule.cooldown.is_some();
+        let is_shared = |it: &Event| it.shared == Some(true) && self.routes[&it.route].shared;
+        let mut ahead = self.lanes[&event.key].iter().take_while(|&&other| other < seq);
+        !timed && ahead.all(|&it| rule.shared && is_shared(self.event(it)) && !self.event(it).stuck)
+    }
+
     pub(super) fn nothing_waits_needlessly(&self) {
-        for lane in self.lanes.values() {
-            let Some(at) = lane.iter().position(|&seq| self.event(seq).shared.is_none()) else {
-                continue;
-            };
-            let (seq, event) = (lane[at], self.event(lane[at]));
-            let rule = &self.routes[&event.route];
-            let mut ahead = lane[..at].iter().map(|&seq| self.event(seq));
-            let timed = event.due.is_some()
-                || rule.debounce.is_some()
-                || rule.rate.is_some()
-                || rule.batch.is_some()
-                || rule.cooldown.is_some();
-            // A held event's action may still be running.
-            let busy = self.unfinished().filter(|(_, it)| it.running || it.stuck);
-            let busy = || busy.filter(|(_, it)| it.route == event.route).count() as u32;
-            let is_shared = |it: &Event| it.shared == Some(true) && self.routes[&it.route].shared;
-            let could_start = !timed
-                && !event.stuck
-                && self.is_open(event)
-                && ahead.all(|it| rule.shared && is_shared(it) && !it.stuck)
-                && rule.concurrency.is_none_or(|most| busy() < most);
-            let home = self.limits.homes.get(&(event.pool.clone(), event.key.clone()));
+        if self.has_suspects() || self.seats.values().all(|seat| seat.running >= seat.room) {
+            return;
+        }
+        for (seq, event) in self.unfinished().filter(|(seq, _)| self.is_ready(*seq)) {
+            let home = self.places.homes.get(&(event.pool.clone(), event.key.clone()));
             let has_seat = self.seats.values().any(|seat| {
                 seat.pool == event.pool
                     && seat.running < seat.room
                     && seat.routes.contains(&event.route)
-                    && (!rule.pinned || home == Some(&seat.slot))
+                    && (!self.routes[&event.route].pinned || home == Some(&seat.slot))
             });
-            assert!(!(could_start && has_seat), "P4: seq {seq} waits while an executor has room");
+            let is_allowed =
+                |it: &Allowance| self.is_sure_to_allow(it) && !self.may_be_kept(it, event);
+            let could_start = has_seat && self.allowances(event).iter().all(is_allowed);
+            assert!(!could_start, "P4: seq {seq} waits while an executor has room");
         }
+    }
+
+    /// Room under a limit may be kept for an event that still waits for another limit, or for an
+    /// executor that this one could not use.
+    fn may_be_kept(&self, allowance: &Allowance, event: &Event) -> bool {
+        let own = self.allowances(event);
+        self.unfinished().filter(|(_, other)| !other.running).any(|(_, other)| {
+            let all = self.allowances(other);
+            let is_named = all.iter().any(|it| matches!(it, Allowance::Named(..)));
+            is_named && all.contains(allowance) && (all != own || other.pool != event.pool)
+        })
     }
 }

@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use keylane_core::{Finished, Phase};
+use keylane_core::{Finished, Phase, Return};
 use keylane_model::{
     Outcome, Reason, Seq,
     wire::{Command, Verdict},
 };
 
-use super::Checker;
+use super::{Checker, Dispatch};
 
 #[derive(Default)]
 pub struct Outcomes {
@@ -48,7 +48,7 @@ impl Checker {
         }
     }
 
-    pub(super) fn returned(&mut self, seq: Seq) {
+    pub(super) fn returned(&mut self, seq: Seq, how: Return) {
         let event = self.event(seq);
         let fence = event.fence.unwrap_or_else(|| panic!("P6: seq {seq} was settled, but returns"));
         let (tenure, late) = (self.dispatches[&fence].tenure, !event.running);
@@ -66,12 +66,18 @@ impl Checker {
             seat.running -= 1;
         }
         self.reached.extend(late.then_some("late result"));
-        let (now, started) = (self.now, self.dispatches[&fence].started);
+        let Dispatch { started, idempotent, .. } = self.dispatches[&fence];
+        let (now, excused) = (self.now, how == Return::Excused);
+        let is_outage = self.breakers_learn(seq, verdict).map(|outage| outage && idempotent);
+        assert!(is_outage.is_none_or(|it| it == excused), "breaker: seq {seq} returns as {how:?}");
+        self.reached.extend(excused.then_some("excused"));
+        self.turn_ended(seq);
         let event = self.event_mut(seq);
-        event.running = false;
+        (event.running, event.may_still_run, event.excused) = (false, false, excused);
+        event.reported_late = late;
         event.touched |= started;
         if let Some(Verdict::Failed { retry_after }) = verdict {
-            event.failures += 1;
+            event.failures += u32::from(!excused);
             event.not_before = now + backoff.max(retry_after.unwrap_or_default());
         }
     }
@@ -88,9 +94,12 @@ impl Checker {
         let event = self.event(seq);
         let failed = matches!(self.verdict_of(seq), Some(Verdict::Failed { .. }));
         let attempts = self.routes[&event.route].run.attempts;
-        let spent = failed && attempts.is_some_and(|most| event.failures >= most);
+        let spent = failed && !event.excused && attempts.is_some_and(|most| event.failures >= most);
         assert!(stuck.is_some() || !spent, "attempts: seq {seq} gets one too many");
-        self.event_mut(seq).stuck = stuck.is_some();
+        let is_reported = event.fence.and_then(|it| self.executors.timely_verdict(it)).is_some();
+        let may_still_run = stuck == Some("Held") && !is_reported && !event.reported_late;
+        let event = self.event_mut(seq);
+        (event.stuck, event.may_still_run) = (stuck.is_some(), may_still_run);
     }
 
     fn verdict_of(&self, seq: Seq) -> Option<Verdict> {
@@ -117,7 +126,7 @@ impl Checker {
         self.waive(seq);
         let event = self.event_mut(seq);
         event.failures = if event.stuck { 0 } else { event.failures };
-        (event.stuck, event.not_before) = Default::default();
+        (event.stuck, event.may_still_run, event.not_before) = Default::default();
         (event.may_be_older, event.forced) = (true, true);
     }
 
@@ -132,7 +141,8 @@ impl Checker {
             Some(Reason::Failed) => {
                 let spent = rule.run.attempts.is_some_and(|most| event.failures >= most);
                 let once = event.fence.is_some_and(|fence| !self.dispatches[&fence].idempotent);
-                let failed = matches!(verdict, Some(Verdict::Failed { .. })) && (spent || once);
+                let failed = matches!(verdict, Some(Verdict::Failed { .. }))
+                    && ((spent && !event.excused) || once);
                 unlocked || failed || verdict == Some(Verdict::FailedForGood)
             }
             Some(Reason::Invalid) => unlocked || verdict == Some(Verdict::Invalid),
@@ -140,7 +150,7 @@ impl Checker {
             Some(Reason::Expired) => event.has_expired(rule, self.now),
             Some(Reason::Superseded) if event.member.is_some() => true,
             Some(Reason::Superseded) => {
-                (rule.coalesce || rule.debounce.is_some()) && self.intake.newest(&event) > seq
+                event.interrupted || (rule.supersedes() && self.intake.newest(&event) > seq)
             }
             Some(Reason::Cancelled) => {
                 let events = event.batch.iter().chain([&seq]).map(|&seq| self.event(seq));
@@ -154,7 +164,7 @@ impl Checker {
         assert!(caused, "P1: seq {seq} ends as {reason:?} for no cause; its result is {verdict:?}");
 
         if event.touched {
-            self.limits.last_ends.insert((event.route.clone(), event.key.clone()), self.now);
+            self.places.last_ends.insert((event.route.clone(), event.key.clone()), self.now);
         }
         if unlocked {
             self.waive(seq);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use keylane_core::{EventFact, Fact};
 use keylane_model::{
-    Cause, DEFAULT_POOL, NO_ROUTE, Outcome, Reason, RouteRule, Seq, Text, Time, header,
+    Cause, DEFAULT_POOL, NO_ROUTE, Outcome, Reason, RouteRule, Rules, Seq, Text, Time, header,
 };
 
 use super::{Checker, Event, arrivals::Origin};
@@ -97,7 +97,10 @@ impl Checker {
         };
         let details = record.details();
         event.stuck = details.flaw.is_some();
-        event.may_be_older = details.uncoalesced;
+        (event.may_be_older, event.uncoalesced) = (details.uncoalesced, details.uncoalesced);
+        // A reload may change a route's `limits` after intake has rendered their values.
+        event.limit_values = details.limit_values.clone();
+        let mut weight = None;
         // Under `block`, an event that would have died on arrival joins its lane instead.
         let judged = details.flaw.as_ref().map_or(fate, |flaw| Err(Some(flaw.reason)));
         assert!(!event.stuck || self.routes[&event.route].block, "intake: seq {seq} blocks");
@@ -106,7 +109,9 @@ impl Checker {
         if let Some((dead, false)) = replayed {
             event.origin = self.event(dead).origin.clone();
             self.reached.insert("replay");
-            event.depth = self.event(dead).depth;
+            let letter = self.event(dead);
+            (event.depth, event.priority) = (letter.depth, letter.priority);
+            event.tenant = letter.tenant.clone();
             // It overwrites what the key's last value did, so that value is news again.
             let name = (event.route.clone(), event.key.clone());
             self.intake.keys.entry(name).or_default().previous = None;
@@ -118,6 +123,8 @@ impl Checker {
                 let keys = self.arrivals.joined.entry(origin.sent.event.id.clone()).or_default();
                 keys.push(event.key.clone());
             }
+            let is_weighed = self.routes.get(&event.route).is_some_and(|it| it.weight.is_some());
+            weight = is_weighed.then_some(origin.sent.payload.weight);
             event.origin = Some(origin);
             let promise = match (judged, foretold) {
                 (Err(Some(Reason::Duplicate)), _) | (_, Err(Some(Reason::Duplicate))) => "P2",
@@ -143,6 +150,7 @@ impl Checker {
         event.is_replay = replayed.is_some();
         event.burst = details.burst.map(|burst| (burst.began, self.now));
         self.events.push(event);
+        self.weigh(Seq(seq), weight);
         Vec::from_iter(fate.err().map(|reason| self.finish(Seq(seq), reason)))
     }
 
@@ -192,7 +200,11 @@ impl Checker {
             (None, Some(index)) => format!("{}#{index}", sent.id).into(),
             (None, None) => sent.id.as_str().into(),
         };
-        self.dedupe(event, fate == Err(Some(Reason::Duplicate)))?;
+        event.tenant = rule.tenant.as_ref().map(|_| format!("t{}", payload.tenant).into());
+        event.priority = rule.priority.as_ref().map_or(0, |_| payload.priority);
+        self.has_its_limit_value(event, payload);
+        let fits = self.backlog_allows(&rule, event, fate == Err(Some(Reason::Overflow)));
+        self.dedupe(event, fate == Err(Some(Reason::Duplicate)), fits)?;
         let verdict = self.compare(&rule, event, payload, fate);
         if first && rule.skip_first {
             return Err(Some(Reason::First));
@@ -207,7 +219,25 @@ impl Checker {
         Ok(())
     }
 
-    fn dedupe(&mut self, event: &Event, was_duplicate: bool) -> Result<(), Reason> {
+    fn has_its_limit_value(&self, event: &Event, payload: &Payload) {
+        let has_per = |rules: &Rules| {
+            let rule = rules.routes.get(&event.route);
+            rule.is_some_and(|rule| rule.limits.contains(&"account".into()))
+        };
+        let is_right = match &event.limit_values[..] {
+            [] => !self.arrivals.rules.iter().all(has_per),
+            values => values == [("account".into(), format!("a{}", payload.account).into())],
+        };
+        assert!(is_right, "per: {} has the values {:?}", event.id, event.limit_values);
+    }
+
+    /// The id of an event that does not fit its `backlog` may come again.
+    fn dedupe(
+        &mut self,
+        event: &Event,
+        was_duplicate: bool,
+        fits: Result<(), Reason>,
+    ) -> Result<(), Reason> {
         let name = (event.route.clone(), event.id.clone());
         let duplicate = match self.intake.ids.get(&name) {
             Some(Seen::Unfinished(_)) => return Err(Reason::Duplicate),
@@ -216,6 +246,9 @@ impl Checker {
             Some(&Seen::Lapsed(end)) => was_duplicate && self.now <= end + Duration::from_secs(1),
             None => false,
         };
+        if !duplicate {
+            fits?;
+        }
         self.intake.ids.insert(name, Seen::Until(self.now + self.dedupe_window(&event.route)));
         if duplicate { Err(Reason::Duplicate) } else { Ok(()) }
     }
@@ -278,7 +311,9 @@ impl Checker {
         }
         let source = match reason {
             None => rule.on_done.clone(),
-            Some(Reason::Failed | Reason::Lost | Reason::Invalid) => rule.on_dead.clone(),
+            Some(Reason::Failed | Reason::Lost | Reason::Invalid | Reason::Overflow) => {
+                rule.on_dead.clone()
+            }
             Some(_) => None,
         };
         let follow_up = source.map(|source| (source, format!("{id}@{route}:{seq}"), depth + 1));

@@ -3,18 +3,22 @@
 //! `streams` feeds the others. `arrivals` traces each event to its routes, `intake` foretells its
 //! fate, `dispatch` holds every task to its route's rules, `endings` wants a cause for whatever
 //! happens to an event, `executors` watches leases and running actions, `groups` the members,
-//! `storage` what is kept, and `progress` that all work ends. A failure's message begins with the
-//! promise or rule that was broken.
+//! `storage` what is kept, and `progress` that all work ends. `limits`, `breakers`, `turns` and
+//! `newer` hold flow control. A failure's message begins with the promise or rule that was broken.
 
 mod arrivals;
+mod breakers;
 mod dispatch;
 mod endings;
 mod executors;
 mod groups;
 mod intake;
+mod limits;
+mod newer;
 mod progress;
 mod storage;
 mod streams;
+mod turns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -62,6 +66,12 @@ struct Event {
     due: Option<Time>,
     /// Under `debounce`: when its burst began, and when it joined that.
     burst: Option<(Time, Time)>,
+    tenant: Option<Text>,
+    priority: i64,
+    /// By the name of each limit that has `per`.
+    limit_values: Vec<(Text, Text)>,
+    /// It supersedes nothing.
+    uncoalesced: bool,
 
     /// Set once it has been dispatched, alone or in a batch.
     shared: Option<bool>,
@@ -69,6 +79,13 @@ struct Event {
     /// Of its latest dispatch, until an operator settles that.
     fence: Option<Fence>,
     running: bool,
+    /// It is held, and its executor has not said that its action is over.
+    may_still_run: bool,
+    reported_late: bool,
+    started_under: Vec<limits::Allowance>,
+    /// Its action was told to stop: by an operator, or for a newer event.
+    cancelling: bool,
+    interrupted: bool,
     /// Of its latest action that began.
     last_started: Fence,
     /// An action may have run for it.
@@ -81,6 +98,8 @@ struct Event {
     /// asked for it.
     may_be_older: bool,
     failures: u32,
+    /// Its last failure came in an outage, and spent no attempt.
+    excused: bool,
     not_before: Time,
     ended: bool,
 }
@@ -157,7 +176,13 @@ pub struct Checker {
 
     arrivals: arrivals::Arrivals,
     intake: intake::Intake,
-    limits: dispatch::Limits,
+    places: dispatch::Places,
+    starts: limits::Starts,
+    breakers: breakers::Breakers,
+    turns: turns::Turns,
+    weights: BTreeMap<Text, u32>,
+    /// The event with which each tenant last came, when it had no other.
+    tenants_first: BTreeMap<Option<Text>, Seq>,
     outcomes: endings::Outcomes,
     executors: executors::Executors,
     group: groups::Group,
@@ -207,6 +232,7 @@ impl Checker {
             Fact::Tenure(TenureFact::FencesFrom(fence)) => {
                 let highest = self.dispatches.keys().next_back();
                 assert!(highest <= Some(fence), "P6: a claim lowered the fence");
+                self.turns = Default::default();
             }
             Fact::Configured { rules, .. } => self.configure(rules),
             Fact::Incident(IncidentFact::Noticed { kind, detail }) => {
@@ -242,7 +268,9 @@ impl Checker {
             Fact::Event(EventFact::Dispatched { seq, tenure, batch }) => {
                 self.dispatched(*seq, *tenure, *batch)
             }
-            Fact::Event(EventFact::Returned { seq, .. }) => self.returned(*seq),
+            Fact::Event(EventFact::Returned { seq, how, .. }) => self.returned(*seq, *how),
+            Fact::Event(EventFact::Cancelling(seq)) => self.event_mut(*seq).cancelling = true,
+            Fact::Event(EventFact::Interrupting(seq)) => self.interrupting(*seq),
             Fact::Event(EventFact::Retried(seq)) => self.retried(*seq),
             Fact::Event(EventFact::Ended(seq, ending)) => ended = self.ended(*seq, ending.reason),
             Fact::Event(EventFact::KeyPaused { key, paused }) => {
@@ -285,18 +313,25 @@ impl Checker {
         self.state.check();
         self.arrivals.owes_nothing(self.state.follow_ups().len());
         self.group.agrees_with(&self.state);
+        self.breakers_agree();
+        self.weights_agree();
         // A journal that is short of room keeps the rest for the commits that free it.
         let journal = broker.stream(Asset::Journal);
         let has_room = journal.bytes < journal.cap() / 2;
         if has_room && !self.resigning.contains(&**self.state.leadership().coordinator()) {
             self.nothing_waits_needlessly();
+            self.nothing_outdated_runs_on();
         }
+        self.note_who_is_ready();
     }
 
     fn set_time(&mut self, now: Time) {
         if now < self.now {
             // Timers go by this clock, so what they measured means nothing now.
-            self.limits.forget_times();
+            self.places.last_ends.clear();
+            self.starts.clear();
+            self.breakers.forget_times();
+            self.turns = Default::default();
             self.intake.rewind(self.now);
         }
         self.now = now;
@@ -315,12 +350,13 @@ impl Checker {
     }
 
     fn configure(&mut self, rules: &Rules) {
+        let before = BTreeMap::from_iter(self.starts.keys().map(|it| (it.clone(), self.size(it))));
         for (name, rule) in &rules.routes {
             if self.routes.insert(name.clone(), rule.clone()).as_ref() != Some(rule) {
                 // A reload may shorten a backoff.
                 let own = self.events.iter_mut().filter(|event| event.route == *name);
                 own.for_each(|event| event.not_before = Time::default());
-                self.limits.forget_times();
+                self.places.last_ends.clear();
             }
         }
         for (name, group) in &rules.groups {
@@ -332,6 +368,14 @@ impl Checker {
         }
         self.rules = rules.clone();
         self.arrivals.rules.push(rules.clone());
+        for (allowance, old) in before {
+            let new = self.size(&allowance);
+            if (new.rate, new.burst) != (old.rate, old.burst) {
+                self.starts.remove(&allowance);
+            }
+        }
+        self.note_removed_breakers();
+        self.turns = Default::default();
     }
 
     fn obey(&mut self, nonce: u64) {
@@ -341,6 +385,7 @@ impl Checker {
         self.obeyed.insert(nonce);
         match &command {
             Command::Forget { key } => self.intake.forget(key),
+            Command::ResetLimit { name } => self.breakers.reset(name),
             Command::Group { command, .. } => self.group.command(command),
             _ => {}
         }

@@ -1,10 +1,11 @@
 //! P8: once the faults have stopped and the operator follows `status`, all work ends.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use keylane_model::{
     ObjectStore::{Aside, Bodies},
     subjects::Asset,
+    wire::{Control, Lease, LeaseState},
 };
 
 use super::Checker;
@@ -75,6 +76,21 @@ impl Checker {
             && state.follow_ups().is_empty()
             && state.unpublished().is_empty()
             && state.dead_letters().is_empty()
+            && self.forgotten_leases(broker) == 0
+    }
+
+    /// The slots that are held by a tenure which the state lacks. Nobody would ever revoke those.
+    fn forgotten_leases(&self, broker: &Broker) -> usize {
+        let messages = broker.stream(Asset::Control).messages.values().rev();
+        let mut subjects = BTreeSet::new();
+        let last = messages.filter(|it| subjects.insert(it.subject.as_str()));
+        last.filter(|message| match Control::decode(&message.payload) {
+            Ok(Control::Lease(Lease { tenure, state: LeaseState::Held(_), .. })) => {
+                self.state.tenures().get(tenure).is_none()
+            }
+            _ => false,
+        })
+        .count()
     }
 
     fn backlog(&self, broker: &Broker) -> String {
@@ -83,7 +99,7 @@ impl Checker {
         let events = state.lanes().events().iter().take(5);
         format!(
             "full: {:?}; {} events are unfinished, first (seq, key, phase) {:?}; {}; {} follow-ups, \
-             {} unpublished, {} dead letters, {} messages of tasks",
+             {} unpublished, {} dead letters, {} messages of tasks, {} forgotten leases",
             Vec::from_iter(full.map(Asset::label)),
             state.lanes().events().len(),
             Vec::from_iter(events.map(|(seq, it)| (seq.0, &it.key, it.phase()))),
@@ -92,6 +108,7 @@ impl Checker {
             state.unpublished().len(),
             state.dead_letters().len(),
             broker.stream(Asset::Work).messages.len(),
+            self.forgotten_leases(broker),
         )
     }
 }

@@ -7,11 +7,11 @@ use keylane_model::{Fence, Member, Seq};
 use keylane_service::{host, random::nonce};
 use tokio::time::timeout;
 
-use super::config::HANDLER;
+use super::{config::HANDLER, payload::Payload};
 use crate::{
     check::Action,
     dice::Dice,
-    plan::{Habits, Plan, STORM, Strain},
+    plan::{DOWNTIME, Habits, Plan, STORM, Strain},
     world::Calls,
 };
 
@@ -21,10 +21,12 @@ const EFFECT_EVERY: Duration = Duration::from_millis(100);
 pub fn handlers(plan: &Plan, calls: &Calls) -> Handlers {
     let (strain, habits, calls) = (plan.strain, plan.habits, calls.clone());
     Handlers::default().with(HANDLER, move |task| {
-        let is_stormy = host::simulated().is_some_and(|host| host.uptime() < STORM);
+        let now = host::simulated().map_or(STORM, |host| host.uptime());
         let habits = if strain == Strain::Failures && task.route() == "r0" {
             Habits { failing: 100, slow: 0, long_output: 100 }
-        } else if is_stormy && strain != Strain::Failures {
+        } else if strain == Strain::Downtime && DOWNTIME.contains(&now) {
+            Habits { failing: 100, slow: 0, long_output: 0 }
+        } else if now < STORM && strain != Strain::Failures && !strain.is_crowd() {
             habits
         } else {
             Habits { failing: 0, slow: 0, long_output: 0 }
@@ -41,7 +43,9 @@ async fn act(task: Task, habits: Habits, calls: Calls) -> Result<(), Failure> {
         world.check.action_started(&started);
     });
     let slow = dice.percent(habits.slow);
-    let mut left = dice.millis(if slow { 100..6000 } else { 0..20 });
+    let asked = serde_json::from_slice(task.body()).ok().and_then(|it: Payload| it.lasts);
+    let mut left =
+        asked.map_or(dice.millis(if slow { 100..6000 } else { 0..20 }), Duration::from_millis);
     while !left.is_zero() {
         if timeout(left.min(EFFECT_EVERY), task.cancelled()).await.is_ok() {
             return Err(Failure::retry("stopped"));

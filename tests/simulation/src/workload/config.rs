@@ -13,6 +13,25 @@ pub const HANDLER: &str = "act";
 /// A source that has no route until the storm is over.
 pub const MISSPELT: &str = "nowhere";
 
+const TENANT: &str = r#"tenant = "t{{ body.tenant | default(0) }}""#;
+const WEIGHED_TENANT: &str = concat!(
+    r#"tenant = "t{{ body.tenant | default(0) }}""#,
+    "\nweight = \"body.weight | default(1)\""
+);
+const PRIORITY: &str = r#"priority = "body.priority | default(0)""#;
+const BACKOFF: &str = r#"backoff = { min = "100ms", max = "1s" }"#;
+const BREAKER: &str = r#"breaker = { failures = 2, probe = "500ms" }"#;
+const LIMITS: &[&str] =
+    &[r#"limits = ["api"]"#, r#"limits = ["account"]"#, r#"limits = ["api", "account"]"#];
+/// What a named limit may hold to.
+const SIZES: &[&str] = &[
+    "concurrency = 1",
+    "concurrency = 2",
+    r#"rate = "20/s""#,
+    "rate = \"10/s\"\nburst = 3",
+    "rate = \"10/s\"\nconcurrency = 1",
+];
+
 /// Templates have defaults, since a follow-up's body is an outcome and not a `Payload`.
 const RULES: &[&[&str]] = &[
     &[r#"split = "body.parts | default([0])""#],
@@ -28,7 +47,7 @@ const RULES: &[&[&str]] = &[
     &[r#"debounce = { quiet = "300ms" }"#, r#"debounce = { quiet = "600ms", max = "1s" }"#],
     &["batch = { size = 3 }", r#"batch = { size = 4, wait = "500ms" }"#],
     &["concurrency = 1", "concurrency = 2"],
-    &[r#"rate = "4/s""#, r#"rate = "10/s""#],
+    &[r#"rate = "4/s""#, r#"rate = "10/s""#, "rate = \"4/s\"\nburst = 3"],
     &[r#"cooldown = "400ms""#],
     &[r#"delay = "{{ body.delay | default(0) }}ms""#],
     &[r#"expire = "1500ms""#],
@@ -42,20 +61,47 @@ const RULES: &[&[&str]] = &[
     &["idempotent = false"],
     &[r#"on_done = "r0""#, r#"on_done = "r1""#],
     &[r#"on_dead = "r0""#, r#"on_dead = "r1""#],
+    &[TENANT, WEIGHED_TENANT],
+    &[PRIORITY],
+    &["backlog = 1", "backlog = 3"],
+    &["interrupt = true"],
+    &[BREAKER],
+    // Twice, so that routes often share one.
+    LIMITS,
+    LIMITS,
 ];
 
 /// The pairs that the parser refuses.
-const CLASHES: [(&str, &str); 4] =
-    [("coalesce", "batch"), ("debounce", "batch"), ("lock", "batch"), ("lock", "cooldown")];
+const CLASHES: [(&str, &str); 7] = [
+    ("coalesce", "batch"),
+    ("debounce", "batch"),
+    ("lock", "batch"),
+    ("lock", "cooldown"),
+    ("interrupt", "batch"),
+    ("interrupt", "lock"),
+    ("interrupt", "idempotent"),
+];
 
 /// The keys whose templates intake renders. It may do so before a reload and admit the event after
 /// it, so the checkers can foretell a fate only if these stay the same.
-const RENDERED: [&str; 9] =
-    ["split", "when", "key", "id", "version", "changed", "delay", "contention", "pool"];
+const RENDERED: [&str; 11] = [
+    "split",
+    "when",
+    "key",
+    "id",
+    "version",
+    "changed",
+    "delay",
+    "contention",
+    "pool",
+    "tenant",
+    "priority",
+];
 
 pub struct Files {
     pub first: String,
-    /// For a reload during the storm: a route differs or is gone, and a host is replaced.
+    /// For a reload during the storm: a route differs or is gone, a limit may differ, and a host is
+    /// replaced.
     pub second: String,
     /// The first, perhaps with a route for the misspelt source.
     pub last: String,
@@ -74,6 +120,15 @@ pub fn files(strain: Strain, dice: &mut Dice) -> Files {
             vec!["batch = { size = 40 }"],
         ),
         Strain::Backlog => (dice.pick(&[vec![], vec![split]]), rules(dice, None)),
+        Strain::Tenants | Strain::Priorities => {
+            let order = if strain == Strain::Tenants { WEIGHED_TENANT } else { PRIORITY };
+            (vec![order, dice.pick(&["", "", "concurrency = 1", LIMITS[0]])], rules(dice, None))
+        }
+        Strain::Downtime => {
+            let guard = dice.pick(&[BREAKER, LIMITS[0], LIMITS[1], LIMITS[2]]);
+            let attempts = dice.pick(&["attempts = 1", "attempts = 3"]);
+            (vec![guard, attempts, BACKOFF], rules(dice, None))
+        }
         Strain::Ordinary | Strain::Absence | Strain::Misspelling => {
             (rules(dice, None), rules(dice, None))
         }
@@ -81,17 +136,22 @@ pub fn files(strain: Strain, dice: &mut Dice) -> Files {
     let mut routes = [route("r0", "r0", &r0), route("r1", "r1", &r1), String::new()];
     if strain == Strain::Backlog {
         routes[2] = route("r2", "r0", &dice.pick(&[vec![], vec![split]]));
-    } else if strain != Strain::Failures && dice.percent(60) {
+    } else if strain != Strain::Failures && !strain.is_crowd() && dice.percent(60) {
         routes[2] = route("r2", dice.pick(&["r0", "r2"]), &rules(dice, None));
     }
     let group = if dice.percent(40) { group(dice) } else { String::new() };
-    let first = format!("{top}{}{group}", routes.concat());
-    if dice.percent(33) || matches!(strain, Strain::Failures | Strain::Backlog) {
+    let mut limits = limits(strain, dice);
+    let first = format!("{top}{limits}{}{group}", routes.concat());
+    if dice.percent(33) || matches!(strain, Strain::Failures | Strain::Backlog) || strain.is_crowd()
+    {
         routes[2].clear();
     } else {
         routes[0] = route("r0", "r0", &rules(dice, Some(&r0)));
     }
-    let second = format!("{top}{}{}", routes.concat(), group.replace("\"h1\"", "\"h9\""));
+    if dice.percent(50) {
+        limits = self::limits(strain, dice);
+    }
+    let second = format!("{top}{limits}{}{}", routes.concat(), group.replace("\"h1\"", "\"h9\""));
     let mends = strain == Strain::Misspelling || dice.percent(10);
     let last = first.clone() + &if mends { route("found", MISSPELT, &[]) } else { String::new() };
     Files { first, second, last }
@@ -119,9 +179,18 @@ fn rules(dice: &mut Dice, before: Option<&[&'static str]>) -> Vec<&'static str> 
     }
     if !lines.contains(&"idempotent = false") {
         lines.push(dice.pick(&["attempts = 1", "attempts = 3", r#"attempts = "unlimited""#]));
-        lines.push(r#"backoff = { min = "100ms", max = "1s" }"#);
+        lines.push(BACKOFF);
     }
     lines
+}
+
+fn limits(strain: Strain, dice: &mut Dice) -> String {
+    let [api, account] = [(); 2].map(|()| {
+        let has_breaker = strain == Strain::Downtime || dice.percent(30);
+        format!("{}\n{}", dice.pick(SIZES), if has_breaker { BREAKER } else { "" })
+    });
+    let per = r#"per = "a{{ body.account | default(0) }}""#;
+    format!("[limits.api]\n{api}\n[limits.account]\n{per}\n{account}\n")
 }
 
 fn route(name: &str, source: &str, lines: &[&str]) -> String {

@@ -71,7 +71,7 @@ impl World {
             GroupCommand::Rollback,
             GroupCommand::Replace(dice.within(0..4)),
         ];
-        let command = match dice.within(0..12) {
+        let command = match dice.within(0..13) {
             0 => Command::Pause(target),
             1 => Command::Resume(target),
             2 | 3 => Command::Cancel { id },
@@ -80,6 +80,7 @@ impl World {
             6 => Command::Unlock { key, settlement },
             7 | 8 => Command::Replay(DeadFilter::default()),
             9 => Command::Drop(DeadFilter { route: Some("r0".into()), ..DeadFilter::default() }),
+            10 => Command::ResetLimit { name: dice.pick(&["api", "account", "r0"]).into() },
             _ => Command::Group { group: GROUP.into(), command: dice.pick(&of_group) },
         };
         self.command(command);

@@ -19,6 +19,13 @@ pub struct Payload {
     pub delay: u32,
     pub pool: String,
     pub scale: f64,
+    pub tenant: u32,
+    pub weight: u32,
+    pub priority: i64,
+    /// Its value under the limit that has `per`.
+    pub account: u32,
+    /// How many milliseconds its action takes, if that is not left to chance.
+    pub lasts: Option<u64>,
     /// Its action sends two more like it.
     pub echo: bool,
 }
@@ -26,8 +33,25 @@ pub struct Payload {
 impl Default for Payload {
     fn default() -> Self {
         let (serial, skip, version, value, by, delay, scale, echo) = Default::default();
-        let (parts, pool) = (vec![0], DEFAULT_POOL.into());
-        Self { serial, parts, skip, version, value, by, delay, pool, scale, echo }
+        let (tenant, priority, account, lasts) = Default::default();
+        let (parts, pool, weight) = (vec![0], DEFAULT_POOL.into(), 1);
+        Self {
+            serial,
+            parts,
+            skip,
+            version,
+            value,
+            by,
+            delay,
+            pool,
+            scale,
+            tenant,
+            weight,
+            priority,
+            account,
+            lasts,
+            echo,
+        }
     }
 }
 

@@ -13,7 +13,14 @@ use super::{
     config::{EDGE_POOL, MISSPELT},
     payload::{BAD_POOL, Payload},
 };
-use crate::{broker::Broker, check::Action, plan::Strain, services::INGEST, world::World};
+use crate::{
+    broker::Broker,
+    check::Action,
+    dice::Dice,
+    plan::{DOWNTIME, Strain},
+    services::INGEST,
+    world::World,
+};
 
 /// One size that travels in its event, and one that becomes an object.
 const LARGE: [usize; 2] = [24 << 10, 70 << 10];
@@ -21,7 +28,8 @@ const LARGE: [usize; 2] = [24 << 10, 70 << 10];
 impl World {
     pub fn plan_workload(&mut self) {
         trace!(self, "the config:\n{}", self.workload.files.first);
-        for _ in 0..self.dice.within(3..16) {
+        // Other events would spoil most of the contests that a crowd's checkers can judge.
+        for _ in 0..self.dice.within(if self.plan.strain.is_crowd() { 0..3 } else { 3..16 }) {
             self.during_storm(Self::send_burst);
         }
         // More than ASIDE holds, or than BODIES does.
@@ -32,6 +40,20 @@ impl World {
             Strain::Misspelling => {
                 self.during_storm(move |world| world.flood(MISSPELT, count, padding));
             }
+            Strain::Tenants => self.plan_tenants(),
+            Strain::Priorities => self.during_storm(|world| {
+                let payload = |dice: &mut Dice| Payload {
+                    priority: dice.pick(&[-1, 0, 5, 5, 5, 5]),
+                    lasts: Some(20),
+                    ..Payload::default()
+                };
+                let payloads = (0..70).map(|_| payload(&mut world.dice)).collect();
+                world.spread(payloads);
+            }),
+            Strain::Downtime => self.at(DOWNTIME.start, |world| {
+                let payloads = (0..12).map(|at| Payload { account: at % 2, ..Payload::default() });
+                world.spread(payloads.collect());
+            }),
             Strain::Backlog => {
                 let pause = Command::Pause(Target::Key("k0".into()));
                 self.after(Duration::from_secs(1), |world| world.command(pause));
@@ -77,6 +99,32 @@ impl World {
         }
     }
 
+    /// One tenant's flood comes first, and its actions may take longer. The other weighs more.
+    fn plan_tenants(&mut self) {
+        let (at, long) = (self.dice.millis(1000..5000), self.dice.pick(&[20, 60]));
+        let of = |tenant, weight, lasts| Payload {
+            tenant,
+            weight,
+            lasts: Some(lasts),
+            ..Payload::default()
+        };
+        self.at(at, move |world| {
+            world.spread([vec![of(1, 1, long); 45], vec![of(2, 4, 20); 75]].concat());
+        });
+        for tenant in 3..5 {
+            let later = at + self.dice.millis(0..1500);
+            self.at(later, move |world| world.spread(vec![of(tenant, 1, 20)]));
+        }
+    }
+
+    /// Sends each to `r0` on a key of its own.
+    fn spread(&mut self, payloads: Vec<Payload>) {
+        for payload in payloads {
+            let event = self.event("r0", payload, 0);
+            self.publish_directly(Event { key: Some(format!("c{}", event.id)), ..event });
+        }
+    }
+
     /// An action has succeeded.
     pub fn echo(&mut self, action: &Action) {
         let Some((source, payload)) = self.check.sent(action.seq).filter(|(_, it)| it.echo) else {
@@ -103,6 +151,11 @@ impl World {
             delay: dice.pick(&[0, 200, 1500]),
             pool: dice.pick(&[DEFAULT_POOL, DEFAULT_POOL, EDGE_POOL, EDGE_POOL, BAD_POOL]).into(),
             scale: dice.pick(&[-7.0, -2.0, -1.0, 0.5, 1.0, 1.0, 2.0, 5.0]),
+            tenant: dice.within(0..3),
+            weight: dice.pick(&[1, 1, 4]),
+            priority: dice.pick(&[-1, 0, 0, 5]),
+            account: dice.within(0..2),
+            lasts: None,
             echo: dice.percent(2),
         }
     }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use keylane_model::{NO_ROUTE, Reason, RouteRule};
+use keylane_model::{NO_ROUTE, Reason, RouteRule, Text};
 
-use super::state::{Event, Job, Noted, Phase, Reference, Span, Write};
+use super::state::{Event, Job, Noted, Phase, Reference, Span, Write, folds};
 use crate::words::{Commit, Message};
 
 type Check = Result<(), Reason>;
@@ -72,7 +72,18 @@ impl Reference {
         let body = &message.body;
         // An event that does not concern the route keeps the sender's key.
         let key = rule.key.as_ref().filter(|_| matches(rule, message, part).is_ok());
+        let is_rendered = matches(rule, message, part).is_ok()
+            && (rule.version.is_none() || body.version.is_some());
+        let has_per = |limit: &&Text| is_rendered && self.config().limits[*limit].per.is_some();
         Event {
+            tenant: rule.tenant.as_ref().filter(|_| is_rendered).map(|_| body.tenant),
+            priority: if is_rendered && rule.priority.is_some() { body.priority } else { 0 },
+            values: rule
+                .limits
+                .iter()
+                .filter(has_per)
+                .map(|it| (it.clone(), body.account))
+                .collect(),
             seq: 0,
             age: 0,
             route: route.into(),
@@ -100,9 +111,13 @@ impl Reference {
         if event.age == 0 {
             event.age = event.seq;
         }
-        let phase = match check(self, &mut event) {
+        let checked = check(self, &mut event);
+        let is_newcomer = self.jobs.iter().all(|job| self.first(job).tenant != event.tenant);
+        let phase = match checked {
             Ok(()) => Ok(Phase::Waiting),
-            Err(Reason::Invalid) if self.rule(&event.route).block => Ok(Phase::Unfit),
+            Err(Reason::Invalid | Reason::Overflow) if self.rule(&event.route).block => {
+                Ok(Phase::Unfit)
+            }
             Err(reason) => Err(reason),
         };
         let mut job = Job {
@@ -116,7 +131,11 @@ impl Reference {
             dispatched: false,
             was_exclusive: false,
             idempotent: true,
-            cancelled: false,
+            stopped: None,
+            flaw: checked.err(),
+            started_under: Vec::new(),
+            may_report: false,
+            passed_by: is_newcomer.then(Vec::new),
             insisted: false,
             spared: false,
             waiting_since: event.seq,
@@ -155,9 +174,13 @@ impl Reference {
         }
         self.check_templates(event)?;
         let rule = self.rule(&event.route);
-        let judged = (self.id(event, core))
-            .and_then(|()| self.version(event))
-            .and_then(|()| self.changed(event));
+        let is_new = self.id(event, core);
+        if is_new.is_ok() && self.overflows(event) {
+            // It may come again.
+            event.noted.id = false;
+            return Err(Reason::Overflow);
+        }
+        let judged = is_new.and_then(|()| self.version(event)).and_then(|()| self.changed(event));
         if first && rule.skip_first {
             event.noted.value = judged.is_ok();
             return Err(Reason::First);
@@ -197,6 +220,19 @@ impl Reference {
         }
         let duplicate = must || may && core.has_ended(event.seq, Reason::Duplicate);
         if duplicate { Err(Reason::Duplicate) } else { Ok(()) }
+    }
+
+    /// `backlog`. An event that replaces a waiting one adds nothing to it.
+    fn overflows(&self, event: &Event) -> bool {
+        let rule = self.rule(&event.route);
+        let counts = |job: &&Job| match event.tenant {
+            Some(_) => self.first(job).tenant == event.tenant && !job.is_running(),
+            None => job.key == event.key && !job.dispatched,
+        };
+        let waiting: usize = self.jobs.iter().filter(counts).map(|job| job.seqs.len()).sum();
+        let own = |job: &&Job| job.route == event.route && self.is_in_turn(job);
+        let replaces = folds(rule) && self.lane(&event.key).rfind(own).is_some_and(Job::waits);
+        rule.backlog.is_some_and(|most| waiting >= most as usize) && !replaces
     }
 
     pub(super) fn highest_version(&self, event: &Event) -> Option<u8> {

@@ -13,6 +13,8 @@ impl Reference {
             (*earliest, *latest) = (Time(earliest.0 - by), now.min(*latest));
         };
         let mut moments = Vec::from_iter(self.dispatches.iter_mut().map(|own| &mut own.at));
+        let pauses = self.breakers.values_mut().flat_map(|breaker| &mut breaker.pauses);
+        moments.extend(pauses.map(|(since, _)| since));
         for job in &mut self.jobs {
             if let Phase::Backoff { since, .. } = &mut job.phase {
                 moments.push(since);

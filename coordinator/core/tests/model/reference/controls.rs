@@ -20,6 +20,7 @@ impl Reference {
             Command::Unlock { key, settlement } => return Some(self.unlock(key, *settlement)),
             Command::Replay(filter) => return Some(self.replay(filter, core)),
             Command::Drop(filter) => return Some(self.drop_letters(filter)),
+            Command::ResetLimit { name } => return self.reset(name).then_some(true),
             _ => unreachable!("no case has {command:?}"),
         }
         None
@@ -53,7 +54,8 @@ impl Reference {
             let job = &mut model.jobs[at];
             if !matches!(job.phase, Phase::Running { .. }) {
                 model.end(at, Some(Reason::Cancelled));
-            } else if !std::mem::replace(&mut job.cancelled, true) {
+            } else if job.stopped.is_none() {
+                job.stopped = Some(Reason::Cancelled);
                 model.stops.push(job.seqs[0]);
             }
         })
@@ -72,7 +74,8 @@ impl Reference {
             // It gets all its attempts again.
             (job.failures, job.losses) = (0, 0);
         }
-        (job.phase, job.insisted, job.cancelled) = (Phase::Waiting, true, false);
+        (job.phase, job.insisted) = (Phase::Waiting, true);
+        (job.stopped, job.may_report) = (None, false);
     }
 
     fn forget(&mut self, key: &str) {
@@ -89,7 +92,7 @@ impl Reference {
         };
         self.each(stuck, |model, at| match (settlement, model.jobs[at].dispatched) {
             (Settlement::Done, _) => model.end(at, None),
-            (Settlement::Failed, false) => model.end(at, Some(Reason::Invalid)),
+            (Settlement::Failed, false) => model.end(at, model.jobs[at].flaw),
             (Settlement::Failed, true) => model.end(at, Some(Reason::Failed)),
             (Settlement::Retry, _) => model.insist(at),
         })

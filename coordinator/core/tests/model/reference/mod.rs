@@ -8,18 +8,22 @@
 //! | A rule that | Is a function in |
 //! |---|---|
 //! | turns an event away as it arrives | `admission` |
-//! | keeps an event from starting | `starts` |
+//! | keeps an event from starting | `starts`, `limits`, `breakers` |
+//! | says which ready event goes first | `turns` |
 //! | ends an event that waits | `skips` |
 //! | follows from how an attempt went | `results` |
 
 mod admission;
+mod breakers;
 mod clock;
 mod controls;
+mod limits;
 mod replays;
 mod results;
 mod settle;
 mod skips;
 mod starts;
 mod state;
+mod turns;
 
 pub use state::Reference;

@@ -2,11 +2,11 @@
 
 use keylane_model::{NO_ROUTE, Reason, RouteRule, wire::DeadFilter};
 
-use super::state::{Event, Noted, Reference};
+use super::state::{Event, Noted, Reference, folds};
 use crate::words::Commit;
 
 fn counts_only_newest(rule: &RouteRule) -> bool {
-    rule.version.is_some() || rule.changed.is_some() || rule.coalesce || rule.debounce.is_some()
+    rule.version.is_some() || rule.changed.is_some() || folds(rule)
 }
 
 impl Reference {

@@ -1,73 +1,95 @@
 //! What follows from an attempt, and from an event's end.
 
+use std::time::Duration;
+
 use keylane_model::{NO_ROUTE, OutcomeKind, Reason, wire::Verdict};
 
-use super::state::{Ended, Phase, Reference};
+use super::{
+    breakers::Outage,
+    starts::SUSPECT_LOSSES,
+    state::{Ended, Phase, Reference},
+};
 use crate::words::{Body, End, Message};
-
-/// The executors that an event may lose before it is dead.
-const LOSSES: u32 = 3;
 
 impl Reference {
     /// A result that comes late counts only if nothing has been done about its task meanwhile.
     pub fn report(&mut self, seq: u64, verdict: Verdict, is_latest: bool) {
         let Some(at) = self.find(seq).filter(|_| is_latest) else { return };
-        let (since, job) = (self.moment(), &mut self.jobs[at]);
-        let counts = match job.phase {
-            Phase::Running { .. } | Phase::Held { may_still_run: true } => true,
-            // Its loss has been counted already.
-            Phase::Waiting | Phase::Blocked => verdict != Verdict::Interrupted && !job.insisted,
-            _ => false,
-        };
-        if !counts {
+        let (had_company, job) = (self.has_company(at), &mut self.jobs[at]);
+        if std::mem::take(&mut job.may_report) {
+            // It was no loss after all.
+            job.losses -= 1;
+        } else if !job.is_running() {
             return;
         }
-        if verdict == Verdict::NotStarted {
-            // It was no attempt, and no loss either.
-            job.attempts -= 1;
-            job.losses -= u32::from(!matches!(job.phase, Phase::Running { .. }));
-        }
+        job.attempts -= u32::from(verdict == Verdict::NotStarted);
+        let (key, stopped) = (job.key.clone(), job.stopped);
+        let left = self.leave_breakers(at);
+        let outage = match verdict {
+            Verdict::Failed { retry_after } => self.note_failure(&key, &left, retry_after),
+            _ => Outage::default(),
+        };
         match verdict {
-            Verdict::Done => self.end(at, None),
-            Verdict::Interrupted => self.lose_attempt(at, false),
-            _ if job.cancelled => self.end(at, Some(Reason::Cancelled)),
-            Verdict::NotStarted => job.phase = Phase::Waiting,
+            Verdict::Done => {
+                self.note_success(&left);
+                self.end(at, None);
+            }
+            Verdict::Interrupted => self.lose_attempt(at, false, had_company),
+            _ if stopped.is_some() => self.end(at, stopped),
+            Verdict::NotStarted => self.jobs[at].phase = Phase::Waiting,
             Verdict::Invalid => self.fail(at, Reason::Invalid),
             Verdict::Failed { retry_after } => {
-                job.failures += 1;
-                job.phase = Phase::Backoff { since, retry_after: retry_after.unwrap_or_default() };
-                let job = &self.jobs[at];
-                let most =
-                    if job.idempotent { self.rule(&job.route).run.attempts } else { Some(1) };
-                if most.is_some_and(|most| job.failures >= most) {
-                    self.fail(at, Reason::Failed);
-                }
+                self.back_off(at, retry_after.unwrap_or_default(), &outage)
             }
             _ => self.fail(at, Reason::Failed),
         }
     }
 
-    pub fn lose(&mut self, lost: usize) {
-        self.rooms[lost] = None;
-        for job in self.jobs.clone() {
-            if matches!(job.phase, Phase::Running { executor } if executor == lost) {
-                self.lose_attempt(self.find(job.seqs[0]).unwrap(), true);
-            }
+    /// A failure in an outage spends no attempt. Nor does a last one while an outage is likely.
+    fn back_off(&mut self, at: usize, asked: Duration, outage: &Outage) {
+        let (since, most) = (self.moment(), self.rule(&self.jobs[at].route).run.attempts);
+        let job = &mut self.jobs[at];
+        let is_last = most.is_some_and(|most| job.failures + 1 >= most);
+        let is_excused = outage.is_known || (is_last && outage.is_likely);
+        if !job.idempotent || (is_last && !is_excused) {
+            return self.fail(at, Reason::Failed);
+        }
+        job.failures += u32::from(!is_excused);
+        job.phase = Phase::Backoff { since, asked: outage.pause.map(|pause| pause.max(asked)) };
+    }
+
+    /// Of a job that is no longer running, nobody can say that it was alone.
+    fn has_company(&self, at: usize) -> bool {
+        match self.jobs[at].phase {
+            Phase::Running { executor } => self.running_on(executor).count() > 1,
+            _ => true,
         }
     }
 
-    /// Nobody knows how the attempt went.
-    fn lose_attempt(&mut self, at: usize, may_still_run: bool) {
+    pub fn lose(&mut self, lost: usize) {
+        self.rooms[lost] = None;
+        let seqs = Vec::from_iter(self.running_on(lost).map(|job| job.seqs[0]));
+        for &seq in &seqs {
+            let at = self.find(seq).unwrap();
+            self.leave_breakers(at);
+            self.lose_attempt(at, true, seqs.len() > 1);
+        }
+    }
+
+    /// Nobody knows how the attempt went. A suspect is to blame only if it was lost by itself.
+    fn lose_attempt(&mut self, at: usize, may_still_run: bool, had_company: bool) {
         let repeats = self.jobs[at].idempotent && self.rule(&self.jobs[at].route).run.idempotent;
         let job = &mut self.jobs[at];
-        job.losses += 1;
+        let is_to_blame =
+            job.losses > SUSPECT_LOSSES || (job.losses == SUSPECT_LOSSES && !had_company);
+        (job.losses, job.may_report) = (job.losses + 1, may_still_run);
         if !repeats {
             job.phase = Phase::Held { may_still_run };
-        } else if job.cancelled {
-            self.end(at, Some(Reason::Cancelled));
-        } else if job.losses >= LOSSES {
+        } else if let stopped @ Some(_) = job.stopped {
+            self.end(at, stopped);
+        } else if is_to_blame {
             self.fail(at, Reason::Lost);
-        } else {
+        } else if job.is_running() {
             job.phase = Phase::Waiting;
         }
     }

@@ -53,6 +53,10 @@ impl Reference {
             }
         }
         for at in 0..self.jobs.len() {
+            if self.is_interrupted(&self.jobs[at]) {
+                self.jobs[at].stopped = Some(Reason::Superseded);
+                self.stops.push(self.jobs[at].seqs[0]);
+            }
             if matches!(self.jobs[at].phase, Phase::Unfit) && self.lock(&self.jobs[at]) != Leave::No
             {
                 self.jobs[at].phase = Phase::Blocked;
@@ -69,7 +73,7 @@ impl Reference {
         if let (Leave::No, rule) = self.leave(job) {
             return Err(rule.into());
         }
-        if !self.places(job).contains(&start.executor) || !self.has_room(start.executor) {
+        if !self.places(job).contains(&start.executor) || !self.has_room_for(job, start.executor) {
             return Err("not on that executor".into());
         }
         let expected = Start {
@@ -83,12 +87,16 @@ impl Reference {
         if expected != *start {
             return Err(format!("it should be {expected:?}"));
         }
+        self.takes_its_turn(at)?;
+        let under = self.allowances(&self.jobs[at]);
+        self.pass_breakers(at, &under);
         let Start { route, key, seqs, executor, attempt, .. } = expected;
         let (pinned, idempotent) = (self.rule(&route).pinned, self.rule(&route).run.idempotent);
-        self.dispatches.push(Dispatch { route, key, at: self.moment(), executor, pinned });
+        self.dispatches.push(Dispatch { key, at: self.moment(), executor, pinned, under });
         let shared = self.rule(&start.route).shared;
         let job = &mut self.jobs[at];
         job.was_exclusive |= !shared;
+        (job.may_report, job.passed_by) = (false, None);
         (job.phase, job.attempts, job.idempotent) =
             (Phase::Running { executor }, attempt, idempotent);
         (job.seqs, job.dispatched, job.insisted, job.spared) = (seqs, true, false, false);

@@ -4,7 +4,7 @@ use keylane_model::Reason;
 
 use super::{
     starts::Leave,
-    state::{Job, Reference},
+    state::{Job, Reference, folds},
 };
 use crate::words::Commit;
 
@@ -31,12 +31,21 @@ impl Reference {
         self.rule(&job.route).expire.is_some_and(|expire| self.now >= since + expire)
     }
 
-    /// Under `coalesce` and `debounce`, the newest event that takes this one's place.
+    /// Under `coalesce`, `debounce` and `interrupt`, the newest event that takes this one's place.
     pub(super) fn successor<'a>(&'a self, job: &'a Job) -> Option<&'a Job> {
-        let rule = self.rule(&job.route);
-        let in_turn = |job: &Job| !self.first(job).out_of_turn && (job.waits() || job.dispatched);
-        let folds = (rule.coalesce || rule.debounce.is_some()) && in_turn(job);
-        self.behind(job).filter(|other| folds && other.route == job.route && in_turn(other)).last()
+        let folds = folds(self.rule(&job.route)) && self.is_in_turn(job);
+        self.behind(job).filter(|it| folds && it.route == job.route && self.is_in_turn(it)).last()
+    }
+
+    /// Whether it can supersede, and be superseded.
+    pub(super) fn is_in_turn(&self, job: &Job) -> bool {
+        !self.first(job).out_of_turn && job.flaw.is_none()
+    }
+
+    /// `interrupt`. An action that began as not idempotent is never cut short.
+    pub(super) fn is_interrupted(&self, job: &Job) -> bool {
+        let can_stop = job.is_running() && job.idempotent && job.stopped.is_none();
+        self.rule(&job.route).interrupt && can_stop && self.successor(job).is_some()
     }
 
     /// A successor joins the end of the lane and begins its own delay. If it always took the older
@@ -60,6 +69,7 @@ impl Reference {
             .iter()
             .any(|other| other.joined_lane && other.key == job.key && other.route != job.route);
         let is_delayed = self.first(job).delay.is_some() && self.delay(newest).latest > self.now;
-        !job.dispatched && is_only && is_due && (has_rival || is_delayed)
+        let may_keep = !job.dispatched && !self.rule(&job.route).interrupt;
+        may_keep && is_only && is_due && (has_rival || is_delayed)
     }
 }

@@ -22,12 +22,22 @@ impl From<bool> for Leave {
     }
 }
 
-/// How much closer together than its spacing a `rate` may put two starts.
-const RATE_SLACK: Duration = Duration::from_millis(5);
+/// After this many lost executors a job runs beside no other such, and after more beside nothing.
+pub const SUSPECT_LOSSES: u32 = 2;
 
 impl Reference {
     /// The strictest answer for a job that waits, and the rule that gave it.
     pub(super) fn leave(&self, job: &Job) -> (Leave, &'static str) {
+        let ready = self.readiness(job);
+        if ready.0 == Leave::No {
+            return ready;
+        }
+        let answer = ready.min(self.limits(job)).min((self.room(job), "room"));
+        if answer.0 == Leave::Yes && self.may_yield(job, 3) { (Leave::May, "") } else { answer }
+    }
+
+    /// The same, apart from its limits and from room.
+    pub(super) fn readiness(&self, job: &Job) -> (Leave, &'static str) {
         let first_only = |span| if job.dispatched { Leave::Yes } else { self.after(span) };
         let answers = [
             (self.config().routes.contains_key(&*job.route).into(), "its route is gone"),
@@ -38,14 +48,11 @@ impl Reference {
             (first_only(self.debounce(job)), "debounce"),
             (first_only(self.cooldown(job)), "cooldown"),
             (self.batch_wait(job), "batch.wait"),
-            (self.concurrency(job).into(), "concurrency"),
-            (self.after(self.rate(job)), "rate"),
-            (self.room(job), "room"),
         ];
         answers.into_iter().min().unwrap()
     }
 
-    fn after(&self, span: Span) -> Leave {
+    pub(super) fn after(&self, span: Span) -> Leave {
         if self.now >= span.latest {
             Leave::Yes
         } else if self.now >= span.earliest {
@@ -90,9 +97,10 @@ impl Reference {
     }
 
     fn backoff(&self, job: &Job) -> Span {
-        let Phase::Backoff { since, retry_after } = job.phase else { return Span::default() };
+        let Phase::Backoff { since, asked } = job.phase else { return Span::default() };
         self.wait(&job.route, since, |rule| {
-            pauses(&rule.run, job.failures).map(|pause| pause.max(retry_after))
+            let [shortest, longest] = pauses(&rule.run, job.failures);
+            [shortest.max(asked[0]), longest.max(asked[1])]
         })
     }
 
@@ -155,42 +163,14 @@ impl Reference {
     pub(super) fn members(&self, job: &Job) -> Vec<u64> {
         let batch = self.rule(&job.route).batch.filter(|_| !job.dispatched);
         let joins = |other: &&Job| {
-            other.route == job.route && other.waits() && self.delay(other).latest <= self.now
+            let (own, first) = (self.first(other), self.first(job));
+            (&own.route, own.tenant, &own.values) == (&first.route, first.tenant, &first.values)
+                && other.waits()
+                && self.delay(other).latest <= self.now
         };
         let more =
             self.behind(job).take_while(joins).take(batch.map_or(0, |own| own.size - 1) as usize);
         job.seqs.iter().copied().chain(more.map(|other| other.seqs[0])).collect()
-    }
-
-    fn concurrency(&self, job: &Job) -> bool {
-        let counts = |other: &&Job| {
-            other.route == job.route
-                && matches!(
-                    other.phase,
-                    Phase::Running { .. } | Phase::Held { may_still_run: true }
-                )
-        };
-        let running = self.jobs.iter().filter(counts).count();
-        self.rule(&job.route).concurrency.is_none_or(|most| running < most as usize)
-    }
-
-    /// Starts are evenly spaced, and no period holds more than its count.
-    fn rate(&self, job: &Job) -> Span {
-        let starts = || self.dispatches.iter().rev().filter(|own| own.route == job.route);
-        let wait = |back: usize, slack: Duration, pause: &dyn Fn(u32, Duration) -> Duration| {
-            let Some(start) = starts().nth(back) else { return Span::default() };
-            self.wait(&job.route, start.at, |rule| {
-                let pause = rule.rate.map_or(Duration::ZERO, |rate| pause(rate.count, rate.per));
-                [pause.saturating_sub(slack), pause]
-            })
-        };
-        let Some(rate) = self.rule(&job.route).rate else { return Span::default() };
-        let spaced = wait(0, RATE_SLACK, &|count, per| per / count);
-        let counted = wait(rate.count as usize - 1, Duration::ZERO, &|_, per| per);
-        Span {
-            earliest: spaced.earliest.max(counted.earliest),
-            latest: spaced.latest.max(counted.latest),
-        }
     }
 
     /// The executors that the job could be sent to. A pinned key's home is the core's choice, which
@@ -205,15 +185,28 @@ impl Reference {
         home.map_or(pool, |home| vec![home.executor])
     }
 
-    pub(super) fn has_room(&self, at: usize) -> bool {
-        let here = |job: &&Job| matches!(job.phase, Phase::Running { executor } if executor == at);
-        self.rooms[at].is_some_and(|room| self.jobs.iter().filter(here).count() < room as usize)
+    pub(super) fn running_on(&self, at: usize) -> impl Iterator<Item = &Job> {
+        let here =
+            move |job: &&Job| matches!(job.phase, Phase::Running { executor } if executor == at);
+        self.jobs.iter().filter(here)
     }
 
-    fn room(&self, job: &Job) -> Leave {
+    pub(super) fn has_room_for(&self, job: &Job, at: usize) -> bool {
+        let may_meet = |other: &Job| {
+            job.losses.max(other.losses) <= SUSPECT_LOSSES
+                && job.losses.min(other.losses) < SUSPECT_LOSSES
+        };
+        self.rooms[at].is_some_and(|room| self.running_on(at).count() < room as usize)
+            && self.running_on(at).all(may_meet)
+    }
+
+    pub(super) fn room(&self, job: &Job) -> Leave {
         let places = self.places(job);
-        let free = places.iter().filter(|&&at| self.has_room(at)).count();
-        if self.rule(&job.route).pinned && (1..places.len()).contains(&free) {
+        let free = places.iter().filter(|&&at| self.has_room_for(job, at)).count();
+        // An executor is emptied for a job that must run alone.
+        let must_be_alone = |other: &Job| other.waits() && other.losses > SUSPECT_LOSSES;
+        let may_be_kept = !must_be_alone(job) && self.jobs.iter().any(must_be_alone);
+        if free > 0 && (may_be_kept || (self.rule(&job.route).pinned && free < places.len())) {
             Leave::May
         } else {
             (free > 0).into()
@@ -224,6 +217,7 @@ impl Reference {
 /// The shortest and the longest pause after this many failures. It doubles from `min`, give or take
 /// a quarter, and stays between `min` and `max`.
 fn pauses(run: &RunRule, failures: u32) -> [Duration; 2] {
-    let doubled = (run.backoff_min * (1 << (failures - 1).min(20))).min(run.backoff_max);
+    let doubled =
+        (run.backoff_min * (1 << failures.saturating_sub(1).min(20))).min(run.backoff_max);
     [doubled * 3 / 4, doubled * 5 / 4].map(|pause| pause.clamp(run.backoff_min, run.backoff_max))
 }

@@ -1,8 +1,8 @@
-//! All that the reference remembers. It forgets nothing, and a takeover does not touch it.
+//! All that the reference remembers. It forgets nothing, and a takeover only levels tenants' turns.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use keylane_model::{Reason, RouteRule, Rules, Time, wire::Target};
+use keylane_model::{Reason, RouteRule, Rules, Text, Time, wire::Target};
 
 use crate::{
     config::EXECUTORS,
@@ -22,11 +22,34 @@ pub struct Reference {
     /// What is unfinished, in the order of arrival. The jobs of one key are its lane.
     pub(super) jobs: Vec<Job>,
     pub(super) dispatches: Vec<Dispatch>,
+    pub(super) breakers: BTreeMap<Allowance, Breaker>,
+    /// The starts that went to a lower priority while a higher one could have had them.
+    pub(super) starts_out_of_turn: usize,
     /// The follow-ups that are still to arrive, each with the length of its chain.
     pub(super) follow_ups: Vec<(Message, u32)>,
     /// What the commit under way must hold.
     pub(super) ends: Vec<End>,
     pub(super) stops: Vec<u64>,
+}
+
+/// What is counted apart.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Allowance {
+    Route(Text),
+    Whole(Text),
+    /// `None` is shared by the events that were admitted with no value.
+    Value(Text, Option<u8>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Breaker {
+    /// The key of each retryable failure in a row.
+    pub failed: Vec<String>,
+    /// It is open while there are any. Each is a failure, and the pause that it asked for.
+    pub pauses: Vec<(Moment, Option<Duration>)>,
+    /// The first seq of the job that is testing the target.
+    pub probe: Option<u64>,
+    pub ramp: Option<usize>,
 }
 
 /// A time, and the index of the config that was in force.
@@ -70,6 +93,10 @@ pub struct Event {
     pub version: Option<u8>,
     pub value: Option<u8>,
     pub delay: Option<Duration>,
+    pub tenant: Option<u8>,
+    pub priority: i64,
+    /// Its value under each of its limits that had `per`.
+    pub values: Vec<(Text, u8)>,
     /// When the burst that it belongs to began. A replay that is in no burst has none.
     pub burst: Option<Span>,
     /// The checks on arrival that took note of it.
@@ -122,7 +149,16 @@ pub struct Job {
     pub was_exclusive: bool,
     /// What the rule said at its latest start.
     pub idempotent: bool,
-    pub cancelled: bool,
+    /// Its action was told to stop, and it then ends for this reason.
+    pub stopped: Option<Reason>,
+    /// Why it cannot run at all, if it is in its lane only to block it.
+    pub flaw: Option<Reason>,
+    /// What its latest start counts against.
+    pub started_under: Vec<Allowance>,
+    /// Its executor was lost, and a result of that attempt would still count.
+    pub may_report: bool,
+    /// If its tenant had nothing else when it came: the tenant of each start that has passed it.
+    pub passed_by: Option<Vec<Option<u8>>>,
     /// An operator asked for one more attempt, which neither `expire` nor `coalesce` undoes.
     pub insisted: bool,
     /// It is left in its lane although a newer event has come, so that its route does not starve.
@@ -136,7 +172,8 @@ pub enum Phase {
     Waiting,
     Backoff {
         since: Moment,
-        retry_after: Duration,
+        /// The least and the most that the receiver or a breaker adds.
+        asked: [Duration; 2],
     },
     Running {
         executor: usize,
@@ -144,21 +181,30 @@ pub enum Phase {
     Held {
         may_still_run: bool,
     },
-    /// It was invalid on arrival, and blocks its key once its turn has come.
+    /// It would have died on arrival, and blocks its key once its turn has come.
     Unfit,
     Blocked,
 }
 
 #[derive(Clone, Debug)]
 pub struct Dispatch {
-    pub route: String,
     pub key: String,
     pub at: Moment,
     pub executor: usize,
     pub pinned: bool,
+    pub under: Vec<Allowance>,
+}
+
+/// Whether a newer event takes the place of one that waits.
+pub fn folds(rule: &RouteRule) -> bool {
+    rule.coalesce || rule.debounce.is_some() || rule.interrupt
 }
 
 impl Job {
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running { .. })
+    }
+
     /// Whether it waits for an attempt, its first or a further one.
     pub fn waits(&self) -> bool {
         matches!(self.phase, Phase::Waiting | Phase::Backoff { .. })
