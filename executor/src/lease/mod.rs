@@ -1,7 +1,7 @@
 //! An executor's side of a lease.
 //!
-//! `holder` and `slot_picker` decide, with no I/O and no clock of their own, so the simulation runs
-//! them too. `search` and `writer` carry their decisions out on the broker.
+//! `holder` and `slot_picker` decide, with no I/O and no clock of their own. `search` and `writer`
+//! carry their decisions out on the broker.
 //!
 //! Times are durations since any fixed moment, on one clock that never steps back and runs
 //! through suspend. They are never compared with another machine's.
@@ -13,6 +13,4 @@ mod slot_picker;
 mod stored;
 pub(crate) mod writer;
 
-pub use holder::{LeaseHolder, LeaseLoss, LeaseStatus, write_timeout};
-pub use slot_picker::{SlotChoice, SlotPicker};
-pub use stored::StoredLease;
+pub(crate) use holder::{LeaseHolder, LeaseStatus, write_timeout};
