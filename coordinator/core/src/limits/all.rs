@@ -102,6 +102,7 @@ impl Limits {
         self.allowances.for_each_mut(|allowance| {
             allowance.last_used = allowance.last_used.min(now);
             allowance.limiter.rewind(now);
+            allowance.breaker.rewind(now);
         });
     }
 
@@ -196,7 +197,7 @@ impl Allowance {
         let size = LimitSize::of(key, routes).unwrap_or_default();
         let breaker_matters = size.breaker.filter(|_| self.breaker != Breaker::default());
         let breaker_matters = breaker_matters.is_some_and(|rule| {
-            let next_probe = self.breaker.open.map(|open| open.next_probe(rule, now));
+            let next_probe = self.breaker.open.map(|open| open.next_probe(rule));
             now < self.last_used.max(next_probe.unwrap_or_default()) + BREAKER_KEPT
         });
         let rate_matters =

@@ -40,11 +40,7 @@ pub struct Open {
 stored_record!(Open { since, last_failure, pause } optional { 1: asked, 2: probe });
 
 impl Open {
-    pub fn next_probe(&self, rule: BreakerRule, now: Time) -> Time {
-        // A failure in the future was stamped by a clock that was ahead.
-        if self.last_failure > now {
-            return now;
-        }
+    pub fn next_probe(&self, rule: BreakerRule) -> Time {
         self.last_failure + if self.asked { self.pause } else { self.pause.min(rule.probe) }
     }
 }
@@ -78,7 +74,7 @@ impl Breaker {
         match &mut self.open {
             Some(open) if open.probe == Some(seq) => *open = paused(open.since, None),
             // It was already running when the breaker opened, so it can only lengthen the pause.
-            Some(open) if asked.is_some_and(|pause| now + pause > open.next_probe(rule, now)) => {
+            Some(open) if asked.is_some_and(|pause| now + pause > open.next_probe(rule)) => {
                 *open = paused(open.since, open.probe);
             }
             None if asked.is_some() || (self.several_keys && self.failures >= rule.failures) => {
@@ -97,6 +93,12 @@ impl Breaker {
                 let ramp = self.ramp.map(|most| most + 1).filter(|&most| most < RAMP_END);
                 *self = Self { ramp, ..Self::default() };
             }
+        }
+    }
+
+    pub fn rewind(&mut self, now: Time) {
+        if let Some(open) = &mut self.open {
+            (open.since, open.last_failure) = (open.since.min(now), open.last_failure.min(now));
         }
     }
 

@@ -83,7 +83,7 @@ pub fn headroom(state: &State, key: &LimitKey, now: Time) -> Result<u32, Hold> {
     let below = |most: u32, hold| most.checked_sub(tasks).filter(|&free| free > 0).ok_or(hold);
     if let Some((rule, allowance)) = size.breaker.zip(allowance) {
         if let Some(open) = allowance.breaker.open {
-            let next_probe = open.probe.is_none().then(|| open.next_probe(rule, now));
+            let next_probe = open.probe.is_none().then(|| open.next_probe(rule));
             if next_probe.is_none_or(|at| at > now) {
                 return Err(Hold::Breaker(next_probe));
             }

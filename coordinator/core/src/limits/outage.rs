@@ -29,7 +29,7 @@ pub fn note_failure(decider: &mut Decider, seq: Seq, asked: Option<Duration>) ->
         outage.suspected |= breaker.suspects_outage();
         if let Some(open) = breaker.open {
             outage.not_before =
-                outage.not_before.max(Some(open.next_probe(rule, now) + rule.probe / 10));
+                outage.not_before.max(Some(open.next_probe(rule) + rule.probe / 10));
         }
         change(decider, key, &before, breaker);
     }

@@ -112,7 +112,7 @@ impl Views<'_> {
                 failures: breaker.failures,
                 opened: breaker.open.map(|open| open.since),
                 next_probe: (breaker.open.filter(|open| open.probe.is_none()))
-                    .map(|open| open.next_probe(rule, self.now)),
+                    .map(|open| open.next_probe(rule)),
             }),
         }
     }
