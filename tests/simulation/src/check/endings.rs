@@ -146,6 +146,7 @@ impl Checker {
                 unlocked || failed || verdict == Some(Verdict::FailedForGood)
             }
             Some(Reason::Invalid) => unlocked || verdict == Some(Verdict::Invalid),
+            Some(Reason::Overflow) => unlocked,
             Some(Reason::Lost) => self.dispatches.values().filter(|it| it.seq == seq).count() >= 3,
             Some(Reason::Expired) => event.has_expired(rule, self.now),
             Some(Reason::Superseded) if event.member.is_some() => true,

@@ -13,9 +13,9 @@ pub const HANDLER: &str = "act";
 /// A source that has no route until the storm is over.
 pub const MISSPELT: &str = "nowhere";
 
-const TENANT: &str = r#"tenant = "t{{ body.tenant | default(0) }}""#;
+const TENANT: &str = r#"tenant = "t{{ body.owner | default(0) }}""#;
 const WEIGHED_TENANT: &str = concat!(
-    r#"tenant = "t{{ body.tenant | default(0) }}""#,
+    r#"tenant = "t{{ body.owner | default(0) }}""#,
     "\nweight = \"body.weight | default(1)\""
 );
 const PRIORITY: &str = r#"priority = "body.priority | default(0)""#;

@@ -19,6 +19,8 @@ pub struct Payload {
     pub delay: u32,
     pub pool: String,
     pub scale: f64,
+    /// An outcome has a `tenant` too, which is text.
+    #[serde(rename = "owner")]
     pub tenant: u32,
     pub weight: u32,
     pub priority: i64,
