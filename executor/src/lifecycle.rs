@@ -9,7 +9,7 @@ use tracing::{error, info};
 
 use crate::{
     clock,
-    guard::GRACE,
+    guard::DEFAULT_GRACE,
     lease::{LeaseHolder, LeaseStatus, search, writer},
     metrics,
     state::{ExecutorState, HEALTH, LAST_TRIES},
@@ -124,6 +124,15 @@ impl ExecutorState {
     async fn abort_deadline(&self) {
         self.service.abort.cancelled().await;
         let signalled = *self.aborted_at.get_or_init(Instant::now);
-        sleep_until(signalled + GRACE + LAST_TRIES).await;
+        // Only an action that still runs may use up its grace, and not one whose result waits.
+        let mut stopped = signalled + DEFAULT_GRACE;
+        loop {
+            sleep_until(stopped).await;
+            let longest = signalled + self.runner.longest_grace();
+            if longest <= stopped {
+                return sleep_until(stopped + LAST_TRIES).await;
+            }
+            stopped = longest.min(stopped + LAST_TRIES);
+        }
     }
 }

@@ -150,6 +150,19 @@ pub struct Action {
     pub kind: ActionKind,
     /// `None` under `idempotent = false`.
     pub timeout: Option<Duration>,
+    pub stop_signal: StopSignal,
+}
+
+/// The signal that asks a command to stop.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum StopSignal {
+    #[default]
+    Term,
+    Int,
+    Hup,
+    Quit,
+    Usr1,
+    Usr2,
 }
 
 /// Strings are templates unless their comment says otherwise.

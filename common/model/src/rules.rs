@@ -158,6 +158,16 @@ pub struct RunRule {
     pub backoff_min: Duration,
     pub backoff_max: Duration,
     pub idempotent: bool,
+    /// How long a stopped action has to end. If it is set, that holds after a lost lease too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grace: Option<Duration>,
+}
+
+impl RunRule {
+    /// The oldest protocol of an executor that can keep this rule.
+    pub fn executor_protocol(&self) -> Protocol {
+        if self.grace.is_some() { Protocol::CURRENT } else { Protocol::FIRST }
+    }
 }
 
 impl Default for RunRule {
@@ -168,6 +178,7 @@ impl Default for RunRule {
             backoff_min: Duration::from_secs(1),
             backoff_max: Duration::from_secs(300),
             idempotent: true,
+            grace: None,
         }
     }
 }

@@ -136,6 +136,8 @@ pub enum EventFact {
     },
     /// It is being cancelled for a newer event.
     Interrupting(Seq),
+    /// The failure that was just returned was a time-out.
+    TimedOut(Seq),
 }
 
 macro_rules! from_parts {

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keylane_config::{
-    ActionKind, Config,
+    ActionKind, Config, StopSignal,
     template::action::{Action, Compiled},
 };
 use keylane_model::{Cause, Step, Text};
@@ -29,6 +29,7 @@ pub(crate) struct Catalog {
 pub(super) struct RouteAction {
     pub action: Compiled,
     pub timeout: Option<Duration>,
+    pub stop_signal: StopSignal,
     pub handler: Option<HandlerFn>,
     /// Whether a template reads `body`.
     pub reads_body: bool,
@@ -143,6 +144,7 @@ fn compile(
         log: AttemptLog::new(is_command, has_breaker),
         action,
         timeout: source.timeout,
+        stop_signal: source.stop_signal,
         handler,
         sends_payload,
         metrics: RouteMetrics::new(name),

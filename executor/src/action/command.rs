@@ -56,7 +56,7 @@ impl Command<'_> {
         }
         let program = text::head(argv.first().map_or("", String::as_str), 500).to_owned();
         let keep = secrets.to_keep(OUTPUT_BYTES);
-        let launch = Launch { argv, dir: dir.clone().into(), env, keep };
+        let launch = Launch { argv, dir: dir.clone().into(), env, keep, stop: stops.method() };
 
         let task = context.task;
         info!(

@@ -16,6 +16,7 @@ const TENANT: VariableAndHeader = ("KEYLANE_TENANT", "Keylane-Tenant");
 const SUBJECT: VariableAndHeader = ("KEYLANE_SUBJECT", "Keylane-Subject");
 const SEQ: VariableAndHeader = ("KEYLANE_SEQ", "Keylane-Seq");
 const ATTEMPT: VariableAndHeader = ("KEYLANE_ATTEMPT", "Keylane-Attempt");
+const PREVIOUS: VariableAndHeader = ("KEYLANE_PREVIOUS", "Keylane-Previous");
 const FENCE: VariableAndHeader = ("KEYLANE_FENCE", "Keylane-Fence");
 const SLOT: VariableAndHeader = ("KEYLANE_SLOT", "Keylane-Slot");
 const CAUSE: VariableAndHeader = ("KEYLANE_CAUSE", "Keylane-Cause");
@@ -31,7 +32,7 @@ const CONTENT_ENCODING: VariableAndHeader = ("KEYLANE_CONTENT_ENCODING", "Conten
 pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
     let task = [ID, IDEMPOTENCY_KEY, KEY, ROUTE, TENANT, SUBJECT, SEQ, ATTEMPT, FENCE, SLOT, CAUSE];
     let others = [GROUP, INDEX, VERSION, HOST, TRACEPARENT, CONTENT_TYPE, CONTENT_ENCODING];
-    task.into_iter().chain(others).map(|(variable, _)| variable)
+    task.into_iter().chain([PREVIOUS]).chain(others).map(|(variable, _)| variable)
 }
 
 /// The same on every attempt, and different for each pipeline, route and id. For a batch of several
@@ -98,6 +99,7 @@ impl ActionContext<'_> {
             (SLOT, self.slot.to_string()),
             (CAUSE, task.cause.to_string()),
         ];
+        values.extend(task.previous.map(|previous| (PREVIOUS, previous.as_str().into())));
         values.extend(task.tenant.as_ref().map(|tenant| (TENANT, tenant.to_string())));
         values.extend(self.event.subject.clone().map(|subject| (SUBJECT, subject)));
         if let Some(member) = &task.member {

@@ -9,11 +9,12 @@ pub(super) struct AttemptEnd {
     pub verdict: Verdict,
     pub error: String,
     pub output: Bytes,
+    pub timed_out: bool,
 }
 
 impl AttemptEnd {
     pub fn new(verdict: Verdict, error: impl Into<String>) -> Self {
-        Self { verdict, error: error.into(), output: Bytes::new() }
+        Self { verdict, error: error.into(), output: Bytes::new(), timed_out: false }
     }
 
     pub fn done() -> Self {

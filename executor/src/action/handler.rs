@@ -7,7 +7,6 @@ use keylane_model::{Cause, Digest, Event, Member, Text, wire, wire::Verdict};
 use tokio_util::sync::CancellationToken;
 
 use super::{context, end::AttemptEnd, input::Payload, stop::StopConditions};
-use crate::guard::GRACE;
 
 pub(super) type HandlerFn =
     Arc<dyn Fn(Task) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
@@ -41,6 +40,7 @@ pub struct Task {
     batch_ids: Option<Digest>,
     seq: u64,
     attempt: u32,
+    previous: Option<wire::Previous>,
     fence: u64,
     slot: u32,
     cause: Cause,
@@ -107,6 +107,11 @@ impl Task {
         self.attempt
     }
 
+    /// How the attempt before this one ended: `failed`, `timeout` or `lost`. `None` on the first.
+    pub fn previous(&self) -> Option<&str> {
+        self.previous.map(wire::Previous::as_str)
+    }
+
     /// Grows with every dispatch. A store that refuses lower fences refuses a lost executor.
     pub fn fence(&self) -> u64 {
         self.fence
@@ -143,7 +148,8 @@ impl Task {
     }
 
     /// Completes on a time-out, `keylane cancel` or a second signal; the handler's future is
-    /// dropped 5 s later. When the lease is lost, it completes and the future is dropped at once.
+    /// dropped after the route's `grace`, 5 s by default. When the lease is lost, it completes and
+    /// the future is dropped at once.
     pub async fn cancelled(&self) {
         self.cancel.cancelled().await;
     }
@@ -221,6 +227,7 @@ pub(super) async fn call(
         batch_ids,
         seq: task.seq.0,
         attempt: task.attempt,
+        previous: task.previous,
         fence: task.fence.0,
         slot: stops.slot(),
         cause: task.cause.clone(),
@@ -237,7 +244,7 @@ pub(super) async fn call(
         };
         cancel.cancel();
         // The handler's result is ignored from here on, because it may have cut its work short.
-        let _ = tokio::time::timeout(GRACE, &mut running).await;
+        let _ = tokio::time::timeout(stops.grace(), &mut running).await;
         Err(stop)
     };
     match stops.while_leased(graceful).await.flatten() {

@@ -6,9 +6,11 @@ use std::{
     time::Duration,
 };
 
+use dashmap::DashMap;
 use futures_util::FutureExt;
 use keylane_config::{Config, template::action::Action};
 use keylane_model::{
+    Fence,
     limits::OUTPUT_BYTES,
     text,
     wire::{Task, TaskResult},
@@ -43,6 +45,8 @@ pub(crate) struct Runner {
     broker: Broker,
     bodies: Bodies,
     guards: Guards,
+    /// Of the running attempts that have a `grace`.
+    graces: DashMap<Fence, Duration>,
     http: http::HttpClient,
     publisher: publish::Publisher,
 }
@@ -75,6 +79,7 @@ impl Runner {
             broker: broker.clone(),
             bodies: Bodies::new(broker),
             guards: Guards::default(),
+            graces: DashMap::new(),
             http: http::HttpClient::default(),
             publisher: publish::Publisher::new(broker),
         }
@@ -103,6 +108,11 @@ impl Runner {
         }
     }
 
+    /// The longest `grace` of an attempt that is running, or zero.
+    pub fn longest_grace(&self) -> Duration {
+        self.graces.iter().map(|grace| *grace).max().unwrap_or_default()
+    }
+
     pub async fn run(
         &self,
         task: &Task,
@@ -113,9 +123,12 @@ impl Runner {
         let mut secrets = Secrets::default();
         let began = Instant::now();
         let route = catalog.route(&task.route);
+        if let Some(grace) = task.grace {
+            self.graces.insert(task.fence, grace);
+        }
         let ended = match route {
             Some(route) => {
-                let stops = StopConditions::new(task, route.timeout, tenure, cancel, &self.abort);
+                let stops = StopConditions::new(task, route, tenure, cancel, &self.abort);
                 let attempt = self.attempt(task, &catalog, route, &stops, &mut secrets);
                 match AssertUnwindSafe(attempt).catch_unwind().await {
                     Ok(Ok(ended) | Err(ended)) => ended,
@@ -124,11 +137,15 @@ impl Runner {
             }
             None => AttemptEnd::not_started(),
         };
+        if task.grace.is_some() {
+            self.graces.remove(&task.fence);
+        }
         let mut error = secrets.mask(ended.error.as_bytes(), usize::MAX);
         error.truncate(text::head(&error, OUTPUT_BYTES).len());
         let output = secrets.mask(&ended.output, OUTPUT_BYTES);
         let Task { number, seq, fence, .. } = *task;
-        let result = TaskResult { number, seq, fence, verdict: ended.verdict, error, output };
+        let AttemptEnd { verdict, timed_out, .. } = ended;
+        let result = TaskResult { number, seq, fence, verdict, error, output, timed_out };
         if let Some(route) = route {
             let took = began.elapsed();
             route.metrics.record(result.verdict, took);

@@ -7,15 +7,17 @@ use std::{
     time::Duration,
 };
 
+use keylane_config::StopSignal;
 use keylane_model::{
     Safeguard,
     wire::{Task, Verdict},
 };
+use rustix::process::Signal;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::end::AttemptEnd;
-use crate::tenure::Tenure;
+use super::{catalog::RouteAction, end::AttemptEnd};
+use crate::{guard::StopMethod, tenure::Tenure};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum StopReason {
@@ -29,7 +31,8 @@ impl From<StopReason> for AttemptEnd {
     fn from(stop: StopReason) -> Self {
         match stop {
             StopReason::TimedOut(after) => {
-                Self::failed(format!("timed out after {}", humantime::format_duration(after)))
+                let error = format!("timed out after {}", humantime::format_duration(after));
+                Self { timed_out: true, ..Self::failed(error) }
             }
             StopReason::Cancelled => Self::new(Verdict::Cancelled, "cancelled"),
             StopReason::Aborted => Self::new(Verdict::Interrupted, "the executor was told to stop"),
@@ -41,6 +44,7 @@ impl From<StopReason> for AttemptEnd {
 pub(super) struct StopConditions<'a> {
     idempotent: bool,
     timeout: Option<Duration>,
+    method: StopMethod,
     tenure: &'a Tenure,
     cancel: &'a CancellationToken,
     abort: &'a CancellationToken,
@@ -49,13 +53,31 @@ pub(super) struct StopConditions<'a> {
 impl<'a> StopConditions<'a> {
     pub fn new(
         task: &Task,
-        timeout: Option<Duration>,
+        route: &RouteAction,
         tenure: &'a Tenure,
         cancel: &'a CancellationToken,
         abort: &'a CancellationToken,
     ) -> Self {
-        let timeout = timeout.filter(|_| task.idempotent);
-        Self { idempotent: task.idempotent, timeout, tenure, cancel, abort }
+        let timeout = route.timeout.filter(|_| task.idempotent);
+        let signal = match route.stop_signal {
+            StopSignal::Term => Signal::TERM,
+            StopSignal::Int => Signal::INT,
+            StopSignal::Hup => Signal::HUP,
+            StopSignal::Quit => Signal::QUIT,
+            StopSignal::Usr1 => Signal::USR1,
+            StopSignal::Usr2 => Signal::USR2,
+        };
+        let method = StopMethod { signal: signal.as_raw(), grace: task.grace };
+        Self { idempotent: task.idempotent, timeout, method, tenure, cancel, abort }
+    }
+
+    pub fn method(&self) -> StopMethod {
+        self.method
+    }
+
+    /// How long the action has to end after it is asked to stop.
+    pub fn grace(&self) -> Duration {
+        self.method.grace()
     }
 
     pub fn slot(&self) -> u32 {

@@ -8,6 +8,7 @@
 //!   is gone. Any other command is stopped only on request.
 //! - What a command left behind after exiting 0 is never signalled, and may go on writing.
 
+mod command;
 mod pool;
 mod process;
 mod protocol;
@@ -15,4 +16,4 @@ mod tree;
 
 pub(crate) use pool::{Guards, reap_as_init};
 pub use process::run_guard_if_asked;
-pub(crate) use protocol::{ExitReason, GRACE, Launch, StartError};
+pub(crate) use protocol::{DEFAULT_GRACE, ExitReason, Launch, StartError, StopMethod};

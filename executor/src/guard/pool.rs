@@ -22,7 +22,7 @@ use tracing::error;
 use super::{
     process::CAN_BE_GUARD,
     protocol::{
-        ARGUMENT, Exit, ExitReason, GRACE, GuardReply, GuardRequest, GuardSocket, Launch,
+        ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES, Launch,
         StartError,
     },
     tree::{self, ProcessTree},
@@ -169,7 +169,7 @@ impl GuardHandle {
     /// session's id, because the guard is not yet reaped.
     async fn kill_session(&self) {
         let Some(session) = self.child.id().filter(|_| tree::is_visible()) else { return };
-        let give_up = Instant::now() + GRACE;
+        let give_up = Instant::now() + KILL_TRIES;
         while Instant::now() < give_up {
             let members = tree::all().filter(|stat| stat.session == session as i32 && !stat.zombie);
             let members: Vec<Pid> = members.map(|stat| stat.pid).collect();

@@ -3,31 +3,24 @@
 use std::{
     future::pending,
     io,
-    os::{fd::AsFd, unix::process::CommandExt},
+    os::fd::AsFd,
     pin::Pin,
-    process::Command,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
-use bytes::{Buf, Bytes};
-use rustix::process::{
-    Pid, Signal, WaitOptions, getpgid, getpid, kill_process, kill_process_group,
-    test_kill_process_group, wait,
-};
+use bytes::Bytes;
+use rustix::process::Signal;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::unix::pipe,
     signal::unix::{self, SignalKind},
     time::{Instant, sleep},
 };
 
 use super::{
+    command::RunningCommand,
     protocol::{
-        ARGUMENT, Exit, ExitReason, GRACE, GuardReply, GuardRequest, GuardSocket, Launch,
-        StartError,
+        ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES, StartError,
     },
-    tree::{self, ProcessTree},
 };
 use crate::clock;
 
@@ -52,7 +45,7 @@ pub fn run_guard_if_asked() {
     let _ = rustix::process::setsid();
     #[cfg(target_os = "linux")]
     {
-        let _ = rustix::process::set_child_subreaper(Some(getpid()));
+        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         // The name must not contain "keylane", so that killing the executor by name leaves its
         // guards alive to stop its commands.
         let _ = std::fs::write("/proc/self/comm", "lane-guard");
@@ -70,8 +63,10 @@ pub fn run_guard_if_asked() {
 
 async fn serve() -> io::Result<()> {
     // Catch these signals rather than ignore them, because commands would inherit the ignoring.
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        drop(unix::signal(kind)?);
+    // Catching also undoes what the executor inherited, so each can serve as a stop signal.
+    for signal in [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2]
+    {
+        drop(unix::signal(SignalKind::from_raw(signal.as_raw()))?);
     }
     let mut guard = Guard {
         socket: GuardSocket::new(io::stdin().as_fd().try_clone_to_owned()?.into())?,
@@ -93,7 +88,7 @@ async fn serve() -> io::Result<()> {
                 guard.set_deadline(deadline);
                 let reason = guard.watch(&mut running, leased).await;
                 let output = running.take_tail(&mut guard.buffer);
-                let reusable = !running.reap() && running.output.is_none();
+                let reusable = !running.reap() && !running.has_writers();
                 let answer = GuardReply::Ended { exit: Exit { reason, output }, reusable };
                 let _ = guard.socket.send(&answer, &[]).await;
                 if !reusable {
@@ -130,7 +125,7 @@ impl Guard {
     async fn watch(&mut self, running: &mut RunningCommand, leased: bool) -> ExitReason {
         let mut connected = true;
         // Set once the command is being stopped: the reason to report, and when SIGKILL is due.
-        let mut stopping: Option<(ExitReason, Instant)> = None;
+        let mut stopping: Option<(ExitReason, Duration)> = None;
         let mut sweep = Box::pin(sleep(Duration::ZERO));
         loop {
             let (mut stop, mut lapse) = (false, false);
@@ -172,18 +167,19 @@ impl Guard {
                     None => continue,
                 };
                 if !lapse {
-                    running.signal(Signal::TERM);
+                    running.signal(
+                        Signal::from_named_raw(running.stop.signal).unwrap_or(Signal::TERM),
+                    );
                     running.signal(Signal::CONT);
                 }
-                stopping = Some((reason, Instant::now() + GRACE));
+                stopping = Some((reason, clock::now() + running.stop.grace()));
             }
             let Some((reason, mut kill_at)) = stopping.take() else { continue };
-            let now = Instant::now();
+            let now = clock::now();
             if lapse {
                 kill_at = kill_at.min(now);
             }
-            // Another user's process, or one stuck in the kernel, must not hold the key for ever.
-            if !remains || now >= kill_at + GRACE {
+            if !remains || now >= kill_at + KILL_TRIES {
                 return reason;
             }
             if now >= kill_at {
@@ -196,134 +192,11 @@ impl Guard {
     /// Discards the output of processes that the command left running, so that they do not get
     /// SIGPIPE.
     async fn retire(&mut self, mut running: RunningCommand) {
-        (running.stdin, running.unwritten) = (None, Bytes::new());
-        while running.output.is_some() {
+        running.close_stdin();
+        while running.has_writers() {
             tokio::select! {
                 _ = self.exits.recv() => drop(running.reap()),
                 () = running.pump(&mut self.buffer) => {}
-            }
-        }
-    }
-}
-
-/// A command, which leads a process group.
-struct RunningCommand {
-    pid: Pid,
-    reaped: bool,
-    status: Option<ExitReason>,
-    stdin: Option<pipe::Sender>,
-    unwritten: Bytes,
-    /// Stdout and stderr in one, until every writer has closed it.
-    output: Option<pipe::Receiver>,
-    tail: Vec<u8>,
-    keep: usize,
-}
-
-impl RunningCommand {
-    fn start(launch: Launch, mut unwritten: Bytes) -> io::Result<Self> {
-        let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let (their_stdin, stdin) = io::pipe()?;
-        let (output, their_output) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&stdin, true)?;
-        rustix::io::ioctl_fionbio(&output, true)?;
-        // Most bodies fit the pipe, which then needs no watching.
-        unwritten.advance(rustix::io::write(&stdin, &unwritten).unwrap_or(0));
-        let stdin = (!unwritten.is_empty()).then_some(stdin.into());
-        let stdin = stdin.map(pipe::Sender::from_owned_fd_unchecked).transpose()?;
-        let output = pipe::Receiver::from_owned_fd_unchecked(output.into())?;
-        let mut command = Command::new(program);
-        command.args(arguments).current_dir(launch.dir).process_group(0);
-        command.stdin(their_stdin).stderr(their_output.try_clone()?).stdout(their_output);
-        for (name, value) in launch.env {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        Ok(Self {
-            pid: Pid::from_child(&command.spawn()?),
-            reaped: false,
-            status: None,
-            stdin,
-            unwritten,
-            output: Some(output),
-            tail: Vec::new(),
-            keep: launch.keep,
-        })
-    }
-
-    /// Returns whether this call closed it.
-    fn close_stdin_if_written(&mut self) -> bool {
-        if !self.unwritten.is_empty() {
-            return false;
-        }
-        self.unwritten = Bytes::new();
-        self.stdin.take().is_some()
-    }
-
-    /// Moves some input or some output. Cancelling it loses nothing.
-    async fn pump(&mut self, buffer: &mut [u8]) {
-        tokio::select! {
-            Some(written) = async { Some(self.stdin.as_mut()?.write(&self.unwritten).await) } => {
-                // A command need not read its input.
-                self.unwritten.advance(written.unwrap_or(self.unwritten.len()));
-            }
-            Some(read) = async { Some(self.output.as_mut()?.read(buffer).await) } => {
-                self.note_output(&buffer[..read.unwrap_or(0)]);
-            }
-            else => pending().await,
-        }
-    }
-
-    fn note_output(&mut self, bytes: &[u8]) {
-        if bytes.is_empty() {
-            self.output = None;
-        }
-        self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(self.keep)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(self.keep));
-    }
-
-    /// Reads what the pipe holds now, and no more than it can hold: a child may write for ever.
-    fn take_tail(&mut self, buffer: &mut [u8]) -> Bytes {
-        for _ in 0..(1 << 20) / buffer.len() + 1 {
-            let Some(output) = &self.output else { break };
-            let Ok(read) = rustix::io::read(output, &mut *buffer) else { break };
-            self.note_output(&buffer[..read]);
-        }
-        std::mem::take(&mut self.tail).into()
-    }
-
-    /// Collects whatever has exited. Returns whether any of the command's processes remains.
-    fn reap(&mut self) -> bool {
-        loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.pid && !self.reaped => {
-                    self.reaped = true;
-                    let signal = ExitReason::Signal(status.terminating_signal().unwrap_or(0));
-                    self.status = Some(status.exit_status().map_or(signal, ExitReason::Code));
-                }
-                Ok(Some(_)) => {}
-                Ok(None) => return true,
-                // Only Linux hands orphans to the guard.
-                Err(_) if cfg!(target_os = "linux") => return false,
-                Err(_) => return test_kill_process_group(self.pid).is_ok(),
-            }
-        }
-    }
-
-    /// Signals each of the command's processes once.
-    fn signal(&self, signal: Signal) {
-        let visible = tree::is_visible();
-        // Once its leader is reaped, the group's id may be given to an unrelated process.
-        let by_group = !self.reaped || !visible;
-        if by_group {
-            let _ = kill_process_group(self.pid, signal);
-        }
-        if visible {
-            for pid in ProcessTree::new().descendants(getpid()) {
-                if !by_group || getpgid(Some(pid)) != Ok(self.pid) {
-                    let _ = kill_process(pid, signal);
-                }
             }
         }
     }

@@ -10,8 +10,12 @@ use tokio::{
     net::UnixStream,
 };
 
-/// How long an action has to end after it is asked to stop.
-pub(crate) const GRACE: Duration = Duration::from_secs(5);
+/// How long an action has to end after it is asked to stop, unless its route has a `grace`.
+pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(5);
+
+/// How long SIGKILL is tried. Another user's process, or one stuck in the kernel, must not hold the
+/// key for ever.
+pub(super) const KILL_TRIES: Duration = Duration::from_secs(5);
 
 /// The only argument of a guard.
 pub(super) const ARGUMENT: &str = "--guard-commands";
@@ -24,6 +28,21 @@ pub(crate) struct Launch {
     pub env: Vec<(String, Option<OsString>)>,
     /// How much of the end of the output to keep.
     pub keep: usize,
+    pub stop: StopMethod,
+}
+
+/// How a command is stopped: it gets a signal, and SIGKILL after a grace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct StopMethod {
+    pub signal: i32,
+    /// The route's `grace`, if it has one.
+    pub grace: Option<Duration>,
+}
+
+impl StopMethod {
+    pub fn grace(self) -> Duration {
+        self.grace.unwrap_or(DEFAULT_GRACE)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +55,7 @@ pub(super) enum GuardRequest {
         leased: bool,
     },
     Deadline(Duration),
-    /// Sends the command SIGTERM, and SIGKILL after [`GRACE`].
+    /// Stops the command by its [`StopMethod`].
     Stop,
 }
 

@@ -171,7 +171,15 @@ pub(crate) fn result_without_running(
     fence: Fence,
     verdict: Verdict,
 ) -> TaskResult {
-    TaskResult { number, seq, fence, verdict, error: String::new(), output: String::new() }
+    TaskResult {
+        number,
+        seq,
+        fence,
+        verdict,
+        error: String::new(),
+        output: String::new(),
+        timed_out: false,
+    }
 }
 
 #[cfg(test)]
@@ -194,6 +202,8 @@ mod tests {
             cause: Cause { root: 1, path: vec!["r".into()] },
             member: None,
             tenant: None,
+            grace: None,
+            previous: None,
             batch: false,
             batch_ids: None,
             inputs: Vec::new(),

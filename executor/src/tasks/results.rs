@@ -149,6 +149,7 @@ mod tests {
             verdict: Verdict::Failed { retry_after: Some(std::time::Duration::MAX) },
             error: "e".repeat(OUTPUT_BYTES),
             output: "o".repeat(OUTPUT_BYTES),
+            timed_out: true,
         };
         let (sender, mut queue) = mpsc::unbounded_channel();
         (0..1000).for_each(|_| sender.send(largest.clone()).unwrap());

@@ -116,13 +116,15 @@ impl TryFrom<current::Control> for Control {
 
 impl From<TaskResult> for current::TaskResult {
     fn from(TaskResult { number, seq, fence, verdict, error, output }: TaskResult) -> Self {
-        Self { number, seq, fence, verdict, error, output }
+        // Format 1 says so only in words.
+        let timed_out = error.starts_with("timed out after ");
+        Self { number, seq, fence, verdict, error, output, timed_out }
     }
 }
 
 impl From<current::TaskResult> for TaskResult {
     fn from(new: current::TaskResult) -> Self {
-        let current::TaskResult { number, seq, fence, verdict, error, output } = new;
+        let current::TaskResult { number, seq, fence, verdict, error, output, .. } = new;
         Self { number, seq, fence, verdict, error, output }
     }
 }

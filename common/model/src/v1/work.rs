@@ -70,6 +70,8 @@ impl From<Task> for current::Task {
             batch_ids: None,
             inputs: old.inputs,
             tenant: None,
+            grace: None,
+            previous: None,
         }
     }
 }

@@ -49,9 +49,13 @@ pub struct TaskResult {
     /// Why it did not succeed, or empty. This and `output` hold at most `OUTPUT_BYTES` each.
     pub error: String,
     pub output: String,
+    /// It failed by running into its route's `timeout`.
+    pub timed_out: bool,
 }
 
-stored_record!(TaskResult { number, seq, fence, verdict } optional { 1: error, 2: output });
+stored_record!(
+    TaskResult { number, seq, fence, verdict } optional { 1: error, 2: output, 3: timed_out }
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {

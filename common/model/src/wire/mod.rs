@@ -14,4 +14,4 @@ pub(crate) mod work;
 
 pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};
 pub use control::{Capacity, Control, Holding, Lease, LeaseState, TaskResult, Verdict};
-pub use work::{Order, Task, Work};
+pub use work::{Order, Previous, Task, Work};

@@ -1,5 +1,7 @@
 //! From the coordinator to one tenure.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -51,12 +53,35 @@ pub struct Task {
     /// Each an encoded [`Input`](crate::Input). At least one.
     pub inputs: Vec<Bytes>,
     pub tenant: Option<Text>,
+    /// The coordinator's view, since it waits this long before it gives a lost task's key to another.
+    pub grace: Option<Duration>,
+    /// `None` on the first attempt.
+    pub previous: Option<Previous>,
 }
 
 stored_record!(
     Task { number, route, key, id, seq, attempt, fence, idempotent, cause, inputs }
-    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant }
+    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant, 5: grace, 6: previous }
 );
+
+/// How the attempt before this one ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Previous {
+    Failed,
+    Timeout,
+    /// With its executor, its lease or its guard.
+    Lost,
+}
+
+impl Previous {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Timeout => "timeout",
+            Self::Lost => "lost",
+        }
+    }
+}
 
 impl Task {
     /// The value of `batch_ids` for the events behind a batch's first.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keylane_model::{
     Attempt, Cause, Member, ObjectRef, ObjectStore, Reason, Seq, TenureId, Text, Time,
-    stored_record,
+    stored_record, wire::Previous,
 };
 use serde::{Deserialize, Serialize};
 
@@ -194,6 +194,10 @@ pub struct Progress {
     pub limits: Vec<LimitKey>,
     /// It is being cancelled for a newer event, and not by an operator.
     pub interrupted: bool,
+    /// The `grace` that its latest dispatch was given. A reload does not reach a running action.
+    pub grace: Option<Duration>,
+    /// How the latest attempt that has ended did so, unless it succeeded.
+    pub previous: Option<Previous>,
 }
 
 stored_record!(
@@ -202,6 +206,7 @@ stored_record!(
         1: handed_back, 2: cancelling, 3: failures, 4: losses, 5: batch, 6: earlier, 7: asked,
         8: forced,
         9: limits, 10: interrupted,
+        11: grace, 12: previous,
     }
 );
 

@@ -146,7 +146,9 @@ impl Routes {
         }
         for (name, rule) in &rules.groups {
             for (step, run) in [(Step::Start, &rule.start), (Step::Stop, &rule.stop)] {
-                let rule = RouteRule { run: run.clone(), ..RouteRule::default() };
+                let executor_protocol = run.executor_protocol();
+                let rule =
+                    RouteRule { run: run.clone(), executor_protocol, ..RouteRule::default() };
                 self.configure_route(step.route(name), rule);
             }
         }

@@ -40,7 +40,15 @@ pub struct Run {
 impl Run {
     pub fn result(&self, verdict: Verdict) -> TaskResult {
         let Task { number, seq, fence, .. } = self.task;
-        TaskResult { number, seq, fence, verdict, error: "exit 1".into(), output: String::new() }
+        TaskResult {
+            number,
+            seq,
+            fence,
+            verdict,
+            error: "exit 1".into(),
+            output: String::new(),
+            timed_out: false,
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The only way to change the state. It decides nothing, so a standby can run it on stored facts.
 
+use keylane_model::wire::Previous;
+
 use super::parts::State;
 use crate::{
     effect::{Changes, Effect},
@@ -122,6 +124,9 @@ impl State {
             EventFact::Interrupting(seq) => {
                 self.update_progress(*seq, changes, |progress| progress.interrupted = true);
                 self.start_cancelling(*seq, changes);
+            }
+            EventFact::TimedOut(seq) => {
+                self.update_progress(*seq, changes, |it| it.previous = Some(Previous::Timeout));
             }
             EventFact::Cancelling(seq) => self.start_cancelling(*seq, changes),
             EventFact::Ended(seq, ending) => self.end(*seq, ending, changes),

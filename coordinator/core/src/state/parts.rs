@@ -161,6 +161,8 @@ impl State {
             cause: record.lineage(seq, route),
             member: record.details().member.clone(),
             tenant: record.tenant().cloned(),
+            grace: progress.grace,
+            previous: progress.previous.filter(|_| progress.last.attempt > 1),
             batch: progress.batch.is_some(),
             batch_ids: Task::digest_ids(rest.map(|record| &*record.id)),
             inputs: Vec::new(),

@@ -1,6 +1,6 @@
 //! Applying the middle of an event's life: being dispatched, returned and parked.
 
-use keylane_model::{Attempt, Seq, TenureId};
+use keylane_model::{Attempt, Seq, TenureId, wire::Previous};
 
 use super::parts::{Parts, State};
 use crate::{
@@ -50,6 +50,8 @@ impl State {
             interrupted: false,
             asked: None,
             forced: false,
+            grace: rule.run.grace,
+            previous: None,
         };
         let events = lanes.update(seq, &mut changes.touched, |record| {
             if let Some(before) = record.progress.take() {
@@ -103,6 +105,11 @@ impl State {
                     progress.handed_back = true;
                 }
             }
+            progress.previous = match how {
+                Return::Failed | Return::Excused => Some(Previous::Failed),
+                Return::Interrupted | Return::Lost => Some(Previous::Lost),
+                Return::Reported | Return::Untouched => progress.previous,
+            };
             progress.open = how == Return::Lost;
             progress.last.ended = *now;
             (progress.last.error, progress.last.output) = (error.into(), output.into());
@@ -147,6 +154,7 @@ impl State {
 fn continue_from(progress: &mut Progress, before: Progress) {
     progress.last.attempt = before.last.attempt + 1;
     (progress.failures, progress.losses) = (before.failures, before.losses);
+    progress.previous = before.previous.filter(|_| before.last.attempt > 0);
     (progress.batch, progress.earlier) = (before.batch, before.earlier);
     if !before.handed_back {
         if progress.earlier.len() == ATTEMPTS_KEPT {

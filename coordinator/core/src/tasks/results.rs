@@ -46,6 +46,9 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
         }
         Verdict::Failed { retry_after } => {
             fail(decider, seq, error, output, Retry::After(retry_after));
+            if result.timed_out && progress(decider, seq).is_some() {
+                decider.record(EventFact::TimedOut(seq));
+            }
         }
         Verdict::FailedForGood => fail(decider, seq, error, output, Retry::Never),
         Verdict::Invalid => {

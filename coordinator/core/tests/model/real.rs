@@ -149,7 +149,10 @@ impl Real {
     pub fn report(&mut self, run: usize, verdict: Verdict) {
         let Run { tenure, task, .. } = self.runs.remove(run);
         let (Task { number, seq, fence, .. }, error, output) = (*task, "".into(), "".into());
-        self.core.handle_result(tenure, &TaskResult { number, seq, fence, verdict, error, output });
+        self.core.handle_result(
+            tenure,
+            &TaskResult { number, seq, fence, verdict, error, output, timed_out: false },
+        );
     }
 
     pub fn take_snapshot(&mut self) {

@@ -5,6 +5,9 @@ use crate::file::{
     types::{Count, Duration, Either, List, Map, Required, Scalar, Secret, TemplateOrSecret, Text},
 };
 
+/// A day, in milliseconds.
+const LONGEST_GRACE: u64 = 24 * 3600 * 1000;
+
 tables! {
     /// Where an action runs, and how often it is tried. A route with `group` takes none of these.
     struct RunKeys {
@@ -16,6 +19,10 @@ tables! {
         attempts: Either<Count<1, 1_000_000>, AttemptsChoice>,
         /// The pause between attempts, which doubles each time.
         backoff: BackoffKeys,
+        /// The time between the stop signal and SIGKILL. Default: 5s, and none after a lost lease.
+        grace: Duration<1, LONGEST_GRACE>,
+        /// The signal that asks a command to stop. Default: TERM.
+        stop_signal: SignalChoice,
     }
 
     struct BackoffKeys {
@@ -69,5 +76,8 @@ tables! {
 
 choices! {
     enum AttemptsChoice { Unlimited = "unlimited" }
+    enum SignalChoice {
+        Term = "TERM", Int = "INT", Hup = "HUP", Quit = "QUIT", Usr1 = "USR1", Usr2 = "USR2",
+    }
     enum ModeChoice { JetStream = "jetstream", Core = "core", Request = "request" }
 }

@@ -31,6 +31,8 @@ impl Resolver<'_> {
             rule.signal = self.signal(route, scope);
         } else {
             rule.run = self.run(&route.run, idempotent, scope);
+            rule.executor_protocol = rule.executor_protocol.max(rule.run.executor_protocol());
+            self.stopping(&route.run, &route.action);
             self.lane(route, scope, &mut rule);
             self.flow(&route.lane, scope, &mut rule);
         }

@@ -10,22 +10,38 @@ use super::{
 };
 use crate::{
     file::{
-        keys::{AttemptsChoice, RunKeys},
+        keys::{ActionKeys, AttemptsChoice, RunKeys, SignalChoice},
         types::Either,
     },
-    resolved::{Action, ActionKind},
+    resolved::{Action, ActionKind, StopSignal},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Adds what the executor must know about running the action.
 pub(super) fn complete_action(kind: ActionKind, run: &RunKeys, idempotent: bool) -> Action {
-    Action { kind, timeout: idempotent.then(|| run.timeout.get().unwrap_or(DEFAULT_TIMEOUT)) }
+    let timeout = idempotent.then(|| run.timeout.get().unwrap_or(DEFAULT_TIMEOUT));
+    let stop_signal = match run.stop_signal.get() {
+        Some(SignalChoice::Term) | None => StopSignal::Term,
+        Some(SignalChoice::Int) => StopSignal::Int,
+        Some(SignalChoice::Hup) => StopSignal::Hup,
+        Some(SignalChoice::Quit) => StopSignal::Quit,
+        Some(SignalChoice::Usr1) => StopSignal::Usr1,
+        Some(SignalChoice::Usr2) => StopSignal::Usr2,
+    };
+    Action { kind, timeout, stop_signal }
 }
 
 impl Resolver<'_> {
+    /// A request or a message is stopped by hanging up, and a handler gets no signal.
+    pub(super) fn stopping(&self, run: &RunKeys, action: &ActionKeys) {
+        let ActionKeys { exec, shell, handler, .. } = action;
+        self.needs(&run.grace, &[exec, shell, handler]);
+        self.needs(&run.stop_signal, &[exec, shell]);
+    }
+
     pub(super) fn run(&self, run: &RunKeys, idempotent: bool, scope: ScopeKind) -> RunRule {
-        let mut rule = RunRule { idempotent, ..RunRule::default() };
+        let mut rule = RunRule { idempotent, grace: run.grace.get(), ..RunRule::default() };
         if let Some(pool) = literal(&run.pool).filter(|pool| !text::is_pool(pool)) {
             self.wrong_value(&run.pool, format!("{pool:?} cannot name a pool"), POOL_HINT);
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keylane_model::{
     Attempt, Cause, Digest, Member, ObjectRef, Seq, TenureId, Text, Time, plan::Version, v1,
+    wire::Previous,
 };
 use serde::Deserialize;
 
@@ -81,6 +82,9 @@ struct Progress {
 
 impl From<Progress> for record::Progress {
     fn from(old: Progress) -> Self {
+        // Format 1 counts failures and losses, and does not say which came last.
+        let was_lost =
+            old.losses > 0 && (old.failures == 0 || (old.open && old.phase != Phase::Running));
         Self {
             phase: old.phase,
             tenure: old.tenure,
@@ -98,6 +102,8 @@ impl From<Progress> for record::Progress {
             interrupted: false,
             asked: None,
             forced: false,
+            grace: None,
+            previous: Some(if was_lost { Previous::Lost } else { Previous::Failed }),
         }
     }
 }
