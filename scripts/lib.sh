@@ -19,6 +19,11 @@ need() {
         apt-get install -qq --no-install-recommends "${2:-$1}" >&2
 }
 
+# need_package PACKAGE: the same for one that puts no program on PATH.
+need_package() {
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ] || need "package $1" "$1"
+}
+
 # need_from_conda PROGRAM [PACKAGE]: for what Debian lacks. It goes into target/tools and on PATH.
 need_from_conda() {
     prefix=$target/tools/${2:-$1}

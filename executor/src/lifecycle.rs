@@ -90,7 +90,7 @@ impl ExecutorState {
         }
         tokio::select! {
             biased;
-            () = tenure.leased_reported() => {}
+            _ = async { tokio::join!(tenure.workers.end(), tenure.leased_reported()) } => {}
             // Do not release the slot, since a release tells the coordinator that the results are
             // stored.
             () = self.abort_deadline() => return Ok(()),
@@ -117,6 +117,7 @@ impl ExecutorState {
         self.offer_changed.notify_one();
         info!(slot = tenure.slot, tasks = tenure.ledger.unfinished(), "finishing running tasks");
         tenure.all_reported().await;
+        tenure.workers.end().await;
     }
 
     /// Completes when, after a second signal, actions have had time to stop and their results to be

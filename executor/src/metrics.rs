@@ -10,6 +10,8 @@ use metrics::{
 
 const LEASES_LOST: &str = "keylane_leases_lost_total";
 const GUARDS_LOST: &str = "keylane_guards_lost_total";
+const WORKER_PROCESSES: &str = "keylane_worker_processes";
+const WORKER_FAILURES: &str = "keylane_worker_failures_total";
 const SLOT_HELD: &str = "keylane_executor_slot_held";
 const TASKS: &str = "keylane_executor_tasks";
 const ACTIONS: &str = "keylane_actions_total";
@@ -18,6 +20,11 @@ const ACTION_TIME: &str = "keylane_action_duration_seconds";
 pub(crate) fn describe() {
     describe_counter!(LEASES_LOST, "Leases that this executor lost while it lived.");
     describe_counter!(GUARDS_LOST, "Guard processes that died while their command ran.");
+    describe_gauge!(WORKER_PROCESSES, "Worker processes that live, by route.");
+    describe_counter!(
+        WORKER_FAILURES,
+        "Worker processes that failed or could not start, by route."
+    );
     describe_gauge!(SLOT_HELD, "1 while this executor holds a slot, else 0.");
     describe_gauge!(TASKS, "Tasks that have reached this executor and have no stored result yet.");
     describe_counter!(ACTIONS, "Attempts that this executor made, by route and result.");
@@ -35,6 +42,14 @@ pub(crate) fn leases_lost() -> Counter {
 
 pub(crate) fn guards_lost() -> Counter {
     counter!(GUARDS_LOST)
+}
+
+pub(crate) fn worker_processes(route: &str) -> Gauge {
+    gauge!(WORKER_PROCESSES, "route" => route.to_owned())
+}
+
+pub(crate) fn worker_failures(route: &str) -> Counter {
+    counter!(WORKER_FAILURES, "route" => route.to_owned())
 }
 
 pub(crate) fn slot_held() -> Gauge {

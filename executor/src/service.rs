@@ -68,8 +68,9 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     let Some(connected) = service.drain.run_until_cancelled(connect).await else { return Ok(()) };
     let (broker, leases) = connected?;
     broker.announce(&service, "executor", &name);
+    let offer_changed = Arc::default();
     let executor = Arc::new(ExecutorState {
-        runner: Runner::new(catalog, &service, &broker, &pool, handlers),
+        runner: Runner::new(catalog, &service, &broker, &pool, handlers, &offer_changed),
         service,
         name: name.into(),
         pool: pool.into(),
@@ -78,7 +79,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         broker,
         leases,
         lease_runtime: lease_thread.handle(),
-        offer_changed: Default::default(),
+        offer_changed,
         check_streams: Default::default(),
         too_old: Default::default(),
         aborted_at: Default::default(),

@@ -42,7 +42,7 @@ pub(crate) struct ExecutorState {
     pub lease_runtime: Handle,
     /// Notified when the room or the routes to offer have changed, so that the lease is renewed at
     /// once.
-    pub offer_changed: Notify,
+    pub offer_changed: Arc<Notify>,
     /// Notified when a request failed in a way that a deleted stream would explain.
     pub check_streams: Notify,
     /// When the second signal was first noticed.
@@ -66,7 +66,7 @@ impl ExecutorState {
             protocol: Protocol::CURRENT,
             duration,
             room: if draining { 0 } else { self.concurrency.offered().saturating_sub(taken) },
-            routes: self.runner.catalog().routes(),
+            routes: self.runner.offered_routes(),
             received_below: tenure.ledger.received_below(),
             reported_below,
         }

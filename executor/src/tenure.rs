@@ -11,7 +11,10 @@ use std::{
 use keylane_model::{Protocol, TenureId, wire::TaskResult};
 use keylane_service::{broker::Receipt, random::nonce};
 use tokio::sync::{Notify, mpsc, watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use crate::{clock, tasks::ledger::Ledger};
 
@@ -33,6 +36,36 @@ pub(crate) struct Tenure {
     results: mpsc::UnboundedSender<TaskResult>,
     /// Notified each time that results have been stored.
     pub stored: Arc<Notify>,
+    pub workers: TenureWorkers,
+}
+
+/// The worker processes of one tenure, which end before its slot is released.
+#[derive(Default)]
+pub(crate) struct TenureWorkers {
+    ending: CancellationToken,
+    living: TaskTracker,
+}
+
+impl TenureWorkers {
+    /// Hold this while a process lives.
+    pub fn enter(&self) -> TaskTrackerToken {
+        self.living.token()
+    }
+
+    pub fn are_ending(&self) -> bool {
+        self.ending.is_cancelled()
+    }
+
+    pub async fn ending(&self) {
+        self.ending.cancelled().await;
+    }
+
+    /// Tells them to finish and exit, and waits for that.
+    pub async fn end(&self) {
+        self.ending.cancel();
+        self.living.close();
+        self.living.wait().await;
+    }
 }
 
 impl Tenure {
@@ -51,6 +84,7 @@ impl Tenure {
             unleased: AtomicU32::new(0),
             results,
             stored: Arc::default(),
+            workers: TenureWorkers::default(),
         };
         (Arc::new(tenure), queue)
     }

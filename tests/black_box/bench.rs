@@ -1,6 +1,6 @@
 //! The benchmark works. How fast it goes is not for a test to say.
 
-use keylane_tests::{Broker, Pipeline, RECORDED};
+use keylane_tests::{Broker, Pipeline, RECORDED, has_program};
 
 #[tokio::test]
 async fn every_usual_case_gives_a_figure_beside_its_baseline() {
@@ -24,6 +24,18 @@ async fn so_does_each_case_of_flow_control() {
     let figures =
         rows.as_array().unwrap().iter().flat_map(|row| [&row["keylane"], &row["baseline"]]);
     assert_eq!(figures.filter(|figure| figure.as_f64() > Some(0.0)).count(), 8, "{rows}");
+}
+
+#[tokio::test]
+async fn so_does_each_case_of_a_worker() {
+    if !has_program("python3") {
+        return;
+    }
+    let pipeline = Pipeline::without_broker(RECORDED).await;
+    let cases = ["bench", "worker", "worker-serial", "--runs", "1", "--size", "1"];
+    let rows = pipeline.json(&cases).await;
+    let ratios = rows.as_array().unwrap().iter().map(|row| row["ratio"].as_f64());
+    assert_eq!(ratios.filter(|&ratio| ratio > Some(0.0)).count(), 2, "{rows}");
 }
 
 #[tokio::test]

@@ -51,7 +51,9 @@ pub use outcomes::Outcomes;
 pub use pipeline::{Pipeline, RECORDED, Services};
 pub use port::Port;
 pub use process::{Log, Output, Process};
-pub use programs::{fetch_nats_server, keylane, nats_server, released, repository, skip};
+pub use programs::{
+    fetch_nats_server, has_program, keylane, nats_server, python, released, repository, skip,
+};
 pub use proxy::Proxy;
 pub use receiver::{Answer, Call, Gate, Receiver};
 pub use rustix::process::Signal;

@@ -56,6 +56,30 @@ pub fn fetch_nats_server(which: &str) -> Result<PathBuf, String> {
     }
 }
 
+/// Whether `PATH` has the program. If not, the test is skipped.
+pub fn has_program(name: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path).any(|folder| folder.join(name).is_file());
+    if !found {
+        skip(&format!("{name} is not installed"));
+    }
+    found
+}
+
+/// The path of a Python that has this module. Without one the test is skipped.
+pub fn python(module: &str) -> Option<String> {
+    let script = format!("import sys, {module}; print(sys.executable)");
+    // The system's own has the system's packages, and starts sooner than a version manager's.
+    let found = ["/usr/bin/python3", "python3"].into_iter().find_map(|program| {
+        let output = Command::new(program).args(["-c", &script]).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+    });
+    if found.is_none() {
+        skip(&format!("no python3 has the module {module}"));
+    }
+    found
+}
+
 /// Says that this test cannot run here: `return skip("no Docker");`. In CI that is a failure.
 pub fn skip(why: &str) {
     assert!(env::var("CI").as_deref() != Ok("true"), "CI may skip no test: {why}");

@@ -11,6 +11,7 @@ use super::{
     flags::Load,
     flow, growth,
     load::{self, EventRange},
+    python,
     report::Row,
     rig::Rig,
     worker::{Role, SLOW_ACTION},
@@ -45,6 +46,10 @@ pub enum Case {
     Exec,
     /// Every event on one key
     HotKey,
+    /// A Python worker with tasks = 32, beside a Rust handler
+    Worker,
+    /// A Python worker with tasks = 1, beside starting a process for each event
+    WorkerSerial,
     /// The CPU for an event, with 100,000 tenants
     Tenants,
     /// The CPU for an event, beside many that limits hold back
@@ -75,6 +80,8 @@ impl Case {
             Self::Latency => "Idle latency",
             Self::Exec => "exec true",
             Self::HotKey => "One hot key",
+            Self::Worker => "Python worker, tasks = 32",
+            Self::WorkerSerial => "Python worker, tasks = 1",
             Self::Tenants => "Many tenants",
             Self::Limits => "Many blocked events",
             Self::Flood => "Beside a flood",
@@ -140,6 +147,20 @@ impl Case {
                     .into_iter()
                     .chain(beside_webhook)
                     .collect());
+            }
+            Self::Worker => {
+                let (events, action) = (events(200_000), python::action(rig, 32).await?);
+                let handler = self.pipeline(rig, load, &events, NOTHING).await?.keylane;
+                let row = self.pipeline(rig, load, &events, &action).await?;
+                // Its processes are not counted.
+                Row { cpu_us_per_event: None, ..row }.beside("a Rust handler", handler)
+            }
+            Self::WorkerSerial => {
+                let action = python::action(rig, 1).await?;
+                let bare = baseline::spawning(events(4_000).count()).await?;
+                let load = Load { concurrency: SPAWNS_AT_ONCE.div_ceil(load.executors), ..*load };
+                let row = self.pipeline(rig, &load, &events(100_000), &action).await?;
+                Row { cpu_us_per_event: None, ..row }.beside("bare spawning, 32 at once", bare)
             }
             Self::Latency => return latency(rig, load).await,
             Self::Tenants => return flow::tenants(rig, load).await,

@@ -8,6 +8,7 @@ mod flags;
 mod flow;
 mod growth;
 mod load;
+mod python;
 mod report;
 mod rig;
 mod worker;

@@ -1,6 +1,6 @@
 //! A config as the services use it: defaults filled in, paths absolute, every template valid.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use keylane_model::{Rules, Text};
 
@@ -177,13 +177,25 @@ pub enum ActionKind {
         script: String,
         process: Process,
     },
+    Worker(Arc<Worker>),
     Http(Http),
     Publish(Publish),
     /// The name of a registered function.
     Handler(String),
 }
 
-#[derive(Clone, Debug)]
+/// Its templates know nothing of any event.
+#[derive(Debug, PartialEq)]
+pub struct Worker {
+    pub argv: Vec<String>,
+    pub process: Process,
+    /// `None` is as many as the executor's concurrency calls for.
+    pub processes: Option<u32>,
+    pub tasks: u32,
+    pub recycle: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Process {
     pub env: BTreeMap<String, Value>,
     pub dir: PathBuf,
@@ -215,7 +227,7 @@ pub enum PublishMode {
 }
 
 /// A secret is used as it is, never as a template.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Template(String),
     Secret(Secret),

@@ -284,7 +284,7 @@ pub struct RunningView {
 pub struct Obstacle {
     /// `behind`, `backoff`, `paused`, `held`, `blocked`, `removed`, `delay`, `debounce`, `batch`,
     /// `cooldown`, `concurrency`, `rate`, `breaker`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
-    /// `no_room` or `ready`.
+    /// `worker`, `no_room` or `ready`.
     pub kind: String,
     /// A sentence for people.
     pub detail: String,

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keylane_config::{
-    ActionKind, Config, StopSignal,
+    ActionKind, Config, StopSignal, Worker,
     template::action::{Action, Compiled},
 };
 use keylane_model::{Cause, Step, Text};
@@ -58,7 +58,9 @@ impl Catalog {
                     }
                     continue;
                 }
-                ActionKind::Exec { .. } | ActionKind::Shell { .. } if !Guards::are_available() => {
+                ActionKind::Exec { .. } | ActionKind::Shell { .. } | ActionKind::Worker(_)
+                    if !Guards::are_available() =>
+                {
                     if expected {
                         let step = "call keylane_executor::run_guard_if_asked() first in main";
                         warn!(route = &**name, step, "this executor cannot run commands");
@@ -83,6 +85,13 @@ impl Catalog {
 
     pub(super) fn route(&self, name: &str) -> Option<&Arc<RouteAction>> {
         self.routes.get(name)
+    }
+
+    pub(super) fn workers(&self) -> impl Iterator<Item = (&Text, &Arc<Worker>)> {
+        self.routes.iter().filter_map(|(name, route)| match &route.action {
+            Action::Worker(worker) => Some((name, worker)),
+            _ => None,
+        })
     }
 
     /// Whether an event with this cause has been through the source before.
@@ -128,7 +137,7 @@ fn compile(
     }
     let action = Compiled::compile(&source.kind)?;
     let (sends_payload, handler) = match &action {
-        Action::Exec { .. } | Action::Shell { .. } => (true, None),
+        Action::Exec { .. } | Action::Shell { .. } | Action::Worker(_) => (true, None),
         Action::Handler(name) => (true, handlers.get(name)),
         Action::Publish { body, .. } => (body.is_none(), None),
         Action::Http { method, body, sign, .. } => {

@@ -18,7 +18,7 @@ use super::{
     secrets::Secrets,
     stop::{StopConditions, StopReason},
 };
-use crate::guard::{ExitReason, Guards, Launch, StartError};
+use crate::guard::{ExitReason, Guards, Launch, StartError, Urgency};
 
 /// `EX_DATAERR`: the input is wrong, so another attempt would not help.
 const FAILED_FOR_GOOD: i32 = 65;
@@ -56,7 +56,14 @@ impl Command<'_> {
         }
         let program = text::head(argv.first().map_or("", String::as_str), 500).to_owned();
         let keep = secrets.to_keep(OUTPUT_BYTES);
-        let launch = Launch { argv, dir: dir.clone().into(), env, keep, stop: stops.method() };
+        let launch = Launch {
+            argv,
+            dir: dir.clone().into(),
+            env,
+            keep,
+            stop: stops.method(),
+            is_worker: false,
+        };
 
         let task = context.task;
         info!(
@@ -67,7 +74,10 @@ impl Command<'_> {
             "action started"
         );
         let mut stop_reason = StopReason::Aborted;
-        let stop = async { stop_reason = stops.asked_to_stop().await };
+        let stop = async {
+            stop_reason = stops.asked_to_stop().await;
+            Urgency::AfterGrace
+        };
         let (deadline, leased) = stops.lease();
         let (stdin, taken) = (context.payload.bytes, || drop(reservation));
         let exit = guards.run(launch, stdin, taken, deadline, leased, stop).await;
@@ -94,7 +104,7 @@ impl Command<'_> {
 
 /// Explains why a command did not start. A missing program is retried, since it may be installed
 /// soon.
-fn explain(errno: i32, program: &str, dir: &Path) -> AttemptEnd {
+pub(super) fn explain(errno: i32, program: &str, dir: &Path) -> AttemptEnd {
     let is_path = program.contains('/');
     let why = match Errno::from_raw_os_error(errno) {
         Errno::TOOBIG => {

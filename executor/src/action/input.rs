@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keylane_config::{
+    body,
     budget::{Budget as WorkBudget, within},
     template::{
         Scope,
@@ -44,6 +45,18 @@ impl Payload {
 
     fn json(bytes: Bytes) -> Self {
         Self { bytes, label: Some(Self::JSON) }
+    }
+
+    /// Turns the bytes into their field of a worker's line.
+    fn into_field(self, event: &Event) -> Self {
+        let field = match self.label.and_then(|_| str::from_utf8(&self.bytes).ok()) {
+            Some(json) => body::json_as_field(json),
+            None => {
+                let encoding = event.header("content-encoding");
+                body::as_json_field(self.content_type(event), encoding, &self.bytes)
+            }
+        };
+        Self { bytes: field.into(), ..self }
     }
 
     pub fn content_type<'a>(&self, event: &'a Event) -> Option<&'a str> {
@@ -87,18 +100,21 @@ impl Bodies {
             Some(bytes) => decode(bytes)?,
             None => Input::default(),
         };
-        // A handler has no templates, so for an inline body there is nothing to do.
-        if let (Action::Handler(_), false, None, Body::Inline(bytes)) =
-            (&route.action, task.batch, &first.item, &first.event.body)
-        {
+        // Handlers and workers render nothing for a task, so an inline body leaves little to do.
+        if let (false, None, Body::Inline(bytes)) = (task.batch, &first.item, &first.event.body) {
             let payload = Payload { bytes: bytes.clone(), label: None };
-            return Ok(LoadedInput {
-                action: Action::Handler(String::new()),
-                event: first.event,
-                payload,
-                batch_ids: None,
-                reservation: None,
-            });
+            let is_packed = || body::is_packed(first.event.header("content-encoding"), bytes);
+            let ready = match &route.action {
+                Action::Handler(_) => Some((Action::Handler(String::new()), payload)),
+                Action::Worker(worker) if !is_packed() => {
+                    Some((Action::Worker(worker.clone()), payload.into_field(&first.event)))
+                }
+                _ => None,
+            };
+            if let Some((action, payload)) = ready {
+                let (event, batch_ids, reservation) = (first.event, None, None);
+                return Ok(LoadedInput { action, event, payload, batch_ids, reservation });
+            }
         }
         let rest = task.inputs.iter().skip(1).map(decode);
         let inputs = std::iter::once(Ok(first)).chain(rest).collect::<Result<_, _>>()?;
@@ -114,7 +130,8 @@ impl Bodies {
         let (reads_body, batch) = (route.reads_body, task.batch);
         // In a batch, `body` is the array of what the events would each have sent.
         let makes_array = batch && (route.sends_payload || reads_body);
-        let decodes = reads_body || makes_array;
+        let is_worker = matches!(route.action, Action::Worker(_));
+        let decodes = reads_body || makes_array || is_worker;
         let body_needed = |input: &Input| match input.item {
             Some(_) => reads_body && !batch,
             None => reads_body || route.sends_payload,
@@ -164,6 +181,7 @@ impl Bodies {
         let quick = tried.and_then(|(action, usage)| (!usage.ran_out).then_some(action));
         let is_costly = if makes_array { is_large || reads_body } else { quick.is_none() };
 
+        let event_of_field = is_worker.then(|| inputs[0].event.clone());
         let render = move || {
             if makes_array {
                 payload = Payload::json(batch_array(events, bytes as usize)?);
@@ -171,6 +189,9 @@ impl Bodies {
             }
             if !route.sends_payload {
                 payload = Payload { bytes: Bytes::new(), label: Some("") };
+            }
+            if let Some(event) = event_of_field {
+                payload = payload.into_field(&event);
             }
             let action = quick.unwrap_or_else(|| route.action.render(&scope))?;
             let held = payload.bytes.len() + rendered_bytes(&action);
@@ -250,7 +271,7 @@ fn rendered_bytes(action: &Rendered) -> usize {
         Action::Http { body, .. } | Action::Publish { body, .. } => {
             body.as_ref().map_or(0, String::len)
         }
-        Action::Handler(_) => 0,
+        Action::Handler(_) | Action::Worker(_) => 0,
     }
 }
 

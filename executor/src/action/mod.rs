@@ -1,5 +1,5 @@
 //! Running one attempt of a task. `runner` leads it through the other files, and each kind of
-//! action has its own: `command`, `http`, `publish` and `handler`.
+//! action has its own: `command`, `http`, `publish`, `handler` and `worker`.
 
 mod attempt_log;
 mod budget;
@@ -17,5 +17,6 @@ mod runner;
 mod secrets;
 mod split_cache;
 mod stop;
+mod worker;
 
 pub(crate) use runner::Runner;

@@ -10,16 +10,16 @@ use dashmap::DashMap;
 use futures_util::FutureExt;
 use keylane_config::{Config, template::action::Action};
 use keylane_model::{
-    Fence,
+    Fence, Text,
     limits::OUTPUT_BYTES,
     text,
-    wire::{Task, TaskResult},
+    wire::{RouteRoom, Task, TaskResult},
 };
 use keylane_service::{
     broker::Broker,
     service::{Service, UsageError},
 };
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::error;
 
@@ -34,6 +34,7 @@ use super::{
     publish,
     secrets::Secrets,
     stop::StopConditions,
+    worker::Workers,
 };
 use crate::{guard::Guards, tenure::Tenure};
 
@@ -47,6 +48,7 @@ pub(crate) struct Runner {
     guards: Guards,
     /// Of the running attempts that have a `grace`.
     graces: DashMap<Fence, Duration>,
+    workers: Workers,
     http: http::HttpClient,
     publisher: publish::Publisher,
 }
@@ -70,8 +72,10 @@ impl Runner {
         broker: &Broker,
         pool: &str,
         handlers: Handlers,
+        offer_changed: &Arc<Notify>,
     ) -> Self {
         Self {
+            workers: Workers::new(&catalog, offer_changed, &service.abort),
             catalog: RwLock::new(Arc::new(catalog)),
             pool: pool.into(),
             handlers,
@@ -89,6 +93,13 @@ impl Runner {
         self.catalog.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// The routes that it can run now, as a lease lists them.
+    pub fn offered_routes(&self) -> Vec<Text> {
+        let mut routes = self.catalog().routes();
+        RouteRoom::add_to(&mut routes, self.workers.rooms());
+        routes
+    }
+
     /// Running attempts keep the action that they started with.
     pub fn reload(&self, config: &Config) {
         let (catalog, mistakes) =
@@ -96,6 +107,7 @@ impl Runner {
         for mistake in mistakes {
             error!(%mistake, "an action is not reloaded; its route keeps the old one, or waits");
         }
+        self.workers.reload(&catalog);
         *self.catalog.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
     }
 
@@ -116,7 +128,7 @@ impl Runner {
     pub async fn run(
         &self,
         task: &Task,
-        tenure: &Tenure,
+        tenure: &Arc<Tenure>,
         cancel: &CancellationToken,
     ) -> TaskResult {
         let catalog = self.catalog();
@@ -129,7 +141,7 @@ impl Runner {
         let ended = match route {
             Some(route) => {
                 let stops = StopConditions::new(task, route, tenure, cancel, &self.abort);
-                let attempt = self.attempt(task, &catalog, route, &stops, &mut secrets);
+                let attempt = self.attempt(task, &catalog, route, tenure, &stops, &mut secrets);
                 match AssertUnwindSafe(attempt).catch_unwind().await {
                     Ok(Ok(ended) | Err(ended)) => ended,
                     Err(panic) => AttemptEnd::failed(handler::describe_panic(&*panic)),
@@ -160,6 +172,7 @@ impl Runner {
         task: &Task,
         catalog: &Catalog,
         route: &Arc<RouteAction>,
+        tenure: &Arc<Tenure>,
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
@@ -185,6 +198,9 @@ impl Runner {
                 let inherited = &catalog.environment;
                 let command = command::Command { argv, env, dir, inherited, reservation };
                 Box::pin(command.run(&self.guards, context, stops, secrets)).await
+            }
+            Action::Worker(_) => {
+                Box::pin(self.workers.run(context, reservation, tenure, stops)).await
             }
             Action::Http { url, method, headers, body, sign } => {
                 let request = http::HttpCall { url, method, headers, body, sign };

@@ -73,6 +73,7 @@ pub(super) fn of_action(kind: &ActionKind) -> Vec<&Secret> {
         ActionKind::Exec { process, .. } | ActionKind::Shell { process, .. } => {
             (process.env.values().collect(), None)
         }
+        ActionKind::Worker(worker) => (worker.process.env.values().collect(), None),
         ActionKind::Http(http) => {
             (http.headers.values().chain([&http.url]).collect(), http.sign.as_ref())
         }

@@ -15,6 +15,7 @@ use tokio::{
 use super::{
     protocol::{ExitReason, Launch, StopMethod},
     tree::{self, ProcessTree},
+    worker_pipes,
 };
 
 /// A command, which leads a process group.
@@ -24,6 +25,7 @@ pub(super) struct RunningCommand {
     /// Set when its first process has been reaped.
     pub status: Option<ExitReason>,
     pub stop: StopMethod,
+    pub is_worker: bool,
     stdin: Option<pipe::Sender>,
     unwritten: Bytes,
     /// Stdout and stderr in one, until every writer has closed it.
@@ -47,6 +49,9 @@ impl RunningCommand {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(launch.dir).process_group(0);
         command.stdin(their_stdin).stderr(their_output.try_clone()?).stdout(their_output);
+        if launch.is_worker {
+            worker_pipes::attach(&mut command)?;
+        }
         for (name, value) in launch.env {
             match value {
                 Some(value) => command.env(name, value),
@@ -58,6 +63,7 @@ impl RunningCommand {
             reaped: false,
             status: None,
             stop: launch.stop,
+            is_worker: launch.is_worker,
             stdin,
             unwritten,
             output: Some(output),

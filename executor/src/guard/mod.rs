@@ -6,14 +6,17 @@
 //!
 //! - An idempotent command and its descendants are killed when the deadline passes or the executor
 //!   is gone. Any other command is stopped only on request.
-//! - What a command left behind after exiting 0 is never signalled, and may go on writing.
+//! - What a command left behind after exiting 0 is never signalled, and may go on writing. That
+//!   does not hold for a worker, whose exit says nothing of its tasks.
 
 mod command;
 mod pool;
 mod process;
 mod protocol;
 mod tree;
+mod worker_pipes;
 
 pub(crate) use pool::{Guards, reap_as_init};
 pub use process::run_guard_if_asked;
-pub(crate) use protocol::{DEFAULT_GRACE, ExitReason, Launch, StartError, StopMethod};
+pub(crate) use protocol::{DEFAULT_GRACE, ExitReason, Launch, StartError, StopMethod, Urgency};
+pub(crate) use worker_pipes::WorkerPipes;

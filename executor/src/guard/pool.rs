@@ -23,9 +23,10 @@ use super::{
     process::CAN_BE_GUARD,
     protocol::{
         ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES, Launch,
-        StartError,
+        StartError, Urgency,
     },
     tree::{self, ProcessTree},
+    worker_pipes::{self, WorkerPipes},
 };
 
 /// How long an idle guard is kept, at least.
@@ -52,6 +53,13 @@ impl Guards {
         CAN_BE_GUARD.load(Ordering::Relaxed)
     }
 
+    /// One guard that is ready to run a worker with these pipes, and nothing after it.
+    pub async fn for_worker() -> io::Result<(Self, WorkerPipes)> {
+        let (pipes, stdout) = worker_pipes::create()?;
+        let guard = GuardHandle::start(stdout.into()).await?;
+        Ok((Self { idle: Mutex::new(vec![(guard, Instant::now())]) }, pipes))
+    }
+
     /// Runs a command to its end, and stops it when `stop` completes. If `leased`, it dies at
     /// the deadline. `stdin` is dropped once the guard has it, and `stdin_taken` is called once the
     /// guard is rid of it too.
@@ -62,7 +70,7 @@ impl Guards {
         stdin_taken: impl FnOnce(),
         mut deadline: watch::Receiver<Duration>,
         leased: bool,
-        stop: impl Future<Output = ()>,
+        stop: impl Future<Output = Urgency>,
     ) -> Exit {
         launch
             .env
@@ -95,9 +103,9 @@ impl Guards {
                     Some((GuardReply::Ready, _)) | None => break,
                 },
                 Ok(()) = deadline.changed(), if leased => GuardRequest::Deadline(*deadline.borrow()),
-                () = &mut stop, if !stopping => {
+                urgency = &mut stop, if !stopping => {
                     stopping = true;
-                    GuardRequest::Stop
+                    GuardRequest::Stop(urgency)
                 }
             };
             // If the guard is gone, the next read notices.
@@ -122,9 +130,9 @@ impl Guards {
         }
         // Try twice, because a new guard is briefly in the executor's process group, where Ctrl-C
         // can kill it.
-        let mut guard = match GuardHandle::start().await {
+        let mut guard = match GuardHandle::start(Stdio::null()).await {
             Ok(guard) => guard,
-            Err(_) => GuardHandle::start().await?,
+            Err(_) => GuardHandle::start(Stdio::null()).await?,
         };
         guard.socket.send(request, stdin).await?;
         Ok(guard)
@@ -144,7 +152,7 @@ impl Guards {
 }
 
 impl GuardHandle {
-    async fn start() -> io::Result<Self> {
+    async fn start(stdout: Stdio) -> io::Result<Self> {
         // The link still leads to the running binary after an upgrade has replaced the file.
         let running = PathBuf::from("/proc/self/exe");
         let program = if running.exists() { running } else { std::env::current_exe()? };
@@ -155,7 +163,7 @@ impl GuardHandle {
             .arg(ARGUMENT)
             .envs(ALLOCATOR_SETTINGS.map(|name| (name, "0")))
             .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
+            .stdout(stdout)
             .stderr(Stdio::null())
             .spawn()?;
         let mut socket = GuardSocket::new(ours)?;

@@ -20,6 +20,7 @@ use super::{
     command::RunningCommand,
     protocol::{
         ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES, StartError,
+        Urgency,
     },
 };
 use crate::clock;
@@ -128,12 +129,12 @@ impl Guard {
         let mut stopping: Option<(ExitReason, Duration)> = None;
         let mut sweep = Box::pin(sleep(Duration::ZERO));
         loop {
-            let (mut stop, mut lapse) = (false, false);
+            let (mut stop, mut lapse) = (None, false);
             tokio::select! {
                 biased;
                 request = self.socket.receive(), if connected => match request {
                     Some((GuardRequest::Deadline(deadline), _)) => self.set_deadline(deadline),
-                    Some((GuardRequest::Stop, _)) => stop = true,
+                    Some((GuardRequest::Stop(urgency), _)) => stop = Some(urgency),
                     Some((GuardRequest::Run { .. }, _)) | None => (connected, lapse) = (false, leased),
                 },
                 () = &mut self.alarm, if leased => {
@@ -156,17 +157,16 @@ impl Guard {
             let remains = running.reap();
             if stopping.is_none() {
                 let reason = match running.status.take() {
-                    Some(status) if status == ExitReason::Code(0) || !leased || !remains => {
-                        return status;
-                    }
+                    Some(status) if !leased || !remains => return status,
+                    Some(status @ ExitReason::Code(0)) if !running.is_worker => return status,
                     // Stop the processes that a failed attempt left, or they would overlap the next
                     // attempt.
                     Some(status) => status,
                     None if lapse => ExitReason::Lapsed,
-                    None if stop => ExitReason::Stopped,
+                    None if stop.is_some() => ExitReason::Stopped,
                     None => continue,
                 };
-                if !lapse {
+                if !lapse && stop != Some(Urgency::Now) {
                     running.signal(
                         Signal::from_named_raw(running.stop.signal).unwrap_or(Signal::TERM),
                     );
@@ -176,7 +176,7 @@ impl Guard {
             }
             let Some((reason, mut kill_at)) = stopping.take() else { continue };
             let now = clock::now();
-            if lapse {
+            if lapse || stop == Some(Urgency::Now) {
                 kill_at = kill_at.min(now);
             }
             if !remains || now >= kill_at + KILL_TRIES {

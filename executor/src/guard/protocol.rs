@@ -29,6 +29,16 @@ pub(crate) struct Launch {
     /// How much of the end of the output to keep.
     pub keep: usize,
     pub stop: StopMethod,
+    /// It gets the pipes that its guard was started with, in place of stdin and output.
+    pub is_worker: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Urgency {
+    /// By its [`StopMethod`].
+    AfterGrace,
+    /// With SIGKILL, since it has had its grace.
+    Now,
 }
 
 /// How a command is stopped: it gets a signal, and SIGKILL after a grace.
@@ -55,8 +65,7 @@ pub(super) enum GuardRequest {
         leased: bool,
     },
     Deadline(Duration),
-    /// Stops the command by its [`StopMethod`].
-    Stop,
+    Stop(Urgency),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// For how many checks, [`LONGEST_WAIT`] apart, prefetch stays off after a task was handed back.
 const CHECKS_OFF: u32 = 20;
 

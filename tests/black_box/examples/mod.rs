@@ -4,7 +4,9 @@ mod alerts;
 mod consul_watches;
 mod flow_control;
 mod groups;
+mod ledger;
 mod rules;
+mod workers;
 
 use std::{path::PathBuf, process::Command};
 

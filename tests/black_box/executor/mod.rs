@@ -12,6 +12,7 @@ mod publish;
 mod slots;
 #[cfg(target_os = "linux")]
 mod state_lock;
+mod workers;
 
 use std::ops::Deref;
 

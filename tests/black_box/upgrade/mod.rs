@@ -5,6 +5,7 @@ mod flow_control;
 mod library;
 mod load;
 mod rolling;
+mod workers;
 
 /// The release's example, unchanged. It only has to compile against today's library.
 #[expect(dead_code)]

@@ -2,7 +2,7 @@
 
 use keylane_config::{
     PublishMode,
-    template::action::{Action, Rendered, Value},
+    template::action::{Action, Rendered, Value, WorkerCommand},
 };
 use keylane_model::{
     Text,
@@ -52,6 +52,17 @@ pub fn describe_action(action: Rendered) -> impl Iterator<Item = (String, serde_
         Action::Shell { script, env, dir } => {
             json!({ "shell": script, "env": redact_values(env), "dir": dir.to_string_lossy() })
         }
+        Action::Worker(worker) => match worker.command() {
+            Ok(WorkerCommand { argv, env }) => json!({
+                "worker": argv,
+                "env": redact_values(env),
+                "dir": worker.process.dir.to_string_lossy(),
+                "processes": worker.processes,
+                "tasks": worker.tasks,
+                "recycle": worker.recycle,
+            }),
+            Err(why) => json!({ "worker": format!("cannot start: {why}") }),
+        },
         Action::Http { url, method, headers, body, sign } => json!({
             "http": format!("{method} {}", match url {
                 Value::Text(url) => without_credentials(&url),

@@ -6,6 +6,7 @@
 
 mod binary;
 mod document;
+mod field;
 mod fields;
 mod form;
 mod json;
@@ -20,14 +21,16 @@ use bytes::Bytes;
 use media::Media;
 use minijinja::Value;
 
+pub use self::{
+    field::{as_json_field, json_as_field, write_in_line},
+    limits::{DEPTH, ENTRIES, UNPACKED_BYTES},
+    text::file_text,
+    unpack::{UnpackError, unpack},
+};
 pub(crate) use self::{
     fields::{Fields, handed_out},
     json::{parse as parse_json, text as json_text, write as write_json},
     number::{Decimal, Digits},
-};
-pub use self::{
-    limits::{DEPTH, ENTRIES, UNPACKED_BYTES},
-    unpack::{UnpackError, unpack},
 };
 
 /// What templates see as `body`.

@@ -1,11 +1,14 @@
 //! An action's templates, compiled once and rendered to plain data for each task.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
+
+use bytes::Bytes;
+use keylane_model::Event;
 
 use super::{compiled::Template, scope::Scope};
 use crate::{
     budget,
-    resolved::{self, ActionKind, PublishMode},
+    resolved::{self, ActionKind, PublishMode, Worker},
     secret::Secret,
 };
 
@@ -22,6 +25,8 @@ pub enum Action<T> {
         env: Vec<(String, Value<T>)>,
         dir: PathBuf,
     },
+    /// Its templates are rendered for each process, by [`Worker::command`].
+    Worker(Arc<Worker>),
     /// Without a `body`, the event's own is sent.
     Http {
         url: Value<T>,
@@ -115,6 +120,23 @@ impl Compiled {
     }
 }
 
+/// How a worker's process is started.
+pub struct WorkerCommand {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, Value)>,
+}
+
+impl Worker {
+    pub fn command(&self) -> Result<WorkerCommand, String> {
+        let exec = ActionKind::Exec { argv: self.argv.clone(), process: self.process.clone() };
+        let scope = Scope::new(&Event::default(), &Bytes::new());
+        match Compiled::compile(&exec)?.render(&scope)? {
+            Action::Exec { argv, env, .. } => Ok(WorkerCommand { argv, env }),
+            _ => unreachable!("rendering keeps an action's kind"),
+        }
+    }
+}
+
 impl<'a> Action<&'a str> {
     fn uncompiled(kind: &'a ActionKind) -> Self {
         let value = |value: &'a resolved::Value| match value {
@@ -135,6 +157,7 @@ impl<'a> Action<&'a str> {
                 env: named(&process.env),
                 dir: process.dir.clone(),
             },
+            ActionKind::Worker(worker) => Self::Worker(worker.clone()),
             ActionKind::Http(http) => Self::Http {
                 url: value(&http.url),
                 method: http.method.clone(),
@@ -206,6 +229,7 @@ impl<T> Action<T> {
                 env: each.named(Field::Env, env)?,
                 dir: dir.clone(),
             },
+            Self::Worker(worker) => Action::Worker(worker.clone()),
             Self::Http { url, method, headers, body, sign } => Action::Http {
                 url: each.value(Field::Url, url)?,
                 method: method.clone(),

@@ -10,8 +10,10 @@ mod command;
 pub(crate) mod control;
 mod formats;
 pub mod replay;
+mod route_room;
 pub(crate) mod work;
 
 pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};
 pub use control::{Capacity, Control, Holding, Lease, LeaseState, TaskResult, Verdict};
+pub use route_room::RouteRoom;
 pub use work::{Order, Previous, Task, Work};

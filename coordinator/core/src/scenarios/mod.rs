@@ -20,4 +20,5 @@ mod slots;
 mod suspects;
 mod tenants;
 mod turns;
+mod workers;
 mod world;

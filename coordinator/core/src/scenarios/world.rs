@@ -10,7 +10,9 @@ use keylane_config::{Config, routing::Routing};
 use keylane_model::{
     Body, Event, Input, Outcome, Protocol, Rules, TenureId, Text, Time, codec,
     view::{Obstacle, Reply, Status},
-    wire::{Capacity, Command, Holding, Lease, LeaseState, Order, Task, TaskResult, Verdict},
+    wire::{
+        Capacity, Command, Holding, Lease, LeaseState, Order, RouteRoom, Task, TaskResult, Verdict,
+    },
 };
 
 use crate::{Arrival, Changes, Core, Effect, Fact, State, journal};
@@ -193,6 +195,17 @@ impl World {
         self.leases.push(lease);
         self.commit();
         tenure
+    }
+
+    /// Renews the lease, with a room of its own for this route.
+    pub fn offer_route_room(&mut self, tenure: TenureId, route: &str, tasks: u32, trouble: &str) {
+        let mut lease = self.leases[tenure.0 as usize].clone();
+        if let LeaseState::Held(holding) = &mut lease.state {
+            let room = RouteRoom { tasks, trouble: trouble.into() };
+            RouteRoom::add_to(&mut holding.routes, vec![(route.into(), room)]);
+        }
+        self.core.handle_lease(&lease);
+        self.commit();
     }
 
     /// Revokes the lease, and returns what ran under it. The first executor is 0.

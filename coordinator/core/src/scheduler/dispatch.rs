@@ -74,7 +74,7 @@ impl Scheduler {
         if is_idle || !self.dispatches(decider.state()) {
             return;
         }
-        let mut seats = Seats::of(decider.state().tenures());
+        let mut seats = Seats::of(decider.state());
         self.reserve_seats(decider.state(), &mut seats);
         let pools = Vec::from_iter(seats.pools().cloned());
         // A dispatch in one pool can make an event ready in a pool that was already filled.

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use keylane_model::{TenureId, Text};
+use keylane_model::{TenureId, Text, wire::RouteRoom};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
     rules::{route::RouteId, routes::Routes},
-    tasks::{suspects::Isolation, tenure::Offer, tenures::Tenures},
+    state::State,
+    tasks::{
+        suspects::Isolation,
+        tenure::{Offer, Tenure},
+    },
 };
 
 /// What an event needs of an executor in its pool.
@@ -25,6 +29,8 @@ struct Seat {
     slot: u32,
     offer: Offer,
     running: u32,
+    /// What is left for each route that has a room of its own here.
+    route_rooms: BTreeMap<RouteId, u32>,
     /// The strictest among its running tasks.
     isolation: Isolation,
     /// It is being emptied for an event that must run alone.
@@ -40,9 +46,10 @@ impl Seat {
         need.slot.is_none_or(|slot| slot == self.slot) && self.offer.runs(&routes[need.route])
     }
 
-    fn has_room_for(&self, isolation: Isolation) -> bool {
+    fn has_room_for(&self, need: &SeatNeed) -> bool {
         self.has_room()
-            && match isolation {
+            && self.route_rooms.get(&need.route) != Some(&0)
+            && match need.isolation {
                 Isolation::None => !self.reserved,
                 Isolation::Apart => !self.reserved && self.isolation == Isolation::None,
                 Isolation::Alone => self.running == 0,
@@ -50,14 +57,27 @@ impl Seat {
     }
 }
 
+/// What is left of the room of each route that has its own on this tenure.
+pub fn free_route_rooms(state: &State, tenure: &Tenure) -> BTreeMap<RouteId, u32> {
+    let listed = RouteRoom::listed(&tenure.offer.routes);
+    let known = listed.filter_map(|(name, tasks, _)| Some((state.routes().find(name)?, tasks)));
+    let mut rooms = BTreeMap::from_iter(known);
+    if !rooms.is_empty() {
+        for record in tenure.running.values().filter_map(|&seq| state.lanes().event(seq)) {
+            rooms.entry(record.route).and_modify(|free| *free = free.saturating_sub(1));
+        }
+    }
+    rooms
+}
+
 /// The seats of each pool, as they are during one round of dispatch.
 pub struct Seats(BTreeMap<Text, Vec<Seat>>);
 
 impl Seats {
     /// After lost writes two tenures can claim one slot, and then neither gets tasks (P5).
-    pub fn of(tenures: &Tenures) -> Self {
+    pub fn of(state: &State) -> Self {
         let mut holders = BTreeMap::new();
-        for (id, tenure) in tenures.iter() {
+        for (id, tenure) in state.tenures().iter() {
             let holder = holders.entry((&tenure.pool, tenure.slot));
             holder.and_modify(|holder| *holder = None).or_insert(Some((id, tenure)));
         }
@@ -69,6 +89,7 @@ impl Seats {
                 slot: tenure.slot,
                 offer: tenure.offer.clone(),
                 running: tenure.running.len() as u32,
+                route_rooms: free_route_rooms(state, tenure),
                 isolation: tenure.suspects.values().copied().max().unwrap_or_default(),
                 reserved: false,
             });
@@ -93,7 +114,7 @@ impl Seats {
     }
 
     pub fn can_start(&self, pool: &str, need: &SeatNeed, routes: &Routes) -> bool {
-        self.in_pool(pool).any(|it| it.has_room_for(need.isolation) && it.could_run(need, routes))
+        self.in_pool(pool).any(|it| it.has_room_for(need) && it.could_run(need, routes))
     }
 
     /// Gives no more tasks to the seat that can soonest run such an event alone.
@@ -115,7 +136,7 @@ impl Seats {
     ) -> Option<TenureId> {
         let hash = xxh3_64(key.as_bytes());
         let mut best: Option<(u64, &mut Seat)> = None;
-        for seat in self.0.get_mut(pool)?.iter_mut().filter(|it| it.has_room_for(need.isolation)) {
+        for seat in self.0.get_mut(pool)?.iter_mut().filter(|it| it.has_room_for(need)) {
             let score = score(hash, seat.slot);
             if best.as_ref().is_none_or(|(best, _)| score > *best) && seat.could_run(need, routes) {
                 best = Some((score, seat));
@@ -123,6 +144,7 @@ impl Seats {
         }
         let (_, seat) = best?;
         seat.running += 1;
+        seat.route_rooms.entry(need.route).and_modify(|free| *free -= 1);
         seat.isolation = seat.isolation.max(need.isolation);
         Some(seat.tenure)
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use keylane_model::{Protocol, Seq, Text, Time, stored_record};
+use keylane_model::{Protocol, Seq, Text, Time, stored_record, wire::RouteRoom};
 
 use super::suspects::Isolation;
 use crate::rules::route::Route;
@@ -43,6 +43,12 @@ stored_record!(Offer { duration, room, routes, protocol });
 impl Offer {
     pub fn has_route(&self, name: &Text) -> bool {
         self.routes.binary_search(name).is_ok()
+    }
+
+    /// The route's own room on this executor, and what is wrong with its worker, if anything is.
+    pub fn route_room(&self, name: &str) -> Option<(u32, &str)> {
+        let own = RouteRoom::listed(&self.routes).find(|(route, ..)| *route == name);
+        own.map(|(_, tasks, trouble)| (tasks, trouble))
     }
 
     pub fn runs(&self, route: &Route) -> bool {

@@ -12,9 +12,9 @@ use crate::{
     scheduler::{
         gate::Gate,
         readiness::{Queue, Readiness, Timer, WaitReason, readiness},
-        seats::SeatNeed,
+        seats::{SeatNeed, free_route_rooms},
     },
-    tasks::suspects::Isolation,
+    tasks::{suspects::Isolation, tenure::Tenure},
 };
 
 fn obstacle(kind: &str, detail: impl Into<String>) -> Obstacle {
@@ -52,6 +52,22 @@ fn unlock(key: &str, settlement: &str) -> String {
         Some(_) => format!("unlock --as {settlement} {key}"),
         None => format!("unlock {key} --as {settlement}"),
     }
+}
+
+/// Why the route's workers on these executors take no task, if it has any.
+fn worker_obstacle(holders: &[&Tenure], route: &str, start: &str) -> Option<Obstacle> {
+    let rooms = holders.iter().filter_map(|it| Some((&it.name, it.offer.route_room(route)?)));
+    let (executor, (_, trouble)) = rooms.min_by_key(|(_, (_, trouble))| trouble.is_empty())?;
+    Some(if trouble.is_empty() {
+        let detail = format!("every worker of route {route} is busy; raise `processes` or `tasks`");
+        cleared_by(start.into(), obstacle("no_room", detail))
+    } else {
+        let detail = format!(
+            "it waits, and spends no attempts, since on {executor:?} the worker of route {route} \
+             {trouble}"
+        );
+        obstacle("worker", detail)
+    })
 }
 
 impl Views<'_> {
@@ -223,6 +239,13 @@ impl Views<'_> {
             holders.filter(|it| slot.is_none_or(|slot| slot == it.slot)).collect();
         let mut able = holders.iter().filter(|it| it.offer.runs(route)).peekable();
         let (name, start) = (&route.name, format!("executor --pool {pool}"));
+        let has_route_room =
+            |it: &Tenure| free_route_rooms(self.state, it).get(&need.route) != Some(&0);
+        if !able.clone().any(|it| has_route_room(it))
+            && let Some(found) = worker_obstacle(&holders, name, &start)
+        {
+            return found;
+        }
         match slot {
             Some(slot) if holders.is_empty() => {
                 let detail = format!("it is pinned to slot {slot} of pool {pool}, which is vacant");
@@ -248,7 +271,9 @@ impl Views<'_> {
                 cleared_by(start, obstacle("no_room", detail))
             }
             _ if able.any(|it| {
-                it.free() > 0 && it.suspects.values().all(|&it| it != Isolation::Alone)
+                it.free() > 0
+                    && has_route_room(it)
+                    && it.suspects.values().all(|&it| it != Isolation::Alone)
             }) =>
             {
                 obstacle("ready", "it is about to start")

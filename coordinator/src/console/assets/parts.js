@@ -74,9 +74,8 @@ export function outcomeBadge({ outcome, reason }) {
  */
 export function toneOf({ obstacle }) {
   if (!obstacle) return "busy";
-  if (["held", "blocked", "halted", "removed", "no_executor", "vacant_slot"].includes(obstacle.kind)) {
-    return "bad";
-  }
+  const stuck = ["held", "blocked", "halted", "removed", "no_executor", "vacant_slot", "worker"];
+  if (stuck.includes(obstacle.kind)) return "bad";
   return ["backoff", "breaker", "paused", "recovering"].includes(obstacle.kind) ? "warn" : "plain";
 }
 

@@ -37,9 +37,11 @@ tables! {
         exec: List<Scalar>,
         /// Action: a script for sh. Never a template: values come by `env` and stdin.
         shell: Text,
-        /// Variables for `exec` or `shell`: templates or secrets.
+        /// Action: a long-lived program that reads tasks as lines of JSON.
+        worker: Either<List<Scalar>, WorkerKeys>,
+        /// Variables for `exec`, `shell` or `worker`: templates or secrets.
         env: Map<TemplateOrSecret>,
-        /// Where `exec` or `shell` starts. Default: the config's folder.
+        /// Where `exec`, `shell` or `worker` starts. Default: the config's folder.
         dir: Text,
         /// Action: an HTTP request.
         http: HttpKeys,
@@ -47,6 +49,17 @@ tables! {
         publish: PublishKeys,
         /// Action: a Rust function, registered with the executor library.
         handler: Text,
+    }
+
+    struct WorkerKeys {
+        /// The program and its arguments.
+        exec: Required<List<Scalar>>,
+        /// The most that one executor starts. Default: as many as fill its concurrency.
+        processes: Count<1, 10_000>,
+        /// How many tasks one process gets at once. Default: 1.
+        tasks: Count<1, 10_000>,
+        /// Replace a process after this many tasks. Default: never.
+        recycle: Count<1, 1_000_000_000>,
     }
 
     struct HttpKeys {

@@ -1,6 +1,6 @@
 //! The action of a route, or of a group's step.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use http::Method;
 use keylane_model::subjects::Subjects;
@@ -13,8 +13,9 @@ use crate::{
     file::{
         entry::{Entry, Location},
         keys::{ActionKeys, HttpKeys, ModeChoice, PublishKeys},
+        types::Either,
     },
-    resolved::{ActionKind, Http, Process, Publish, PublishMode, Value},
+    resolved::{ActionKind, Http, Process, Publish, PublishMode, Value, Worker},
     secret::is_variable,
     template::Template,
 };
@@ -29,8 +30,8 @@ impl Resolver<'_> {
         group: Option<&Location>,
         scope: ScopeKind,
     ) -> Option<ActionKind> {
-        let ActionKeys { exec, shell, http, publish, handler, .. } = keys;
-        let mut actions: Vec<&Location> = vec![exec, shell, http, publish, handler];
+        let ActionKeys { exec, shell, worker, http, publish, handler, .. } = keys;
+        let mut actions: Vec<&Location> = vec![exec, shell, worker, http, publish, handler];
         actions.extend(group);
         let why = "there is one action; put the other in a second route on the same source";
         let Some(chosen) = self.at_most_one(&actions, why) else {
@@ -39,14 +40,16 @@ impl Resolver<'_> {
             self.wrong_key(table, format!("`{}` has no action", table.name), hint);
             return None;
         };
-        self.needs(&keys.env, &[exec, shell]);
-        self.needs(&keys.dir, &[exec, shell]);
+        self.needs(&keys.env, &[exec, shell, worker]);
+        self.needs(&keys.dir, &[exec, shell, worker]);
         if exec.is(chosen) {
             let argv = self.argv(exec.items(), scope);
             Some(ActionKind::Exec { argv, process: self.process(keys, scope) })
         } else if shell.is(chosen) {
             let process = self.process(keys, scope);
             Some(ActionKind::Shell { script: shell.text()?.replace("\r\n", "\n"), process })
+        } else if worker.is(chosen) {
+            self.worker(keys).map(Arc::new).map(ActionKind::Worker)
         } else if http.is(chosen) {
             self.http(http.value()?, scope).map(ActionKind::Http)
         } else if publish.is(chosen) {
@@ -56,6 +59,20 @@ impl Resolver<'_> {
         } else {
             None
         }
+    }
+
+    fn worker(&self, keys: &ActionKeys) -> Option<Worker> {
+        let (exec, table) = match keys.worker.value()? {
+            Either::Left(exec) => (&exec[..], None),
+            Either::Right(table) => (table.exec.items(), Some(table)),
+        };
+        Some(Worker {
+            argv: self.argv(exec, ScopeKind::Worker),
+            process: self.process(keys, ScopeKind::Worker),
+            processes: table.and_then(|table| table.processes.get()),
+            tasks: table.and_then(|table| table.tasks.get()).unwrap_or(1),
+            recycle: table.and_then(|table| table.recycle.get()),
+        })
     }
 
     fn argv(&self, exec: &[Entry<String>], scope: ScopeKind) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! `[routes.*]`: which events a route takes, and what follows them.
 
-use keylane_model::{RouteRule, SignalRule, Text, text};
+use keylane_model::{Protocol, RouteRule, SignalRule, Text, text};
 
 use super::{
     resolver::{NAME_HINT, Resolver},
@@ -13,7 +13,7 @@ use crate::{
         keys::{AdmissionKeys, FirstChoice, RouteKeys, SignalKeys},
         mistake::suggest,
     },
-    resolved::Config,
+    resolved::{ActionKind, Config},
 };
 
 impl Resolver<'_> {
@@ -38,6 +38,9 @@ impl Resolver<'_> {
         }
         let name = Text::from(at.name.as_str());
         if let Some(kind) = kind {
+            if matches!(kind, ActionKind::Worker(_)) {
+                rule.executor_protocol = rule.executor_protocol.max(Protocol::CURRENT);
+            }
             config.actions.insert(name.clone(), complete_action(kind, &route.run, idempotent));
         }
         config.rules.routes.insert(name, rule);

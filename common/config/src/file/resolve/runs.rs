@@ -35,9 +35,9 @@ pub(super) fn complete_action(kind: ActionKind, run: &RunKeys, idempotent: bool)
 impl Resolver<'_> {
     /// A request or a message is stopped by hanging up, and a handler gets no signal.
     pub(super) fn stopping(&self, run: &RunKeys, action: &ActionKeys) {
-        let ActionKeys { exec, shell, handler, .. } = action;
-        self.needs(&run.grace, &[exec, shell, handler]);
-        self.needs(&run.stop_signal, &[exec, shell]);
+        let ActionKeys { exec, shell, worker, handler, .. } = action;
+        self.needs(&run.grace, &[exec, shell, worker, handler]);
+        self.needs(&run.stop_signal, &[exec, shell, worker]);
     }
 
     pub(super) fn run(&self, run: &RunKeys, idempotent: bool, scope: ScopeKind) -> RunRule {

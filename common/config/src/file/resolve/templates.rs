@@ -16,6 +16,8 @@ pub(super) enum ScopeKind {
     /// An event, and one `item` of its split.
     Element,
     Member,
+    /// A worker's process, which starts before any event is known.
+    Worker,
 }
 
 impl ScopeKind {
@@ -24,6 +26,7 @@ impl ScopeKind {
             Self::Event => name != "item" && EVENT_NAMES.contains(&name),
             Self::Element => EVENT_NAMES.contains(&name),
             Self::Member => MEMBER_NAMES.contains(&name),
+            Self::Worker => false,
         }
     }
 }
@@ -98,7 +101,9 @@ impl Resolver<'_> {
         }
         let all = EVENT_NAMES.into_iter().chain(MEMBER_NAMES);
         for name in all.filter(|name| uses(name) && !scope.has(name)) {
-            let hint = if scope == ScopeKind::Member {
+            let hint = if scope == ScopeKind::Worker {
+                "a worker serves many events; have it read this from each task's line".into()
+            } else if scope == ScopeKind::Member {
                 format!("a group's actions see {}", MEMBER_NAMES.join(", "))
             } else if name == "item" {
                 "`item` is one element of a `split`; use `body` here".into()

@@ -1,0 +1,21 @@
+//! The `worker` action: long-lived processes that are given tasks as lines of JSON.
+//!
+//! Each route has a `pool`, which starts a `process` when the others are full. A process is written
+//! a `task_line` for each task, and its `answers` end the tasks that it has `held`.
+//!
+//! - A process serves one tenure, under a guard, so the lease binds it as it binds a command.
+//! - A task ends with its answer, or else only once its process is dead.
+//! - A task that no process has read is handed back, and spends no attempt.
+
+mod answers;
+mod held;
+mod launch;
+mod log;
+mod outgoing;
+mod places;
+mod pool;
+mod process;
+mod task_line;
+mod workers;
+
+pub(super) use workers::Workers;

@@ -1,0 +1,362 @@
+//! The life of one worker process: what it is sent, what its lines mean, and when it is stopped.
+
+use std::{
+    future::pending,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use keylane_model::limits::OUTPUT_BYTES;
+use tokio::{
+    io::AsyncReadExt,
+    net::unix::pipe,
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::{
+    answers::{Answer, AnswerReader, WorkerResult},
+    held::{Casualty, HeldTasks, TaskEnd},
+    launch::{Binding, Launched, Setup},
+    log::WorkerLog,
+    outgoing::Outgoing,
+    task_line,
+};
+use crate::{
+    action::{budget::Reservation, end::AttemptEnd, stop::StopReason},
+    guard::{ExitReason, StartError, Urgency, WorkerPipes},
+    tenure::Tenure,
+};
+
+/// How long a process that has closed file descriptor 4 is taken to be exiting.
+const EXITING: Duration = Duration::from_secs(2);
+/// How much of the end of its log explains a process that did not start.
+const LAST_WORDS: usize = 200;
+const READ_BYTES: usize = 16 << 10;
+/// Enough reads to empty the largest pipe. What a dead worker left running may write for ever.
+const LAST_READS: usize = (1 << 20) / READ_BYTES + 1;
+
+pub(super) enum Request {
+    Run(Job),
+    Stop { number: u64, reason: StopReason },
+}
+
+pub(super) struct Job {
+    pub number: u64,
+    pub line: Bytes,
+    /// Held until the line is written.
+    pub reservation: Option<Reservation>,
+    /// If it is dropped unused, the process never saw the task.
+    pub reply: oneshot::Sender<TaskEnd>,
+}
+
+/// What the end of a process says about the worker. Each text is a sentence about "it".
+pub(super) enum ProcessEnd {
+    Finished,
+    Crashed(String),
+    /// It ended without reading anything.
+    NeverStarted(String),
+}
+
+/// What a pool gives a new process.
+pub(super) struct Assignment {
+    /// Counts an executor's processes, for its log.
+    pub number: u64,
+    pub setup: Arc<Setup>,
+    pub binding: Binding,
+    pub tenure: Arc<Tenure>,
+    /// Bounded by the tasks that it may hold. Once this is closed, the process is to exit.
+    pub requests: mpsc::UnboundedReceiver<Request>,
+    /// Cleared when it takes no more tasks.
+    pub accepting: Arc<AtomicBool>,
+    pub abort: CancellationToken,
+}
+
+struct Process {
+    assignment: Assignment,
+    outgoing: Outgoing,
+    held: HeldTasks,
+    reader: AnswerReader,
+    log: WorkerLog,
+    /// `None` once it is being stopped.
+    stop: Option<oneshot::Sender<Urgency>>,
+    /// The first reason for which it was given up on.
+    casualty: Option<Casualty>,
+    /// When it is stopped if it has not exited by itself.
+    exit_by: Option<Instant>,
+    has_answered: bool,
+    is_retired: bool,
+}
+
+/// Returns once the process is dead, and each of its tasks has been told.
+pub(super) async fn run(assignment: Assignment) -> ProcessEnd {
+    let Assignment { number, setup, binding, tenure, .. } = &assignment;
+    let Launched { pipes, secrets, stop, mut exit } = match setup.launch(*binding, tenure).await {
+        Ok(launched) => launched,
+        Err(why) => return ProcessEnd::NeverStarted(why),
+    };
+    info!(route = &*setup.route, process = number, "starting a worker");
+    let WorkerPipes { tasks, unread_tasks, answers, log, presence: _presence } = pipes;
+    let (mut answers, mut log) = (Incoming::new(answers), Incoming::new(log));
+    let mut aborted = pin!(assignment.abort.clone().cancelled_owned());
+    let mut process = Process {
+        log: WorkerLog::new(setup.route.clone(), *number, secrets),
+        assignment,
+        outgoing: Outgoing::new(tasks, unread_tasks),
+        held: HeldTasks::default(),
+        reader: AnswerReader::default(),
+        stop: Some(stop),
+        casualty: None,
+        exit_by: None,
+        has_answered: false,
+        is_retired: false,
+    };
+    let mut requests = Vec::new();
+    let reason = loop {
+        let alarm = process.alarm();
+        tokio::select! {
+            reason = &mut exit => break reason.unwrap_or(ExitReason::Unguarded),
+            count = process.assignment.requests.recv_many(&mut requests, 1024), if !process.is_retired => {
+                process.is_retired = count == 0;
+                requests.drain(..).for_each(|request| process.handle_request(request));
+            }
+            () = process.outgoing.write() => {}
+            bytes = answers.read() => process.handle_answers(bytes),
+            bytes = log.read() => process.log.write(bytes),
+            () = async { sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => {
+                process.handle_alarm();
+            }
+            () = &mut aborted, if process.stop.is_some() => {
+                process.stop(Casualty::Stopped(StopReason::Aborted), Urgency::AfterGrace);
+            }
+        }
+        process.close_if_done();
+    };
+    process.stop_accepting();
+    answers.read_rest(|bytes| process.handle_answers(bytes));
+    log.read_rest(|bytes| process.log.write(bytes));
+    process.end(&reason)
+}
+
+impl Process {
+    fn handle_request(&mut self, request: Request) {
+        let grace = self.assignment.binding.stop.grace();
+        match request {
+            Request::Run(job) => self.accept(job),
+            Request::Stop { number, reason } => {
+                if !self.held.ask_to_stop(number, reason, Instant::now() + grace) {
+                    return;
+                }
+                if matches!(reason, StopReason::Aborted) || self.assignment.setup.worker.tasks == 1
+                {
+                    self.stop(Casualty::Stopped(reason), Urgency::AfterGrace);
+                } else {
+                    self.outgoing.push(task_line::cancel(number), None);
+                }
+            }
+        }
+    }
+
+    fn accept(&mut self, Job { number, line, reservation, reply }: Job) {
+        // It is only waiting for its other tasks before it is killed.
+        if self.held.due().is_some_and(|due| due <= Instant::now()) {
+            self.stop_accepting();
+        }
+        if !self.is_accepting() || !self.assignment.tenure.is_held() {
+            return;
+        }
+        if self.has_answered && self.held.is_empty() {
+            self.log.forget_tail();
+        }
+        let start = self.outgoing.push(line, reservation);
+        self.held.add(number, start, reply);
+    }
+
+    /// No bytes mean the end of file.
+    fn handle_answers(&mut self, bytes: &[u8]) {
+        if bytes.is_empty() {
+            self.stop_accepting();
+            if self.assignment.binding.leased && !self.held.is_empty() {
+                self.exit_by = Some(Instant::now() + EXITING);
+            }
+        }
+        // A process that broke the protocol is not believed. The tasks of one that has had a signal
+        // end with it, since it may have passed their work on to a child.
+        if matches!(self.casualty, Some(Casualty::Failed(_) | Casualty::Stopped(_))) {
+            return;
+        }
+        let mut reader = std::mem::take(&mut self.reader);
+        let fault = reader.read(bytes).find_map(|line| match line {
+            Ok(answer) => self.handle_answer(answer).err(),
+            Err(bad) => Some(bad.describe(|line| self.log.secrets.mask(line, usize::MAX))),
+        });
+        self.reader = reader;
+        match fault {
+            Some(why) if self.assignment.binding.leased => {
+                self.stop(Casualty::Failed(why), Urgency::AfterGrace);
+            }
+            // Its tasks must not be cut short, so it is only asked to finish.
+            Some(why) => {
+                let Assignment { setup, number, .. } = &self.assignment;
+                warn!(route = &*setup.route, process = number, why, "a worker is told to finish");
+                self.casualty = Some(Casualty::Failed(why));
+                self.stop_accepting();
+                self.outgoing.close();
+            }
+            None => {}
+        }
+    }
+
+    fn handle_answer(&mut self, answer: Answer) -> Result<(), String> {
+        let Answer { task, verdict, error, result } = answer;
+        let secrets = &self.log.secrets;
+        let mut end = AttemptEnd::new(verdict, secrets.mask(error.as_bytes(), usize::MAX));
+        if let WorkerResult::Text(text) = result {
+            end.output = secrets.mask(text.as_bytes(), OUTPUT_BYTES).into();
+        }
+        if !self.held.answer(task, end, self.outgoing.written()) {
+            return Err(format!(
+                "answered task {task}, which it does not hold; answer each task once, with the \
+                 number in its `task`"
+            ));
+        }
+        self.has_answered = true;
+        Ok(())
+    }
+
+    fn alarm(&self) -> Option<Instant> {
+        self.stop.as_ref()?;
+        self.cancel_due().into_iter().chain(self.exit_by).min()
+    }
+
+    /// When it is killed for a cancellation that it has not answered. That never cuts short a task
+    /// which is not idempotent.
+    fn cancel_due(&self) -> Option<Instant> {
+        self.held
+            .due()
+            .filter(|_| self.assignment.binding.leased || self.held.are_all_asked_to_stop())
+    }
+
+    fn handle_alarm(&mut self) {
+        if self.cancel_due().is_some_and(|due| due <= Instant::now()) {
+            return self.stop(Casualty::Bystander, Urgency::Now);
+        }
+        let why = match self.held.is_empty() {
+            true => "did not exit at the end of file on descriptor 3",
+            false => "closed file descriptor 4 before it answered",
+        };
+        self.stop(Casualty::Failed(why.into()), Urgency::AfterGrace);
+    }
+
+    /// Closes the input of a process that has nothing more to do.
+    fn close_if_done(&mut self) {
+        let is_done = self.held.is_empty() && (self.is_retired || !self.is_accepting());
+        if is_done && self.exit_by.is_none() {
+            self.outgoing.close();
+            self.exit_by = Some(Instant::now() + self.assignment.binding.stop.grace());
+        }
+    }
+
+    fn stop(&mut self, casualty: Casualty, urgency: Urgency) {
+        self.casualty.get_or_insert(casualty);
+        self.stop_accepting();
+        self.outgoing.close();
+        if let Some(stop) = self.stop.take() {
+            let _ = stop.send(urgency);
+        }
+    }
+
+    fn is_accepting(&self) -> bool {
+        self.assignment.accepting.load(Ordering::Relaxed)
+    }
+
+    fn stop_accepting(&self) {
+        self.assignment.accepting.store(false, Ordering::Relaxed);
+    }
+
+    fn end(mut self, exit: &ExitReason) -> ProcessEnd {
+        self.log.end_line();
+        let (read, unfinished) = (self.outgoing.take_back(), self.reader.unfinished());
+        let when = match (self.held.any_read(read), unfinished) {
+            (false, _) => "",
+            (true, 0) => " before it answered",
+            (true, _) => " after half a line of its answer, with no newline",
+        };
+        let casualty = match (exit, self.casualty) {
+            (ExitReason::Unguarded, _) => Casualty::Unguarded,
+            (_, Some(casualty)) => casualty,
+            (ExitReason::Lapsed | ExitReason::NotStarted(StartError::Lapsed), None) => {
+                Casualty::Stopped(StopReason::LeaseLost)
+            }
+            (ExitReason::Stopped, None) => Casualty::Stopped(StopReason::Aborted),
+            (ExitReason::Code(code), None) => {
+                Casualty::Failed(format!("exited with status {code}{when}"))
+            }
+            (ExitReason::Signal(signal), None) => {
+                Casualty::Failed(format!("was killed by signal {signal}{when}"))
+            }
+            (ExitReason::NotStarted(error), None) => {
+                return ProcessEnd::NeverStarted(self.assignment.setup.explain(error));
+            }
+        };
+        let is_clean = *exit == ExitReason::Code(0) && when.is_empty() && self.stop.is_some();
+        let trouble = match &casualty {
+            _ if is_clean && (read > 0 || self.is_retired) => None,
+            Casualty::Failed(why) => Some(why.as_str()),
+            Casualty::Unguarded => Some("lost its guard process"),
+            _ if self.held.has_timed_out() => Some("let a task time out"),
+            Casualty::Bystander | Casualty::Stopped(_) => None,
+        };
+        let end = match trouble {
+            None => ProcessEnd::Finished,
+            Some(why) if read > 0 || self.is_retired => ProcessEnd::Crashed(format!("it {why}")),
+            Some(why) => {
+                let words = self.log.tail(LAST_WORDS);
+                let words = Vec::from_iter(words.split_whitespace()).join(" ");
+                let colon = if words.is_empty() { "" } else { ": " };
+                ProcessEnd::NeverStarted(format!("it read no task, and {why}{colon}{words}"))
+            }
+        };
+        self.held.end_all(&casualty, read, unfinished, &self.log.tail(OUTPUT_BYTES).into());
+        end
+    }
+}
+
+/// A pipe that the worker writes to.
+struct Incoming {
+    /// `None` after its end.
+    pipe: Option<pipe::Receiver>,
+    buffer: Vec<u8>,
+}
+
+impl Incoming {
+    fn new(pipe: pipe::Receiver) -> Self {
+        Self { pipe: Some(pipe), buffer: vec![0; READ_BYTES] }
+    }
+
+    /// Gives no bytes at the end of file, and never completes after that.
+    async fn read(&mut self) -> &[u8] {
+        let Some(pipe) = &mut self.pipe else { return pending().await };
+        let count = pipe.read(&mut self.buffer).await.unwrap_or(0);
+        if count == 0 {
+            self.pipe = None;
+        }
+        &self.buffer[..count]
+    }
+
+    /// Reads what the pipe holds now, of which the runtime may not have heard yet.
+    fn read_rest(&mut self, mut each: impl FnMut(&[u8])) {
+        let Some(pipe) = &self.pipe else { return };
+        for _ in 0..LAST_READS {
+            let Ok(count @ 1..) = rustix::io::read(pipe, &mut self.buffer[..]) else { return };
+            each(&self.buffer[..count]);
+        }
+    }
+}
