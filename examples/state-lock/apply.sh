@@ -1,12 +1,16 @@
 #!/bin/sh
-# A Terraform-style apply: read the state, work for a while, write the state back.
+# apply.sh SERVERS: applies main.tf to the workspace that the event's key names.
 set -eu
-wanted=$(cat)
+state=${BACKEND:-http://127.0.0.1:7080}/$KEYLANE_KEY
+export TF_HTTP_ADDRESS="$state" TF_HTTP_LOCK_ADDRESS="$state" TF_HTTP_UNLOCK_ADDRESS="$state"
+export TF_DATA_DIR=".terraform/$KEYLANE_KEY" TF_CLI_ARGS="-no-color -input=false"
 
-state=$(./store.sh read "$KEYLANE_KEY" "$KEYLANE_FENCE")
-serial=$(echo "$state" | sed -n '1s/^serial \([0-9]*\):.*/\1/p')
+# An attempt that lost its whole host, or outran its grace, could not free the lock. It has stopped
+# by now, so if only this route applies the workspace, the lock is safe to remove.
+case ${KEYLANE_PREVIOUS:-} in
+lost | timeout) curl -fsS -X UNLOCK "$state" >&2 ;;
+esac
 
-echo "applying $wanted to $KEYLANE_KEY with fence $KEYLANE_FENCE"
-sleep "${APPLY_SECONDS:-10}"
-
-./store.sh write "$KEYLANE_KEY" "$KEYLANE_FENCE" "serial $((${serial:-0} + 1)): $wanted"
+tofu init >/dev/null
+# With exec, the attempt lasts until OpenTofu itself has ended.
+exec tofu apply -auto-approve -concise -var "servers=$1"

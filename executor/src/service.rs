@@ -85,12 +85,16 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         aborted_at: Default::default(),
         tenures: Default::default(),
     });
+    if executor.runner.survivors.identify(&executor.broker, &executor.name).await.is_err() {
+        executor.check_streams.notify_one();
+    }
     let upkeep = async {
         tokio::join!(
             executor.recreate_streams(),
             executor.follow_reloads(reloads),
             executor.concurrency.adapt(&executor.offer_changed),
-            executor.runner.free_idle()
+            executor.runner.free_idle(),
+            executor.runner.survivors.adopt(&executor.broker, &executor.offer_changed)
         );
     };
     tokio::select! {

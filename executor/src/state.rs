@@ -6,7 +6,10 @@ use std::{
 };
 
 use keylane_config::Config;
-use keylane_model::{Protocol, Text, wire::Holding};
+use keylane_model::{
+    Protocol, Text,
+    wire::{Holding, still_running},
+};
 use keylane_service::{
     broker::{Broker, BrokerError, Retry},
     service::Service,
@@ -58,7 +61,10 @@ impl ExecutorState {
     pub fn holding(&self, tenure: &Tenure, duration: Duration) -> Holding {
         // Actions that still run from an earlier tenure count against the room.
         let earlier = self.tenures().into_iter().filter(|other| other.id != tenure.id);
-        let taken: u32 = earlier.map(|other| other.unleased()).sum();
+        let mut running = Vec::from_iter(self.runner.survivors.running());
+        earlier.for_each(|other| running.extend(other.unleased.iter().map(|fence| *fence)));
+        let (taken, mut routes) = (running.len() as u32, self.runner.offered_routes());
+        still_running::add_to(&mut routes, &running);
         let draining = tenure.draining.load(Ordering::Relaxed);
         // Read this before `received_below`, so that it is never the greater of the two.
         let reported_below = tenure.ledger.reported_below();
@@ -66,7 +72,7 @@ impl ExecutorState {
             protocol: Protocol::CURRENT,
             duration,
             room: if draining { 0 } else { self.concurrency.offered().saturating_sub(taken) },
-            routes: self.runner.offered_routes(),
+            routes,
             received_below: tenure.ledger.received_below(),
             reported_below,
         }
@@ -92,8 +98,12 @@ impl ExecutorState {
         let mut retry = Retry::new("cannot check the pipeline's streams");
         loop {
             self.check_streams.notified().await;
+            let check = async {
+                self.broker.create_deleted(&self.service.config()).await?;
+                self.runner.survivors.identify(&self.broker, &self.name).await
+            };
             if self.broker.is_connected()
-                && let Err(error) = self.broker.create_deleted(&self.service.config()).await
+                && let Err(error) = check.await
             {
                 retry.failed(&error).await;
             }

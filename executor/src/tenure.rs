@@ -1,14 +1,12 @@
 //! What the parts of one tenure share.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU32, Ordering},
-    },
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
-use keylane_model::{Protocol, TenureId, wire::TaskResult};
+use dashmap::DashSet;
+use keylane_model::{Fence, Protocol, TenureId, wire::TaskResult};
 use keylane_service::{broker::Receipt, random::nonce};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::{
@@ -31,12 +29,14 @@ pub(crate) struct Tenure {
     pub leader_protocol: watch::Sender<Protocol>,
     pub ledger: Arc<Ledger<Receipt>>,
     /// Running actions that the lease does not stop.
-    pub unleased: AtomicU32,
+    pub unleased: DashSet<Fence>,
     /// Bounded by the room: the coordinator sends no more until results are stored.
     results: mpsc::UnboundedSender<TaskResult>,
     /// Notified each time that results have been stored.
     pub stored: Arc<Notify>,
     pub workers: TenureWorkers,
+    /// Tasks that tell a guard when its command's exit is stored.
+    pub keepers: TaskTracker,
 }
 
 /// The worker processes of one tenure, which end before its slot is released.
@@ -81,10 +81,11 @@ impl Tenure {
             draining: AtomicBool::new(false),
             leader_protocol: watch::Sender::new(Protocol::FIRST),
             ledger: Arc::default(),
-            unleased: AtomicU32::new(0),
+            unleased: DashSet::new(),
             results,
             stored: Arc::default(),
             workers: TenureWorkers::default(),
+            keepers: TaskTracker::new(),
         };
         (Arc::new(tenure), queue)
     }
@@ -105,8 +106,9 @@ impl Tenure {
         let _ = self.results.send(result);
     }
 
-    pub fn unleased(&self) -> u32 {
-        self.unleased.load(Ordering::SeqCst)
+    /// Waits until the result of the task with this number is stored.
+    pub async fn reported(&self, number: u64) {
+        self.stored_until(|| !self.ledger.is_unfinished(number)).await;
     }
 
     pub async fn all_reported(&self) {
@@ -115,7 +117,7 @@ impl Tenure {
 
     /// Waits until only actions that outlive the lease lack a stored result.
     pub async fn leased_reported(&self) {
-        self.stored_until(|| self.ledger.unfinished() <= self.unleased() as usize).await;
+        self.stored_until(|| self.ledger.unfinished() <= self.unleased.len()).await;
     }
 
     async fn stored_until(&self, enough: impl Fn() -> bool) {

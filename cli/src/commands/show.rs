@@ -96,6 +96,15 @@ fn print_outcome(outcome: &Outcome) {
             output: outcome.output.clone().unwrap_or_default(),
         });
     }
+    if let Some(result) = &outcome.result {
+        output::field("result", describe::count(result.len() as u64, "byte"));
+        output::quote(result);
+    }
+    outcome
+        .result_base64
+        .iter()
+        .for_each(|result| output::field("result", format!("base64 {result}")));
+    outcome.result_error.iter().for_each(|why| output::field("no result", why));
     output::field("ended", moment(outcome.finished));
     outcome.detail.iter().for_each(|detail| output::field("detail", detail));
 }

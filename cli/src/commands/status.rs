@@ -105,8 +105,7 @@ fn concerns(status: &Status) -> Vec<String> {
     }
     if status.held > 0 {
         let (held, keys) = (count(status.held, "key"), some_of(&status.held_keys));
-        concerns
-            .push(format!("{held} held ({keys}); see `keylane why KEY`, then `keylane unlock`"));
+        concerns.push(format!("{held} held ({keys}); `keylane why KEY` says what to do"));
     }
     if status.blocked > 0 {
         let blocked = count(status.blocked, "key");

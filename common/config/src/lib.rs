@@ -10,6 +10,7 @@ pub mod body;
 pub mod budget;
 mod file;
 mod finding;
+mod passed_headers;
 mod resolved;
 pub mod routing;
 mod secret;
@@ -17,5 +18,6 @@ pub mod template;
 
 pub use file::{check_nats_urls, nearest, read, schema};
 pub use finding::{ConfigError, Finding, MOST_FINDINGS};
+pub use passed_headers::PassedHeaders;
 pub use resolved::*;
 pub use secret::Secret;

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use keylane_model::{Rules, Text};
 
+use crate::passed_headers::PassedHeaders;
 use crate::{finding::Finding, secret::Secret};
 
 /// The config's name when none is given.
@@ -206,6 +207,7 @@ pub struct Http {
     pub url: Value,
     /// This is in upper case, and is not a template.
     pub method: String,
+    pub passed: PassedHeaders,
     pub headers: BTreeMap<String, Value>,
     pub body: Option<String>,
     pub sign: Option<Secret>,
@@ -214,6 +216,7 @@ pub struct Http {
 #[derive(Clone, Debug)]
 pub struct Publish {
     pub subject: String,
+    pub passed: PassedHeaders,
     pub headers: BTreeMap<String, Value>,
     pub body: Option<String>,
     pub mode: PublishMode,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Time,
     codec::{CodecError, Stored},
+    subjects::is_reply_subject,
 };
 
 /// Headers that senders set, in the lower case in which events hold them.
@@ -15,8 +16,32 @@ pub mod header {
     pub const CAUSE: &str = "keylane-cause";
     /// Sixteen hex digits: the token of the subject on which the sender awaits outcomes.
     pub const WAIT: &str = "keylane-wait";
+    /// The subject on which a NATS sender wants the list of outcomes.
+    pub const REPLY_TO: &str = "keylane-reply-to";
+    /// How all of the above begin.
+    pub const OWN_PREFIX: &str = "keylane-";
     pub const CONTENT_TYPE: &str = "content-type";
+    pub const CONTENT_ENCODING: &str = "content-encoding";
     pub const TRACEPARENT: &str = "traceparent";
+    /// No event keeps these. Signatures count, because a signature and its body are enough to
+    /// repeat a request.
+    pub const CREDENTIALS: [&str; 10] = [
+        "authorization",
+        "proxy-authorization",
+        "cookie",
+        "x-gitlab-token",
+        "x-hub-signature",
+        "x-hub-signature-256",
+        "stripe-signature",
+        "x-slack-signature",
+        "webhook-signature",
+        "svix-signature",
+    ];
+
+    /// Whether only the coordinator may set it, and nobody is shown it.
+    pub fn is_internal(name: &str) -> bool {
+        name.starts_with(':')
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +75,17 @@ impl Event {
     pub fn header(&self, name: &str) -> Option<&str> {
         let found = self.headers.iter().find(|(own, _)| own == name);
         found.map(|(_, value)| value.as_str())
+    }
+
+    /// Its headers without the internal ones.
+    pub fn sent_headers(&self) -> impl Iterator<Item = &(String, String)> {
+        self.headers.iter().filter(|(name, _)| !header::is_internal(name))
+    }
+
+    /// Where its sender wants the list of outcomes. Only a NATS sender may ask.
+    pub fn reply_to(&self) -> Option<&str> {
+        self.subject.as_ref()?;
+        self.header(header::REPLY_TO).filter(|subject| is_reply_subject(subject))
     }
 }
 
@@ -130,6 +166,11 @@ enum BorrowedBody<'a> {
 }
 
 impl Input {
+    /// Its element, or else its body.
+    pub fn payload(&self) -> &Body {
+        self.item.as_ref().map_or(&self.event.body, |item| &item.json)
+    }
+
     /// Fails only for an encoded input that a newer version wrote.
     pub fn check_readable(encoded: &[u8]) -> Result<(), CodecError> {
         match crate::codec::split(encoded, 1) {

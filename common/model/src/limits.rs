@@ -14,6 +14,8 @@ pub const KEY_BYTES: usize = 1 << 10;
 pub const NAME_BYTES: usize = 64;
 /// The tail of an action's output that is kept, and the longest error text.
 pub const OUTPUT_BYTES: usize = 2 << 10;
+/// The largest result that is kept, under `result = true`.
+pub const RESULT_BYTES: usize = 64 << 10;
 /// Elements of one `split`.
 pub const SPLIT_ELEMENTS: usize = 10_000;
 /// Rendered keys and ids of one event, over all its routes and elements.

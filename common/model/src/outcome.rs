@@ -1,8 +1,12 @@
 //! How an event ended on a route. This is public JSON: fields are only ever added.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Fence, Seq, Text, Time};
+
+const BODY_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -118,4 +122,21 @@ pub struct Outcome {
     /// The start of the body, as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
+    /// Under `result = true`, at most one of these two holds the whole result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_base64: Option<String>,
+    /// Why the result is missing, or is not what the action gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_error: Option<String>,
+}
+
+impl Outcome {
+    /// What `body` holds of an event's body or element.
+    pub fn start_of_body(body: &[u8]) -> Cow<'_, str> {
+        let start = &body[..body.len().min(BODY_BYTES)];
+        // The strict check is much faster, and nearly always passes.
+        str::from_utf8(start).map_or_else(|_| String::from_utf8_lossy(start), Into::into)
+    }
 }

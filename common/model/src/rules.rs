@@ -11,9 +11,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Protocol, Text,
+    OutcomeKind, Protocol, Text,
     codec::is_default,
     flow::{BreakerRule, LimitRule, Rate},
+    follow_up::FollowUpRule,
 };
 
 pub const DEFAULT_POOL: &str = "default";
@@ -109,9 +110,9 @@ pub struct RouteRule {
     #[serde(skip_serializing_if = "is_default")]
     pub block: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub on_done: Option<Text>,
+    pub on_done: Option<FollowUpRule>,
     #[serde(skip_serializing_if = "is_default")]
-    pub on_dead: Option<Text>,
+    pub on_dead: Option<FollowUpRule>,
     /// The route's action, if it is `group`: the coordinator performs that itself.
     #[serde(skip_serializing_if = "is_default")]
     pub signal: Option<SignalRule>,
@@ -139,9 +140,18 @@ pub struct RouteRule {
     pub backlog: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub interrupt: bool,
+    /// Whether the action's whole result is kept.
+    #[serde(skip_serializing_if = "is_default")]
+    pub result: bool,
 }
 
 impl RouteRule {
+    /// Its `on_done` and `on_dead`, each with the outcome that it follows.
+    pub fn follow_ups(&self) -> impl Iterator<Item = (OutcomeKind, &FollowUpRule)> {
+        let both = [(OutcomeKind::Done, &self.on_done), (OutcomeKind::Dead, &self.on_dead)];
+        both.into_iter().filter_map(|(kind, rule)| Some((kind, rule.as_ref()?)))
+    }
+
     /// Whether only the newest of a key's waiting events runs.
     pub fn supersedes(&self) -> bool {
         self.coalesce || self.debounce.is_some() || self.interrupt

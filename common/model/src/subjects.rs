@@ -203,3 +203,13 @@ fn overlap(one: &str, other: &str) -> bool {
 fn pool_token(pool: &str) -> String {
     pool.replace('.', "~")
 }
+
+/// Whether a sender may be answered there. Any other subject would let it publish with the
+/// coordinator's permissions.
+pub fn is_reply_subject(subject: &str) -> bool {
+    let is_token = |token: &str| {
+        !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic() && !b"*>".contains(&it))
+    };
+    subject.len() <= 256
+        && subject.strip_prefix("_INBOX.").is_some_and(|rest| rest.split('.').all(is_token))
+}

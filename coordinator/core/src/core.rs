@@ -24,7 +24,7 @@ use crate::{
     shedder::Shedder,
     state::State,
     survey::Holders,
-    tasks::{leases, results, tenures::TenureFact},
+    tasks::{grace, leases, results, tenures::TenureFact},
     views::Views,
 };
 
@@ -67,9 +67,14 @@ impl Core {
         replayer::track_routes(&mut decider);
         replayer::queue_recalled(&mut decider);
         let unpublished = Vec::from_iter(decider.state().unpublished().iter().cloned());
-        let location = InputLocation::Gone;
-        decider
-            .emit(unpublished.into_iter().map(|finished| Effect::Finished { finished, location }));
+        let (first, location) =
+            (decider.state().unpublished().published().count, InputLocation::Gone);
+        let numbered = unpublished.into_iter().zip(first..);
+        decider.emit(numbered.map(|(finished, number)| Effect::Finished {
+            number,
+            finished,
+            location,
+        }));
         Self {
             decider,
             scheduler: Scheduler::new(),
@@ -191,6 +196,11 @@ impl Core {
 
     pub fn handle_lease(&mut self, lease: &Lease) {
         leases::handle_lease(&mut self.decider, lease);
+    }
+
+    /// This much time has passed since the tenure was revoked, by a clock that never steps.
+    pub fn handle_grace(&mut self, tenure: TenureId, passed: Duration) {
+        grace::handle_passed(&mut self.decider, tenure, passed);
     }
 
     /// CONTROL shows the lease as held, although the state has ended its tenure.

@@ -27,6 +27,8 @@ pub enum Effect {
     },
     Left(TenureId),
     Finished {
+        /// Finds its result in the state, until it is published.
+        number: u64,
         finished: Arc<Finished>,
         location: InputLocation,
     },

@@ -19,7 +19,7 @@ use crate::{
     limits::{all::LimitFact, key::LimitKey},
     outcomes::{
         dead_letters::DeadLetterFact, ending::Ending, follow_ups::FollowUpFact,
-        unpublished::Published,
+        reply_lists::ReplyListFact, results::ResultFact, unpublished::Published,
     },
     replays::ledger::ReplayFact,
     rules::{memory::MemoryFact, routes::RouteFact},
@@ -55,6 +55,8 @@ pub enum Fact {
     Rewound,
     Limit(LimitFact),
     Tenant(TenantFact),
+    Result(ResultFact),
+    ReplyList(ReplyListFact),
 }
 
 /// A step in an event's life. Most of these change several parts of the state.
@@ -164,5 +166,7 @@ from_parts!(
     DeadLetter(DeadLetterFact),
     Group(GroupFact),
     Incident(IncidentFact),
-    Replay(ReplayFact)
+    Replay(ReplayFact),
+    Result(ResultFact),
+    ReplyList(ReplyListFact)
 );

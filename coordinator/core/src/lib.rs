@@ -47,7 +47,12 @@ pub use self::{
     incidents::{IncidentFact, IncidentKind},
     lanes::record::{InputLocation, InputRef, Phase, Return, Wait},
     leadership::{LeadershipFact, Position},
-    outcomes::{dead_letters::DeadLetterFact, finished::Finished, follow_ups::FollowUp},
+    outcomes::{
+        dead_letters::DeadLetterFact,
+        draft::Draft,
+        finished::Finished,
+        reply_lists::{ListEntry, ReplyList},
+    },
     rules::routes::RouteFact,
     state::State,
     survey::{Findings, Holders, Room, Shortage, Survey},

@@ -34,7 +34,7 @@ use crate::{
     },
     metrics,
     metrics::Gauges,
-    outbox::{InputLookup, Outbox},
+    outbox::{InputLookup, Outbox, Outgoing},
     rules::RulesFile,
     storage::{input_cache::InputCache, input_loader::InputLoader, trim::TrimPoints},
 };
@@ -96,7 +96,7 @@ impl<'a> ActiveLeader<'a> {
             ),
             maintenance: Maintenance::new(context, &loader, &mut workers),
             replayer: Replayer::new(loader.clone(), routing.subscribe()),
-            follow_ups: FollowUpRenderer::new(routing.subscribe()),
+            follow_ups: FollowUpRenderer::new(loader.clone(), routing.subscribe()),
             queries: Queries::new(context.clone(), loader.clone()),
             context: context.clone(),
             cache: InputCache::default(),
@@ -326,7 +326,7 @@ impl<'a> ActiveLeader<'a> {
         }
         self.maintenance.start_due(&mut self.leader, &self.cache);
         self.replayer.start_if_due(self.leader.state());
-        self.follow_ups.start_if_due(self.leader.state(), self.leader.journal_cap());
+        self.follow_ups.start_if_due(self.leader.state(), &self.cache, self.leader.journal_cap());
     }
 
     fn perform(&mut self, effect: Effect) {
@@ -339,14 +339,20 @@ impl<'a> ActiveLeader<'a> {
                 self.outbox.send_order(to, order, inputs);
             }
             Effect::Left(tenure) => self.outbox.end_tenure(tenure),
-            Effect::Finished { finished, location } => {
+            Effect::Finished { number, finished, location } => {
                 let input =
                     self.cache.take(finished.outcome.seq).or_else(|| self.loader.cached(location));
                 self.queries.note_outcome(&finished);
                 if finished.outcome.started.is_some() {
                     self.backpressure.count_run();
                 }
-                self.outbox.publish_outcome(finished, input);
+                let state = self.leader.state();
+                if let Some(input) = input.as_ref().filter(|_| state.follow_ups().contains(number))
+                {
+                    self.follow_ups.keep_original(number, input);
+                }
+                let result = state.results().of(number).cloned();
+                self.outbox.publish_outcome(Outgoing { finished, input, result });
             }
             Effect::Reply { token, reply } => self.outbox.reply(token, &reply),
             Effect::Delete(object) => self.outbox.delete(object),

@@ -9,7 +9,7 @@ use std::{
 use async_nats::Message;
 use keylane_core::{Core, Finished, InputRef, Sighting, journal::Now};
 use keylane_model::{
-    Body, Input, Outcome, Protocol,
+    Outcome, Protocol,
     stall::Stall,
     subjects::Asset,
     view::{InputView, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
@@ -229,19 +229,14 @@ async fn add_stored_details(
     life.outcomes.sort_by_key(|outcome| outcome.seq);
     life.outcomes.dedup_by_key(|outcome| outcome.seq);
     if let Some(input_ref) = input_ref
-        && let Some(Input { event, item }) = loader.one(input_ref).await
+        && let Some(input) = loader.one(input_ref).await
     {
-        let body = item.map_or(event.body, |item| item.json);
-        let start = match &body {
-            Body::Inline(bytes) => bytes.clone(),
-            Body::Object { object, .. } => {
-                context.broker.chunk(*object, 0).await?.unwrap_or_default()
-            }
-        };
+        let (event, body) = (&input.event, input.payload());
+        let start = context.broker.start_of(body).await?;
         life.arrival = Some(InputView {
-            source: event.source,
-            subject: event.subject,
-            headers: event.headers,
+            source: event.source.clone(),
+            subject: event.subject.clone(),
+            headers: event.sent_headers().cloned().collect(),
             body: String::from_utf8_lossy(&start[..start.len().min(BODY_SHOWN)]).into_owned(),
             body_bytes: body.size(),
         });

@@ -2,6 +2,7 @@
 //!
 //! No method of [`Outbox`] waits. Each hands its work to a task that performs it.
 
+mod answers;
 mod outcomes;
 pub mod publish;
 mod tasks;
@@ -10,17 +11,16 @@ mod work_room;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
-use keylane_core::{Address, Finished, InputRef};
+use keylane_core::{Address, InputRef};
 use keylane_model::{ObjectRef, TenureId, view::Reply, wire::Order};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
 
-pub use self::tasks::InputLookup;
-use self::{outcomes::Outgoing, tasks::TaskWriters};
+use self::tasks::TaskWriters;
+pub use self::{outcomes::Outgoing, tasks::InputLookup};
 use crate::{
     context::Context,
     storage::{input_loader::InputLoader, trim},
@@ -76,9 +76,9 @@ impl Outbox {
         self.tasks.end_tenure(tenure);
     }
 
-    pub fn publish_outcome(&self, finished: Arc<Finished>, input: Option<Bytes>) {
+    pub fn publish_outcome(&self, outgoing: Outgoing) {
         // Sending fails only if the publisher has ended, and then the leader is about to stop too.
-        let _ = self.outcomes.send((finished, input));
+        let _ = self.outcomes.send(outgoing);
     }
 
     pub fn reply(&self, token: u64, reply: &Reply) {

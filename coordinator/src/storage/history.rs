@@ -1,6 +1,8 @@
 //! Looks up past outcomes in HISTORY.
 
-use keylane_model::{Outcome, Reason, subjects::Asset};
+use std::collections::VecDeque;
+
+use keylane_model::{Outcome, Reason, Seq, subjects::Asset};
 use keylane_service::broker::{BrokerError, Lookup};
 
 use crate::context::Context;
@@ -33,4 +35,40 @@ pub async fn find(
         next = message.seq + 1;
     }
     Ok(None)
+}
+
+/// Finds outcomes that are asked for in the order in which their events ended, reading no message
+/// twice.
+#[derive(Default)]
+pub struct Cursor {
+    /// The sequence of the last message that was read, and what is left of it.
+    read: u64,
+    rest: VecDeque<Outcome>,
+}
+
+impl Cursor {
+    /// The outcome was stored soon after the sequence `after`.
+    pub async fn find(
+        &mut self,
+        context: &Context,
+        after: u64,
+        seq: Seq,
+    ) -> Result<Option<Outcome>, BrokerError> {
+        let stream = context.stream(Asset::History);
+        loop {
+            if let Some(found) =
+                std::iter::from_fn(|| self.rest.pop_front()).find(|it| it.seq == seq)
+            {
+                return Ok(Some(found));
+            }
+            let next = Lookup::From(self.read.max(after) + 1, ">");
+            let message = context.broker.message(&stream, next).await?;
+            let Some(message) = message.filter(|it| it.seq <= after + MESSAGES_SEARCHED) else {
+                return Ok(None);
+            };
+            let lines = message.payload.split(|&byte| byte == b'\n');
+            self.rest = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+            self.read = message.seq;
+        }
+    }
 }

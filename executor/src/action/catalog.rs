@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keylane_config::{
-    ActionKind, Config, StopSignal, Worker,
+    ActionKind, Config, PassedHeaders, StopSignal, Worker,
     template::action::{Action, Compiled},
 };
 use keylane_model::{Cause, Step, Text};
@@ -30,6 +30,7 @@ pub(super) struct RouteAction {
     pub action: Compiled,
     pub timeout: Option<Duration>,
     pub stop_signal: StopSignal,
+    pub passed: PassedHeaders,
     pub handler: Option<HandlerFn>,
     /// Whether a template reads `body`.
     pub reads_body: bool,
@@ -154,6 +155,11 @@ fn compile(
         action,
         timeout: source.timeout,
         stop_signal: source.stop_signal,
+        passed: match &source.kind {
+            ActionKind::Http(http) => http.passed.clone(),
+            ActionKind::Publish(publish) => publish.passed.clone(),
+            _ => PassedHeaders::default(),
+        },
         handler,
         sends_payload,
         metrics: RouteMetrics::new(name),

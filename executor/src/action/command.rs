@@ -3,10 +3,11 @@
 use std::{
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use keylane_config::template::action::Value;
-use keylane_model::{limits::OUTPUT_BYTES, text, wire::Verdict};
+use keylane_model::{limits::OUTPUT_BYTES, text};
 use rustix::io::Errno;
 use tracing::info;
 
@@ -15,13 +16,15 @@ use super::{
     context::ActionContext,
     end::AttemptEnd,
     environment::Environment,
+    exit,
     secrets::Secrets,
     stop::{StopConditions, StopReason},
+    survivors::Survivors,
 };
-use crate::guard::{ExitReason, Guards, Launch, StartError, Urgency};
-
-/// `EX_DATAERR`: the input is wrong, so another attempt would not help.
-const FAILED_FOR_GOOD: i32 = 65;
+use crate::{
+    guard::{ExitReason, Guards, Launch, StartError, Urgency},
+    tenure::Tenure,
+};
 
 pub(super) struct Command<'a> {
     pub argv: Vec<String>,
@@ -29,17 +32,19 @@ pub(super) struct Command<'a> {
     pub dir: PathBuf,
     pub inherited: &'a Environment,
     pub reservation: Option<Reservation>,
+    pub guards: &'a Arc<Guards>,
+    pub survivors: &'a Survivors,
+    pub tenure: &'a Arc<Tenure>,
 }
 
 impl Command<'_> {
     pub async fn run(
         self,
-        guards: &Guards,
         context: ActionContext<'_>,
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
-        let Self { argv, env: own, dir, inherited, reservation } = self;
+        let Self { argv, env: own, dir, inherited, reservation, guards, survivors, tenure } = self;
         let mut env = inherited.changes.clone();
         env.push(("PWD".into(), Some(dir.clone().into())));
         for (name, value) in context.variables() {
@@ -56,16 +61,18 @@ impl Command<'_> {
         }
         let program = text::head(argv.first().map_or("", String::as_str), 500).to_owned();
         let keep = secrets.to_keep(OUTPUT_BYTES);
+        let task = context.task;
         let launch = Launch {
             argv,
             dir: dir.clone().into(),
             env,
             keep,
+            keeps_stdout: task.keeps_result,
             stop: stops.method(),
+            bequest: (!task.idempotent).then(|| survivors.bequest(task, tenure, secrets)).flatten(),
             is_worker: false,
         };
 
-        let task = context.task;
         info!(
             route = &*task.route,
             key = &*task.key,
@@ -80,25 +87,21 @@ impl Command<'_> {
         };
         let (deadline, leased) = stops.lease();
         let (stdin, taken) = (context.payload.bytes, || drop(reservation));
-        let exit = guards.run(launch, stdin, taken, deadline, leased, stop).await;
-        let ended = match exit.reason {
-            ExitReason::Code(0) => AttemptEnd::done(),
-            ExitReason::Code(FAILED_FOR_GOOD) => AttemptEnd::for_good("exit status 65"),
-            ExitReason::Code(code) => AttemptEnd::failed(format!("exit status {code}")),
-            ExitReason::Signal(signal) => AttemptEnd::failed(format!("killed by signal {signal}")),
-            ExitReason::Stopped => stop_reason.into(),
-            ExitReason::Lapsed => StopReason::LeaseLost.into(),
-            ExitReason::Unguarded => AttemptEnd::new(
-                Verdict::Interrupted,
-                "its guard process died, so its end is unknown",
-            ),
-            ExitReason::NotStarted(StartError::Lapsed) => AttemptEnd::not_started(),
-            ExitReason::NotStarted(StartError::System(errno)) => explain(errno, &program, &dir),
+        let (exit, keeper) = guards.run(launch, stdin, taken, deadline, leased, stop).await;
+        if let Some(keeper) = keeper {
+            let (guards, tenure, number) = (guards.clone(), tenure.clone(), task.number);
+            tokio::spawn(tenure.keepers.clone().track_future(async move {
+                tenure.reported(number).await;
+                guards.confirm_stored(keeper).await;
+            }));
+        }
+        Ok(match &exit.reason {
+            ExitReason::NotStarted(StartError::System(errno)) => explain(*errno, &program, &dir),
             ExitReason::NotStarted(StartError::Other(why)) => {
                 AttemptEnd::failed(format!("cannot run {program:?}: {why}"))
             }
-        };
-        Ok(ended.with_output(exit.output))
+            _ => exit::attempt_end(exit, stop_reason),
+        })
     }
 }
 

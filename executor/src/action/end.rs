@@ -1,7 +1,12 @@
 //! The end of an attempt, as every kind of action reports it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use keylane_model::wire::{Task, Verdict};
+use keylane_model::{
+    ActionResult,
+    wire::{Task, Verdict},
+};
 
 /// How an attempt ended, before secrets are masked in its texts and they are cut to size.
 #[derive(Debug)]
@@ -10,11 +15,13 @@ pub(super) struct AttemptEnd {
     pub error: String,
     pub output: Bytes,
     pub timed_out: bool,
+    /// It may be left out unless the task asked for it.
+    pub result: Option<Arc<ActionResult>>,
 }
 
 impl AttemptEnd {
     pub fn new(verdict: Verdict, error: impl Into<String>) -> Self {
-        Self { verdict, error: error.into(), output: Bytes::new(), timed_out: false }
+        Self { verdict, error: error.into(), output: Bytes::new(), timed_out: false, result: None }
     }
 
     pub fn done() -> Self {
@@ -45,5 +52,9 @@ impl AttemptEnd {
 
     pub fn with_output(self, output: Bytes) -> Self {
         Self { output, ..self }
+    }
+
+    pub fn with_result(self, result: Option<ActionResult>) -> Self {
+        Self { result: result.map(Arc::new), ..self }
     }
 }

@@ -3,7 +3,7 @@
 use std::{any::Any, collections::HashMap, error::Error, fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use keylane_model::{Cause, Digest, Event, Member, Text, wire, wire::Verdict};
+use keylane_model::{Cause, Digest, Event, Member, Text, header, wire, wire::Verdict};
 use tokio_util::sync::CancellationToken;
 
 use super::{context, end::AttemptEnd, input::Payload, stop::StopConditions};
@@ -89,7 +89,7 @@ impl Task {
 
     /// The first value of one of the sender's headers, such as `traceparent`, in any case.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.event.header(&name.to_ascii_lowercase())
+        self.event.header(&name.to_ascii_lowercase()).filter(|_| !header::is_internal(name))
     }
 
     /// The subject, if the event came by NATS.

@@ -5,8 +5,12 @@ use std::{sync::OnceLock, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
-use keylane_config::{Secret, template::action::Value};
-use keylane_model::{limits::OUTPUT_BYTES, wire::Verdict};
+use keylane_config::{PassedHeaders, Secret, template::action::Value};
+use keylane_model::{
+    ActionResult,
+    limits::{OUTPUT_BYTES, RESULT_BYTES},
+    wire::{Task, Verdict},
+};
 use keylane_service::clock::wall_clock;
 use reqwest::{
     Method, Response, StatusCode, Url,
@@ -14,6 +18,7 @@ use reqwest::{
     redirect,
 };
 use sha2::Sha256;
+use tokio::time::{Instant, timeout};
 
 use super::{
     context::ActionContext, end::AttemptEnd, handler::with_causes, retry_after, secrets::Secrets,
@@ -33,10 +38,13 @@ const NO_ANSWER_BEHIND_GATEWAY: [StatusCode; 2] =
 /// [`RESPONSE_TIME`].
 const RESPONSE_BYTES: usize = 1 << 20;
 const RESPONSE_TIME: Duration = Duration::from_secs(2);
+/// The same where the body is the action's result.
+const RESULT_TIME: Duration = Duration::from_secs(30);
 
-pub(super) struct HttpCall {
+pub(super) struct HttpCall<'a> {
     pub url: Value,
     pub method: String,
+    pub passed: &'a PassedHeaders,
     pub headers: Vec<(String, Value)>,
     pub body: Option<String>,
     pub sign: Option<Secret>,
@@ -52,7 +60,7 @@ pub(super) struct HttpClient {
 impl HttpClient {
     pub async fn send(
         &self,
-        request: HttpCall,
+        request: HttpCall<'_>,
         context: ActionContext<'_>,
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
@@ -66,10 +74,11 @@ impl HttpClient {
         let request = build(client, request, context, secrets)?;
         let keep = secrets.to_keep(OUTPUT_BYTES);
         let exchange = async {
+            let began = Instant::now();
             let (is_known, ended) = match request.send().await {
                 Ok(response) => (
                     !NO_ANSWER_BEHIND_GATEWAY.contains(&response.status()),
-                    end_from_status(&response).with_output(tail(response, keep).await),
+                    read(response, keep, task.keeps_result, patience(task, stops, began)).await,
                 ),
                 Err(error) => (
                     // These two come before the request's first byte is sent.
@@ -109,7 +118,7 @@ pub(super) fn carries_body(method: &str) -> bool {
 
 fn build(
     client: &reqwest::Client,
-    request: HttpCall,
+    request: HttpCall<'_>,
     mut context: ActionContext<'_>,
     secrets: &mut Secrets,
 ) -> Result<reqwest::RequestBuilder, AttemptEnd> {
@@ -129,6 +138,11 @@ fn build(
     let body = context.payload.bytes.clone();
 
     let mut headers = HeaderMap::new();
+    for (name, value) in request.passed.of(context.event) {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+            headers.append(name, value);
+        }
+    }
     let mut set = |name: &str, value: &str| match (
         HeaderName::from_bytes(name.as_bytes()),
         HeaderValue::from_bytes(value.as_bytes()),
@@ -197,19 +211,44 @@ fn end_from_status(response: &Response) -> AttemptEnd {
     }
 }
 
-async fn tail(mut response: Response, keep: usize) -> Bytes {
-    let (mut tail, mut read) = (Vec::new(), 0);
+/// How long a response's body is read. It must end before the `timeout` does, since that would make
+/// an action that has finished run again.
+fn patience(task: &Task, stops: &StopConditions, began: Instant) -> Duration {
+    let most = if task.keeps_result { RESULT_TIME } else { RESPONSE_TIME };
+    stops
+        .timeout()
+        .map_or(most, |timeout| most.min(timeout.saturating_sub(began.elapsed()) * 9 / 10))
+}
+
+/// The output is the last `keep` bytes of what was read.
+async fn read(
+    mut response: Response,
+    keep: usize,
+    wants_result: bool,
+    time: Duration,
+) -> AttemptEnd {
+    let ended = end_from_status(&response);
+    let (mut kept, mut read) = (Vec::new(), 0);
+    let most = if wants_result { keep.max(RESULT_BYTES + 1) } else { keep };
     let reading = async {
         while read < RESPONSE_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
+            && let Some(chunk) = response.chunk().await?
         {
             read += chunk.len();
-            tail.extend_from_slice(&chunk);
-            tail.drain(..tail.len().saturating_sub(keep));
+            kept.extend_from_slice(&chunk);
+            kept.drain(..kept.len().saturating_sub(most));
         }
+        reqwest::Result::Ok(())
     };
-    let _ = tokio::time::timeout(RESPONSE_TIME, reading).await;
-    tail.into()
+    let (is_whole, kept) = (matches!(timeout(time, reading).await, Ok(Ok(()))), Bytes::from(kept));
+    let result = wants_result.then(|| match is_whole || read > RESULT_BYTES {
+        true => ActionResult::new(kept.clone())
+            .with_labels(|name| response.headers().get(name)?.to_str().ok()),
+        false => {
+            ActionResult::missing(format!("the response broke off or stalled after {read} bytes"))
+        }
+    });
+    ended.with_output(kept.slice(kept.len().saturating_sub(keep)..)).with_result(result)
 }
 
 #[cfg(test)]

@@ -12,7 +12,9 @@ use keylane_config::{
     },
 };
 use keylane_model::{
-    Body, Digest, Event, Input, codec, header,
+    Body, Digest, Event, Input, codec,
+    follow_up::outcome_needs_body,
+    header,
     limits::INLINE_BODY,
     wire::{Task, Verdict},
 };
@@ -90,6 +92,7 @@ impl Bodies {
         &self,
         task: &Task,
         route: &Arc<RouteAction>,
+        slot: u32,
     ) -> Result<LoadedInput, AttemptEnd> {
         let decode = |bytes: &Bytes| {
             codec::decode::<Input>(bytes).map_err(|error| {
@@ -118,13 +121,14 @@ impl Bodies {
         }
         let rest = task.inputs.iter().skip(1).map(decode);
         let inputs = std::iter::once(Ok(first)).chain(rest).collect::<Result<_, _>>()?;
-        Box::pin(self.render(task, route.clone(), inputs)).await
+        Box::pin(self.render(task, route.clone(), slot, inputs)).await
     }
 
     async fn render(
         &self,
         task: &Task,
         route: Arc<RouteAction>,
+        slot: u32,
         mut inputs: Vec<Input>,
     ) -> Result<LoadedInput, AttemptEnd> {
         let (reads_body, batch) = (route.reads_body, task.batch);
@@ -133,7 +137,7 @@ impl Bodies {
         let is_worker = matches!(route.action, Action::Worker(_));
         let decodes = reads_body || makes_array || is_worker;
         let body_needed = |input: &Input| match input.item {
-            Some(_) => reads_body && !batch,
+            Some(_) => reads_body && (!batch || outcome_needs_body(&input.event)),
             None => reads_body || route.sends_payload,
         };
         let needed = inputs.iter().flat_map(|input| {
@@ -168,10 +172,12 @@ impl Bodies {
         let scope = match (&task.member, &inputs[0]) {
             (Some(member), _) => Scope::member(member),
             // This leaves the first body out, so that it too is freed once it is in the array.
-            (None, Input { event, item: None }) if batch => Scope::new(event, &Bytes::new()),
+            (None, Input { event, item: None }) if batch && !outcome_needs_body(event) => {
+                Scope::new(event, &Bytes::new())
+            }
             (None, _) => events[0].scope.clone(),
         };
-        let mut scope = scope.with_key_and_id(&task.key, &task.id);
+        let mut scope = scope.with_key_and_id(&task.key, &task.id).with_slot(slot);
         if let Some(tenant) = &task.tenant {
             scope = scope.with_tenant(tenant);
         }

@@ -8,6 +8,7 @@ mod command;
 mod context;
 mod end;
 mod environment;
+mod exit;
 pub(crate) mod handler;
 mod http;
 mod input;
@@ -17,6 +18,7 @@ mod runner;
 mod secrets;
 mod split_cache;
 mod stop;
+mod survivors;
 mod worker;
 
 pub(crate) use runner::Runner;

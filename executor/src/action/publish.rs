@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use bytes::Bytes;
-use keylane_config::{PublishMode, template::action::Value};
+use keylane_config::{PassedHeaders, PublishMode, template::action::Value};
 use keylane_model::{
-    header,
+    ActionResult, header,
     limits::{HEADER_BYTES, OUTPUT_BYTES},
     subjects::Asset,
     wire::Verdict,
@@ -25,8 +25,9 @@ use super::{
 /// JetStream's refusals of the message itself: too large for the stream, headers too large.
 const REFUSED_FOR_GOOD: [u32; 2] = [10054, 10097];
 
-pub(super) struct Publication {
+pub(super) struct Publication<'a> {
     pub subject: String,
+    pub passed: &'a PassedHeaders,
     pub headers: Vec<(String, Value)>,
     pub body: Option<String>,
     pub mode: PublishMode,
@@ -45,13 +46,13 @@ impl Publisher {
 
     pub async fn send(
         &self,
-        message: Publication,
+        message: Publication<'_>,
         catalog: &Catalog,
         mut context: ActionContext<'_>,
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
-        let Publication { subject, headers: own, body, mode } = message;
+        let Publication { subject, passed, headers: own, body, mode } = message;
         // The config's check sees only plain subjects, and a sender's value may have made this one.
         let subjects = self.template.subjects();
         let source = subjects.parse_direct(&subject).map(|(source, _)| source);
@@ -63,6 +64,10 @@ impl Publisher {
         context.replace_body(body);
         let mut named: Vec<_> =
             context.headers().map(|(name, value)| (name.to_owned(), value)).collect();
+        let is_new = |name: &str| named.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name));
+        let passed =
+            Vec::from_iter(passed.of(context.event).filter(|(name, _)| is_new(name)).cloned());
+        named.extend(passed);
         if source.is_some_and(|source| {
             context.batch_ids.is_some() || catalog.has_passed(&context.task.cause, source)
         }) {
@@ -126,7 +131,7 @@ fn checked_headers(
     for (name, value) in named {
         bytes += name.len() + ": \r\n".len() + value.len();
         match (name.parse::<HeaderName>(), value.parse::<HeaderValue>()) {
-            (Ok(name), Ok(value)) => headers.insert(name, value),
+            (Ok(name), Ok(value)) => headers.append(name, value),
             _ => {
                 return Err(AttemptEnd::for_good(format!(
                     "the header {name} does not fit on one line"
@@ -181,17 +186,21 @@ async fn deliver(
             let patient = broker.with_timeout(Duration::MAX);
             let reply = patient.request(subject, Some(headers), body).await?;
             let ended = reply.headers.as_ref().map_or_else(AttemptEnd::done, end_from_reply);
-            Ok(ended.with_output(reply.payload))
+            let result = ActionResult::new(reply.payload.clone())
+                .with_labels(|name| first_value(reply.headers.as_ref()?, name));
+            Ok(ended.with_output(reply.payload).with_result(Some(result)))
         }
     }
 }
 
+fn first_value<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let mut named = headers.iter().filter(|(own, _)| name.eq_ignore_ascii_case(own.as_ref()));
+    Some(named.next()?.1.first()?.as_str())
+}
+
 /// A service's error code counts as an HTTP status would, and so does its `Retry-After`.
 fn end_from_reply(headers: &HeaderMap) -> AttemptEnd {
-    let header = |name: &str| {
-        let mut named = headers.iter().filter(|(own, _)| name.eq_ignore_ascii_case(own.as_ref()));
-        Some(named.next()?.1.first()?.as_str())
-    };
+    let header = |name: &str| first_value(headers, name);
     let (code, text) = match (header("Nats-Service-Error-Code"), header("Nats-Service-Error")) {
         (None, None) => return AttemptEnd::done(),
         (code, text) => (code.unwrap_or_default(), text.unwrap_or_default()),

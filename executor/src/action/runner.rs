@@ -11,8 +11,6 @@ use futures_util::FutureExt;
 use keylane_config::{Config, template::action::Action};
 use keylane_model::{
     Fence, Text,
-    limits::OUTPUT_BYTES,
-    text,
     wire::{RouteRoom, Task, TaskResult},
 };
 use keylane_service::{
@@ -34,6 +32,7 @@ use super::{
     publish,
     secrets::Secrets,
     stop::StopConditions,
+    survivors::Survivors,
     worker::Workers,
 };
 use crate::{guard::Guards, tenure::Tenure};
@@ -45,7 +44,8 @@ pub(crate) struct Runner {
     abort: CancellationToken,
     broker: Broker,
     bodies: Bodies,
-    guards: Guards,
+    guards: Arc<Guards>,
+    pub survivors: Survivors,
     /// Of the running attempts that have a `grace`.
     graces: DashMap<Fence, Duration>,
     workers: Workers,
@@ -82,7 +82,8 @@ impl Runner {
             abort: service.abort.clone(),
             broker: broker.clone(),
             bodies: Bodies::new(broker),
-            guards: Guards::default(),
+            guards: Arc::default(),
+            survivors: Survivors::default(),
             graces: DashMap::new(),
             http: http::HttpClient::default(),
             publisher: publish::Publisher::new(broker),
@@ -138,7 +139,7 @@ impl Runner {
         if let Some(grace) = task.grace {
             self.graces.insert(task.fence, grace);
         }
-        let ended = match route {
+        let mut ended = match route {
             Some(route) => {
                 let stops = StopConditions::new(task, route, tenure, cancel, &self.abort);
                 let attempt = self.attempt(task, &catalog, route, tenure, &stops, &mut secrets);
@@ -152,12 +153,8 @@ impl Runner {
         if task.grace.is_some() {
             self.graces.remove(&task.fence);
         }
-        let mut error = secrets.mask(ended.error.as_bytes(), usize::MAX);
-        error.truncate(text::head(&error, OUTPUT_BYTES).len());
-        let output = secrets.mask(&ended.output, OUTPUT_BYTES);
-        let Task { number, seq, fence, .. } = *task;
-        let AttemptEnd { verdict, timed_out, .. } = ended;
-        let result = TaskResult { number, seq, fence, verdict, error, output, timed_out };
+        ended.result.take_if(|_| !task.keeps_result);
+        let result = secrets.conclude(task.number, task.seq, task.fence, ended);
         if let Some(route) = route {
             let took = began.elapsed();
             route.metrics.record(result.verdict, took);
@@ -176,10 +173,21 @@ impl Runner {
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
-        let input = stops.before_start(self.bodies.load(task, route)).await?;
+        let input = stops.before_start(self.bodies.load(task, route, stops.slot())).await?;
         let LoadedInput { action, event, payload, batch_ids, reservation } = input;
         let (pipeline, slot) = (self.broker.subjects().name(), stops.slot());
         let context = ActionContext { pipeline, task, event: &event, batch_ids, slot, payload };
+        let (inherited, guards, survivors) = (&catalog.environment, &self.guards, &self.survivors);
+        let command = |argv, env, dir, reservation| command::Command {
+            argv,
+            env,
+            dir,
+            inherited,
+            reservation,
+            guards,
+            survivors,
+            tenure,
+        };
         // The other actions' futures are boxed, to keep this future small for handlers.
         match action {
             Action::Handler(_) => {
@@ -189,25 +197,23 @@ impl Runner {
                 Ok(handler::call(&function, name, task, batch_ids, event, body, stops).await)
             }
             Action::Exec { argv, env, dir } => {
-                let inherited = &catalog.environment;
-                let command = command::Command { argv, env, dir, inherited, reservation };
-                Box::pin(command.run(&self.guards, context, stops, secrets)).await
+                Box::pin(command(argv, env, dir, reservation).run(context, stops, secrets)).await
             }
             Action::Shell { script, env, dir } => {
                 let argv = vec!["/bin/sh".into(), "-c".into(), script];
-                let inherited = &catalog.environment;
-                let command = command::Command { argv, env, dir, inherited, reservation };
-                Box::pin(command.run(&self.guards, context, stops, secrets)).await
+                Box::pin(command(argv, env, dir, reservation).run(context, stops, secrets)).await
             }
             Action::Worker(_) => {
                 Box::pin(self.workers.run(context, reservation, tenure, stops)).await
             }
             Action::Http { url, method, headers, body, sign } => {
-                let request = http::HttpCall { url, method, headers, body, sign };
+                let request =
+                    http::HttpCall { url, method, passed: &route.passed, headers, body, sign };
                 Box::pin(self.http.send(request, context, stops, secrets)).await
             }
             Action::Publish { subject, headers, body, mode } => {
-                let message = publish::Publication { subject, headers, body, mode };
+                let message =
+                    publish::Publication { subject, passed: &route.passed, headers, body, mode };
                 Box::pin(self.publisher.send(message, catalog, context, stops, secrets)).await
             }
         }

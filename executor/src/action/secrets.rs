@@ -1,7 +1,9 @@
 //! Reads the secrets of one attempt, and keeps them out of what is stored of it.
 
+use std::{ops::Range, sync::Arc};
+
 use keylane_config::{ActionKind, Secret, template::action::Value};
-use keylane_model::text;
+use keylane_model::{ActionResult, Fence, Seq, limits::OUTPUT_BYTES, text, wire::TaskResult};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::end::AttemptEnd;
@@ -12,6 +14,12 @@ const SHORTEST_PART: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Secrets(Vec<SecretString>);
+
+impl From<Vec<String>> for Secrets {
+    fn from(exposed: Vec<String>) -> Self {
+        Self(exposed.into_iter().map(SecretString::from).collect())
+    }
+}
 
 impl Secrets {
     /// A file is read for each attempt, so that it can be rotated.
@@ -42,19 +50,48 @@ impl Secrets {
         bytes + self.0.iter().map(|secret| secret.expose_secret().len()).max().unwrap_or(0)
     }
 
+    fn find(&self, raw: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        self.0.iter().flat_map(move |secret| {
+            let secret = secret.expose_secret().as_bytes();
+            let windows = raw.windows(secret.len().max(1)).enumerate();
+            let found = windows.filter(move |(_, window)| *window == secret);
+            found.map(|(start, _)| start..start + secret.len())
+        })
+    }
+
+    /// A result is data, and a mask would change it. So one that holds a secret is not kept.
+    pub fn screen(&self, result: Arc<ActionResult>) -> Arc<ActionResult> {
+        match result.bytes.as_ref().and_then(|bytes| self.find(bytes).next()) {
+            Some(_) => ActionResult::missing(
+                "the result holds a secret that the action was given, so none of it was kept; \
+                 leave that out",
+            )
+            .into(),
+            None => result,
+        }
+    }
+
+    /// The attempt's result as it is stored: with no secret, and its texts cut to size.
+    pub fn conclude(&self, number: u64, seq: Seq, fence: Fence, end: AttemptEnd) -> TaskResult {
+        let AttemptEnd { verdict, error, output, timed_out, result } = end;
+        let mut error = self.mask(error.as_bytes(), usize::MAX);
+        error.truncate(text::head(&error, OUTPUT_BYTES).len());
+        let output = self.mask(&output, OUTPUT_BYTES);
+        let result = result.map(|result| self.screen(result));
+        TaskResult { number, seq, fence, verdict, error, output, timed_out, result }
+    }
+
+    pub fn exposed(&self) -> Vec<String> {
+        self.0.iter().map(|secret| secret.expose_secret().into()).collect()
+    }
+
     /// At most the last `bytes` of `raw`, as text. A secret across the cut is masked too.
     pub fn mask(&self, raw: &[u8], bytes: usize) -> String {
         if raw.is_empty() {
             return String::new();
         }
         let mut hidden = vec![false; raw.len()];
-        for secret in &self.0 {
-            let secret = secret.expose_secret().as_bytes();
-            let windows = raw.windows(secret.len().max(1)).enumerate();
-            for (start, _) in windows.filter(|(_, window)| *window == secret) {
-                hidden[start..start + secret.len()].fill(true);
-            }
-        }
+        self.find(raw).for_each(|found| hidden[found].fill(true));
         let mut at = raw.len().saturating_sub(bytes);
         let mut masked = String::new();
         for run in hidden[at..].chunk_by(|a, b| a == b) {

@@ -80,6 +80,10 @@ impl<'a> StopConditions<'a> {
         self.method.grace()
     }
 
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
     pub fn slot(&self) -> u32 {
         self.tenure.slot
     }

@@ -3,6 +3,7 @@
 use std::{future::pending, io, os::unix::process::CommandExt, process::Command};
 
 use bytes::{Buf, Bytes};
+use keylane_model::limits::RESULT_BYTES;
 use rustix::process::{
     Pid, Signal, WaitOptions, getpgid, getpid, kill_process, kill_process_group,
     test_kill_process_group, wait,
@@ -13,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    protocol::{ExitReason, Launch, StopMethod},
+    protocol::{Exit, ExitReason, Launch, StopMethod},
     tree::{self, ProcessTree},
     worker_pipes,
 };
@@ -30,6 +31,9 @@ pub(super) struct RunningCommand {
     unwritten: Bytes,
     /// Stdout and stderr in one, until every writer has closed it.
     output: Option<pipe::Receiver>,
+    /// Stdout by itself, if its start is kept. It then is not in `output`.
+    stdout: Option<pipe::Receiver>,
+    head: Option<Vec<u8>>,
     tail: Vec<u8>,
     keep: usize,
 }
@@ -49,6 +53,12 @@ impl RunningCommand {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(launch.dir).process_group(0);
         command.stdin(their_stdin).stderr(their_output.try_clone()?).stdout(their_output);
+        let mut stdout = None;
+        if launch.keeps_stdout {
+            let (ours, theirs) = io::pipe()?;
+            stdout = Some(pipe::Receiver::from_owned_fd(ours.into())?);
+            command.stdout(theirs);
+        }
         if launch.is_worker {
             worker_pipes::attach(&mut command)?;
         }
@@ -67,6 +77,8 @@ impl RunningCommand {
             stdin,
             unwritten,
             output: Some(output),
+            stdout,
+            head: launch.keeps_stdout.then(Vec::new),
             tail: Vec::new(),
             keep: launch.keep,
         })
@@ -87,12 +99,16 @@ impl RunningCommand {
 
     /// Whether any process can still write to its output.
     pub fn has_writers(&self) -> bool {
-        self.output.is_some()
+        self.output.is_some() || self.stdout.is_some()
     }
 
     /// Moves some input or some output. Cancelling it loses nothing.
     pub async fn pump(&mut self, buffer: &mut [u8]) {
+        let (buffer, other) = buffer.split_at_mut(buffer.len() / 2);
         tokio::select! {
+            Some(read) = async { Some(self.stdout.as_mut()?.read(other).await) } => {
+                self.note_stdout(&other[..read.unwrap_or(0)]);
+            }
             Some(written) = async { Some(self.stdin.as_mut()?.write(&self.unwritten).await) } => {
                 // A command need not read its input.
                 self.unwritten.advance(written.unwrap_or(self.unwritten.len()));
@@ -108,18 +124,37 @@ impl RunningCommand {
         if bytes.is_empty() {
             self.output = None;
         }
+        self.add_to_tail(bytes);
+    }
+
+    fn note_stdout(&mut self, bytes: &[u8]) {
+        if bytes.is_empty() {
+            self.stdout = None;
+        }
+        if let Some(head) = &mut self.head {
+            head.extend_from_slice(&bytes[..bytes.len().min(RESULT_BYTES + 1 - head.len())]);
+        }
+        self.add_to_tail(bytes);
+    }
+
+    fn add_to_tail(&mut self, bytes: &[u8]) {
         self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(self.keep)..]);
         self.tail.drain(..self.tail.len().saturating_sub(self.keep));
     }
 
-    /// Reads what the pipe holds now, and no more than it can hold: a child may write for ever.
-    pub fn take_tail(&mut self, buffer: &mut [u8]) -> Bytes {
-        for _ in 0..(1 << 20) / buffer.len() + 1 {
-            let Some(output) = &self.output else { break };
-            let Ok(read) = rustix::io::read(output, &mut *buffer) else { break };
-            self.note_output(&buffer[..read]);
+    /// Reads what the pipes hold now, and no more than they can hold: a child may write for ever.
+    pub fn take_exit(&mut self, reason: ExitReason, buffer: &mut [u8]) -> Exit {
+        let reads = (1 << 20) / buffer.len() + 1;
+        for _ in 0..reads {
+            let Some(read) = read_now(self.stdout.as_ref(), buffer) else { break };
+            self.note_stdout(read);
         }
-        std::mem::take(&mut self.tail).into()
+        for _ in 0..reads {
+            let Some(read) = read_now(self.output.as_ref(), buffer) else { break };
+            self.note_output(read);
+        }
+        let (output, stdout) = (std::mem::take(&mut self.tail), self.head.take());
+        Exit { reason, output: output.into(), stdout: stdout.map(Bytes::from) }
     }
 
     /// Collects whatever has exited. Returns whether any of the command's processes remains.
@@ -156,4 +191,9 @@ impl RunningCommand {
             }
         }
     }
+}
+
+fn read_now<'a>(pipe: Option<&pipe::Receiver>, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let read = rustix::io::read(pipe?, &mut *buffer).ok()?;
+    Some(&buffer[..read])
 }

@@ -4,11 +4,13 @@
 //! that command's orphans, so its descendants are exactly the command's, whatever group or session
 //! they moved to. It is used again only if nothing was left behind.
 //!
-//! - An idempotent command and its descendants are killed when the deadline passes or the executor
-//!   is gone. Any other command is stopped only on request.
+//! - An idempotent command and its descendants are stopped when the deadline passes or the executor
+//!   is gone: at once, unless they have a `grace`.
+//! - Any other command is stopped only on request. Its guard keeps its exit until that is stored.
 //! - What a command left behind after exiting 0 is never signalled, and may go on writing. That
 //!   does not hold for a worker, whose exit says nothing of its tasks.
 
+mod bequest;
 mod command;
 mod pool;
 mod process;
@@ -16,7 +18,10 @@ mod protocol;
 mod tree;
 mod worker_pipes;
 
+pub(crate) use bequest::Survivor;
 pub(crate) use pool::{Guards, reap_as_init};
 pub use process::run_guard_if_asked;
-pub(crate) use protocol::{DEFAULT_GRACE, ExitReason, Launch, StartError, StopMethod, Urgency};
+pub(crate) use protocol::{
+    Bequest, DEFAULT_GRACE, Exit, ExitReason, Launch, StartError, StopMethod, Urgency,
+};
 pub(crate) use worker_pipes::WorkerPipes;

@@ -48,6 +48,12 @@ pub(crate) struct GuardHandle {
     child: Child,
 }
 
+/// A guard that keeps the exit of its command.
+pub(crate) struct Keeper {
+    guard: GuardHandle,
+    reusable: bool,
+}
+
 impl Guards {
     pub fn are_available() -> bool {
         CAN_BE_GUARD.load(Ordering::Relaxed)
@@ -62,7 +68,8 @@ impl Guards {
 
     /// Runs a command to its end, and stops it when `stop` completes. If `leased`, it dies at
     /// the deadline. `stdin` is dropped once the guard has it, and `stdin_taken` is called once the
-    /// guard is rid of it too.
+    /// guard is rid of it too. A command with a bequest also returns its guard, which keeps the exit
+    /// until [`Self::confirm_stored`].
     pub async fn run(
         &self,
         mut launch: Launch,
@@ -71,7 +78,8 @@ impl Guards {
         mut deadline: watch::Receiver<Duration>,
         leased: bool,
         stop: impl Future<Output = Urgency>,
-    ) -> Exit {
+    ) -> (Exit, Option<Keeper>) {
+        let has_bequest = launch.bequest.is_some();
         launch
             .env
             .splice(..0, ALLOCATOR_SETTINGS.map(|name| (name.into(), std::env::var_os(name))));
@@ -80,7 +88,7 @@ impl Guards {
             Ok(guard) => guard,
             Err(cause) => {
                 let error = StartError::Other(format!("cannot start a guard process: {cause}"));
-                return Exit { reason: ExitReason::NotStarted(error), output: Bytes::new() };
+                return (ExitReason::NotStarted(error).into(), None);
             }
         };
         drop((request, stdin));
@@ -95,10 +103,12 @@ impl Guards {
                         continue;
                     }
                     Some((GuardReply::Ended { exit, reusable }, _)) => {
-                        if reusable {
+                        if has_bequest {
+                            return (exit, Some(Keeper { guard, reusable }));
+                        } else if reusable {
                             self.idle().push((guard, Instant::now()));
                         }
-                        return exit;
+                        return (exit, None);
                     }
                     Some((GuardReply::Ready, _)) | None => break,
                 },
@@ -116,7 +126,13 @@ impl Guards {
         if leased || stopping {
             guard.kill_session().await;
         }
-        Exit { reason: ExitReason::Unguarded, output: Bytes::new() }
+        (ExitReason::Unguarded.into(), None)
+    }
+
+    pub async fn confirm_stored(&self, Keeper { mut guard, reusable }: Keeper) {
+        if guard.socket.send(&GuardRequest::Stored, &[]).await.is_ok() && reusable {
+            self.idle().push((guard, Instant::now()));
+        }
     }
 
     async fn hand_over(&self, request: &GuardRequest, stdin: &[u8]) -> io::Result<GuardHandle> {

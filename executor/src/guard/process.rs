@@ -1,6 +1,7 @@
 //! The inside of a guard.
 
 use std::{
+    ffi::OsString,
     future::pending,
     io,
     os::fd::AsFd,
@@ -9,18 +10,20 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use rustix::process::Signal;
 use tokio::{
     signal::unix::{self, SignalKind},
+    sync::watch,
     time::{Instant, sleep},
 };
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
+    bequest,
     command::RunningCommand,
     protocol::{
-        ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES, StartError,
-        Urgency,
+        ARGUMENT, Bequest, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES,
+        StartError, Urgency,
     },
 };
 use crate::clock;
@@ -71,34 +74,30 @@ async fn serve() -> io::Result<()> {
     }
     let mut guard = Guard {
         socket: GuardSocket::new(io::stdin().as_fd().try_clone_to_owned()?.into())?,
+        executor_gone: CancellationToken::new(),
         exits: unix::signal(SignalKind::child())?,
         deadline: Duration::ZERO,
         alarm: Box::pin(pending()),
-        buffer: vec![0; 16 << 10],
+        buffer: vec![0; 32 << 10],
     };
     guard.socket.send(&GuardReply::Ready, &[]).await?;
     while let Some((request, stdin)) = guard.socket.receive().await {
         // Anything else was meant for a command that has ended since.
-        let GuardRequest::Run { launch, deadline, leased } = request else { continue };
+        let GuardRequest::Run { mut launch, deadline, leased } = request else { continue };
+        let bequest = launch.bequest.take().map(|bequest| (bequest, launch.dir.clone()));
         let started = match clock::now() < deadline {
             false => Err(StartError::Lapsed),
             true => RunningCommand::start(launch, stdin).map_err(StartError::from),
         };
         match started {
-            Ok(mut running) => {
+            Ok(running) => {
                 guard.set_deadline(deadline);
-                let reason = guard.watch(&mut running, leased).await;
-                let output = running.take_tail(&mut guard.buffer);
-                let reusable = !running.reap() && !running.has_writers();
-                let answer = GuardReply::Ended { exit: Exit { reason, output }, reusable };
-                let _ = guard.socket.send(&answer, &[]).await;
-                if !reusable {
-                    guard.retire(running).await;
+                if !guard.see_through(running, leased, bequest).await {
                     break;
                 }
             }
             Err(error) => {
-                let exit = Exit { reason: ExitReason::NotStarted(error), output: Bytes::new() };
+                let exit = ExitReason::NotStarted(error).into();
                 guard.socket.send(&GuardReply::Ended { exit, reusable: true }, &[]).await?;
             }
         }
@@ -108,6 +107,7 @@ async fn serve() -> io::Result<()> {
 
 struct Guard {
     socket: GuardSocket,
+    executor_gone: CancellationToken,
     exits: unix::Signal,
     deadline: Duration,
     alarm: Pin<Box<dyn Future<Output = ()>>>,
@@ -122,9 +122,47 @@ impl Guard {
         }
     }
 
+    /// Runs the command to its end and reports that. Returns whether this guard can run another.
+    async fn see_through(
+        &mut self,
+        mut running: RunningCommand,
+        leased: bool,
+        bequest: Option<(Bequest, OsString)>,
+    ) -> bool {
+        let (ended, exit) = watch::channel(None);
+        let (executor_gone, must_confirm) = (self.executor_gone.clone(), bequest.is_some());
+        let offering = bequest.map(|(bequest, dir)| {
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                executor_gone.cancelled().await;
+                bequest::offer(bequest, &dir, exit).await;
+            }))
+        });
+        let reason = self.watch(&mut running, leased).await;
+        let exit = running.take_exit(reason, &mut self.buffer);
+        ended.send_replace(must_confirm.then(|| exit.clone()));
+        let reusable = !running.reap() && !running.has_writers();
+        let _ = self.socket.send(&GuardReply::Ended { exit, reusable }, &[]).await;
+        let confirming = async {
+            let Some(offering) = offering else { return };
+            while let Some((request, _)) = self.socket.receive().await {
+                if let GuardRequest::Stored = request {
+                    return;
+                }
+            }
+            self.executor_gone.cancel();
+            let _ = offering.await;
+        };
+        let retiring = async {
+            if !reusable {
+                retire(running, &mut self.exits, &mut self.buffer).await;
+            }
+        };
+        tokio::join!(confirming, retiring);
+        reusable
+    }
+
     /// Returns when the command has ended, along with any descendants that must not outlive it.
     async fn watch(&mut self, running: &mut RunningCommand, leased: bool) -> ExitReason {
-        let mut connected = true;
         // Set once the command is being stopped: the reason to report, and when SIGKILL is due.
         let mut stopping: Option<(ExitReason, Duration)> = None;
         let mut sweep = Box::pin(sleep(Duration::ZERO));
@@ -132,10 +170,14 @@ impl Guard {
             let (mut stop, mut lapse) = (None, false);
             tokio::select! {
                 biased;
-                request = self.socket.receive(), if connected => match request {
+                request = self.socket.receive(), if !self.executor_gone.is_cancelled() => match request {
                     Some((GuardRequest::Deadline(deadline), _)) => self.set_deadline(deadline),
                     Some((GuardRequest::Stop(urgency), _)) => stop = Some(urgency),
-                    Some((GuardRequest::Run { .. }, _)) | None => (connected, lapse) = (false, leased),
+                    Some((GuardRequest::Stored, _)) => {}
+                    Some((GuardRequest::Run { .. }, _)) | None => {
+                        self.executor_gone.cancel();
+                        lapse = leased;
+                    }
                 },
                 () = &mut self.alarm, if leased => {
                     self.alarm = Box::pin(pending());
@@ -155,6 +197,8 @@ impl Guard {
             // Reap before signalling, because the children of a command that has just succeeded
             // must not be signalled.
             let remains = running.reap();
+            // The coordinator waits out only a grace that the route has.
+            let is_urgent = (lapse && running.stop.grace.is_none()) || stop == Some(Urgency::Now);
             if stopping.is_none() {
                 let reason = match running.status.take() {
                     Some(status) if !leased || !remains => return status,
@@ -166,7 +210,7 @@ impl Guard {
                     None if stop.is_some() => ExitReason::Stopped,
                     None => continue,
                 };
-                if !lapse && stop != Some(Urgency::Now) {
+                if !is_urgent {
                     running.signal(
                         Signal::from_named_raw(running.stop.signal).unwrap_or(Signal::TERM),
                     );
@@ -176,7 +220,7 @@ impl Guard {
             }
             let Some((reason, mut kill_at)) = stopping.take() else { continue };
             let now = clock::now();
-            if lapse || stop == Some(Urgency::Now) {
+            if is_urgent {
                 kill_at = kill_at.min(now);
             }
             if !remains || now >= kill_at + KILL_TRIES {
@@ -188,16 +232,15 @@ impl Guard {
             stopping = Some((reason, kill_at));
         }
     }
+}
 
-    /// Discards the output of processes that the command left running, so that they do not get
-    /// SIGPIPE.
-    async fn retire(&mut self, mut running: RunningCommand) {
-        running.close_stdin();
-        while running.has_writers() {
-            tokio::select! {
-                _ = self.exits.recv() => drop(running.reap()),
-                () = running.pump(&mut self.buffer) => {}
-            }
+/// Discards the output of processes that the command left running, so that they do not get SIGPIPE.
+async fn retire(mut running: RunningCommand, exits: &mut unix::Signal, buffer: &mut [u8]) {
+    running.close_stdin();
+    while running.has_writers() {
+        tokio::select! {
+            _ = exits.recv() => drop(running.reap()),
+            () = running.pump(buffer) => {}
         }
     }
 }

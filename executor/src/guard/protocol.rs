@@ -28,9 +28,21 @@ pub(crate) struct Launch {
     pub env: Vec<(String, Option<OsString>)>,
     /// How much of the end of the output to keep.
     pub keep: usize,
+    /// Whether the start of stdout is kept too, apart from stderr.
+    pub keeps_stdout: bool,
     pub stop: StopMethod,
+    pub bequest: Option<Bequest>,
     /// It gets the pipes that its guard was started with, in place of stdin and output.
     pub is_worker: bool,
+}
+
+/// What a guard does with a command's exit if the executor dies before that is stored.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bequest {
+    /// Where it waits for the executor's successor.
+    pub address: String,
+    /// What that one must know of the task. The guard does not read it.
+    pub note: Bytes,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -58,7 +70,7 @@ impl StopMethod {
 #[derive(Serialize, Deserialize)]
 pub(super) enum GuardRequest {
     /// Runs a command, whose stdin is the frame's payload. It does not start after the deadline. If
-    /// `leased`, it is killed when the deadline passes or the executor is gone.
+    /// `leased`, it is stopped when the deadline passes or the executor is gone.
     Run {
         launch: Launch,
         deadline: Duration,
@@ -66,6 +78,8 @@ pub(super) enum GuardRequest {
     },
     Deadline(Duration),
     Stop(Urgency),
+    /// The exit of a command that has a [`Bequest`] is stored.
+    Stored,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,26 +93,34 @@ pub(super) enum GuardReply {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Exit {
     pub reason: ExitReason,
     pub output: Bytes,
+    /// Up to one byte more than a result may have.
+    pub stdout: Option<Bytes>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+impl From<ExitReason> for Exit {
+    fn from(reason: ExitReason) -> Self {
+        Self { reason, output: Bytes::new(), stdout: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum ExitReason {
     Code(i32),
     Signal(i32),
     /// Stopped because the executor asked for it.
     Stopped,
-    /// Killed at the deadline.
+    /// Stopped at the deadline.
     Lapsed,
     NotStarted(StartError),
     /// The guard died, so how the command ended is unknown.
     Unguarded,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum StartError {
     Lapsed,
     /// The system's error number.
@@ -118,14 +140,21 @@ pub(super) struct GuardSocket {
     unread: BytesMut,
 }
 
+impl From<UnixStream> for GuardSocket {
+    fn from(stream: UnixStream) -> Self {
+        Self { stream, unread: BytesMut::new() }
+    }
+}
+
 impl GuardSocket {
     pub fn new(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self { stream: UnixStream::from_std(stream)?, unread: BytesMut::new() })
+        Ok(UnixStream::from_std(stream)?.into())
     }
 
     pub async fn send(&mut self, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
-        // Both ends are the same program, so a message needs no format.
+        // Both ends are the same program, or agree on the version in a bequest's address, so a
+        // message needs no format.
         let mut encoded = Vec::new();
         codec::write_into(message, &mut encoded)?;
         let message = &encoded[..];

@@ -11,7 +11,7 @@ use std::{
 
 use dashmap::DashMap;
 use keylane_model::{
-    Fence, Safeguard, Seq,
+    Safeguard,
     wire::{Order, Task, TaskResult, Verdict},
 };
 use tokio_util::sync::CancellationToken;
@@ -90,13 +90,13 @@ impl<M: Clone + PartialEq> Ledger<M> {
                 let entry = Unfinished { cancel: cancel.clone(), messages: vec![message.clone()] };
                 self.unfinished.insert(number, entry);
                 instructions.push(match task {
-                    None => Instruction::Report(result_without_running(
+                    None => Instruction::Report(TaskResult::bare(
                         number,
                         seq,
                         fence,
                         Verdict::Cancelled,
                     )),
-                    Some(_) if received.closed => Instruction::Report(result_without_running(
+                    Some(_) if received.closed => Instruction::Report(TaskResult::bare(
                         number,
                         seq,
                         fence,
@@ -156,6 +156,10 @@ impl<M: Clone + PartialEq> Ledger<M> {
         self.unfinished.iter().map(|task| *task.key()).fold(received, u64::min)
     }
 
+    pub fn is_unfinished(&self, number: u64) -> bool {
+        self.unfinished.contains_key(&number)
+    }
+
     pub fn unfinished(&self) -> usize {
         self.unfinished.len()
     }
@@ -165,26 +169,9 @@ impl<M: Clone + PartialEq> Ledger<M> {
     }
 }
 
-pub(crate) fn result_without_running(
-    number: u64,
-    seq: Seq,
-    fence: Fence,
-    verdict: Verdict,
-) -> TaskResult {
-    TaskResult {
-        number,
-        seq,
-        fence,
-        verdict,
-        error: String::new(),
-        output: String::new(),
-        timed_out: false,
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use keylane_model::Cause;
+    use keylane_model::{Cause, Fence, Seq};
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
@@ -204,6 +191,7 @@ mod tests {
             tenant: None,
             grace: None,
             previous: None,
+            keeps_result: false,
             batch: false,
             batch_ids: None,
             inputs: Vec::new(),
@@ -234,7 +222,7 @@ mod tests {
         let [Instruction::Start(_, token), Instruction::Report(result)] = &instructions[..] else {
             panic!("{instructions:?}")
         };
-        assert_eq!(*result, result_without_running(1, Seq(2), Fence(101), Verdict::Cancelled));
+        assert_eq!(*result, TaskResult::bare(1, Seq(2), Fence(101), Verdict::Cancelled));
         assert!(!token.is_cancelled());
         assert!(ledger.handle_work("b", vec![cancel(0)]).instructions.is_empty());
         assert!(token.is_cancelled());
@@ -247,7 +235,7 @@ mod tests {
         assert_eq!(ledger.close(), 1);
         let instructions = ledger.handle_work("b", vec![run(0), run(1)]).instructions;
         let [Instruction::Report(result)] = &instructions[..] else { panic!("{instructions:?}") };
-        assert_eq!(*result, result_without_running(1, Seq(2), Fence(101), Verdict::NotStarted));
+        assert_eq!(*result, TaskResult::bare(1, Seq(2), Fence(101), Verdict::NotStarted));
         assert_eq!(ledger.close(), 1);
     }
 

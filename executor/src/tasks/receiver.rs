@@ -1,14 +1,11 @@
 //! Pulls the slot's WORK messages, and starts what the ledger lets through.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use keylane_model::{
     codec,
     subjects::Asset,
-    wire::{Task, Verdict, Work},
+    wire::{Task, TaskResult, Verdict, Work},
 };
 use keylane_service::broker::{
     Ack, BrokerError, Consumer, ConsumerKind, Delivery, DeliveryOrder, Lookup, PullEvent,
@@ -19,7 +16,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::ledger::{Instruction, result_without_running};
+use super::ledger::Instruction;
 use crate::{
     state::{ExecutorState, disconnected},
     tenure::Tenure,
@@ -231,17 +228,15 @@ impl TaskReceiver {
     fn start(&self, tenure: Arc<Tenure>, task: Box<Task>, cancel: CancellationToken) {
         let executor = self.executor.clone();
         if !task.idempotent {
-            tenure.unleased.fetch_add(1, Ordering::SeqCst);
+            tenure.unleased.insert(task.fence);
         }
         tokio::spawn(async move {
             let result = match executor.concurrency.enter().await {
                 Some(_permit) => executor.runner.run(&task, &tenure, &cancel).await,
-                None => {
-                    result_without_running(task.number, task.seq, task.fence, Verdict::NotStarted)
-                }
+                None => TaskResult::bare(task.number, task.seq, task.fence, Verdict::NotStarted),
             };
             if !task.idempotent {
-                tenure.unleased.fetch_sub(1, Ordering::SeqCst);
+                tenure.unleased.remove(&task.fence);
                 if tenure.lost.is_cancelled() {
                     executor.offer_changed.notify_one();
                 }

@@ -7,7 +7,7 @@ use std::{
 
 use keylane_model::{
     Protocol, Safeguard, TenureId,
-    limits::{OUTPUT_BYTES, PACK_BYTES},
+    limits::PACK_BYTES,
     wire::{Control, TaskResult},
 };
 use keylane_service::broker::{Ack, Expect, Receipt, Retry};
@@ -59,11 +59,12 @@ async fn run(reporter: Reporter) {
     let Reporter { executor, tenure, leader_protocol, ledger, mut queue, stored } = reporter;
     let mut retry = Retry::new("cannot store results; keeping them");
     let tasks = metrics::tasks();
-    let mut unacked = Vec::new();
+    let (mut unacked, mut held_over) = (Vec::new(), None);
     loop {
-        let next = match unacked.is_empty() {
-            true => Ok(queue.recv().await),
-            false => timeout(ACKS_WAIT, queue.recv()).await,
+        let next = match held_over.take() {
+            Some(result) => Ok(Some(result)),
+            None if unacked.is_empty() => Ok(queue.recv().await),
+            None => timeout(ACKS_WAIT, queue.recv()).await,
         };
         let Ok(Some(first)) = next else {
             ack(&executor, &mut unacked).await;
@@ -74,7 +75,8 @@ async fn run(reporter: Reporter) {
         };
         // Yield, so that tasks that are about to end can join this pack.
         tokio::task::yield_now().await;
-        let results = pack(first, &mut queue);
+        let results;
+        (results, held_over) = pack(first, &mut queue);
         let numbers: Vec<u64> = results.iter().map(|result| result.number).collect();
         let payload = Control::encode_results(tenure, results, *leader_protocol.borrow());
         if !Safeguard::ResultBeforeAck.holds() {
@@ -121,41 +123,56 @@ async fn ack(executor: &Weak<ExecutorState>, receipts: &mut Vec<Receipt>) {
     }
 }
 
-fn pack(first: TaskResult, queue: &mut mpsc::UnboundedReceiver<TaskResult>) -> Vec<TaskResult> {
-    let size = |result: &TaskResult| FIXED_BYTES + result.error.len() + result.output.len();
-    let mut bytes = size(&first);
+/// The results for one message, and the first that did not fit.
+fn pack(
+    first: TaskResult,
+    queue: &mut mpsc::UnboundedReceiver<TaskResult>,
+) -> (Vec<TaskResult>, Option<TaskResult>) {
+    let size = |TaskResult { error, output, result, .. }: &TaskResult| {
+        FIXED_BYTES + error.len() + output.len() + result.as_ref().map_or(0, |it| it.size())
+    };
+    let mut bytes = FIXED_BYTES + size(&first);
     let mut results = vec![first];
-    while bytes + 2 * (OUTPUT_BYTES + FIXED_BYTES) <= PACK_BYTES
-        && let Ok(result) = queue.try_recv()
-    {
+    while let Ok(result) = queue.try_recv() {
         bytes += size(&result);
+        if bytes > PACK_BYTES {
+            return (results, Some(result));
+        }
         results.push(result);
     }
-    results
+    (results, None)
 }
 
 #[cfg(test)]
 mod tests {
-    use keylane_model::{Fence, Seq, wire::Verdict};
+    use keylane_model::{
+        ActionResult, Fence, Seq,
+        limits::{OUTPUT_BYTES, RESULT_BYTES},
+        wire::Verdict,
+    };
 
     use super::*;
 
     #[test]
     fn a_pack_of_the_largest_results_fits_one_message() {
-        let largest = TaskResult {
-            number: u64::MAX,
-            seq: Seq(u64::MAX),
-            fence: Fence(u64::MAX),
-            verdict: Verdict::Failed { retry_after: Some(std::time::Duration::MAX) },
-            error: "e".repeat(OUTPUT_BYTES),
-            output: "o".repeat(OUTPUT_BYTES),
-            timed_out: true,
-        };
-        let (sender, mut queue) = mpsc::unbounded_channel();
-        (0..1000).for_each(|_| sender.send(largest.clone()).unwrap());
-        let results = pack(largest, &mut queue);
-        assert_eq!(results.len() + queue.len(), 1001);
-        let size = Control::encode_results(TenureId(u64::MAX), results, Protocol::CURRENT).len();
-        assert!((PACK_BYTES / 2..=PACK_BYTES).contains(&size), "{size}");
+        for result in [None, Some(Arc::new(ActionResult::new(vec![0; RESULT_BYTES])))] {
+            let largest = TaskResult {
+                number: u64::MAX,
+                seq: Seq(u64::MAX),
+                fence: Fence(u64::MAX),
+                verdict: Verdict::Failed { retry_after: Some(std::time::Duration::MAX) },
+                error: "e".repeat(OUTPUT_BYTES),
+                output: "o".repeat(OUTPUT_BYTES),
+                timed_out: true,
+                result,
+            };
+            let (sender, mut queue) = mpsc::unbounded_channel();
+            (0..1000).for_each(|_| sender.send(largest.clone()).unwrap());
+            let (results, held_over) = pack(largest, &mut queue);
+            assert_eq!(results.len() + held_over.iter().count() + queue.len(), 1001);
+            let size =
+                Control::encode_results(TenureId(u64::MAX), results, Protocol::CURRENT).len();
+            assert!((PACK_BYTES / 2..=PACK_BYTES).contains(&size), "{size}");
+        }
     }
 }

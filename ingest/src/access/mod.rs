@@ -153,8 +153,8 @@ fn is_guarded(source: &Source) -> bool {
 fn check_each_source_is_guarded(config: &Config) -> Result<(), String> {
     let routes = config.rules.routes.values();
     let mut bare: BTreeSet<&str> = routes.clone().map(|route| &*route.source).collect();
-    for follow_up in routes.flat_map(|route| route.on_done.iter().chain(&route.on_dead)) {
-        bare.remove(&**follow_up);
+    for (_, follow_up) in routes.flat_map(|route| route.follow_ups()) {
+        bare.remove(&*follow_up.source);
     }
     bare.retain(|name| {
         let source = config.sources.get(*name);

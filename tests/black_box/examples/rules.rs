@@ -18,7 +18,7 @@ async fn a_push_to_the_default_branch_deploys_once_and_a_failure_pages() {
     }
     assert_eq!(pipeline.try_post("github", "-", "unsigned", "{}").await.unwrap(), 401);
 
-    let log = ["deployed example/shop at c0ffee", "the deploy of example/shop failed"];
+    let log = ["deployed example/shop at c0ffee", "the deploy of example/shop failed at oops"];
     assert_eq!(lines(&pipeline, "deploys.log", 2).await, log);
 }
 

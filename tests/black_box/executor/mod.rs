@@ -2,6 +2,9 @@
 
 mod batches;
 mod commands;
+#[cfg(target_os = "linux")]
+mod fencing;
+mod follow_ups;
 mod http;
 mod in_doubt;
 mod inputs;
@@ -9,14 +12,21 @@ mod killers;
 mod leases;
 mod library;
 mod publish;
+mod reply_to;
+mod results;
 mod slots;
 #[cfg(target_os = "linux")]
 mod state_lock;
+#[cfg(target_os = "linux")]
+mod stopping;
+#[cfg(target_os = "linux")]
+mod survivors;
 mod workers;
 
 use std::ops::Deref;
 
 use keylane_tests::{Broker, Outcome, OutcomeKind, Pipeline, Process, Reason, eventually};
+use serde_json::Value;
 
 /// `sh hold.sh NAME` notes its pid, and runs until the test lets it go or the folder is gone.
 const HOLD: &str = r#"echo $$ >"$1.tmp" && mv "$1.tmp" "$1.pid"
@@ -30,6 +40,7 @@ const SHORT_LEASE: &str = "lease = \"4s\"\n";
 struct Rig {
     pipeline: Pipeline,
     broker: Broker,
+    coordinator: Process,
 }
 
 impl Deref for Rig {
@@ -45,8 +56,8 @@ impl Rig {
         let broker = Broker::start().await;
         let pipeline = Pipeline::new(&broker.url(), config).await;
         pipeline.write("hold.sh", HOLD);
-        pipeline.coordinator().await;
-        Self { pipeline, broker }
+        let coordinator = pipeline.coordinator().await;
+        Self { pipeline, broker, coordinator }
     }
 
     async fn with_executor(config: &str) -> (Self, Process) {
@@ -67,6 +78,21 @@ impl Rig {
         Pid(eventually(&file, || async { self.read(&file).trim().parse() }).await)
     }
 
+    /// Waits until `why` has an obstacle of this kind for the key, and returns its detail.
+    async fn obstacle(&self, key: &str, kind: &str) -> String {
+        eventually(kind, || async {
+            let why = self.run(&["why", key, "--json"]).await;
+            let obstacle = serde_json::from_str::<Value>(&why.stdout)
+                .map(|why| why["events"][0]["obstacle"].clone())
+                .unwrap_or_default();
+            match obstacle["detail"].as_str() {
+                Some(detail) if obstacle["kind"] == kind => Ok(detail.to_owned()),
+                _ => Err(obstacle.clone()),
+            }
+        })
+        .await
+    }
+
     fn let_go(&self, name: &str) {
         self.write(&format!("{name}.go"), "");
     }
@@ -77,10 +103,19 @@ impl Rig {
 struct Pid(u32);
 
 impl Pid {
-    fn is_alive(self) -> bool {
+    fn field(self, name: &str) -> String {
         let mut ps = std::process::Command::new("ps");
-        let state = ps.args(["-o", "stat=", "-p", &self.0.to_string()]).output().unwrap().stdout;
-        !matches!(state.trim_ascii(), [] | [b'Z', ..])
+        ps.args(["-o", &format!("{name}="), "-p", &self.0.to_string()]);
+        String::from_utf8_lossy(&ps.output().unwrap().stdout).trim().into()
+    }
+
+    fn is_alive(self) -> bool {
+        !matches!(self.field("stat").as_bytes(), [] | [b'Z', ..])
+    }
+
+    #[cfg(target_os = "linux")]
+    fn parent(self) -> Self {
+        Self(self.field("ppid").parse().unwrap())
     }
 
     async fn gone(self) {

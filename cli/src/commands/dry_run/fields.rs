@@ -52,7 +52,7 @@ pub fn describe_action(action: Rendered) -> impl Iterator<Item = (String, serde_
         Action::Shell { script, env, dir } => {
             json!({ "shell": script, "env": redact_values(env), "dir": dir.to_string_lossy() })
         }
-        Action::Worker(worker) => match worker.command() {
+        Action::Worker(worker) => match worker.command(0) {
             Ok(WorkerCommand { argv, env }) => json!({
                 "worker": argv,
                 "env": redact_values(env),

@@ -63,7 +63,7 @@ fn render(
     candidate: &Candidate,
 ) -> Result<Option<Rendered>, String> {
     let Some(action) = config.actions.get(&candidate.route) else { return Ok(None) };
-    let mut scope = scope.with_key_and_id(&candidate.key, &candidate.id);
+    let mut scope = scope.with_key_and_id(&candidate.key, &candidate.id).with_slot(0);
     if let Fit::Matched(values) = &candidate.fit
         && let Some(tenant) = &values.tenant
     {

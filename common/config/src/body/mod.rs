@@ -24,7 +24,6 @@ use minijinja::Value;
 pub use self::{
     field::{as_json_field, json_as_field, write_in_line},
     limits::{DEPTH, ENTRIES, UNPACKED_BYTES},
-    text::file_text,
     unpack::{UnpackError, unpack},
 };
 pub(crate) use self::{

@@ -5,6 +5,7 @@
 //! event's routes draw on one [`budget`].
 
 mod checks;
+mod follow_up_keys;
 mod plan_builder;
 mod route;
 mod rule_values;
@@ -13,6 +14,7 @@ mod spelling;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
+use follow_up_keys::FollowUpKeys;
 use keylane_model::{
     Cause, Event, Item, Member, NO_ROUTE, Rules, Step, Text, header,
     plan::{Fit, Plan},
@@ -36,6 +38,7 @@ pub struct Routing {
     /// The source of each route.
     sources: HashMap<Text, Text>,
     spelling: Spelling,
+    follow_up_keys: FollowUpKeys,
     sealed: BTreeSet<Text>,
     /// The `pool` templates of each group's start and stop.
     pools: BTreeMap<Text, [Result<Template, String>; 2]>,
@@ -53,6 +56,7 @@ impl Routing {
         });
         Self {
             spelling: Spelling::new(routes.keys().cloned()),
+            follow_up_keys: FollowUpKeys::new(rules),
             routes,
             sources: sources.collect(),
             sealed: rules.sealed.clone(),
@@ -64,6 +68,7 @@ impl Routing {
     /// given an empty one.
     pub fn needs_body(&self, source: &str) -> bool {
         self.of_source(source).iter().any(Route::needs_body)
+            || self.follow_up_keys.needs_body(source)
     }
 
     pub fn has_any_route(&self) -> bool {
@@ -128,6 +133,8 @@ impl Routing {
         item: Option<&Item>,
         why_unrouted: impl FnOnce() -> String,
     ) -> Plan {
+        let rekeyed = self.follow_up_keys.rekey(event, body);
+        let event = rekeyed.as_ref().unwrap_or(event);
         let cause = event.header(header::CAUSE).filter(|cause| !cause.is_empty());
         let cause = cause.map(str::parse::<Cause>).transpose();
         let flaw = event.flaw.as_ref().or(cause.as_ref().err());

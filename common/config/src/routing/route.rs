@@ -131,7 +131,7 @@ impl CompiledRule {
         let in_name =
             |name: &NameTemplate| matches!(name, NameTemplate::Template(own) if own.uses_body());
         self.split.as_ref().is_some_and(Expression::uses_body)
-            || self.when.as_ref().is_some_and(|(when, _)| when.uses("body"))
+            || self.when.as_ref().is_some_and(|(when, _)| when.uses_body())
             || self.key.iter().chain(&self.id).any(in_name)
             || self.values.uses_body()
     }

@@ -5,7 +5,10 @@ use std::{path::PathBuf, sync::Arc};
 use bytes::Bytes;
 use keylane_model::Event;
 
-use super::{compiled::Template, scope::Scope};
+use super::{
+    compiled::Template,
+    scope::{IN_BODY, Scope},
+};
 use crate::{
     budget,
     resolved::{self, ActionKind, PublishMode, Worker},
@@ -116,7 +119,7 @@ impl Compiled {
     }
 
     pub fn uses_body(&self) -> bool {
-        self.uses("body")
+        IN_BODY.iter().any(|name| self.uses(name))
     }
 }
 
@@ -127,9 +130,9 @@ pub struct WorkerCommand {
 }
 
 impl Worker {
-    pub fn command(&self) -> Result<WorkerCommand, String> {
+    pub fn command(&self, slot: u32) -> Result<WorkerCommand, String> {
         let exec = ActionKind::Exec { argv: self.argv.clone(), process: self.process.clone() };
-        let scope = Scope::new(&Event::default(), &Bytes::new());
+        let scope = Scope::new(&Event::default(), &Bytes::new()).with_slot(slot);
         match Compiled::compile(&exec)?.render(&scope)? {
             Action::Exec { argv, env, .. } => Ok(WorkerCommand { argv, env }),
             _ => unreachable!("rendering keeps an action's kind"),

@@ -7,7 +7,7 @@ use minijinja::{ErrorKind, Value};
 use super::{
     destination::{self, Destination},
     program::{Mode, Program},
-    scope::Scope,
+    scope::{IN_BODY, Scope},
 };
 use crate::budget::contain;
 
@@ -64,13 +64,13 @@ impl Template {
         }
     }
 
-    /// Whether it reads `name`, which is one of `EVENT_NAMES` or `MEMBER_NAMES`.
+    /// Whether it reads `name`, which is one of those that a scope has.
     pub fn uses(&self, name: &str) -> bool {
         matches!(&self.content, Content::Program(program) if program.uses(name))
     }
 
     pub fn uses_body(&self) -> bool {
-        self.uses("body")
+        IN_BODY.iter().any(|name| self.uses(name))
     }
 
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
@@ -96,13 +96,13 @@ impl Expression {
         Ok(Self(Program::compile(text, Mode::Expression)?.into()))
     }
 
-    /// Whether it reads `name`, which is one of `EVENT_NAMES` or `MEMBER_NAMES`.
+    /// Whether it reads `name`, which is one of those that a scope has.
     pub fn uses(&self, name: &str) -> bool {
         self.0.uses(name)
     }
 
     pub fn uses_body(&self) -> bool {
-        self.uses("body")
+        IN_BODY.iter().any(|name| self.uses(name))
     }
 
     pub(crate) fn value(&self, scope: &Scope) -> Result<Value, String> {
@@ -121,8 +121,8 @@ impl Condition {
         Program::compile(text, Mode::Condition).map(Self)
     }
 
-    pub fn uses(&self, name: &str) -> bool {
-        self.0.uses(name)
+    pub fn uses_body(&self) -> bool {
+        IN_BODY.iter().any(|name| self.0.uses(name))
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {

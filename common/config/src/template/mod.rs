@@ -23,5 +23,5 @@ pub(crate) use self::compiled::Condition;
 pub use self::{
     compiled::{Expression, Template},
     limits::{OUTPUT_BYTES, STEPS},
-    scope::{EVENT_NAMES, MEMBER_NAMES, Scope},
+    scope::{EVENT_NAMES, MEMBER_NAMES, SLOT, Scope},
 };

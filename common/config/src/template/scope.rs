@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use keylane_model::{Event, Member, Text, header};
+use keylane_model::{Event, Member, Text, follow_up, header};
 use minijinja::{
     Value,
     value::{Enumerator, Object, ValueKind},
@@ -18,8 +18,14 @@ use crate::{
 };
 
 /// The names that an event gives its templates.
-pub const EVENT_NAMES: [&str; 9] =
-    ["body", "headers", "query", "subject", "source", "key", "id", "item", "tenant"];
+pub const EVENT_NAMES: [&str; 10] =
+    ["body", "headers", "query", "subject", "source", "key", "id", "item", "tenant", OUTCOME];
+/// Known to a follow-up's templates.
+pub(crate) const OUTCOME: &str = "outcome";
+/// The names whose values may need the event's body.
+pub(super) const IN_BODY: [&str; 2] = ["body", OUTCOME];
+/// Known to an action's templates.
+pub const SLOT: &str = "slot";
 /// The names that a group's member gives its templates.
 pub const MEMBER_NAMES: [&str; 4] = ["group", "index", "version", "host"];
 
@@ -42,6 +48,7 @@ struct Names {
     key: Option<Text>,
     id: Option<Text>,
     tenant: Option<Text>,
+    slot: Option<u32>,
     item: Option<Arc<Json>>,
     /// A batch's array, which templates see as `body`.
     batch: Option<Arc<Json>>,
@@ -56,6 +63,7 @@ struct Shared {
     bytes: OnceLock<Value>,
     headers: OnceLock<Value>,
     query: OnceLock<Value>,
+    outcome: OnceLock<Option<Arc<Json>>>,
 }
 
 #[derive(Debug)]
@@ -86,9 +94,7 @@ impl Scope {
             shared: shared.into(),
             key: event.key.as_deref().filter(|key| !key.is_empty()).map(Text::from),
             id: Some(event.id.as_str().into()),
-            tenant: None,
-            item: None,
-            batch: None,
+            ..Names::default()
         }))
     }
 
@@ -105,6 +111,10 @@ impl Scope {
 
     pub fn with_tenant(&self, tenant: &Text) -> Self {
         Self(Arc::new(Names { tenant: Some(tenant.clone()), ..self.names() }))
+    }
+
+    pub fn with_slot(&self, slot: u32) -> Self {
+        Self(Arc::new(Names { slot: Some(slot), ..self.names() }))
     }
 
     /// This scope with one element of a `split` as `item`.
@@ -205,6 +215,12 @@ impl Object for Names {
             "key" => self.key.clone()?.into(),
             "id" => self.id.clone()?.into(),
             "tenant" => self.tenant.clone()?.into(),
+            SLOT => self.slot?.into(),
+            OUTCOME => {
+                let read =
+                    || Json::new(&follow_up::outcome_json(event?, &shared.body)?, OnceLock::new());
+                shared.outcome.get_or_init(read).as_ref()?.value(OUTCOME)
+            }
             "item" => self.item.as_ref()?.value("element"),
             "body" => match (&self.batch, event) {
                 (Some(batch), _) => batch.value("batch"),
@@ -245,7 +261,7 @@ struct Headers(Arc<Fields>);
 impl Headers {
     fn of(event: &Event) -> Self {
         let mut fields = Fields::default();
-        for (name, value) in &event.headers {
+        for (name, value) in event.sent_headers() {
             if fields.get(name).is_none() {
                 fields.set(name, value.into());
             }

@@ -78,15 +78,8 @@ fn with_every_released_rule() -> Rules {
 fn a_control_is_written_in_the_leader_s_format_and_read_back_whole() {
     let (number, seq, fence) = (1, Seq(2), Fence(3));
     let verdict = Verdict::Failed { retry_after: Some(Duration::from_secs(4)) };
-    let result = TaskResult {
-        number,
-        seq,
-        fence,
-        verdict,
-        error: "e".into(),
-        output: "o".into(),
-        timed_out: false,
-    };
+    let bare = TaskResult::bare(number, seq, fence, verdict);
+    let result = TaskResult { error: "e".into(), output: "o".into(), ..bare };
     let filter = DeadFilter { since: Some(Time(5)), after: Some(seq), ..DeadFilter::default() };
     let scale = Command::Group { group: "db".into(), command: GroupCommand::Scale(Scale::By(-1)) };
     for control in [
@@ -149,6 +142,7 @@ fn work_is_written_in_the_executor_s_format_and_tells_a_new_one_the_leader_s() {
         tenant: None,
         grace: None,
         previous: None,
+        keeps_result: false,
         batch: true,
         batch_ids: None,
         inputs: vec!["input".into()],

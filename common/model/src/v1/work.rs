@@ -72,6 +72,7 @@ impl From<Task> for current::Task {
             tenant: None,
             grace: None,
             previous: None,
+            keeps_result: false,
         }
     }
 }

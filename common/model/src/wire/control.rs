@@ -1,11 +1,11 @@
 //! To the coordinator, which reads all of it in one order.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::command::Command;
-use crate::{Fence, Protocol, Rules, Seq, TenureId, Text, codec, stored_record};
+use crate::{ActionResult, Fence, Protocol, Rules, Seq, TenureId, Text, codec, stored_record};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Control {
@@ -51,11 +51,22 @@ pub struct TaskResult {
     pub output: String,
     /// It failed by running into its route's `timeout`.
     pub timed_out: bool,
+    /// Only if the task asked for it.
+    pub result: Option<Arc<ActionResult>>,
 }
 
 stored_record!(
-    TaskResult { number, seq, fence, verdict } optional { 1: error, 2: output, 3: timed_out }
+    TaskResult { number, seq, fence, verdict }
+    optional { 1: error, 2: output, 3: timed_out, 4: result }
 );
+
+impl TaskResult {
+    /// One that says nothing but its verdict.
+    pub fn bare(number: u64, seq: Seq, fence: Fence, verdict: Verdict) -> Self {
+        let (error, output) = Default::default();
+        Self { number, seq, fence, verdict, error, output, timed_out: false, result: None }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {

@@ -11,6 +11,7 @@ pub(crate) mod control;
 mod formats;
 pub mod replay;
 mod route_room;
+pub mod still_running;
 pub(crate) mod work;
 
 pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};

@@ -57,11 +57,13 @@ pub struct Task {
     pub grace: Option<Duration>,
     /// `None` on the first attempt.
     pub previous: Option<Previous>,
+    /// Whether the action's whole result is wanted.
+    pub keeps_result: bool,
 }
 
 stored_record!(
     Task { number, route, key, id, seq, attempt, fence, idempotent, cause, inputs }
-    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant, 5: grace, 6: previous }
+    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant, 5: grace, 6: previous, 7: keeps_result }
 );
 
 /// How the attempt before this one ended.

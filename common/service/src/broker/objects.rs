@@ -43,6 +43,14 @@ impl Broker {
         Ok(message?.map(|message| message.payload))
     }
 
+    /// An inline body, or the first chunk of a large one. It is empty if that is gone.
+    pub async fn start_of(&self, body: &Body) -> Result<Bytes, BrokerError> {
+        match body {
+            Body::Inline(bytes) => Ok(bytes.clone()),
+            Body::Object { object, .. } => Ok(self.chunk(*object, 0).await?.unwrap_or_default()),
+        }
+    }
+
     /// Stores `bytes` under a name from [`new_object`](crate::random::new_object). A failed put may leave chunks.
     pub async fn put_object(&self, object: ObjectRef, bytes: Bytes) -> Result<Body, BrokerError> {
         let mut chunks = 0..bytes.len().div_ceil(PACK_BYTES);

@@ -22,20 +22,6 @@ const SUBJECT_BYTES: usize = 4 << 10;
 /// The most that the lengths of a name and a value take when stored.
 const PAIR_OVERHEAD: usize = 6;
 
-/// Signatures count as credentials, because a signature and its body are enough to repeat a
-/// request.
-const CREDENTIAL_HEADERS: [&str; 10] = [
-    "authorization",
-    "proxy-authorization",
-    "cookie",
-    "x-gitlab-token",
-    "x-hub-signature",
-    "x-hub-signature-256",
-    "stripe-signature",
-    "x-slack-signature",
-    "webhook-signature",
-    "svix-signature",
-];
 /// The query parameters of a secret URL.
 pub const TOKEN_PARAMETERS: [&str; 2] = ["token", "access_token"];
 
@@ -92,10 +78,16 @@ fn read_headers(event: &mut Event) {
         Some(Err(_)) => add_flaw(event, "the Keylane-Wait header is not hex digits; leave it out"),
         None => {}
     }
+    if event.subject.is_some() && event.header(header::REPLY_TO) != event.reply_to() {
+        let flaw = "the Keylane-Reply-To header must be a subject under _INBOX. with no wildcard, \
+                    of up to 256 bytes; use a new inbox of your NATS client";
+        add_flaw(event, flaw);
+    }
     event.headers.retain(|(name, _)| {
         !name.starts_with("nats-")
+            && !header::is_internal(name)
             && name != header::WAIT
-            && !CREDENTIAL_HEADERS.contains(&name.as_str())
+            && !header::CREDENTIALS.contains(&name.as_str())
     });
 }
 

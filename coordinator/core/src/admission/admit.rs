@@ -1,6 +1,7 @@
 //! From an arrival to a record on each of its routes.
 
 use keylane_model::{Input, Reason, Seq, Text, codec, plan::Fit};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{arrival::Arrival, checks};
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
     effect::Effect,
     fact::EventFact,
     lanes::record::{Details, InputLocation, Record, Wait},
-    outcomes::{ending::Ending, follow_ups::FollowUpFact},
+    outcomes::{ending::Ending, follow_ups::FollowUpFact, reply_lists::ReplyListFact},
     replays::standing,
     rules::block,
     tenants::TenantFact,
@@ -31,7 +32,7 @@ pub fn admit_replay(decider: &mut Decider, arrival: Arrival, replay: Replay) {
 }
 
 fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
-    let Arrival { received, mut wait, cause, body, body_missing, candidates } = arrival;
+    let Arrival { received, mut wait, reply_to, cause, body, body_missing, candidates } = arrival;
     // Ingest may store a message twice, and the end of the first copy deletes the body.
     let repeated =
         body.is_some_and(|body| decider.state().dedupe().is_handled(body.name, decider.now));
@@ -43,13 +44,15 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
         false => Ending::because(Reason::Lost, "the broker no longer has its body"),
     });
     wait.take_if(|_| body_missing && repeated);
+    let reply_to = reply_to.filter(|_| replay.is_none() && !(body_missing && repeated));
+    let list = reply_to.map(|subject| open_list(decider, subject));
 
     let (total, mut opened) = (candidates.len() as u32, Vec::new());
     let mut message_id = None;
     for ((candidate, stored), index) in candidates.into_iter().zip(0..) {
         let details = Details {
             cause: cause.clone(),
-            waits: wait.map(|token| Wait { token, index, total }).into_iter().collect(),
+            waits: wait.iter().chain(&list).map(|&token| Wait { token, index, total }).collect(),
             large_bytes: (!stored.objects.is_empty())
                 .then(|| Input::large_payload_bytes(&stored.input)),
             objects: stored.objects,
@@ -106,6 +109,14 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
             decider.record(TenantFact::Weighed { tenant, weight });
         }
     }
+}
+
+/// Returns the token with which the message's events wait for the list. No sender can guess it.
+fn open_list(decider: &mut Decider, subject: Text) -> u64 {
+    let seq = decider.state().lanes().last_seq();
+    let token = xxh3_64_with_seed(&seq.0.to_le_bytes(), decider.now.0);
+    decider.record(ReplyListFact::Asked { token, subject });
+    token
 }
 
 /// Gives a replay its age, and turns it away if it is overtaken. Its letter has then made other

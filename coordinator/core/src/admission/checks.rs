@@ -123,9 +123,9 @@ fn check_duplicate(decider: &mut Decider, record: &mut Record) -> Result<(), End
         && let Some(original) = state.lanes().event(seq)
         && original.key == record.key
         && original.details().waits.len() < WAITS_KEPT
-        && let Some(wait) = record.details.as_mut().and_then(|details| details.waits.pop())
+        && let Some(details) = &mut record.details
     {
-        decider.record(EventFact::Awaited { seq, wait });
+        details.waits.drain(..).for_each(|wait| decider.record(EventFact::Awaited { seq, wait }));
     }
     Err(Ending { reason: Some(Reason::Duplicate), detail: None })
 }

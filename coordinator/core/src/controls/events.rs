@@ -116,7 +116,9 @@ fn run_again(
         Some(Hold::RoutePaused) => "once its route is resumed",
         Some(Hold::RouteRemoved) => "once its route is back in the config",
         Some(Hold::Breaker(_)) => "once its breaker allows",
-        Some(Hold::Ramp(_) | Hold::Concurrency(_) | Hold::Rate(_)) => "once its limits allow",
+        Some(Hold::Results | Hold::Ramp(_) | Hold::Concurrency(_) | Hold::Rate(_)) => {
+            "once its limits allow"
+        }
         None => "now",
     };
     for &seq in &seqs {

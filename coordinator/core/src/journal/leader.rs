@@ -271,6 +271,11 @@ impl Leader {
             self.tidied_at = now.elapsed;
             self.unhurried(Core::tidy);
         }
+        for (tenure, passed) in self.leases.graces(self.core.state(), now.elapsed) {
+            if self.takes_control() {
+                self.decide(now, |core| core.handle_grace(tenure, passed));
+            }
+        }
         if self.leases.has_recovered(self.core.state(), now.elapsed) {
             self.core.handle_recovered();
         }

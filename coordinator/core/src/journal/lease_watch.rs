@@ -20,6 +20,8 @@ pub struct LeaseWatch {
     /// Since when no distrusted tenure is left.
     quiet_since: Option<Duration>,
     audit: Audit,
+    /// When this leader first saw each tenure in its grace.
+    graces: BTreeMap<TenureId, Duration>,
 }
 
 /// After lost writes, the last entry of every lease is read. If CONTROL lost the end of a tenure
@@ -77,7 +79,14 @@ impl LeaseWatch {
 
     /// Gives every holder a whole lease again, and forgets any audit.
     pub fn restart(&mut self) {
-        *self = Self::default();
+        *self = Self { graces: std::mem::take(&mut self.graces), ..Self::default() };
+    }
+
+    /// The tenures that are in their grace, each with the least time that has passed of it.
+    pub fn graces(&mut self, state: &State, now: Duration) -> Vec<(TenureId, Duration)> {
+        let since = |id| (id, self.graces.get(&id).copied().unwrap_or(now));
+        self.graces = state.tenures().in_grace().map(since).collect();
+        self.graces.iter().map(|(&id, &since)| (id, now - since)).collect()
     }
 
     /// The leases that have run out, and those of `distrusted` however recently they were renewed.
@@ -106,12 +115,13 @@ impl LeaseWatch {
         due
     }
 
-    /// Says whether the leases must be read now.
+    /// Says whether the leases must be read now. That waits for every grace, since the revocation
+    /// that began one may be among the lost writes.
     pub fn begin_audit(&mut self, state: &State, read_to: u64) -> bool {
         let tenures = state.tenures();
         if tenures.recovering().is_none() {
             self.audit = Audit::Due;
-        } else if matches!(self.audit, Audit::Due) {
+        } else if matches!(self.audit, Audit::Due) && tenures.in_grace().next().is_none() {
             self.audit = Audit::Running(read_to, tenures.iter().map(|(id, _)| id).collect());
             return true;
         }

@@ -1,6 +1,6 @@
 //! The part of the state that knows which INBOX messages and objects are still needed.
 //!
-//! All of it is derived from the unfinished events and the dead letters.
+//! All of it is derived from the unfinished events, the dead letters and the follow-ups.
 
 use keylane_model::{ObjectRef, Seq};
 

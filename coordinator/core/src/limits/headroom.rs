@@ -1,6 +1,6 @@
 //! Whether a limit lets a task start now, and if not, why. Dispatch and `why` both go by this.
 
-use keylane_model::Time;
+use keylane_model::{RouteRule, Time};
 
 use super::{key::LimitKey, size::LimitSize};
 use crate::{lanes::record::Record, state::State};
@@ -13,6 +13,8 @@ pub const UNLIMITED: u32 = u32::MAX;
 pub enum Hold {
     RouteRemoved,
     RoutePaused,
+    /// Too many results wait for HISTORY or for their follow-ups.
+    Results,
     /// The breaker is open, with a probe due at this time or else running.
     Breaker(Option<Time>),
     /// The breaker has closed, and allows only this many at once so far.
@@ -27,7 +29,11 @@ impl Hold {
         match self {
             Self::Breaker(probe) => probe,
             Self::Rate(at) => Some(at),
-            Self::RouteRemoved | Self::RoutePaused | Self::Ramp(_) | Self::Concurrency(_) => None,
+            Self::RouteRemoved
+            | Self::RoutePaused
+            | Self::Results
+            | Self::Ramp(_)
+            | Self::Concurrency(_) => None,
         }
     }
 
@@ -35,7 +41,7 @@ impl Hold {
     pub fn is_moving(self) -> bool {
         match self {
             Self::Ramp(_) | Self::Concurrency(_) | Self::Rate(_) => true,
-            Self::RouteRemoved | Self::RoutePaused | Self::Breaker(_) => false,
+            Self::RouteRemoved | Self::RoutePaused | Self::Results | Self::Breaker(_) => false,
         }
     }
 }
@@ -69,6 +75,16 @@ pub fn tasks(state: &State, key: &LimitKey) -> u32 {
     }
 }
 
+/// A route that gets follow-ups is never held back, since running it may be what makes room for the
+/// follow-ups that hold the results.
+fn waits_for_results(state: &State, rule: &RouteRule) -> bool {
+    let routes = state.routes();
+    let mut follow_ups = routes.iter().flat_map(|route| route.rule.follow_ups());
+    rule.result
+        && state.results().is_crowded(routes.capacity())
+        && follow_ups.all(|(_, follow_up)| follow_up.source != rule.source)
+}
+
 /// How many tasks are sure to be allowed to start now. It is never 0.
 pub fn headroom(state: &State, key: &LimitKey, now: Time) -> Result<u32, Hold> {
     let Some(size) = LimitSize::of(key, state.routes()) else { return Ok(UNLIMITED) };
@@ -76,6 +92,9 @@ pub fn headroom(state: &State, key: &LimitKey, now: Time) -> Result<u32, Hold> {
     let limiter = match key {
         LimitKey::Route(id) if state.routes()[*id].removed => return Err(Hold::RouteRemoved),
         LimitKey::Route(id) if state.routes()[*id].paused => return Err(Hold::RoutePaused),
+        LimitKey::Route(id) if waits_for_results(state, &state.routes()[*id].rule) => {
+            return Err(Hold::Results);
+        }
         LimitKey::Route(id) => Some(&state.routes()[*id].limiter),
         LimitKey::Value { .. } | LimitKey::Whole(_) => allowance.map(|it| &it.limiter),
     };

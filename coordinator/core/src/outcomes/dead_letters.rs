@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use keylane_model::{
-    Outcome, Safeguard, Seq,
-    codec::json::Json,
-    stored_record,
+    Outcome, Safeguard, Seq, stored_record,
     wire::{Capacity, DeadFilter},
 };
 use serde::{Deserialize, Serialize};
@@ -51,7 +49,7 @@ impl DeadLetter {
     fn shed_output(&mut self) -> u64 {
         let outcome =
             Outcome { output: None, earlier: Vec::new(), ..self.finished.outcome.0.clone() };
-        let short = Finished { outcome: Json(outcome), waits: Vec::new(), original_after: None };
+        let short = Finished::unawaited(outcome);
         let freed = (self.finished.weight() - short.weight()).min(self.weight);
         (self.finished, self.weight) = (Arc::new(short), self.weight - freed);
         freed

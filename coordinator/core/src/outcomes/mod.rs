@@ -1,7 +1,10 @@
-//! Events that have ended: outcomes on their way to HISTORY, follow-ups, and dead letters.
+//! Events that have ended: outcomes on their way to HISTORY, results, follow-ups, and dead letters.
 
 pub mod dead_letters;
+pub mod draft;
 pub mod ending;
 pub mod finished;
 pub mod follow_ups;
+pub mod reply_lists;
+pub mod results;
 pub mod unpublished;

@@ -44,6 +44,10 @@ impl Unpublished {
         self.queue.iter()
     }
 
+    pub fn next_number(&self) -> u64 {
+        self.published.count + self.queue.len() as u64
+    }
+
     pub fn get(&self, number: u64) -> Option<&Arc<Finished>> {
         self.queue.get(number.checked_sub(self.published.count)? as usize)
     }
@@ -56,6 +60,6 @@ impl Unpublished {
     /// Returns the outcome's number.
     pub(crate) fn push(&mut self, finished: Arc<Finished>) -> u64 {
         self.queue.push_back(finished);
-        self.published.count + self.queue.len() as u64 - 1
+        self.next_number() - 1
     }
 }

@@ -42,15 +42,7 @@ pub struct Run {
 impl Run {
     pub fn result(&self, verdict: Verdict) -> TaskResult {
         let Task { number, seq, fence, .. } = self.task;
-        TaskResult {
-            number,
-            seq,
-            fence,
-            verdict,
-            error: "exit 1".into(),
-            output: String::new(),
-            timed_out: false,
-        }
+        TaskResult { error: "exit 1".into(), ..TaskResult::bare(number, seq, fence, verdict) }
     }
 }
 
@@ -129,10 +121,12 @@ impl World {
 
     /// Renders follow-ups and the pools of groups' steps, as intake would.
     fn render(&mut self) {
-        for (number, follow_up) in Vec::from_iter(self.core.state().follow_ups().iter().cloned()) {
-            let (event, body) = follow_up.event();
-            let plan = self.routing.plan(&event, &body);
-            self.core.admit_follow_up(number, Arrival::inline(event, plan));
+        for draft in Vec::from_iter(self.core.state().drafts()) {
+            let input = draft.original().input.unwrap_or_default();
+            let start = Input::inline_payload(&input).unwrap_or_default();
+            let event = draft.event(codec::decode(&input).ok(), start);
+            let plan = self.routing.plan(&event, &body_of(&event));
+            self.core.admit_follow_up(draft.number, Arrival::inline(event, plan));
         }
         self.core.take_templated_steps(|member, step| self.routing.member_pool(member, step));
     }

@@ -216,9 +216,9 @@ impl Lines {
         let id = charge.account;
         let level = self.levels.get_mut(&id.0).expect("it has this account");
         let account = self.accounts.get_mut(&id).expect("it has this task");
-        let average = |usual: Duration| usual - usual / 8 + ran / 8;
-        level.usual = average(level.usual);
-        account.usual = Some(account.usual.map_or(ran, average));
+        for usual in [&mut level.usual, account.usual.get_or_insert(ran)] {
+            *usual = *usual - *usual / 8 + ran / 8;
+        }
         account.tasks -= 1;
         self.close_if_unused(id);
     }

@@ -27,6 +27,8 @@ pub struct SeatNeed {
 struct Seat {
     tenure: TenureId,
     slot: u32,
+    /// It gets no pinned task, since the slot's last holder may still be stopping.
+    is_in_grace: bool,
     offer: Offer,
     running: u32,
     /// What is left for each route that has a room of its own here.
@@ -43,7 +45,8 @@ impl Seat {
     }
 
     fn could_run(&self, need: &SeatNeed, routes: &Routes) -> bool {
-        need.slot.is_none_or(|slot| slot == self.slot) && self.offer.runs(&routes[need.route])
+        need.slot.is_none_or(|slot| slot == self.slot && !self.is_in_grace)
+            && self.offer.runs(&routes[need.route])
     }
 
     fn has_room_for(&self, need: &SeatNeed) -> bool {
@@ -81,12 +84,14 @@ impl Seats {
             let holder = holders.entry((&tenure.pool, tenure.slot));
             holder.and_modify(|holder| *holder = None).or_insert(Some((id, tenure)));
         }
+        let in_grace = Vec::from_iter(state.tenures().slots_in_grace().map(|(slot, _)| slot));
         let mut seats = BTreeMap::<Text, Vec<Seat>>::new();
         let holders = holders.into_values().flatten();
         for (id, tenure) in holders.filter(|(_, it)| !it.distrusted && it.offer.room > 0) {
             seats.entry(tenure.pool.clone()).or_default().push(Seat {
                 tenure: id,
                 slot: tenure.slot,
+                is_in_grace: in_grace.contains(&(&*tenure.pool, tenure.slot)),
                 offer: tenure.offer.clone(),
                 running: tenure.running.len() as u32,
                 route_rooms: free_route_rooms(state, tenure),

@@ -51,15 +51,22 @@ impl State {
                 changes.openings.executors = true;
                 if let TenureFact::Joined { pool, .. } = fact {
                     parts.routes.note_pool(pool);
-                } else if let TenureFact::Left(tenure) = fact {
+                } else if let TenureFact::Left(tenure) | TenureFact::Revoked { tenure, .. } = fact {
                     changes.effects.push(Effect::Left(*tenure));
                 }
             }
-            Fact::Published(published) => parts.unpublished.apply(*published),
-            Fact::FollowUp(fact) => parts.follow_ups.apply(fact, &parts.unpublished),
+            Fact::Published(published) => self.note_published(*published, changes),
+            Fact::FollowUp(fact) => self.apply_to_follow_ups(fact, changes),
+            Fact::Result(fact) => {
+                let was_crowded = parts.results.is_crowded(parts.routes.capacity());
+                parts.results.apply(fact);
+                changes.openings.stalled |=
+                    !was_crowded && parts.results.is_crowded(parts.routes.capacity());
+            }
+            Fact::ReplyList(fact) => parts.reply_lists.apply(fact),
             Fact::DeadLetter(fact) => {
                 if let Some((seq, record)) = parts.dead_letters.apply(fact) {
-                    self.inputs.release(seq, &record, &mut changes.released);
+                    self.release_unless_needed(seq, &record, changes);
                 }
             }
             Fact::Group(fact) => {

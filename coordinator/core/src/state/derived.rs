@@ -10,6 +10,8 @@ impl State {
         parts.lanes.rebuild();
         parts.dead_letters.rebuild();
         parts.groups.rebuild();
+        parts.results.rebuild();
+        parts.reply_lists.rebuild();
         let events = || parts.lanes.events().iter().map(|(seq, record)| (*seq, record));
         parts
             .routes
@@ -27,7 +29,10 @@ impl State {
         let mut priorities = Priorities::default();
         events().for_each(|(_, record)| priorities.add(record));
         let mut inputs = Inputs::default();
-        events().chain(parts.dead_letters.records()).for_each(|(seq, it)| inputs.keep(seq, it));
+        let originals = parts.follow_ups.originals();
+        let originals = originals.filter(|(seq, _)| parts.dead_letters.get(*seq).is_none());
+        let owners = events().chain(parts.dead_letters.records()).chain(originals);
+        owners.for_each(|(seq, it)| inputs.keep(seq, it));
         Self { parts, priorities, inputs }
     }
 
@@ -47,6 +52,15 @@ impl State {
         assert_eq!(self.limits().derived(), rebuilt.limits().derived(), "the use of limits");
         assert_eq!(self.tenants().derived(), rebuilt.tenants().derived(), "the tenants' events");
         assert_eq!(self.priorities.derived(), rebuilt.priorities.derived(), "the priorities");
+        assert_eq!(self.results().bytes(), rebuilt.results().bytes(), "the results' bytes");
+        assert_eq!(self.reply_lists().weight(), rebuilt.reply_lists().weight(), "the lists' bytes");
+        for outcomes in self.results().outcomes() {
+            let is_unpublished = self.unpublished().get(*outcomes.end()).is_some();
+            assert!(
+                is_unpublished || self.follow_ups().has_any(&outcomes),
+                "a result is left over"
+            );
+        }
         self.lanes().check();
         self.dead_letters().check();
 
@@ -66,8 +80,7 @@ impl State {
         assert_eq!(steps, self.groups().steps().collect(), "the groups' steps");
 
         let ended: u64 = self.routes().iter().map(|it| it.done + it.dead + it.skipped).sum();
-        let outcomes = self.unpublished().published().count + self.unpublished().len() as u64;
-        assert_eq!(ended, outcomes, "P1: an outcome is missing");
+        assert_eq!(ended, self.unpublished().next_number(), "P1: an outcome is missing");
         let unfinished = self.lanes().events().len() as u64;
         assert_eq!(ended + unfinished, self.lanes().last_seq().0, "P1: an event is missing");
     }

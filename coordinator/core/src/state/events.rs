@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
-use keylane_model::{Outcome, OutcomeKind, Reason, Seq, Text, codec::json::Json};
+use keylane_model::{
+    Outcome, OutcomeKind, Reason, Seq, Text, codec::json::Json, follow_up::FollowUpRule,
+};
 
 use super::parts::{Parts, State};
 use crate::{
     dedupe::seen::SeenAt,
     effect::{Changes, Effect},
     lanes::record::{InputLocation, Progress, Record},
-    outcomes::{ending::Ending, finished::Finished, follow_ups::FollowUpFact},
+    outcomes::{
+        ending::Ending,
+        finished::Finished,
+        follow_ups::{FollowUpFact, OwnFields},
+        reply_lists::ListEntry,
+    },
 };
 
 impl State {
@@ -85,6 +92,7 @@ impl State {
         record.relocate(location);
         self.inputs.keep(seq, &record);
         self.parts.dead_letters.relocate(seq, location);
+        self.parts.follow_ups.relocate(seq, location);
         self.parts.lanes.update(seq, &mut changes.touched, |old| *old = record);
     }
 
@@ -152,8 +160,11 @@ impl State {
     ) {
         let outcome = Json(self.outcome(seq, &record, progress, ending));
         let waits = record.details.as_mut().map(|details| std::mem::take(&mut details.waits));
-        let finished =
-            Arc::new(Finished { outcome, waits: waits.unwrap_or_default(), original_after });
+        let (mut waits, after) =
+            (waits.unwrap_or_default(), self.unpublished().published().history_seq);
+        let entry = |index| ListEntry { index, seq, after, original_after };
+        let lists = self.parts.reply_lists.note_outcome(&mut waits, entry);
+        let finished = Arc::new(Finished { outcome, waits, original_after, lists });
         let number = self.parts.unpublished.push(finished.clone());
         self.parts.routes.note_outcome(record.route, ending.kind());
 
@@ -165,19 +176,20 @@ impl State {
             OutcomeKind::Dead => route.rule.on_dead.clone(),
             OutcomeKind::Skipped => None,
         };
-        if let Some(source) = follow_up {
-            let cause = record.lineage(seq, &route.name);
-            changes.follow_ups.push(FollowUpFact::Queued { number, source, cause });
+        if let Some(FollowUpRule { source, send, .. }) = follow_up {
+            let (cause, record) = (record.lineage(seq, &route.name), record.clone());
+            let own = Box::new(OwnFields { source, send, cause, seq, record });
+            changes.follow_ups.push(FollowUpFact::Queued { number, own });
         }
         let location = record.location;
-        changes.effects.push(Effect::Finished { finished: finished.clone(), location });
+        changes.effects.push(Effect::Finished { number, finished: finished.clone(), location });
         // A group is resumed by its own commands, so its steps are not kept for a replay.
         if ending.kind() == OutcomeKind::Dead && record.is_in_lane() {
             self.inputs.keep(seq, &record);
             self.parts.dead_letters.add(seq, record, finished);
             let capacity = self.routes().capacity();
             while let Some((oldest, record)) = self.parts.dead_letters.evict(capacity) {
-                self.inputs.release(oldest, &record, &mut changes.released);
+                self.release_unless_needed(oldest, &record, changes);
             }
         }
     }
@@ -208,6 +220,9 @@ impl State {
             output: last.map(|last| last.output.clone()).filter(|output| !output.is_empty()),
             earlier: progress.map(|progress| progress.earlier.clone()).unwrap_or_default(),
             body: None,
+            result: None,
+            result_base64: None,
+            result_error: None,
         }
     }
 }

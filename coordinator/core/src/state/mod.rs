@@ -6,6 +6,7 @@
 mod apply;
 mod derived;
 mod events;
+mod outcomes;
 mod parts;
 mod rewind;
 mod sections;

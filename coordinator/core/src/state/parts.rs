@@ -18,7 +18,10 @@ use crate::{
     },
     leadership::Leadership,
     limits::all::Limits,
-    outcomes::{dead_letters::DeadLetters, follow_ups::FollowUps, unpublished::Unpublished},
+    outcomes::{
+        dead_letters::DeadLetters, draft::Draft, follow_ups::FollowUps, reply_lists::ReplyLists,
+        results::Results, unpublished::Unpublished,
+    },
     replays::{ledger::Ledger, standing},
     rules::{memory::Memory, routes::Routes},
     tasks::tenures::Tenures,
@@ -51,6 +54,8 @@ pub struct Parts {
     pub replays: Ledger,
     pub limits: Limits,
     pub tenants: Tenants,
+    pub results: Results,
+    pub reply_lists: ReplyLists,
 }
 
 macro_rules! readers {
@@ -76,7 +81,9 @@ impl State {
         dead_letters: DeadLetters,
         groups: Groups,
         incidents: Incidents,
-        replays: Ledger
+        replays: Ledger,
+        results: Results,
+        reply_lists: ReplyLists
     );
 
     pub fn inputs(&self) -> &Inputs {
@@ -95,12 +102,25 @@ impl State {
 
     /// Whether so many events wait that no more may be admitted.
     pub fn is_full(&self) -> bool {
-        self.lanes().weight() + self.limits().weight() >= self.routes().capacity().waiting_bytes
+        let outcomes = self.results().bytes() + self.reply_lists().weight();
+        self.lanes().weight() + self.limits().weight() + outcomes
+            >= self.routes().capacity().waiting_bytes
     }
 
-    /// The unfinished event or the dead letter that needs this input.
+    /// The unfinished event, dead letter or follow-up that needs this input.
     pub fn input_owner(&self, seq: Seq) -> Option<&Record> {
-        self.lanes().event(seq).or_else(|| Some(&self.dead_letters().get(seq)?.record))
+        (self.lanes().event(seq))
+            .or_else(|| Some(&self.dead_letters().get(seq)?.record))
+            .or_else(|| self.follow_ups().original(seq))
+    }
+
+    /// The follow-ups that wait, in the order in which they must be admitted.
+    pub fn drafts(&self) -> impl Iterator<Item = Draft> {
+        self.follow_ups().iter().cloned().map(|(number, follow_up)| Draft {
+            number,
+            follow_up,
+            result: self.results().of(number).cloned(),
+        })
     }
 
     /// What the route's `pool` template gave counts only while that is a template.
@@ -134,7 +154,7 @@ impl State {
     pub(crate) fn orders(&self, seq: Seq) -> Option<(Effect, Option<Effect>)> {
         let record = self.lanes().event(seq)?;
         let progress = record.progress.as_ref()?;
-        let tenure = self.tenures().get(progress.tenure)?;
+        let tenure = self.tenures().get(progress.tenure).filter(|it| it.revoked.is_none())?;
         let to = Address {
             tenure: progress.tenure,
             pool: tenure.pool.clone(),
@@ -162,6 +182,7 @@ impl State {
             member: record.details().member.clone(),
             tenant: record.tenant().cloned(),
             grace: progress.grace,
+            keeps_result: self.routes()[record.route].rule.result,
             previous: progress.previous.filter(|_| progress.last.attempt > 1),
             batch: progress.batch.is_some(),
             batch_ids: Task::digest_ids(rest.map(|record| &*record.id)),

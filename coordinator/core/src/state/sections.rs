@@ -50,5 +50,7 @@ sections!(
     "limits": limits,
     "tenants": tenants,
     "incidents": incidents,
-    "replays": replays
+    "replays": replays,
+    "results": results,
+    "reply_lists": reply_lists
 );

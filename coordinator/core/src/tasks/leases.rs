@@ -9,6 +9,7 @@ use keylane_model::{
 };
 
 use super::{
+    grace,
     results::{check_number, distrust, hand_back, lose},
     tenure::Offer,
     tenures::TenureFact,
@@ -16,7 +17,10 @@ use super::{
 use crate::{decider::Decider, incidents::IncidentKind, lanes::record::Return};
 
 pub fn handle_lease(decider: &mut Decider, lease: &Lease) {
+    let is_in_grace =
+        decider.state().tenures().get(lease.tenure).is_some_and(|it| it.revoked.is_some());
     match &lease.state {
+        LeaseState::Held(_) | LeaseState::Revoked if is_in_grace => {}
         LeaseState::Held(holding) => handle_holding(decider, lease, holding),
         LeaseState::Released { started_below } => end_tenure(decider, lease.tenure, *started_below),
         LeaseState::Revoked => {
@@ -30,7 +34,9 @@ pub fn handle_lease(decider: &mut Decider, lease: &Lease) {
                 );
                 decider.notice(IncidentKind::LeaseLost, detail);
             }
-            end_tenure(decider, lease.tenure, u64::MAX);
+            if !grace::begin(decider, lease.tenure) {
+                end_tenure(decider, lease.tenure, u64::MAX);
+            }
         }
     }
 }
@@ -113,7 +119,7 @@ pub fn resend(decider: &mut Decider, id: TenureId, from: u64, age: Duration) {
 
 fn end_tenure(decider: &mut Decider, id: TenureId, started_below: u64) {
     let Some(tenure) = decider.state().tenures().get(id) else { return };
-    let error = format!("the executor {:?} was lost", tenure.name);
+    let error = tenure.loss();
     let had_company = tenure.running.range(..started_below).nth(1).is_some();
     for (number, seq) in tenure.running.clone() {
         if number < started_below {

@@ -1,5 +1,6 @@
 //! Dispatched events: the tenures that run them, and what their leases and results lead to.
 
+pub mod grace;
 pub mod leases;
 pub mod results;
 pub mod suspects;

@@ -9,14 +9,14 @@ use keylane_model::{
     wire::{TaskResult, Verdict},
 };
 
-use super::{suspects::Isolation, tenures::TenureFact};
+use super::{suspects::Isolation, tenure::Tenure, tenures::TenureFact};
 use crate::{
     decider::Decider,
     fact::EventFact,
     incidents::IncidentKind,
     lanes::record::{Phase, Progress, Return},
     limits::outage::{self, Outage},
-    outcomes::ending::Ending,
+    outcomes::{ending::Ending, results::ResultFact},
     rules::{backoff, block, changed, cooldown, key_memory::KeyMemory},
 };
 
@@ -38,6 +38,7 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
     }
     let error = text::head(&result.error, OUTPUT_BYTES);
     let output = text::tail(&result.output, OUTPUT_BYTES);
+    let first = decider.state().unpublished().next_number();
     match result.verdict {
         Verdict::Done => {
             outage::note_success(decider, seq);
@@ -65,10 +66,14 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
         // With no operator behind it, a cancellation is the outbox's: the task's input was gone.
         Verdict::Cancelled | Verdict::Interrupted => {
             let had_company =
-                decider.state().tenures().get(tenure).is_none_or(|it| it.running.len() > 1);
+                decider.state().tenures().get(tenure).is_none_or(Tenure::has_several_tasks);
             lose(decider, seq, Return::Interrupted, had_company, error, output);
         }
         Verdict::NotStarted => hand_back(decider, seq),
+    }
+    let next = decider.state().unpublished().next_number();
+    if let Some(result) = result.result.clone().filter(|_| next > first) {
+        decider.record(ResultFact::Kept { first, last: next - 1, result });
     }
 }
 
@@ -99,7 +104,9 @@ pub fn check_number(decider: &mut Decider, id: TenureId, number: u64) {
 pub fn distrust(decider: &mut Decider, detail: String, lease: Duration) {
     let known = decider.state().tenures().values().map(|tenure| tenure.offer.duration).max();
     decider.notice(IncidentKind::WritesLost, detail);
-    decider.record(TenureFact::Distrusted { quiet: lease.max(known.unwrap_or_default()) });
+    let grace = decider.state().routes().iter().filter_map(|route| route.rule.run.grace).max();
+    let quiet = lease.max(known.unwrap_or_default()) + grace.unwrap_or_default();
+    decider.record(TenureFact::Distrusted { quiet });
 }
 
 fn progress(decider: &Decider, seq: Seq) -> Option<&Progress> {

@@ -18,6 +18,8 @@ pub struct Tenure {
     pub next: u64,
     /// The broker lost writes, so what it runs is unknown. It gets nothing more, and is revoked.
     pub distrusted: bool,
+    /// Its lease is gone, but its commands may still be using their grace.
+    pub revoked: Option<Revoked>,
     /// Its tasks that have no result yet, by number.
     pub running: BTreeMap<u64, Seq>,
     /// Those of them that may be what killed an earlier executor.
@@ -25,8 +27,21 @@ pub struct Tenure {
 }
 
 stored_record!(
-    Tenure { pool, slot, name, since, offer, next } optional { 1: distrusted } derived { running, suspects }
+    Tenure { pool, slot, name, since, offer, next }
+    optional { 1: distrusted, 2: revoked } derived { running, suspects }
 );
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Revoked {
+    /// Only to be shown. Each leader counts the grace on its own clock.
+    pub at: Time,
+    /// How long the slot's next holder gets no pinned task.
+    pub slot_grace: Duration,
+    /// Whether it had several tasks then.
+    pub had_company: bool,
+}
+
+stored_record!(Revoked { at, slot_grace, had_company });
 
 /// What a tenure's lease last said.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +77,16 @@ impl Tenure {
         if isolation != Isolation::None {
             self.suspects.insert(number, isolation);
         }
+    }
+
+    /// Whether a task that is lost now was lost beside others.
+    pub fn has_several_tasks(&self) -> bool {
+        self.revoked.map_or(self.running.len() > 1, |revoked| revoked.had_company)
+    }
+
+    /// The error of a task that is lost with it.
+    pub fn loss(&self) -> String {
+        format!("the executor {:?} was lost", self.name)
     }
 
     pub fn free(&self) -> u32 {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     suspects::Isolation,
-    tenure::{Offer, Tenure},
+    tenure::{Offer, Revoked, Tenure},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +32,11 @@ pub enum TenureFact {
         quiet: Duration,
     },
     Recovered,
+    /// Its grace begins. It leaves once that is over.
+    Revoked {
+        tenure: TenureId,
+        revoked: Revoked,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -57,12 +62,25 @@ impl Tenures {
         self.all.get(&id)
     }
 
+    /// Those that hold their lease.
     pub fn iter(&self) -> impl Iterator<Item = (TenureId, &Tenure)> {
-        self.all.iter().map(|(id, tenure)| (*id, tenure))
+        self.all.iter().filter(|(_, it)| it.revoked.is_none()).map(|(id, tenure)| (*id, tenure))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Tenure> {
-        self.all.values()
+        self.iter().map(|(_, tenure)| tenure)
+    }
+
+    pub fn in_grace(&self) -> impl Iterator<Item = TenureId> {
+        self.all.iter().filter(|(_, it)| it.revoked.is_some()).map(|(id, _)| *id)
+    }
+
+    /// Each pool and slot that gets no pinned task for an earlier holder's grace, and about until when.
+    pub fn slots_in_grace(&self) -> impl Iterator<Item = ((&str, u32), Time)> {
+        self.all.values().filter_map(|tenure| {
+            let revoked = tenure.revoked.filter(|it| !it.slot_grace.is_zero())?;
+            Some(((&*tenure.pool, tenure.slot), revoked.at + revoked.slot_grace))
+        })
     }
 
     pub fn fence(&self) -> Fence {
@@ -86,6 +104,7 @@ impl Tenures {
                     offer,
                     next,
                     distrusted,
+                    revoked: None,
                     running,
                     suspects,
                 };
@@ -99,6 +118,9 @@ impl Tenures {
             TenureFact::Distrusted { quiet } => {
                 self.recovering = self.recovering.max(Some(quiet));
                 self.all.values_mut().for_each(|tenure| tenure.distrusted = true);
+            }
+            TenureFact::Revoked { tenure, revoked } => {
+                self.all.entry(tenure).and_modify(|tenure| tenure.revoked = Some(revoked));
             }
             TenureFact::Recovered => self.recovering = None,
         }
@@ -142,6 +164,6 @@ impl Tenures {
     }
 
     pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
-        Vec::from_iter(self.values().map(|tenure| (&tenure.running, &tenure.suspects)))
+        Vec::from_iter(self.all.values().map(|tenure| (&tenure.running, &tenure.suspects)))
     }
 }

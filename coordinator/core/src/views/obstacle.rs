@@ -1,9 +1,10 @@
 //! Why an event is not running, in words, with the command that clears it.
 
-use keylane_model::{Seq, Time, view::Obstacle};
+use keylane_model::{Seq, Time, view::Obstacle, wire::still_running};
 
 use super::context::Views;
 use crate::{
+    lanes::record::Record,
     limits::{
         headroom::{Hold, headroom},
         key::LimitKey,
@@ -14,7 +15,7 @@ use crate::{
         readiness::{Queue, Readiness, Timer, WaitReason, readiness},
         seats::{SeatNeed, free_route_rooms},
     },
-    tasks::{suspects::Isolation, tenure::Tenure},
+    tasks::{grace, suspects::Isolation, tenure::Tenure},
 };
 
 fn obstacle(kind: &str, detail: impl Into<String>) -> Obstacle {
@@ -85,7 +86,21 @@ impl Views<'_> {
             Readiness::Waiting(reason) => reason,
         };
         Some(match reason {
-            WaitReason::Running | WaitReason::InBatch => return None,
+            WaitReason::Running => {
+                let tenure = self.state.tenures().get(record.progress.as_ref()?.tenure)?;
+                let ends = tenure.revoked?.at + grace::of_task(self.state, seq);
+                let detail =
+                    format!("{}, and its action may still be using its `grace`", tenure.loss());
+                until(ends, obstacle("grace", detail))
+            }
+            WaitReason::InBatch => return None,
+            WaitReason::Held if self.witness(record).is_some() => {
+                let detail = format!(
+                    "its action outlived its executor and is still running; {:?} will report its end",
+                    self.witness(record)?.name
+                );
+                obstacle("still_running", detail)
+            }
             WaitReason::Held => {
                 let detail = format!(
                     "held: it is not idempotent, and how it ended is unknown ({error}); \
@@ -132,6 +147,12 @@ impl Views<'_> {
         })
     }
 
+    /// The executor that says that a held event's action is still running.
+    pub(super) fn witness(&self, record: &Record) -> Option<&Tenure> {
+        let fence = record.progress.as_ref().filter(|_| record.is_unaccounted())?.last.fence;
+        self.state.tenures().values().find(|it| still_running::is_listed(&it.offer.routes, fence))
+    }
+
     fn behind(&self, seq: Seq) -> Option<Obstacle> {
         let first = self.state.lanes().event(seq)?;
         let detail = format!(
@@ -146,8 +167,12 @@ impl Views<'_> {
             ),
             false => detail,
         };
-        let remedy = self.obstacle(seq).and_then(|obstacle| obstacle.remedy);
-        let remedy = remedy.or_else(|| Some(format!("keylane cancel {}", argument(&first.id))));
+        let remedy = match self.obstacle(seq) {
+            // These end by themselves, and no command ends them sooner.
+            Some(Obstacle { kind, .. }) if matches!(&*kind, "grace" | "still_running") => None,
+            Some(Obstacle { remedy: Some(remedy), .. }) => Some(remedy),
+            Some(_) | None => Some(format!("keylane cancel {}", argument(&first.id))),
+        };
         Some(Obstacle { remedy, ..obstacle("behind", detail) })
     }
 
@@ -204,6 +229,12 @@ impl Views<'_> {
                 let paused = obstacle("paused", format!("{limit} is paused"));
                 cleared_by(format!("resume --route {name}"), paused)
             }
+            Hold::Results => {
+                let detail = format!(
+                    "{limit} waits, since too many results wait for HISTORY or for their follow-ups"
+                );
+                cleared_by("status".into(), obstacle("results", detail))
+            }
             Hold::Breaker(_) => {
                 let detail = format!("the breaker of {limit} is open, until a probe succeeds");
                 cleared_by(format!("limits reset {}", argument(name)), obstacle("breaker", detail))
@@ -233,6 +264,15 @@ impl Views<'_> {
 
     fn executor_obstacle(&self, pool: &str, need: &SeatNeed) -> Obstacle {
         let (route, slot) = (&self.state.routes()[need.route], need.slot);
+        let mut in_grace = self.state.tenures().slots_in_grace();
+        if let Some(((_, slot), ends)) =
+            in_grace.find(|(own, _)| own.0 == pool && Some(own.1) == slot)
+        {
+            let detail = format!(
+                "it is pinned to slot {slot} of pool {pool}, whose lost holder may still be using its `grace`"
+            );
+            return until(ends, obstacle("grace", detail));
+        }
         let holders =
             self.state.tenures().values().filter(|it| &*it.pool == pool && it.offer.room > 0);
         let holders: Vec<_> =

@@ -93,11 +93,12 @@ impl Real {
     /// Admits the follow-ups that wait, and returns their ids.
     pub fn admit_follow_ups(&mut self) -> Vec<String> {
         let mut ids = Vec::new();
-        for (number, follow_up) in Vec::from_iter(self.core.state().follow_ups().iter().cloned()) {
-            let (event, body) = follow_up.event();
+        for draft in Vec::from_iter(self.core.state().drafts()) {
+            let event = draft.event(None, &[]);
+            let Body::Inline(body) = &event.body else { unreachable!("outcomes are small") };
             ids.push(event.id.clone());
-            let plan = self.routing.plan(&event, &body);
-            self.core.admit_follow_up(number, Arrival::inline(event, plan));
+            let plan = self.routing.plan(&event, body);
+            self.core.admit_follow_up(draft.number, Arrival::inline(event, plan));
         }
         ids
     }
@@ -148,11 +149,8 @@ impl Real {
 
     pub fn report(&mut self, run: usize, verdict: Verdict) {
         let Run { tenure, task, .. } = self.runs.remove(run);
-        let (Task { number, seq, fence, .. }, error, output) = (*task, "".into(), "".into());
-        self.core.handle_result(
-            tenure,
-            &TaskResult { number, seq, fence, verdict, error, output, timed_out: false },
-        );
+        let Task { number, seq, fence, .. } = *task;
+        self.core.handle_result(tenure, &TaskResult::bare(number, seq, fence, verdict));
     }
 
     pub fn take_snapshot(&mut self) {

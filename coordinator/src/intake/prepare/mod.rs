@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use keylane_core::{Arrival, InputLocation, StoredInput};
 use keylane_model::{
-    Body, Event, Input, Item, ObjectStore, Safeguard, codec,
+    Body, Event, Input, Item, ObjectStore, Safeguard, Text, codec,
     limits::{INLINE_BODY, KEY_BYTES},
     plan::{Candidate, Fit, Plan},
     text::head,
@@ -88,6 +88,7 @@ impl Preparer {
     ) -> Arrival {
         let Rendered { event, mut plan, body_missing } = rendered;
         let (received, wait, body) = (event.received, event.wait, event.body.object());
+        let reply_to = event.reply_to().map(Text::from);
         let mut input = Input { event, item: None };
         let mut whole = codec::encode(&input);
         let mut layout = Layout::of(&plan, &input.event, &whole);
@@ -120,7 +121,7 @@ impl Preparer {
             };
             candidates.push((candidate, stored));
         }
-        Arrival { received, wait, cause: plan.cause, body, body_missing, candidates }
+        Arrival { received, wait, reply_to, cause: plan.cause, body, body_missing, candidates }
     }
 
     fn store_element(&mut self, input: &mut Input) -> StoredInput {
@@ -173,6 +174,14 @@ impl Preparer {
     }
 }
 
+/// The arrival of a large follow-up, or `None` if its inputs do not fit yet.
+pub async fn follow_up(loader: &Arc<InputLoader>, rendered: Rendered) -> Option<Arrival> {
+    let mut preparer = Preparer::new(loader.clone());
+    let arrival = preparer.store(rendered, None).await;
+    // A large body is that of the event that ended, and was not stored by an ingest for this one.
+    preparer.flush_replay().await.ok().map(|()| Arrival { body: None, ..arrival })
+}
+
 /// What a dead letter has stored.
 pub struct Letter {
     pub location: InputLocation,
@@ -219,7 +228,7 @@ fn stored_element(rendered: Rendered, item: Item, location: InputLocation) -> Ar
     let candidates = plan.candidates.into_iter();
     let candidates =
         candidates.map(|it| (Candidate { item: None, ..it }, stored.clone())).collect();
-    Arrival { received, wait, cause: plan.cause, body, body_missing, candidates }
+    Arrival { received, wait, reply_to: None, cause: plan.cause, body, body_missing, candidates }
 }
 
 fn encode(event: &Event) -> Bytes {

@@ -23,8 +23,10 @@ pub(super) struct Answer {
 #[derive(Debug, PartialEq)]
 pub(super) enum WorkerResult {
     None,
-    /// A string's own text, or the JSON of any other value.
+    /// A string's own text.
     Text(String),
+    /// Any other value.
+    Json(String),
     TooLarge,
 }
 
@@ -155,9 +157,8 @@ fn parse(line: &[u8], dropped_result: bool) -> Option<Result<Answer, BadLine>> {
     };
     let result = match result.map(RawValue::get) {
         _ if dropped_result => WorkerResult::TooLarge,
-        Some(json) => {
-            WorkerResult::Text(serde_json::from_str(json).unwrap_or_else(|_| json.into()))
-        }
+        Some(json) => serde_json::from_str(json)
+            .map_or_else(|_| WorkerResult::Json(json.into()), WorkerResult::Text),
         None => WorkerResult::None,
     };
     if error.is_none() && retry.is_none() && retry_after.is_none() {
@@ -216,7 +217,7 @@ mod tests {
             Ok(Answer { task, verdict: Verdict::Done, error: String::new(), result })
         };
         for piece in 1..=bytes.len() {
-            let object = WorkerResult::Text(r#"{"a": ["}\""]}"#.into());
+            let object = WorkerResult::Json(r#"{"a": ["}\""]}"#.into());
             assert_eq!(read(bytes, piece), [done(1, WorkerResult::None), done(2, object)]);
         }
     }

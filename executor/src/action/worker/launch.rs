@@ -46,7 +46,7 @@ pub(super) struct Launched {
 impl Setup {
     pub async fn launch(&self, binding: Binding, tenure: &Tenure) -> Result<Launched, String> {
         let (WorkerCommand { argv, env: own }, process) =
-            (self.worker.command()?, &self.worker.process);
+            (self.worker.command(tenure.slot)?, &self.worker.process);
         let (mut env, mut secrets) = (self.inherited.clone(), Secrets::default());
         env.push(("PWD".into(), Some(process.dir.clone().into())));
         env.push(("KEYLANE_ROUTE".into(), Some((*self.route).into())));
@@ -59,7 +59,16 @@ impl Setup {
             env.push((name, Some(value.into())));
         }
         let dir = process.dir.clone().into();
-        let launch = Launch { argv, dir, env, keep: 0, stop: binding.stop, is_worker: true };
+        let launch = Launch {
+            argv,
+            dir,
+            env,
+            keep: 0,
+            keeps_stdout: false,
+            stop: binding.stop,
+            bequest: None,
+            is_worker: true,
+        };
 
         let no_guard = |cause: io::Error| format!("cannot start a guard process: {cause}");
         let (guard, pipes) = Guards::for_worker().await.map_err(no_guard)?;
@@ -73,7 +82,7 @@ impl Setup {
         let deadline = tenure.deadline.subscribe();
         // A task of its own, so that no traffic on the pipes delays a new deadline.
         let exit = tokio::spawn(async move {
-            guard.run(launch, Bytes::new(), || (), deadline, binding.leased, asked).await.reason
+            guard.run(launch, Bytes::new(), || (), deadline, binding.leased, asked).await.0.reason
         });
         Ok(Launched { pipes, secrets, stop, exit: AbortOnDropHandle::new(exit) })
     }

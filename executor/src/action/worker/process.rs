@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use keylane_model::limits::OUTPUT_BYTES;
+use keylane_model::{ActionResult, limits::OUTPUT_BYTES};
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
@@ -30,7 +30,7 @@ use super::{
     task_line,
 };
 use crate::{
-    action::{budget::Reservation, end::AttemptEnd, stop::StopReason},
+    action::{budget::Reservation, end::AttemptEnd, input::Payload, stop::StopReason},
     guard::{ExitReason, StartError, Urgency, WorkerPipes},
     tenure::Tenure,
 };
@@ -218,9 +218,15 @@ impl Process {
         let Answer { task, verdict, error, result } = answer;
         let secrets = &self.log.secrets;
         let mut end = AttemptEnd::new(verdict, secrets.mask(error.as_bytes(), usize::MAX));
-        if let WorkerResult::Text(text) = result {
+        if let WorkerResult::Text(text) | WorkerResult::Json(text) = &result {
             end.output = secrets.mask(text.as_bytes(), OUTPUT_BYTES).into();
         }
+        end.result = Some(secrets.screen(Arc::new(match result {
+            WorkerResult::None => ActionResult::new(""),
+            WorkerResult::Text(text) => ActionResult::new(text),
+            WorkerResult::Json(json) => ActionResult::new(json).labelled(Payload::JSON),
+            WorkerResult::TooLarge => ActionResult::too_large(),
+        })));
         if !self.held.answer(task, end, self.outgoing.written()) {
             return Err(format!(
                 "answered task {task}, which it does not hold; answer each task once, with the \

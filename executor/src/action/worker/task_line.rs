@@ -32,10 +32,10 @@ pub(super) fn task(number: u64, context: &ActionContext) -> Bytes {
         write_name(&mut line, "source");
         write_text(&mut line, &event.source);
     }
-    for (name, pairs) in [("headers", &event.headers), ("query", &event.query)] {
-        write_name(&mut line, name);
-        write_first_values(&mut line, pairs);
-    }
+    write_name(&mut line, "headers");
+    write_first_values(&mut line, event.sent_headers());
+    write_name(&mut line, "query");
+    write_first_values(&mut line, &event.query);
     line.push(b',');
     line.extend_from_slice(body);
     line.extend_from_slice(b"}\n");
@@ -61,7 +61,10 @@ fn write_text(line: &mut Vec<u8>, text: &str) {
 }
 
 /// Parsers disagree on a name that is repeated, so each comes once.
-fn write_first_values(line: &mut Vec<u8>, pairs: &[(String, String)]) {
+fn write_first_values<'a>(
+    line: &mut Vec<u8>,
+    pairs: impl IntoIterator<Item = &'a (String, String)>,
+) {
     let mut pairs = Vec::from_iter(pairs);
     pairs.sort_by_key(|(name, _)| name);
     pairs.dedup_by_key(|(name, _)| name);

@@ -63,21 +63,6 @@ impl WorkerRig {
     async fn until_noted(&self, event: &str) {
         eventually(event, || async { self.noted(event) > 0 }).await;
     }
-
-    /// Waits until `why` has an obstacle of this kind for the key, and returns its detail.
-    async fn obstacle(&self, key: &str, kind: &str) -> String {
-        eventually(kind, || async {
-            let why = self.run(&["why", key, "--json"]).await;
-            let obstacle = serde_json::from_str::<Value>(&why.stdout)
-                .map(|why| why["events"][0]["obstacle"].clone())
-                .unwrap_or_default();
-            match obstacle["detail"].as_str() {
-                Some(detail) if obstacle["kind"] == kind => Ok(detail.to_owned()),
-                _ => Err(obstacle.clone()),
-            }
-        })
-        .await
-    }
 }
 
 fn with_worker(config: &str, python: &str) -> String {

@@ -162,7 +162,8 @@ impl Checker {
     }
 
     /// `taken` was first in the queue of follow-ups, and has just left it.
-    pub(super) fn follow_up_taken(&mut self, (event, body): (Event, Bytes)) {
+    pub(super) fn follow_up_taken(&mut self, event: Event) {
+        let Body::Inline(body) = event.body.clone() else { unreachable!("outcomes are inline") };
         let depth = super::intake::cause(&event).map_or(0, |cause| cause.path.len());
         let found = (event.source.as_str().into(), event.id.clone(), depth);
         assert_eq!(self.arrivals.follow_ups.pop_front(), Some(found), "follow-up: not due");

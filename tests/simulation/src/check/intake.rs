@@ -316,7 +316,7 @@ impl Checker {
             }
             Some(_) => None,
         };
-        let follow_up = source.map(|source| (source, format!("{id}@{route}:{seq}"), depth + 1));
+        let follow_up = source.map(|next| (next.source, format!("{id}@{route}:{seq}"), depth + 1));
         self.arrivals.follow_ups.extend(follow_up);
         (seq, reason)
     }

@@ -290,10 +290,10 @@ impl Checker {
             _ => {}
         }
         let (mut changes, queued) = (Changes::default(), self.state.follow_ups().len());
-        let first = self.state.follow_ups().iter().next().map(|(_, follow_up)| follow_up.clone());
+        let first = self.state.drafts().next();
         self.state.apply(fact, &mut changes);
         if let Some(taken) = first.filter(|_| self.state.follow_ups().len() < queued) {
-            self.follow_up_taken(taken.event());
+            self.follow_up_taken(taken.event(None, &[]));
         }
         if let Fact::Rewound = fact {
             self.rewound();

@@ -47,6 +47,8 @@ tables! {
         http: HttpKeys,
         /// Action: a NATS message.
         publish: PublishKeys,
+        /// The sender's headers that `http` or `publish` passes on. A name may end in `*`.
+        pass_headers: List<Text>,
         /// Action: a Rust function, registered with the executor library.
         handler: Text,
     }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::file::{
     table::{choices, joined_table, tables},
-    types::{Bool, Count, Duration, OneOrMany, Required, Scalar, Text},
+    types::{Bool, Count, Duration, Either, OneOrMany, Required, Scalar, Text},
 };
 
 joined_table! {
@@ -40,10 +40,19 @@ tables! {
         first: FirstChoice,
         /// This route's own dedupe window.
         dedupe_window: Duration,
-        /// A source that gets each done outcome as an event.
-        on_done: Text,
-        /// A source that gets each dead outcome as an event.
-        on_dead: Text,
+        /// A source that gets an event for each done outcome.
+        on_done: Either<Text, FollowUpKeys>,
+        /// A source that gets an event for each dead outcome.
+        on_dead: Either<Text, FollowUpKeys>,
+    }
+
+    struct FollowUpKeys {
+        /// The source that gets the event.
+        source: Required<Text>,
+        /// Its body: the outcome (the default), the action's result, or the original body.
+        send: SendChoice,
+        /// Template: its key. Default: the key of the event that ended.
+        key: Scalar,
     }
 
     /// The change that a route makes to a group, in place of running an action.
@@ -102,6 +111,8 @@ tables! {
         on_failure: OnFailureChoice,
         /// false: one attempt, no time-out, and never repeated.
         idempotent: Bool,
+        /// Keep the action's whole result, up to 64 KiB, in the outcome.
+        result: Bool,
     }
 
     struct DebounceKeys {
@@ -132,6 +143,7 @@ tables! {
 
 choices! {
     enum FirstChoice { Run = "run", Skip = "skip" }
+    enum SendChoice { Outcome = "outcome", Result = "result", Event = "event" }
     enum LockChoice { Exclusive = "exclusive", Shared = "shared" }
     enum OnFailureChoice { Continue = "continue", Block = "block" }
 }

@@ -15,6 +15,7 @@ use crate::{
         keys::{ActionKeys, HttpKeys, ModeChoice, PublishKeys},
         types::Either,
     },
+    passed_headers::PassedHeaders,
     resolved::{ActionKind, Http, Process, Publish, PublishMode, Value, Worker},
     secret::is_variable,
     template::Template,
@@ -42,6 +43,7 @@ impl Resolver<'_> {
         };
         self.needs(&keys.env, &[exec, shell, worker]);
         self.needs(&keys.dir, &[exec, shell, worker]);
+        let passed = self.passed_headers(keys);
         if exec.is(chosen) {
             let argv = self.argv(exec.items(), scope);
             Some(ActionKind::Exec { argv, process: self.process(keys, scope) })
@@ -51,9 +53,9 @@ impl Resolver<'_> {
         } else if worker.is(chosen) {
             self.worker(keys).map(Arc::new).map(ActionKind::Worker)
         } else if http.is(chosen) {
-            self.http(http.value()?, scope).map(ActionKind::Http)
+            self.http(http.value()?, passed, scope).map(ActionKind::Http)
         } else if publish.is(chosen) {
-            self.publish(publish.value()?, scope).map(ActionKind::Publish)
+            self.publish(publish.value()?, passed, scope).map(ActionKind::Publish)
         } else if handler.is(chosen) {
             Some(ActionKind::Handler(handler.text()?.into()))
         } else {
@@ -82,7 +84,7 @@ impl Resolver<'_> {
             let hint = "the list starts with the program";
             self.wrong_value(program, "the program's name is empty", hint);
         }
-        exec.iter().filter_map(|argument| self.template(argument, scope)).collect()
+        exec.iter().filter_map(|argument| self.plain(argument, scope)).collect()
     }
 
     fn process(&self, keys: &ActionKeys, scope: ScopeKind) -> Process {
@@ -96,19 +98,24 @@ impl Resolver<'_> {
         }
     }
 
-    fn http(&self, http: &HttpKeys, scope: ScopeKind) -> Option<Http> {
+    fn http(&self, http: &HttpKeys, passed: PassedHeaders, scope: ScopeKind) -> Option<Http> {
         let method = http.method.text().unwrap_or("POST").to_ascii_uppercase();
         if method.parse::<Method>().is_err() {
             let message = format!("{method:?} is not an HTTP method");
             self.wrong_value(&http.method, message, "use one such as POST, PUT or DELETE");
         }
         let headers = self.headers(http.headers.items(), scope);
-        let body = self.template(&http.body, scope);
+        let body = self.plain(&http.body, scope);
         let url = self.value(Template::compile_url, &http.url, scope)?;
-        Some(Http { url, method, headers, body, sign: self.secret(&http.sign) })
+        Some(Http { url, method, passed, headers, body, sign: self.secret(&http.sign) })
     }
 
-    fn publish(&self, publish: &PublishKeys, scope: ScopeKind) -> Option<Publish> {
+    fn publish(
+        &self,
+        publish: &PublishKeys,
+        passed: PassedHeaders,
+        scope: ScopeKind,
+    ) -> Option<Publish> {
         let (key, subjects) = (&publish.subject, Subjects::new(self.pipeline()));
         if let Some(subject) = literal(key)
             && subjects.parse_direct(&subject).is_none()
@@ -118,14 +125,15 @@ impl Resolver<'_> {
             self.wrong_value(key, format!("{subject} is for Keylane's own use"), hint);
         }
         Some(Publish {
+            passed,
             headers: self.headers(publish.headers.items(), scope),
-            body: self.template(&publish.body, scope),
+            body: self.plain(&publish.body, scope),
             mode: match publish.mode.get() {
                 Some(ModeChoice::Core) => PublishMode::Core,
                 Some(ModeChoice::Request) => PublishMode::Request,
                 Some(ModeChoice::JetStream) | None => PublishMode::JetStream,
             },
-            subject: self.template_for(Template::compile_subject, key, key.text()?, scope),
+            subject: self.action_template(Template::compile_subject, key, key.text()?, scope),
         })
     }
 
@@ -145,10 +153,33 @@ impl Resolver<'_> {
         self.values(Template::compile_header, headers, scope)
     }
 
+    fn plain(&self, key: &Entry<String>, scope: ScopeKind) -> Option<String> {
+        Some(self.action_template(Template::compile, key, key.text()?, scope))
+    }
+
+    fn passed_headers(&self, keys: &ActionKeys) -> PassedHeaders {
+        self.needs(&keys.pass_headers, &[&keys.http, &keys.publish]);
+        let names = keys.pass_headers.items().iter().filter_map(|entry| {
+            let name = entry.text()?.to_ascii_lowercase();
+            let start = name.strip_suffix('*').unwrap_or(&name);
+            if start.contains('*') || (name != "*" && bad_header_name(start).is_some()) {
+                let hint = "give a header's name, or its start and then `*`";
+                self.wrong_value(entry, format!("{name:?} cannot name headers"), hint);
+            } else if !PassedHeaders::may_pass(start) {
+                let hint = "credentials are not stored, and Keylane sets the rest; use `headers`";
+                self.wrong_value(entry, format!("{name} is never passed on"), hint);
+            }
+            Some(name)
+        });
+        PassedHeaders(names.collect())
+    }
+
     fn value(&self, compile: Compile, key: &Entry<Value>, scope: ScopeKind) -> Option<Value> {
         Some(match key.value()? {
             Value::Secret(secret) => Value::Secret(self.with_full_path(secret)),
-            Value::Template(text) => Value::Template(self.template_for(compile, key, text, scope)),
+            Value::Template(text) => {
+                Value::Template(self.action_template(compile, key, text, scope))
+            }
         })
     }
 

@@ -6,6 +6,7 @@
 mod actions;
 mod connections;
 mod flow;
+mod follow_ups;
 mod groups;
 mod lanes;
 mod resolver;

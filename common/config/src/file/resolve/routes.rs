@@ -5,11 +5,11 @@ use keylane_model::{Protocol, RouteRule, SignalRule, Text, text};
 use super::{
     resolver::{NAME_HINT, Resolver},
     runs::complete_action,
-    templates::{ScopeKind, literal},
+    templates::ScopeKind,
 };
 use crate::{
     file::{
-        entry::{Entry, Location},
+        entry::Location,
         keys::{AdmissionKeys, FirstChoice, RouteKeys, SignalKeys},
         mistake::suggest,
     },
@@ -36,6 +36,7 @@ impl Resolver<'_> {
             self.lane(route, scope, &mut rule);
             self.flow(&route.lane, scope, &mut rule);
         }
+        self.follow_ups(route, &mut rule);
         let name = Text::from(at.name.as_str());
         if let Some(kind) = kind {
             if matches!(kind, ActionKind::Worker(_)) {
@@ -50,40 +51,18 @@ impl Resolver<'_> {
         if let Some(source) = keys.source.text().filter(|source| !text::is_name(source)) {
             self.wrong_value(&keys.source, format!("{source:?} cannot name a source"), NAME_HINT);
         }
-        for key in [&keys.key, &keys.id] {
-            if literal(key).is_some_and(|literal| !text::is_key(&literal)) {
-                let message = format!("`{}` is empty or too long", key.name);
-                self.wrong_value(key, message, "give 1 to 1024 bytes");
-            }
-        }
         RouteRule {
             source: keys.source.text().unwrap_or(route).into(),
             split: self.expression(&keys.split, ScopeKind::Event),
             when: self.expression(&keys.when, scope),
-            key: self.selector(&keys.key, scope),
-            id: self.selector(&keys.id, scope),
+            key: self.name_template(&keys.key, scope),
+            id: self.name_template(&keys.id, scope),
             version: self.expression(&keys.version, scope),
             changed: self.selector(&keys.changed, scope),
             skip_first: keys.first.get() == Some(FirstChoice::Skip),
             dedupe_window: keys.dedupe_window.get(),
-            on_done: self.follow_up(&keys.on_done),
-            on_dead: self.follow_up(&keys.on_dead),
             ..RouteRule::default()
         }
-    }
-
-    fn follow_up(&self, key: &Entry<String>) -> Option<Text> {
-        let (source, routes) = (key.text()?, self.top.routes.items());
-        let sources = || routes.iter().map(source_of);
-        if sources().all(|own| own != source) {
-            let otherwise = match routes.iter().find(|route| route.name == source) {
-                Some(route) => format!("name that route's source, `{}`", source_of(route)),
-                None => format!("add [routes.{source}], or a route with source = {source:?}"),
-            };
-            let hint = suggest(source, sources(), otherwise);
-            self.wrong_value(key, format!("no route reads the source {source:?}"), hint);
-        }
-        Some(source.into())
     }
 
     fn signal(&self, route: &RouteKeys, scope: ScopeKind) -> Option<SignalRule> {
@@ -109,8 +88,4 @@ impl Resolver<'_> {
         }
         Some(signal)
     }
-}
-
-fn source_of(route: &Entry<RouteKeys>) -> &str {
-    route.value().and_then(|keys| keys.admission.source.text()).unwrap_or(&route.name)
 }

@@ -1,12 +1,14 @@
 //! Compiles templates and expressions, and checks the names that they use.
 
+use keylane_model::text;
+
 use super::resolver::Resolver;
 use crate::{
     file::{
         entry::{Entry, Location},
         hints::NON_BREAKING_SPACE,
     },
-    template::{EVENT_NAMES, Expression, MEMBER_NAMES, Template},
+    template::{EVENT_NAMES, Expression, MEMBER_NAMES, SLOT, Template},
 };
 
 /// What a template is rendered over, which decides the names that it may use.
@@ -40,27 +42,48 @@ pub(super) fn literal(key: &Entry<String>) -> Option<String> {
 }
 
 impl Resolver<'_> {
-    /// Checks a template, and returns its text whether or not it compiles.
+    /// Checks a rule's template, and returns its text whether or not it compiles.
     pub(super) fn template(&self, key: &Entry<String>, scope: ScopeKind) -> Option<String> {
-        Some(self.template_for(Template::compile, key, key.text()?, scope))
+        let text = key.text()?;
+        if let Some(template) = self.compiled(Template::compile, key, text, scope) {
+            self.refuse_slot(key, template.uses(SLOT));
+        }
+        Some(text.into())
     }
 
-    pub(super) fn template_for(
+    /// The same for a part of an action.
+    pub(super) fn action_template(
         &self,
         compile: Compile,
         key: &Location,
         text: &str,
         scope: ScopeKind,
     ) -> String {
+        self.compiled(compile, key, text, scope);
+        text.into()
+    }
+
+    fn refuse_slot(&self, key: &Location, is_used: bool) {
+        if is_used {
+            let hint =
+                "only an action's templates know it, since they are rendered by the executor";
+            self.wrong_value(key, format!("`slot` is not yet known in `{}`", key.name), hint);
+        }
+    }
+
+    fn compiled(
+        &self,
+        compile: Compile,
+        key: &Location,
+        text: &str,
+        scope: ScopeKind,
+    ) -> Option<Template> {
         let hint = match key.name.as_str() {
             "url" => "write one such as https://example.com/apps/{{ key }}",
             _ => "a value goes in double braces: {{ body.name }}",
         };
-        match compile(text) {
-            Ok(template) => self.check_names(key, |name| template.uses(name), scope),
-            Err(error) => self.compile_error(key, text, &error, hint),
-        }
-        text.into()
+        let template = compile(text).map_err(|error| self.compile_error(key, text, &error, hint));
+        template.ok().inspect(|template| self.check_names(key, |name| template.uses(name), scope))
     }
 
     /// Checks a template that picks something out of the event, such as its key. It also reports
@@ -77,11 +100,23 @@ impl Resolver<'_> {
         self.template(key, scope)
     }
 
+    /// Checks a template that gives a key or an id.
+    pub(super) fn name_template(&self, key: &Entry<String>, scope: ScopeKind) -> Option<String> {
+        if literal(key).is_some_and(|literal| !text::is_key(&literal)) {
+            let message = format!("`{}` is empty or too long", key.name);
+            self.wrong_value(key, message, "give 1 to 1024 bytes");
+        }
+        self.selector(key, scope)
+    }
+
     pub(super) fn expression(&self, key: &Entry<String>, scope: ScopeKind) -> Option<String> {
         let text = key.text()?;
         let hint = "write one such as body.ref == 'main'";
         match Expression::compile(text) {
-            Ok(expression) => self.check_names(key, |name| expression.uses(name), scope),
+            Ok(expression) => {
+                self.check_names(key, |name| expression.uses(name), scope);
+                self.refuse_slot(key, expression.uses(SLOT));
+            }
             Err(error) => self.compile_error(key, text, &error, hint),
         }
         Some(text.into())

@@ -31,7 +31,7 @@ impl Resolver<'_> {
                 let message = "`batch.wait` does nothing, since a batch of 1 is always full";
                 self.warn(&keys.lane.batch, message, "remove `wait`, or raise `size`");
             }
-            if rule.on_done.as_ref().is_some_and(|source| endless.contains(source)) {
+            if rule.on_done.as_ref().is_some_and(|next| endless.contains(&next.source)) {
                 let depth = rules.loop_depth;
                 let message = format!(
                     "the follow-ups from here go past `loop.depth` ({depth}), and the last is dead"
@@ -167,8 +167,9 @@ fn sources_of_long_chains(rules: &Rules) -> BTreeSet<&Text> {
         filters.iter().all(|filter| filter.is_none()) && rule.contention.is_none()
     };
     let links = rules.routes.values().filter(takes_all);
-    let links =
-        Vec::from_iter(links.filter_map(|rule| Some((&rule.source, rule.on_done.as_ref()?))));
+    let links = Vec::from_iter(
+        links.filter_map(|rule| Some((&rule.source, &rule.on_done.as_ref()?.source))),
+    );
     let mut sources: BTreeSet<&Text> = links.iter().map(|&(from, _)| from).collect();
     for _ in 1..rules.loop_depth {
         let longer = links.iter().filter(|(_, to)| sources.contains(to));

@@ -22,7 +22,7 @@ use super::{
     destination, engine, filters,
     limits::{OUTPUT_BYTES, STEPS},
     runtime,
-    scope::{BODY_OR_BYTES, BROKEN_BODY, EVENT_NAMES, MEMBER_NAMES, Scope},
+    scope::{BODY_OR_BYTES, BROKEN_BODY, EVENT_NAMES, MEMBER_NAMES, OUTCOME, SLOT, Scope},
 };
 use crate::budget;
 
@@ -155,10 +155,12 @@ fn each<'a, 's>(code: &'a Instructions<'s>) -> impl Iterator<Item = &'a Instruct
 fn check_names(code: &Instructions) -> Result<BTreeSet<String>, String> {
     use Instruction::*;
     let is_local = |name: &str| each(code).any(|own| matches!(own, StoreLocal(n) if *n == name));
-    let names = || EVENT_NAMES.into_iter().chain(MEMBER_NAMES);
+    let names = || EVENT_NAMES.into_iter().chain(MEMBER_NAMES).chain([SLOT]);
     let mut reads = BTreeSet::new();
     for instruction in each(code) {
         match *instruction {
+            // Release 0.1 left these two names to a template's own variables.
+            Lookup(name @ (OUTCOME | SLOT)) if is_local(name) => {}
             Lookup(name) if names().any(|known| known == name) => {
                 reads.insert(name.into());
             }

@@ -216,7 +216,7 @@ struct Finished {
 
 impl From<Finished> for Arc<finished::Finished> {
     fn from(Finished { outcome, waits, original_after }: Finished) -> Self {
-        Self::new(finished::Finished { outcome, waits, original_after })
+        Self::new(finished::Finished { outcome, waits, original_after, lists: Vec::new() })
     }
 }
 
@@ -243,6 +243,7 @@ impl From<Tenure> for tenure::Tenure {
             next,
             running,
             distrusted,
+            revoked: None,
             suspects: BTreeMap::new(),
         }
     }

@@ -115,6 +115,7 @@ impl Reference {
             OutcomeKind::Dead => rule.on_dead.clone().filter(|_| reason != Some(Reason::Loop)),
             OutcomeKind::Skipped => None,
         });
+        let follow_up = follow_up.map(|next| next.source);
         for seq in job.seqs {
             let event = self.event_mut(seq);
             (event.ended, event.is_dead_letter) = (Some(ended), kind == OutcomeKind::Dead);

@@ -1,11 +1,11 @@
 #!/bin/sh
-# Lints the workers that the examples, the benchmark and the tests have in other languages, and
+# Lints the programs that the examples, the benchmark and the tests have in other languages, and
 # checks the types of all but the tests'.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/lib.sh
 
-for program in flake8 mypy eslint tsc go; do
+for program in flake8 mypy eslint tsc go tofu; do
     command -v "$program" >/dev/null || fail "$program is missing; .ci/run says where to get it"
 done
 
@@ -24,3 +24,4 @@ tsc --allowJs --checkJs --noEmit --strict --target es2020 --module commonjs --li
 unformatted=$(gofmt -l examples)
 [ -z "$unformatted" ] || fail "run gofmt -w on $unformatted"
 go vet examples/workers/worker.go
+tofu fmt -check -diff examples/state-lock

@@ -1,0 +1,72 @@
+//! `result`, `on_done` and `on_dead`.
+
+use keylane_model::{
+    Protocol, RouteRule,
+    follow_up::{FollowUpRule, Sent},
+};
+
+use super::{resolver::Resolver, templates::ScopeKind};
+use crate::file::{
+    entry::{Entry, Location},
+    keys::{FollowUpKeys, ModeChoice, RouteKeys, SendChoice},
+    mistake::suggest,
+    types::Either,
+};
+
+impl Resolver<'_> {
+    pub(super) fn follow_ups(&self, route: &RouteKeys, rule: &mut RouteRule) {
+        let (result, action) = (&route.lane.result, &route.action);
+        rule.result = result.get().unwrap_or(false);
+        if rule.result {
+            rule.executor_protocol = rule.executor_protocol.max(Protocol::CURRENT);
+            if action.handler.is_given() {
+                self.refuse(result, "`handler`", "a handler returns no result; use a `worker`");
+            }
+            if action.publish.value().is_some_and(|it| it.mode.get() != Some(ModeChoice::Request)) {
+                let why = r#"only a request has a reply; set mode = "request""#;
+                self.refuse(result, "this `publish`", why);
+            }
+        }
+        rule.on_done = self.follow_up(&route.admission.on_done, rule.result);
+        rule.on_dead = self.follow_up(&route.admission.on_dead, rule.result);
+    }
+
+    fn follow_up(
+        &self,
+        key: &Entry<Either<String, FollowUpKeys>>,
+        has_result: bool,
+    ) -> Option<FollowUpRule> {
+        let keys = match key.value()? {
+            Either::Left(source) => return Some(self.to_source(key, source)),
+            Either::Right(keys) => keys,
+        };
+        let send = match keys.send.get() {
+            Some(SendChoice::Outcome) | None => Sent::Outcome,
+            Some(SendChoice::Result) => Sent::Result,
+            Some(SendChoice::Event) => Sent::Event,
+        };
+        if send == Sent::Result && !has_result {
+            self.wrong_value(&keys.send, "this route keeps no result", "add result = true to it");
+        }
+        let key = self.name_template(&keys.key, ScopeKind::Event);
+        Some(FollowUpRule { send, key, ..self.to_source(&keys.source, keys.source.text()?) })
+    }
+
+    fn to_source(&self, key: &Location, source: &str) -> FollowUpRule {
+        let routes = self.top.routes.items();
+        let sources = || routes.iter().map(source_of);
+        if sources().all(|own| own != source) {
+            let otherwise = match routes.iter().find(|route| route.name == source) {
+                Some(route) => format!("name that route's source, `{}`", source_of(route)),
+                None => format!("add [routes.{source}], or a route with source = {source:?}"),
+            };
+            let hint = suggest(source, sources(), otherwise);
+            self.wrong_value(key, format!("no route reads the source {source:?}"), hint);
+        }
+        source.into()
+    }
+}
+
+fn source_of(route: &Entry<RouteKeys>) -> &str {
+    route.value().and_then(|keys| keys.admission.source.text()).unwrap_or(&route.name)
+}

@@ -1,0 +1,98 @@
+//! A route's `on_done` and `on_dead`, and how the event that one of them makes holds its outcome.
+//!
+//! An [`Event`] cannot gain fields, so a follow-up has [headers](crate::header::is_internal) that no sender
+//! can set. What its body already holds is not repeated there.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Outcome, OutcomeKind, Text, codec::is_default};
+
+/// The [`origin`] of a follow-up.
+pub const ORIGIN: &str = ":origin";
+/// The outcome as JSON, or [`IN_BODY`].
+pub const OUTCOME: &str = ":outcome";
+/// [`IN_BODY`], if the outcome's result was left out for that reason.
+pub const RESULT: &str = ":result";
+pub const IN_BODY: &str = "body";
+
+/// It is stored as its source's name if that is all that it has, which is how format 1 reads it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredRule", into = "StoredRule")]
+pub struct FollowUpRule {
+    pub source: Text,
+    pub send: Sent,
+    /// Template.
+    pub key: Option<String>,
+}
+
+/// What a follow-up has as its body.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sent {
+    #[default]
+    Outcome,
+    Result,
+    /// The body or element of the event that ended.
+    Event,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredRule {
+    Source(Text),
+    Table {
+        source: Text,
+        #[serde(default, skip_serializing_if = "is_default")]
+        send: Sent,
+        #[serde(default, skip_serializing_if = "is_default")]
+        key: Option<String>,
+    },
+}
+
+impl From<&str> for FollowUpRule {
+    fn from(source: &str) -> Self {
+        Self { source: source.into(), ..Self::default() }
+    }
+}
+
+impl From<StoredRule> for FollowUpRule {
+    fn from(stored: StoredRule) -> Self {
+        match stored {
+            StoredRule::Source(source) => Self { source, ..Self::default() },
+            StoredRule::Table { source, send, key } => Self { source, send, key },
+        }
+    }
+}
+
+impl From<FollowUpRule> for StoredRule {
+    fn from(rule: FollowUpRule) -> Self {
+        match rule {
+            FollowUpRule { source, send: Sent::Outcome, key: None } => Self::Source(source),
+            FollowUpRule { source, send, key } => Self::Table { source, send, key },
+        }
+    }
+}
+
+/// Names the rule that made a follow-up, as its key in the config's `routes`: `deploy.on_dead`.
+pub fn origin(route: &str, kind: OutcomeKind) -> String {
+    format!("{route}.on_{}", kind.as_str())
+}
+
+/// Whether [`outcome_json`] needs the event's body.
+pub fn outcome_needs_body(event: &Event) -> bool {
+    [OUTCOME, RESULT].into_iter().any(|name| event.header(name) == Some(IN_BODY))
+}
+
+/// The outcome that a follow-up follows. `None` for any other event.
+pub fn outcome_json(event: &Event, body: &Bytes) -> Option<Bytes> {
+    match (event.header(OUTCOME)?, event.header(RESULT)) {
+        (IN_BODY, _) => Some(body.clone()),
+        (json, None) => Some(Bytes::copy_from_slice(json.as_bytes())),
+        (json, Some(_)) => {
+            let mut outcome: Outcome = serde_json::from_str(json).ok()?;
+            outcome.set_result(body);
+            Some(serde_json::to_vec(&outcome).expect("plain data").into())
+        }
+    }
+}
