@@ -105,7 +105,9 @@ fn concerns(status: &Status) -> Vec<String> {
     }
     if status.held > 0 {
         let (held, keys) = (count(status.held, "key"), some_of(&status.held_keys));
-        concerns.push(format!("{held} held ({keys}); `keylane why KEY` says what to do"));
+        concerns.push(format!(
+            "{held} held ({keys}); `keylane why KEY` says whether each needs `keylane unlock`"
+        ));
     }
     if status.blocked > 0 {
         let blocked = count(status.blocked, "key");

@@ -159,7 +159,7 @@ async fn an_action_that_is_not_idempotent_outlives_its_executor_and_never_repeat
     rig.held("one").await;
 
     first.kill().await;
-    rig.executor("first").await;
+    rig.executor("second").await;
     key_is_held(&rig).await;
     rig.let_go("one");
     eventually("the command to end well", || async { rig.path("ended").exists() }).await;

@@ -4,6 +4,7 @@ use async_nats::HeaderMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::StreamExt;
 use keylane_tests::{Answer, Outcome, in_time, python};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Rig, expect_done, expect_failed};
 
@@ -59,10 +60,9 @@ async fn a_response_that_stalls_is_done_before_its_time_out_and_says_that_it_has
     ))
     .await;
     rig.publish("job", "key", "one", "").await;
-    let (socket, _) = in_time("the request", listener.accept()).await.unwrap();
-    socket.readable().await.unwrap();
-    socket.writable().await.unwrap();
-    socket.try_write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf").unwrap();
+    let (mut socket, _) = in_time("the request", listener.accept()).await.unwrap();
+    socket.read_u8().await.unwrap();
+    socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf").await.unwrap();
 
     let outcome = rig.outcome("one").await;
     expect_done(&outcome);

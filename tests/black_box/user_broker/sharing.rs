@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_nats::jetstream::stream;
-use keylane_tests::{Broker, Pipeline, RECORDED};
+use keylane_tests::{Broker, Pipeline, RECORDED, eventually};
 
 use super::{refused, settings, stream_names, tune};
 
@@ -74,14 +74,18 @@ async fn what_an_operator_tuned_stays_until_the_config_changes_it() {
     tune(&pipeline, "INBOX", |inbox| inbox.max_bytes = 16 << 20).await;
     tune(&pipeline, "HISTORY", |history| history.max_age = 30 * DAY).await;
 
-    pipeline.start_all().await;
+    let services = pipeline.start_all().await;
     pipeline.post("job", "web", "first", "").await;
     pipeline.check_all_done().await;
     assert_eq!(settings(&pipeline, "INBOX").await.max_bytes, 16 << 20);
 
+    services.coordinator.stop().await;
     pipeline.configure(&config("32MiB"));
     pipeline.coordinator().await;
-    assert_eq!(settings(&pipeline, "INBOX").await.max_bytes, 32 << 20);
+    eventually("the new cap", || async {
+        settings(&pipeline, "INBOX").await.max_bytes == 32 << 20
+    })
+    .await;
     assert_eq!(settings(&pipeline, "HISTORY").await.max_age, 30 * DAY);
 }
 

@@ -19,7 +19,7 @@ const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered,
     Held, Blocked, batch, shared, pinned, follow-up, replay, replay through intake, \
     snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled, CONTROL, \
     overflow, interrupted, limit full, limit's rate, burst, breaker, probe, ramp, excused, \
-    higher priority first, lower priority's turn, newcomer first, weighed shares";
+    higher priority first, lower priority's turn, newcomer first, weighed shares, grace";
 
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {

@@ -28,7 +28,7 @@ pub fn reset(decider: &mut Decider, name: &Text) -> Reply {
         outage::change(decider, key, &before, Breaker::ramping());
     }
     match closed {
-        0 => did(0, format!("no breaker of {name:?} was open")),
+        0 => refused(format!("no breaker of {name:?} was open")),
         _ => did(closed, format!("closed {} of {name:?}", count(closed, "breaker"))),
     }
 }

@@ -1,6 +1,6 @@
 //! JOURNAL, which is trimmed only behind a snapshot.
 
-use keylane_tests::{Broker, OutcomeKind, Pipeline, Proxy, RECORDED, Reason, released};
+use keylane_tests::{Broker, OutcomeKind, Pipeline, Proxy, RECORDED, Reason, eventually, released};
 
 use super::{MIB, events, fill, set_cap};
 
@@ -19,13 +19,14 @@ on_dead = "report"
 batch = { size = 1000, wait = "10ms" }
 exec = ["true"]
 "#;
+const JOURNAL_CAP: u64 = 2 * MIB;
 const EVENTS: usize = 900;
 const STREAM_FULL: &str = "code 10077";
 const RESCUED: &str = "JOURNAL was full";
 
 /// Their follow-ups take twice what JOURNAL holds.
 async fn send_failing_batches(pipeline: &Pipeline) {
-    set_cap(pipeline, "JOURNAL", 2 * MIB).await;
+    set_cap(pipeline, "JOURNAL", JOURNAL_CAP).await;
     pipeline.publish_all("load", events("web", EVENTS), "").await;
     pipeline.executor("first").await;
 }
@@ -44,6 +45,12 @@ async fn results_and_follow_ups_leave_the_room_that_trimming_needs() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), FAILING_BATCHES).await;
     let coordinator = pipeline.coordinator().await;
+    set_cap(&pipeline, "JOURNAL", JOURNAL_CAP).await;
+    eventually("the leader to see the cap", || async {
+        let streams = pipeline.json(&["status"]).await["storage"].clone();
+        streams.as_array()?.iter().any(|stream| stream["cap"] == JOURNAL_CAP).then_some(())
+    })
+    .await;
     send_failing_batches(&pipeline).await;
 
     // The successor finds follow-ups waiting in a snapshot.

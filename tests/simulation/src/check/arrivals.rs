@@ -8,7 +8,7 @@ use std::{
 
 use async_nats::Message;
 use bytes::Bytes;
-use keylane_core::{DeadLetterFact, EventFact, Fact};
+use keylane_core::{DeadLetterFact, Draft, EventFact, Fact};
 use keylane_model::{Body, Event, NO_ROUTE, Rules, Seq, Text, codec};
 use keylane_service::{broker::StoredMessage, sender};
 
@@ -162,7 +162,14 @@ impl Checker {
     }
 
     /// `taken` was first in the queue of follow-ups, and has just left it.
-    pub(super) fn follow_up_taken(&mut self, event: Event) {
+    pub(super) fn follow_up_taken(&mut self, taken: &Draft) {
+        let origin = self.event(taken.original().seq).origin.as_ref().expect("a step has none");
+        let event = match origin.element {
+            Some(at) => {
+                taken.event(None, origin.sent.payload.parts[at as usize].to_string().as_bytes())
+            }
+            None => taken.event(None, &origin.sent.body),
+        };
         let Body::Inline(body) = event.body.clone() else { unreachable!("outcomes are inline") };
         let depth = super::intake::cause(&event).map_or(0, |cause| cause.path.len());
         let found = (event.source.as_str().into(), event.id.clone(), depth);

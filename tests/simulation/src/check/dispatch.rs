@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use keylane_model::{RouteRule, Seq, TenureId, Text, Time, wire::Verdict};
 
-use super::{Checker, Dispatch, Event, limits::Allowance};
+use super::{Checker, Dispatch, Event, Seat, limits::Allowance};
 
 /// After this many lost executors an event runs beside no other such, and after more beside nothing.
 const SUSPECT_LOSSES: u32 = 2;
@@ -49,7 +49,9 @@ impl Checker {
         assert!(self.dispatches.range(fence..).next().is_none(), "P6: fence {fence} does not grow");
         let slot = self.seats[&tenure].slot;
         let (started, succeeded, waived) = Default::default();
-        let dispatch = Dispatch { seq, tenure, idempotent, slot, started, succeeded, waived };
+        let grace = rule.run.grace.filter(|_| idempotent);
+        let dispatch =
+            Dispatch { seq, tenure, idempotent, grace, slot, started, succeeded, waived };
         self.dispatches.insert(fence, dispatch);
         let event = self.event_mut(seq);
         (event.running, event.fence) = (true, Some(fence));
@@ -181,6 +183,11 @@ impl Checker {
         !timed && ahead.all(|&it| rule.shared && is_shared(self.event(it)) && !self.event(it).stuck)
     }
 
+    /// Whether an earlier holder of its slot may still be stopping.
+    fn is_in_grace(&self, seat: &Seat) -> bool {
+        self.seats.values().any(|it| it.in_grace && it.pool == seat.pool && it.slot == seat.slot)
+    }
+
     pub(super) fn nothing_waits_needlessly(&self) {
         if self.has_suspects() || self.seats.values().all(|seat| seat.running >= seat.room) {
             return;
@@ -191,7 +198,8 @@ impl Checker {
                 seat.pool == event.pool
                     && seat.running < seat.room
                     && seat.routes.contains(&event.route)
-                    && (!self.routes[&event.route].pinned || home == Some(&seat.slot))
+                    && (!self.routes[&event.route].pinned
+                        || (home == Some(&seat.slot) && !self.is_in_grace(seat)))
             });
             let is_allowed =
                 |it: &Allowance| self.is_sure_to_allow(it) && !self.may_be_kept(it, event);

@@ -62,6 +62,14 @@ impl Checker {
             "P6: seq {seq} returns, but fence {fence} has no result and its lease holds"
         );
         let backoff = self.routes[&event.route].run.backoff_min;
+        if self.seats.get(&tenure).is_some_and(|seat| seat.in_grace)
+            && let Some(grace) = self.dispatches[&fence].grace
+            && self.executors.verdict(fence).is_none()
+        {
+            let is_over = self.clock >= self.executors.ended_at(tenure) + grace;
+            assert!(is_over, "P3: seq {seq} is given up within its grace");
+            self.reached.insert("grace");
+        }
         if let Some(seat) = self.seats.get_mut(&tenure).filter(|_| !late) {
             seat.running -= 1;
         }

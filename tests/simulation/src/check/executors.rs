@@ -1,6 +1,9 @@
 //! What really runs, and the leases and results that CONTROL really holds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use keylane_model::{
     Fence, Seq, TenureId, Text,
@@ -14,7 +17,8 @@ use super::{Action, Checker};
 pub struct Executors {
     /// By pool and slot.
     holders: BTreeMap<(Text, u32), TenureId>,
-    ended: BTreeSet<TenureId>,
+    /// With when that was stored.
+    ended: BTreeMap<TenureId, Duration>,
     /// With whether it was stored before its tenure ended.
     results: BTreeMap<Fence, (Verdict, bool)>,
     /// By key: the highest fence that has started, and the highest exclusive one.
@@ -24,7 +28,11 @@ pub struct Executors {
 
 impl Executors {
     pub fn has_ended(&self, tenure: TenureId) -> bool {
-        self.ended.contains(&tenure)
+        self.ended.contains_key(&tenure)
+    }
+
+    pub fn ended_at(&self, tenure: TenureId) -> Duration {
+        self.ended[&tenure]
     }
 
     pub fn verdict(&self, fence: Fence) -> Option<Verdict> {
@@ -76,7 +84,7 @@ impl Checker {
             assert_eq!(holder, tenure, "P5: a slot has two holders");
             return;
         }
-        executors.ended.insert(tenure);
+        executors.ended.entry(tenure).or_insert(self.clock);
         executors.holders.retain(|_, holder| *holder != tenure);
     }
 

@@ -109,6 +109,7 @@ struct Dispatch {
     seq: Seq,
     tenure: TenureId,
     idempotent: bool,
+    grace: Option<Duration>,
     slot: u32,
     started: bool,
     succeeded: bool,
@@ -123,6 +124,8 @@ struct Seat {
     room: u32,
     routes: Vec<Text>,
     running: u32,
+    /// It was revoked, and its tasks have their grace.
+    in_grace: bool,
 }
 
 struct Replica(Follower);
@@ -248,14 +251,23 @@ impl Checker {
             }
             Fact::Tenure(TenureFact::Joined { tenure, pool, slot, offer, .. }) => {
                 let (pool, slot, routes) = (pool.clone(), *slot, offer.routes.to_vec());
-                let taken = self.seats.values().any(|it| it.pool == pool && it.slot == slot);
+                let taken = self
+                    .seats
+                    .values()
+                    .any(|it| it.pool == pool && it.slot == slot && !it.in_grace);
                 assert!(!taken, "P5: two tenures have slot {slot} of {pool}");
-                self.seats
-                    .insert(*tenure, Seat { pool, slot, room: offer.room, routes, running: 0 });
+                self.seats.insert(
+                    *tenure,
+                    Seat { pool, slot, room: offer.room, routes, running: 0, in_grace: false },
+                );
             }
             Fact::Tenure(TenureFact::Offered { tenure, offer }) => {
                 let seat = self.seats.get_mut(tenure).expect("P5: an offer without a tenure");
                 (seat.room, seat.routes) = (offer.room, offer.routes.to_vec());
+            }
+            Fact::Tenure(TenureFact::Revoked { tenure, .. }) => {
+                let seat = self.seats.get_mut(tenure).expect("P5: a grace without a tenure");
+                (seat.room, seat.in_grace) = (0, true);
             }
             Fact::Tenure(TenureFact::Left(tenure)) => {
                 let running = self.seats.remove(tenure).map(|seat| seat.running);
@@ -293,7 +305,7 @@ impl Checker {
         let first = self.state.drafts().next();
         self.state.apply(fact, &mut changes);
         if let Some(taken) = first.filter(|_| self.state.follow_ups().len() < queued) {
-            self.follow_up_taken(taken.event(None, &[]));
+            self.follow_up_taken(&taken);
         }
         if let Fact::Rewound = fact {
             self.rewound();

@@ -66,6 +66,7 @@ const RULES: &[&[&str]] = &[
     &["backlog = 1", "backlog = 3"],
     &["interrupt = true"],
     &[BREAKER],
+    &[r#"grace = "1s""#, r#"grace = "4s""#],
     // Twice, so that routes often share one.
     LIMITS,
     LIMITS,
