@@ -1,5 +1,7 @@
 //! The connections, clock and retry helpers that every part of the coordinator shares.
 
+use std::sync::atomic::AtomicU64;
+
 use keylane_core::journal::Now;
 use keylane_model::{Text, subjects::Asset};
 use keylane_service::{
@@ -17,6 +19,8 @@ pub struct Context {
     pub broker: Broker,
     /// A connection used only for JOURNAL, so that bulk traffic cannot delay a heartbeat.
     pub journal: Broker,
+    /// How often that connection had dropped when JOURNAL was last seen to hold this leader's entries.
+    pub journal_checked: AtomicU64,
     pub failures: Failures,
     started: Instant,
 }
@@ -30,6 +34,7 @@ impl Context {
             service,
             broker,
             journal,
+            journal_checked: AtomicU64::new(0),
             failures: Failures::default(),
             started: Instant::now(),
         })

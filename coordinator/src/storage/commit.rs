@@ -1,9 +1,12 @@
 //! Appends one entry to JOURNAL by compare-and-set, and retries until it is known whether it was
 //! stored.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use keylane_core::journal::JournalWrite;
+use keylane_core::journal::{Entry, JournalWrite};
 use keylane_model::{Safeguard, subjects::Asset};
 use keylane_service::broker::{BrokerError, Expect, Lookup, Retry, code};
 use tokio::time::Instant;
@@ -28,7 +31,30 @@ pub enum Deposed {
 pub async fn write(context: Arc<Context>, write: JournalWrite) -> Result<(), Deposed> {
     let subjects = context.journal.subjects();
     let subject = if write.names_snapshot { subjects.snapshot_commits() } else { subjects.facts() };
-    store(&context, &subject, &write).await
+    store(&context, &subject, &write).await?;
+    let disconnects = *context.journal.disconnects().borrow();
+    if context.journal_checked.load(Ordering::Relaxed) != disconnects {
+        context.retry_until_ok(JOB, || follows_own_entry(&context, &write)).await?;
+        context.journal_checked.store(disconnects, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+/// Compare-and-set sees only JOURNAL's length. While the connection was down, JOURNAL may have lost
+/// its end, and another leader may have written it back to that length.
+async fn follows_own_entry(
+    context: &Context,
+    write: &JournalWrite,
+) -> Result<Result<(), Deposed>, BrokerError> {
+    let stream = context.stream(Asset::Journal);
+    let before = context.journal.message(&stream, Lookup::At(write.after)).await?;
+    let writer = |bytes: &[u8]| Entry::decode(bytes).ok().map(|entry| entry.writer);
+    Ok(match before {
+        Some(before) if writer(&before.payload) != writer(&write.bytes) => Err(
+            Deposed::ByLostWrites(format!("JOURNAL lost its end, entry {} included", write.after)),
+        ),
+        Some(_) | None => Ok(()),
+    })
 }
 
 /// Stores an entry of a claim.

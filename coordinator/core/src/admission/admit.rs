@@ -94,11 +94,12 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
         let seq = decider.state().lanes().last_seq().next();
         let offloaded = matches!(stored.location, InputLocation::Aside { .. });
         decider.emit([Effect::Arrived { seq, input: (!offloaded).then_some(stored.input) }]);
+        let is_admitted = verdict.is_ok();
         decider.record(match verdict {
             Ok(()) => EventFact::Admitted(record),
             Err(ending) => EventFact::TurnedAway(record, ending),
         });
-        if let Some((tenant, weight)) = weighed
+        if let Some((tenant, weight)) = weighed.filter(|_| is_admitted)
             && decider
                 .state()
                 .tenants()

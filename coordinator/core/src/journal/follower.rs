@@ -8,7 +8,7 @@ use super::{
     entry::{Entry, Snapshots},
     formats::decode_commit,
 };
-use crate::{effect::Changes, state::State};
+use crate::{effect::Changes, fact::Fact, leadership::LeadershipFact, state::State};
 
 #[derive(Debug, thiserror::Error)]
 pub enum FollowError {
@@ -26,6 +26,8 @@ pub struct Follower {
     /// The entry that ended the last whole commit.
     committed: u64,
     protocol: Protocol,
+    /// Who wrote the last commit that was applied.
+    writer: Option<u64>,
     /// The parts so far of an unfinished commit, and the writer and number of its next.
     partial: Vec<u8>,
     next_part: Option<(u64, u32)>,
@@ -43,6 +45,7 @@ impl Follower {
             bytes_since_snapshot: 0,
             committed: last,
             protocol: Protocol::FIRST,
+            writer: None,
             partial,
             next_part,
             heard: now,
@@ -82,16 +85,28 @@ impl Follower {
         }
         let unreadable = |error| FollowError::Unreadable(seq, error);
         let entry = Entry::decode(bytes).map_err(unreadable)?;
+        let is_stranger = self.writer.is_some_and(|writer| writer != entry.writer);
         if entry.part == 0 {
             // Any unfinished commit was cut short by a takeover, so nobody acted on it.
             self.partial = Vec::new();
         } else if self.next_part != Some((entry.writer, entry.part)) {
-            return Err(unreadable(CodecError::Damaged("its commit has no beginning".into())));
+            if !is_stranger {
+                return Err(unreadable(CodecError::Damaged("its commit has no beginning".into())));
+            }
+            self.pass_over(seq);
+            return Ok(());
         }
         self.partial.extend_from_slice(&entry.facts);
         self.next_part = (!entry.last).then_some((entry.writer, entry.part + 1));
         if entry.last {
             let facts = decode_commit(&std::mem::take(&mut self.partial)).map_err(unreadable)?;
+            let is_claim =
+                |fact: &Fact| matches!(fact, Fact::Leadership(LeadershipFact::Claimed { .. }));
+            if is_stranger && !facts.iter().any(is_claim) {
+                self.pass_over(seq);
+                return Ok(());
+            }
+            self.writer = Some(entry.writer);
             let mut changes = Changes::default();
             facts.iter().for_each(|fact| self.state.apply(fact, &mut changes));
             self.committed = seq;
@@ -102,6 +117,12 @@ impl Follower {
         }
         (self.last, self.protocol, self.heard) = (seq, entry.protocol, now);
         Ok(())
+    }
+
+    /// A journal that lost its end may grow back to the very length that an earlier leader knew,
+    /// whose next entry then passes compare-and-set. Its facts belong to another state.
+    fn pass_over(&mut self, seq: u64) {
+        (self.last, self.committed, self.next_part) = (seq, seq, None);
     }
 
     /// Call it when the broker was out of reach, since the leader may have written meanwhile.

@@ -49,6 +49,8 @@ impl RateLimiter {
 
     /// Counts every start that lies in the future as made `now`.
     pub fn rewind(&mut self, now: Time) {
+        let ahead = self.last_start().map_or(0, |last| last.0.saturating_sub(now.0));
+        self.next = Time(self.next.0.saturating_sub(ahead));
         for (first, last, _) in &mut self.log {
             (*first, *last) = (now.min(*first), now.min(*last));
         }

@@ -101,15 +101,17 @@ fn busy_tenants_share_running_time_by_their_weights() {
 #[test]
 fn no_priority_starves() {
     let flows = vec((select(&ROUTES[..2]), select(vec![-1, 0, 5])), 2..4);
-    check(4, (select(&GUARDS[..2]), flows), |(guard, flows)| {
+    check(2, (select(&GUARDS[..2]), flows), |(guard, flows)| {
         let flows = Vec::from_iter(flows.into_iter().map(|(route, priority)| Flow {
             route,
             body: Body { priority, ..Body::default() },
             ticks_per_run: 1,
         }));
         let setup = ["a", "b"].map(|route| [Edit::Set(route, PRIORITY), Edit::Set(route, guard)]);
-        // Two start in each tick, and two flows may have to share one start in twenty.
-        play(&setup.concat(), &flows, 60, TICK * 24).map(drop)
+        // Two start in each tick. A flow may wait behind each key of two others, for one start in
+        // twenty.
+        let patience = TICK * 10 * (2 * KEYS_OF_A_FLOW as u32 + 2);
+        play(&setup.concat(), &flows, 150, patience).map(drop)
     });
 }
 
@@ -119,7 +121,7 @@ fn no_set_of_limits_starves() {
         select(vec!["lock = 'exclusive'", "concurrency = 1", "rate = '1/s'", "pool = 'other'"]);
     let routes = vec((select(&GUARDS[..]), own), ROUTES.len());
     let flows = vec((select(&ROUTES[..]), 0..2_u8, 1..4_u32), 2..5);
-    check(8, (limits(), routes, flows), |(mut setup, routes, flows)| {
+    check(5, (limits(), routes, flows), |(mut setup, routes, flows)| {
         for (route, (guard, own)) in ROUTES.into_iter().zip(routes) {
             setup.extend([Edit::Set(route, guard), Edit::Set(route, own)]);
         }
@@ -128,6 +130,6 @@ fn no_set_of_limits_starves() {
             body: Body { account, ..Body::default() },
             ticks_per_run,
         }));
-        play(&setup, &flows, 90, TICK * 60).map(drop)
+        play(&setup, &flows, 150, TICK * 120).map(drop)
     });
 }

@@ -124,7 +124,7 @@ impl Checker {
                 keys.push(event.key.clone());
             }
             let is_weighed = self.routes.get(&event.route).is_some_and(|it| it.weight.is_some());
-            weight = is_weighed.then_some(origin.sent.payload.weight);
+            weight = (is_weighed && fate.is_ok()).then_some(origin.sent.payload.weight);
             event.origin = Some(origin);
             let promise = match (judged, foretold) {
                 (Err(Some(Reason::Duplicate)), _) | (_, Err(Some(Reason::Duplicate))) => "P2",

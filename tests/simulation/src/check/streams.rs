@@ -42,10 +42,13 @@ impl Checker {
     fn entry_stored(&mut self, stored: Stored, broker: &Broker) {
         self.committed_at = self.clock;
         self.journal.push(stored.payload.clone());
+        let entry = Entry::decode(&stored.payload).expect("the leader encoded it");
         if self.has_lost_writes {
+            for fact in journal::decode_commit(&entry.facts).unwrap_or_default() {
+                self.trace(format_args!("JOURNAL {} by {:x}: {fact:?}", stored.seq, entry.writer));
+            }
             return self.follow_whole_journal();
         }
-        let entry = Entry::decode(&stored.payload).expect("the leader encoded it");
         if entry.writer != self.writer {
             assert!(!self.deposed.contains(&entry.writer), "P6: a deposed leader wrote to JOURNAL");
             self.deposed.insert(std::mem::replace(&mut self.writer, entry.writer));

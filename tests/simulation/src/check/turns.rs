@@ -97,7 +97,8 @@ impl Checker {
         }
         (turns.starts, turns.out_of_turn) =
             (turns.starts + 1, turns.out_of_turn + u32::from(is_out_of_turn));
-        let is_rare = turns.out_of_turn * LOWER_EVERY <= turns.starts * lines;
+        // The count begins anew with each reload, when a lower priority's turn may be due already.
+        let is_rare = turns.out_of_turn.saturating_sub(1) * LOWER_EVERY <= turns.starts * lines;
         assert!(is_rare || !is_out_of_turn, "priority: seq {seq} passes a higher one");
         self.reached.extend(is_out_of_turn.then_some("lower priority's turn"));
         let is_newcomer = own.is_some_and(|it| it.newcomer.is_some()) && tenants.len() > 1;

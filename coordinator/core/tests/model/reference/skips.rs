@@ -68,7 +68,9 @@ impl Reference {
         let has_rival = self.events[job.waiting_since as usize..]
             .iter()
             .any(|other| other.joined_lane && other.key == job.key && other.route != job.route);
-        let is_delayed = self.first(job).delay.is_some() && self.delay(newest).latest > self.now;
+        let has_taken_a_place = job.waiting_since < job.seqs[0];
+        let is_delayed = self.first(job).delay.is_some()
+            && (self.delay(newest).latest > self.now || has_taken_a_place);
         let may_keep = !job.dispatched && !self.rule(&job.route).interrupt;
         may_keep && is_only && is_due && (has_rival || is_delayed)
     }

@@ -87,8 +87,12 @@ impl Reference {
         runs_shared: impl Fn(&Job) -> bool,
     ) -> bool {
         let stops_key = |other: &Job| matches!(other.phase, Phase::Blocked | Phase::Held { .. });
+        // One that started as shared may still count as that, behind a first that is shared.
+        let is_first = |other: &Job| self.ahead(other).next().is_none();
+        let runs_beside =
+            |other: &Job| if is_first(other) { shared(other) } else { runs_shared(other) };
         let passes = |other: &Job| {
-            other.dispatched && shared(other) && (job.dispatched || !stops_key(other))
+            other.dispatched && runs_beside(other) && (job.dispatched || !stops_key(other))
         };
         let under_way =
             |other: &&Job| matches!(other.phase, Phase::Running { .. } | Phase::Held { .. });

@@ -233,8 +233,10 @@ impl Reference {
         since: Moment,
         pause: impl Fn(&RouteRule) -> [Duration; 2],
     ) -> Span {
-        let rules =
-            self.configs[since.config..].iter().filter_map(|config| config.routes.get(route));
+        // A route that was gone by then still had its last rules.
+        let from =
+            self.configs[..=since.config].iter().rposition(|it| it.routes.contains_key(route));
+        let rules = self.configs[from.unwrap_or(0)..].iter().filter_map(|it| it.routes.get(route));
         let [shortest, longest] = pause(self.rule(route));
         let shortest = rules.map(|rule| pause(rule)[0]).fold(shortest, Duration::min);
         Span { earliest: since.earliest + shortest, latest: since.time + longest }
