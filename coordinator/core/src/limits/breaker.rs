@@ -72,7 +72,12 @@ impl Breaker {
             probe,
         };
         match &mut self.open {
-            Some(open) if open.probe == Some(seq) => *open = paused(open.since, None),
+            Some(open) if open.probe == Some(seq) => {
+                // Another event may have been asked meanwhile to wait for longer.
+                let own = paused(open.since, None);
+                let stays = open.asked && open.next_probe(rule) > own.next_probe(rule);
+                *open = if stays { Open { probe: None, ..*open } } else { own };
+            }
             // It was already running when the breaker opened, so it can only lengthen the pause.
             Some(open) if asked.is_some_and(|pause| now + pause > open.next_probe(rule)) => {
                 *open = paused(open.since, open.probe);

@@ -98,7 +98,7 @@ impl Reference {
             let opens =
                 !was_open && has_several_keys && breaker.failed.len() >= rule.failures as usize;
             if *was_probe {
-                breaker.pauses.clear();
+                breaker.pauses.retain(|(_, asked)| asked.is_some());
             }
             if *was_probe || opens || asked.is_some() {
                 breaker.pauses.push((now, asked));
