@@ -150,9 +150,12 @@ impl Scheduler {
             self.schedule.review(decider, seq);
             if self.schedule.queues.queue_of(seq) == Some(id) {
                 let queue = self.schedule.queues.get(id).clone();
-                let conditions = Conditions { state: decider.state(), seats, now: decider.now };
-                if self.schedule.traffic.admit(id, &queue, conditions) {
-                    self.start(decider, seq, id, &queue, seats);
+                let state = decider.state();
+                let weight =
+                    state.tenants().weight_of(state.lanes().event(seq).expect("it is ready"));
+                let conditions = Conditions { state, seats, now: decider.now };
+                if self.schedule.traffic.admit(id, &queue, weight, conditions) {
+                    self.start(decider, seq, id, &queue, weight, seats);
                 } else if queue.need.isolation == Isolation::Alone {
                     self.reserve_seats(decider.state(), seats);
                 }
@@ -169,6 +172,7 @@ impl Scheduler {
         seq: Seq,
         id: QueueId,
         queue: &Queue,
+        weight: u32,
         seats: &mut Seats,
     ) {
         let (state, now) = (decider.state(), decider.now);
@@ -181,7 +185,6 @@ impl Scheduler {
         // A route counts its own tasks and starts, so only its breaker needs an allowance.
         let needs_allowance = |key: &LimitKey| key.limit().is_some() || rule.breaker.is_some();
         let limits = Vec::from_iter(queue.limits().filter(needs_allowance));
-        let weight = state.tenants().weight_of(record);
 
         decider.record(EventFact::Dispatched { seq, tenure, batch });
         if !limits.is_empty() {

@@ -223,6 +223,12 @@ impl Lines {
         self.close_if_unused(id);
     }
 
+    /// [`Self::serve`] for a task whose running time this line will not be told.
+    pub fn serve_at_usual_cost(&mut self, spot: &mut Spot, weight: u32) {
+        let charge = self.serve(spot, weight);
+        self.settle(charge, charge.charged);
+    }
+
     fn correct(&mut self, charge: &mut Charge, cost: Duration) {
         let (id, ticket, cost) = (charge.account, self.ticket(), cost.max(LEAST_CHARGE));
         let usage = |time: Duration| time.as_nanos() / Usage::from(charge.weight);

@@ -111,7 +111,13 @@ impl Traffic {
     }
 
     /// Returns whether the queue can start a task now. If not, it goes to wait at the closed gate.
-    pub fn admit(&mut self, id: QueueId, queue: &Queue, conditions: Conditions) -> bool {
+    pub fn admit(
+        &mut self,
+        id: QueueId,
+        queue: &Queue,
+        weight: u32,
+        conditions: Conditions,
+    ) -> bool {
         let closed_limit = queue.limits().find_map(|key| {
             let closed = self.check(id, &key, conditions).err()?;
             Some((key, closed))
@@ -138,10 +144,24 @@ impl Traffic {
             self.line_at_mut(&gate, &queue.pool).nominee = None;
             self.stale.insert(gate);
         } else {
+            self.count_reservation(id, queue, weight);
             self.leave_gate(id, queue);
             self.join_gate(id, queue, gate);
         }
         false
+    }
+
+    /// A queue that leaves a limit's line with a reservation has had its turn there. Otherwise it
+    /// would be first again each time that it came back.
+    fn count_reservation(&mut self, id: QueueId, queue: &Queue, weight: u32) {
+        let Waiter { at_gate, reserved, .. } = self.waiters.get_mut(&id).expect("it is a queue");
+        if let Some((gate, spot)) = at_gate
+            && matches!(gate, Gate::Limit(key) if reserved.contains(key))
+        {
+            self.lines.serve_at_usual_cost(spot, weight);
+            let lines = &mut self.gates.get_mut(gate).expect("it waits there").lines;
+            lines.sort_by_key(|line| line.pool == queue.pool);
+        }
     }
 
     /// The queue has started a task, which is now in the state. Returns what that was charged.

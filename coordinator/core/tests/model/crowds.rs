@@ -133,3 +133,14 @@ fn no_set_of_limits_starves() {
         play(&setup, &flows, 150, TICK * 120).map(drop)
     });
 }
+
+#[test]
+fn a_route_that_keeps_reserving_a_limit_lets_another_have_it() {
+    let limit = Edit::Limit { name: "y", size: "rate = '2/4s'\nburst = 3", has_per: true };
+    let [a, b] = ["a", "b"].map(|route| Edit::Set(route, "limits = ['y']"));
+    let flows = [("b", 0, 3), ("a", 0, 1), ("b", 1, 1)].map(|(route, account, ticks_per_run)| {
+        Flow { route, body: Body { account, ..Body::default() }, ticks_per_run }
+    });
+    let played = play(&[limit, a, b, Edit::Set("b", "concurrency = 1")], &flows, 60, TICK * 30);
+    assert!(played.is_ok(), "{}", played.unwrap_err());
+}
