@@ -10,7 +10,7 @@ use crate::{
     runner::{Options, run, run_all},
 };
 
-const SEEDS: u64 = 75;
+const SEEDS: u64 = 110;
 
 /// What the fixed seeds must run into, or they would prove less than they seem to. A stream's name
 /// means that it was full.

@@ -135,3 +135,40 @@ impl Follower {
         if self.state.leadership().is_vacant() { self.heard } else { self.heard + takeover }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use keylane_model::Time;
+
+    use super::*;
+    use crate::{
+        IncidentKind,
+        journal::{Leader, Now},
+    };
+
+    const NOW: Now = Now { wall: Time(1), elapsed: Duration::ZERO };
+
+    fn commit(leader: &mut Leader) -> Bytes {
+        let write = leader.poll_write(NOW).unwrap();
+        leader.handle_stored().unwrap();
+        write.bytes
+    }
+
+    #[test]
+    fn an_entry_of_a_leader_whose_claim_was_lost_changes_nothing() {
+        let mut follower = Follower::new(State::default(), 0, Duration::ZERO);
+        let [mut lost, mut current] = [1, 2]
+            .map(|writer| Leader::claim(&follower, "name".into(), writer, Duration::ZERO, NOW));
+        commit(&mut lost);
+        follower.handle_entry(1, &commit(&mut current), Duration::ZERO).unwrap();
+
+        lost.core(NOW).notice(IncidentKind::StaleResult, String::new());
+        follower.handle_entry(2, &commit(&mut lost), Duration::ZERO).unwrap();
+        assert_eq!((follower.last(), follower.state().incidents().stale_results()), (2, 0));
+
+        let mut next = Leader::claim(&follower, "name".into(), 3, Duration::ZERO, NOW);
+        follower.handle_entry(3, &commit(&mut next), Duration::ZERO).unwrap();
+        assert_eq!(follower.state().leadership().claims(), 2);
+    }
+}

@@ -81,7 +81,7 @@ pub const LINES: &[&str] = &[
 ];
 
 pub const TENANT: &str =
-    "tenant = 't{{ body.tenant | default(0) }}'\nweight = 'body.weight | default(1)'";
+    "tenant = 't{{ body.owner | default(0) }}'\nweight = 'body.weight | default(1)'";
 pub const PRIORITY: &str = "priority = 'body.priority | default(0)'";
 
 pub const LIMITS: [&str; 2] = ["x", "y"];

@@ -88,7 +88,9 @@ fn play(load: &Load) -> Told {
 
     // A route may have to let every other go first, on every key, and then once more.
     let run = TICK * load.ticks_per_run;
-    let round: Duration = routes.iter().map(|&route| turn(&rules[route], run)).sum();
+    let has_follow_ups = rules.values().any(|rule| rule.follow_ups().next().is_some());
+    let busy = if has_follow_ups { &ROUTES } else { routes };
+    let round: Duration = busy.iter().map(|&route| turn(&rules[route], run)).sum();
     let bound = round * 2 * keys.len() as u32 + TICK * 4;
     let bound_ticks = bound.div_duration_f32(TICK) as u32;
     let follows = |route| load.chained && route == "b";

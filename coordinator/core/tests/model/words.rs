@@ -23,6 +23,8 @@ pub struct Body {
     pub writer: u8,
     /// In seconds.
     pub delay: u64,
+    /// An outcome has a `tenant` too, which a follow-up's templates must not find.
+    #[serde(rename = "owner")]
     pub tenant: u8,
     pub weight: u32,
     pub priority: i64,

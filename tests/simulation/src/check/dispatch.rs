@@ -50,8 +50,17 @@ impl Checker {
         let slot = self.seats[&tenure].slot;
         let (started, succeeded, waived) = Default::default();
         let grace = rule.run.grace.filter(|_| idempotent);
-        let dispatch =
-            Dispatch { seq, tenure, idempotent, grace, slot, started, succeeded, waived };
+        let dispatch = Dispatch {
+            seq,
+            tenure,
+            idempotent,
+            grace,
+            at: self.clock,
+            slot,
+            started,
+            succeeded,
+            waived,
+        };
         self.dispatches.insert(fence, dispatch);
         let event = self.event_mut(seq);
         (event.running, event.fence) = (true, Some(fence));

@@ -80,6 +80,7 @@ impl Checker {
         assert!(is_outage.is_none_or(|it| it == excused), "breaker: seq {seq} returns as {how:?}");
         self.reached.extend(excused.then_some("excused"));
         self.turn_ended(seq);
+        self.longest_task = self.longest_task.max(self.clock - self.dispatches[&fence].at);
         let event = self.event_mut(seq);
         (event.running, event.may_still_run, event.excused) = (false, false, excused);
         event.reported_late = late;

@@ -110,6 +110,7 @@ struct Dispatch {
     tenure: TenureId,
     idempotent: bool,
     grace: Option<Duration>,
+    at: Duration,
     slot: u32,
     started: bool,
     succeeded: bool,
@@ -176,6 +177,8 @@ pub struct Checker {
     lanes: BTreeMap<Text, Vec<Seq>>,
     dispatches: BTreeMap<Fence, Dispatch>,
     seats: BTreeMap<TenureId, Seat>,
+    /// A tenant may still be paying for such a task after a reload.
+    longest_task: Duration,
 
     arrivals: arrivals::Arrivals,
     intake: intake::Intake,

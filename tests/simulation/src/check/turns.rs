@@ -164,7 +164,9 @@ impl Checker {
         let shares =
             shares.get_or_insert(Shares { since: self.now, weights, used: BTreeMap::new() });
         let ages = running.values().map(|&began| self.now.since(began));
-        let slack = ages.fold(FIRST_GUESS.max(*longest), Duration::max) * (*peak + 1) * 2;
+        let slack = ages.fold(FIRST_GUESS.max(*longest).max(self.longest_task), Duration::max)
+            * (*peak + 1)
+            * 2;
         let each = shares
             .weights
             .iter()

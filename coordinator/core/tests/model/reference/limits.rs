@@ -58,7 +58,9 @@ impl Reference {
         allowance: &Allowance,
         from: usize,
     ) -> impl DoubleEndedIterator<Item = LimitRule> {
-        self.configs[from..].iter().filter_map(|config| allowance.size(config))
+        // What was gone by then still had its last size.
+        let from = self.configs[..=from].iter().rposition(|it| allowance.size(it).is_some());
+        self.configs[from.unwrap_or(0)..].iter().filter_map(|config| allowance.size(config))
     }
 
     pub(super) fn limits(&self, job: &Job) -> (Leave, &'static str) {

@@ -37,11 +37,12 @@ impl Reference {
             let events = self.replays_of(&letter);
             let is_left = core.dead.contains(&letter.seq);
             let is_overtaken = |event: &Event| {
-                let chosen = is_left
-                    || core.ends.iter().any(|end| {
-                        (&end.id, &end.route, end.reason)
-                            == (&event.id, &event.route, Some(Reason::Superseded))
-                    });
+                let is_superseded = core.ends.iter().any(|end| {
+                    (&end.id, &end.route, end.reason)
+                        == (&event.id, &event.route, Some(Reason::Superseded))
+                });
+                // A letter's only event is never turned away, since the letter is then left alone.
+                let chosen = is_left || (events.len() > 1 && is_superseded);
                 !filter.force
                     && (self.is_overtaken(event, &letter)
                         || chosen && self.is_unsure(event, &letter))
