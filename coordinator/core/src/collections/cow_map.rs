@@ -12,6 +12,7 @@ use std::{
     sync::Arc,
 };
 
+use keylane_model::Seq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::SerializeSeq};
 
 const LEAF: usize = 64;
@@ -41,6 +42,27 @@ fn search<K: Borrow<Q>, V, Q: Ord + ?Sized>(
     leaf.binary_search_by(|(own, _)| own.borrow().cmp(key))
 }
 
+/// Seqs are given out one by one and mostly leave in order, so a seq's distance from the last of its
+/// leaf is usually its distance in entries. That spares a search, which misses the CPU's cache.
+fn search_seq<V>(leaf: &VecDeque<(Seq, V)>, seq: Seq) -> Option<usize> {
+    let behind = leaf.back()?.0.0.checked_sub(seq.0)?;
+    let least = (leaf.len() - 1).saturating_sub(behind as usize);
+    if leaf[least].0 == seq { Some(least) } else { search(leaf, &seq).ok() }
+}
+
+impl<V: Clone> CowMap<Seq, V> {
+    /// As [`Self::get`], but faster where few seqs are missing.
+    pub fn at(&self, seq: Seq) -> Option<&V> {
+        let (_, leaf) = self.leaves.range(..=seq).next_back()?;
+        search_seq(leaf, seq).map(|at| &leaf[at].1)
+    }
+
+    pub fn at_mut(&mut self, seq: Seq) -> Option<&mut V> {
+        let (_, leaf) = self.leaves.range_mut(..=seq).next_back()?;
+        search_seq(leaf, seq).map(|at| &mut Arc::make_mut(leaf)[at].1)
+    }
+}
+
 impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
     pub fn len(&self) -> usize {
         self.len
@@ -66,9 +88,14 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.entry_mut(key).map(|(_, value)| value)
+    }
+
+    pub fn entry_mut(&mut self, key: &K) -> Option<(&K, &mut V)> {
         let (_, leaf) = self.leaves.range_mut(..=key).next_back()?;
         let at = search(leaf, key).ok()?;
-        Some(&mut Arc::make_mut(leaf)[at].1)
+        let (key, value) = &mut Arc::make_mut(leaf)[at];
+        Some((key, value))
     }
 
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
@@ -80,7 +107,8 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
             }
         };
         let leaf = Arc::make_mut(leaf);
-        let at = match search(leaf, &key) {
+        let is_last = leaf.back().is_none_or(|(last, _)| *last < key);
+        let at = match if is_last { Err(leaf.len()) } else { search(leaf, &key) } {
             Ok(at) => return Some(std::mem::replace(&mut leaf[at].1, value)),
             Err(at) => at,
         };
@@ -246,6 +274,18 @@ mod tests {
                 prop_assert_eq!(from, entries(model.range(bound..)));
                 let below: Vec<_> = map.below(bound).copied().collect();
                 prop_assert_eq!(below, entries(model.range(..bound).rev()));
+            }
+        }
+
+        #[test]
+        fn a_seq_is_found_however_many_around_it_are_missing(
+            removed in prop::collection::vec(0..300u64, 0..600),
+        ) {
+            let mut map = CowMap::default();
+            (0..300).for_each(|seq| _ = map.insert(Seq(seq), seq));
+            removed.into_iter().for_each(|seq| _ = map.remove(&Seq(seq)));
+            for seq in (0..310).map(Seq) {
+                prop_assert_eq!(map.at(seq), map.get(&seq));
             }
         }
     }

@@ -9,7 +9,7 @@ use super::{
     lane::{Lane, Turn},
     record::{Flaw, Phase, Record},
 };
-use crate::collections::CowMap;
+use crate::{collections::CowMap, rules::routes::Routes};
 
 #[derive(Clone, Debug, Default)]
 pub struct Lanes {
@@ -48,7 +48,7 @@ impl Lanes {
     }
 
     pub fn event(&self, seq: Seq) -> Option<&Record> {
-        self.events.get(&seq)
+        self.events.at(seq)
     }
 
     pub fn by_key(&self) -> &CowMap<Text, Lane> {
@@ -108,21 +108,29 @@ impl Lanes {
         &mut self,
         seq: Seq,
         mut record: Record,
-        supersedes: bool,
+        routes: &Routes,
         touched: &mut Vec<Seq>,
     ) {
+        let supersedes = routes[record.route].rule.supersedes();
         if record.is_in_lane() {
-            match self.by_key.entry(&record.key) {
-                Some((key, _)) => record.key = key.clone(),
-                None => drop(self.by_key.insert(record.key.clone(), Lane::default())),
-            }
-            let lane = self.by_key.get_mut(&record.key).expect("just made");
+            let lane = if let Some((key, lane)) = self.by_key.entry_mut(&record.key) {
+                record.key = key.clone();
+                lane
+            } else {
+                self.by_key.insert(record.key.clone(), Lane::default());
+                self.by_key.get_mut(&record.key).expect("just made")
+            };
             lane.push(seq);
             if !record.details().uncoalesced {
                 touched.extend(lane.set_newest(record.route, seq).filter(|_| supersedes));
             }
-            // This event may complete the batch of the lane's next, or cut it short.
-            touched.extend(lane.next().filter(|&next| next != seq));
+            // This event may complete the batch of the lane's next, cut it short, or take its place.
+            let looks_behind = |next: &Record| {
+                let rule = &routes[next.route].rule;
+                rule.batch.is_some() || rule.supersedes()
+            };
+            touched
+                .extend(lane.next().filter(|&next| self.events.at(next).is_some_and(looks_behind)));
         }
         self.weight += record.weight();
         self.blocked += u64::from(record.is_flawed());
@@ -168,7 +176,7 @@ impl Lanes {
         touched: &mut Vec<Seq>,
         change: impl FnOnce(&mut Record) -> T,
     ) -> Option<T> {
-        let record = self.events.get_mut(&seq)?;
+        let record = self.events.at_mut(seq)?;
         let before = record.phase();
         self.weight -= record.weight();
         let result = change(record);
@@ -219,7 +227,7 @@ impl Lanes {
         touched: &mut Vec<Seq>,
     ) -> Vec<Seq> {
         let Some(lane) = self.by_key.get_mut(key) else { return Vec::new() };
-        let Some(first) = lane.next().and_then(|seq| self.events.get(&seq)) else {
+        let Some(first) = lane.next().and_then(|seq| self.events.at(seq)) else {
             return Vec::new();
         };
         let batch = Vec::from_iter(lane.waiting().skip(1).take(behind));
@@ -235,7 +243,7 @@ impl Lanes {
         self.update(seq, touched, |record| {
             record.details.get_or_insert_default().flaw = Some(Box::new(flaw.clone()));
         });
-        if let Some(record) = self.events.get(&seq) {
+        if let Some(record) = self.events.at(seq) {
             self.blocked += 1;
             self.aliases.insert(seq, record);
         }
@@ -248,7 +256,7 @@ impl Lanes {
     }
 
     pub(crate) fn set_newest(&mut self, seq: Seq, touched: &mut Vec<Seq>) {
-        if let Some(record) = self.events.get(&seq)
+        if let Some(record) = self.events.at(seq)
             && let Some(lane) = self.by_key.get_mut(&record.key)
         {
             touched.extend(lane.set_newest(record.route, seq));

@@ -24,7 +24,8 @@ pub fn check(
     now: Time,
 ) -> Result<(), Ending> {
     let rule = &state.routes()[record.route].rule;
-    let Some(newest) = lane.newest(record.route).filter(|&it| it > seq && rule.supersedes()) else {
+    let newest = rule.supersedes().then(|| lane.newest(record.route)).flatten();
+    let Some(newest) = newest.filter(|&it| it > seq) else {
         return Ok(());
     };
     // A batch from before a reload may hold the newest event itself.

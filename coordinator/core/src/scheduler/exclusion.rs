@@ -3,16 +3,21 @@
 use keylane_model::Seq;
 
 use crate::{
-    lanes::record::{Phase, Record},
+    lanes::{
+        lane::Lane,
+        record::{Phase, Record},
+    },
     state::State,
 };
 
-/// The event that must end, or stop running, before this one is dispatched.
-pub fn event_ahead(state: &State, seq: Seq, record: &Record) -> Option<Seq> {
-    if record.is_in_lane() {
-        step_ahead(state, seq, record).or_else(|| ahead_in_lane(state, seq, record))
-    } else {
-        ahead_of_step(state, seq, record)
+/// The event that must end, or stop running, before this one is dispatched. `lane` is its own, which
+/// a group's step has not.
+pub fn event_ahead(state: &State, lane: Option<&Lane>, seq: Seq, record: &Record) -> Option<Seq> {
+    match lane {
+        Some(lane) => {
+            step_ahead(state, seq, record).or_else(|| ahead_in_lane(state, lane, seq, record))
+        }
+        None => ahead_of_step(state, seq, record),
     }
 }
 
@@ -21,8 +26,7 @@ fn may_be_running(state: &State, seq: Seq) -> bool {
     matches!(phase, Some(Phase::Running | Phase::Held))
 }
 
-fn ahead_in_lane(state: &State, seq: Seq, record: &Record) -> Option<Seq> {
-    let lane = state.lanes().lane_of(record);
+fn ahead_in_lane(state: &State, lane: &Lane, seq: Seq, record: &Record) -> Option<Seq> {
     let is_shared = |record: &Record| state.routes()[record.route].rule.shared;
     let first = *lane.events().front()?;
     if record.progress.is_none() && !(lane.next() == Some(seq) && lane.admits(is_shared(record))) {

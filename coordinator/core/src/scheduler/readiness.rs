@@ -9,7 +9,10 @@ use super::{
     seats::{SeatNeed, home_slot},
 };
 use crate::{
-    lanes::record::{InputLocation, Phase, Record},
+    lanes::{
+        lane::Lane,
+        record::{InputLocation, Phase, Record},
+    },
     limits::{headroom::named_limits, key::LimitKey},
     outcomes::ending::Ending,
     rules::{backoff, batch, coalesce, cooldown, debounce, expire},
@@ -95,11 +98,14 @@ pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readine
         }
         None => None,
     };
-    let checked = match &record.details().member {
-        Some(member) => check_step(state, record, member),
-        None => check_in_lane(state, seq, record, now),
+    let (lane, checked) = match &record.details().member {
+        Some(member) => (None, check_step(state, record, member)),
+        None => {
+            let lane = state.lanes().lane_of(record);
+            (Some(lane), check_in_lane(state, lane, seq, record, now))
+        }
     };
-    let checked = checked.and_then(|()| match event_ahead(state, seq, record) {
+    let checked = checked.and_then(|()| match event_ahead(state, lane, seq, record) {
         Some(other) => Err(Readiness::Waiting(WaitReason::Behind(other))),
         None if record.is_flawed() => Err(Readiness::Waiting(WaitReason::Blocked)),
         None => Ok(()),
@@ -138,9 +144,14 @@ fn check_step(state: &State, record: &Record, member: &Member) -> Result<(), Rea
     }
 }
 
-fn check_in_lane(state: &State, seq: Seq, record: &Record, now: Time) -> Result<(), Readiness> {
-    let (lane, is_new) = (state.lanes().lane_of(record), record.progress.is_none());
-    if is_new && lane.has_started(seq) {
+fn check_in_lane(
+    state: &State,
+    lane: &Lane,
+    seq: Seq,
+    record: &Record,
+    now: Time,
+) -> Result<(), Readiness> {
+    if record.progress.is_none() && lane.has_started(seq) {
         return Err(Readiness::Waiting(WaitReason::InBatch));
     }
     if record.is_flawed() {

@@ -30,8 +30,7 @@ impl State {
         replays.note(seq, &record, routes);
         self.inputs.keep(seq, &record);
         routes.note_admitted(record.route);
-        let supersedes = routes[record.route].rule.supersedes();
-        lanes.insert(seq, record, supersedes, &mut changes.touched);
+        lanes.insert(seq, record, routes, &mut changes.touched);
         self.touch_if_reprioritized(&key, priority, changes);
     }
 
