@@ -262,7 +262,48 @@ fn size(order: &Order) -> usize {
         .map(|it| it.group.len() + it.version.len() + it.host.as_ref().map_or(0, |it| it.len()));
     let texts = [&task.route, &task.key, &task.id]
         .into_iter()
+        .chain(&task.tenant)
         .chain(&task.cause.path)
         .map(|text| text.len() + 3);
-    96 + texts.chain(member).chain(task.inputs.iter().map(|input| input.len() + 5)).sum::<usize>()
+    160 + texts.chain(member).chain(task.inputs.iter().map(|input| input.len() + 5)).sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use keylane_model::{
+        Cause, Digest, Fence, Member, Seq, Text,
+        wire::{Previous, Task},
+    };
+
+    use super::*;
+
+    #[test]
+    fn no_order_is_larger_than_its_reckoned_size() {
+        let text = Text::from("x".repeat(1024));
+        let (group, version, host) = (text.clone(), text.clone(), Some(text.clone()));
+        let order = Order::Run(Box::new(Task {
+            number: u64::MAX,
+            route: text.clone(),
+            key: text.clone(),
+            id: text.clone(),
+            seq: Seq::MAX,
+            attempt: u32::MAX,
+            fence: Fence(u64::MAX),
+            idempotent: true,
+            cause: Cause { root: u64::MAX, path: vec![text.clone()] },
+            member: Some(Member { group, index: u32::MAX, version, host }),
+            batch: true,
+            batch_ids: Some(Digest(u128::MAX)),
+            inputs: vec![vec![0; 70_000].into()],
+            tenant: Some(text),
+            grace: Some(Duration::MAX),
+            previous: Some(Previous::Lost),
+            keeps_result: true,
+        }));
+        let reckoned = size(&order);
+        let work = Work { tenure: TenureId(0), protocol: Protocol::CURRENT, orders: vec![order] };
+        assert!(work.encode_for(Protocol::CURRENT, 0).len() <= reckoned);
+    }
 }
