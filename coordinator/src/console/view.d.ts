@@ -170,6 +170,9 @@ interface Outcome {
   output?: string;
   earlier?: Attempt[];
   body?: string;
+  result?: string;
+  result_base64?: string;
+  result_error?: string;
 }
 
 interface Life {

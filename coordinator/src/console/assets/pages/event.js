@@ -104,7 +104,9 @@ function ended(outcome, isLetter) {
       step("plain", "Arrived", time(outcome.received)),
       (outcome.earlier || []).map((attempt) => attempted("bad", attempt)),
       started && attempted(tone, { attempt: attempts, slot, fence, started, ended: finished, error: "", output }),
-      step(tone, capital(outcome.outcome), time(finished), detail && h("p", {}, sentence(detail)))),
+      step(tone, capital(outcome.outcome), time(finished), detail && h("p", {}, sentence(detail)),
+        outcome.result_error && h("p", {}, sentence(outcome.result_error)),
+        block(outcome.result || outcome.result_base64 || ""))),
     isLetter && h("div.buttons", {}, deadControls(outcome)));
 }
 

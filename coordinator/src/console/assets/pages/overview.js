@@ -68,7 +68,7 @@ function attention(status) {
   const lines = [
     status.stalls.map(({ cause, cure }) => line("bad", "stalled", sentence(cause), ". ", sentence(cure), ".")),
     status.warnings.map((warning) => line("bad", "warning", sentence(warning))),
-    status.held > 0 && line("bad", "held", "An action's end is unknown, so these keys wait to be unlocked: ",
+    status.held > 0 && line("bad", "held", "An action's end is unknown, so these keys are held: ",
       some(status.held_keys, status.held)),
     status.blocked > 0 && line("bad", "blocked", "A failed event blocks ",
       h("a", { href: href("keys") }, counted(status.blocked, "key"))),
