@@ -89,7 +89,9 @@ pub fn print_outcome(prefix: &str, outcome: &Outcome) {
 /// What an unfinished event is doing, or why it is not.
 pub fn state(event: &EventView) -> String {
     match (&event.running, &event.obstacle) {
-        (Some(run), _) => format!(
+        // A lost command that has its grace counts as running, but the obstacle says more.
+        (_, Some(obstacle)) => obstacle.detail.clone(),
+        (Some(run), None) => format!(
             "running for {}: attempt {} on slot {} of pool {}, fence {}",
             age(run.started),
             run.attempt,
@@ -97,7 +99,6 @@ pub fn state(event: &EventView) -> String {
             run.pool,
             run.fence
         ),
-        (None, Some(obstacle)) => obstacle.detail.clone(),
         (None, None) => "waiting".into(),
     }
 }

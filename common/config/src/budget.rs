@@ -5,7 +5,7 @@
 //!
 //! Much of the work happens inside minijinja's callbacks, which can neither be given a context nor
 //! fail. So the count belongs to the thread, and work that runs out of steps is stopped by
-//! unwinding to the nearest [`contain`]. That also keeps a half-decoded body out of every cache.
+//! unwinding to the nearest `contain`. That also keeps a half-decoded body out of every cache.
 
 use std::{
     cell::Cell,

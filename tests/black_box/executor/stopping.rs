@@ -85,6 +85,7 @@ async fn a_grace_holds_a_pinned_slot_through_a_cancel_a_reload_and_a_takeover() 
     rig.coordinator().await.logged("rules in force").await;
     rig.obstacle("key", "grace").await;
     rig.obstacle("other", "grace").await;
+    rig.run(&["why", "key"]).await.expect(0).says("may still be using its `grace`");
     assert!(cleanup.is_alive() && rig.outcomes().await.is_empty());
 }
 
