@@ -133,6 +133,19 @@ fn lower_priorities_get_one_start_in_twenty_and_none_of_them_starves() {
 }
 
 #[test]
+fn urgent_events_that_come_one_at_a_time_starve_nothing() {
+    let mut world = with_room("priority = 'body'", 1);
+    world.post("job", "first", "first", "0");
+    world.post("job", "low", "low", "0");
+    let starts = Vec::from_iter((0..20).map(|number| format!("high{number}")).map(|id| {
+        world.post("job", &id, &id, "9");
+        world.finish(&world.running());
+        world.running()
+    }));
+    assert_eq!(starts[18..], ["high18", "low"]);
+}
+
+#[test]
 fn past_its_backlog_a_tenant_s_or_key_s_events_are_dead_and_can_come_again() {
     let mut world = with_room(&format!("{TENANTS}backlog = 2"), 1);
     flood(&mut world, "a", 1, 1, 9);

@@ -143,7 +143,8 @@ impl Lines {
         if self.first_at(level_id, FIRST_TURN).is_none() {
             let level = self.levels.get_mut(&level_id).expect("it has this account");
             self.levels_by_age.remove(&(line, level.waiting_since.take().unwrap_or_default()));
-            if self.ages(line).nth(1).is_none() {
+            // The count outlasts the higher priority, whose events may come one at a time.
+            if self.is_empty(line) {
                 self.passed_over.remove(&line);
             }
         }
@@ -176,10 +177,10 @@ impl Lines {
         spot.ticket = ticket;
         self.queues.insert((id, spot.route, ticket), queue);
 
-        if self.highest(line) != Some(level_id) {
-            self.passed_over.remove(&line);
-        } else if self.ages(line).nth(1).is_some() {
+        if self.highest(line) == Some(level_id) && self.ages(line).nth(1).is_some() {
             *self.passed_over.entry(line).or_default() += 1;
+        } else {
+            self.passed_over.remove(&line);
         }
         let level = self.levels.get_mut(&level_id).expect("it has this account");
         self.levels_by_age.remove(&(line, level.waiting_since.replace(ticket).unwrap_or_default()));
