@@ -57,7 +57,7 @@ pub async fn follow(
                 file.send_to_leader(follower.state(), follower.leader_protocol());
                 continue;
             }
-            () = tokio::time::sleep(silence), if current => match reporting_stall(context, claim(context, &follower)).await {
+            () = tokio::time::sleep(silence), if current => match reporting_stall(context, claim(context, &follower, position)).await {
                 Ok(won) => return Ok(won),
                 Err(Deposed::ByLostWrites(detail)) => return Err(RecoverError::WritesLost(detail)),
                 Err(Deposed::ByAnother) => {
@@ -121,7 +121,14 @@ async fn reporting_stall<T>(context: &Context, claim: impl Future<Output = T>) -
 async fn claim(
     context: &Arc<Context>,
     follower: &Follower,
+    read: Position,
 ) -> Result<(Leader, Committed), Deposed> {
+    // Compare-and-set sees only JOURNAL's length. While this process was frozen, JOURNAL may have
+    // lost its end, and another leader may have written it back to that length.
+    let check = || lost_writes::confirmed_loss(&context.journal, Asset::Journal, read);
+    if let Some(detail) = context.retry_until_ok(commit::JOB, check).await {
+        return Err(Deposed::ByLostWrites(detail));
+    }
     let (takeover, stream) = (context.service.config().takeover, context.stream(Asset::Journal));
     let info = context.retry_until_ok(commit::JOB, || context.journal.stream_info(&stream)).await;
     let mut leader =
