@@ -52,7 +52,8 @@ impl Checker {
         let event = self.event(seq);
         let fence = event.fence.unwrap_or_else(|| panic!("P6: seq {seq} was settled, but returns"));
         let (tenure, late) = (self.dispatches[&fence].tenure, !event.running);
-        let verdict = match late {
+        let in_grace = self.seats.get(&tenure).is_some_and(|seat| seat.in_grace);
+        let verdict = match late || (in_grace && how != Return::Lost) {
             true => self.executors.verdict(fence),
             false => self.executors.timely_verdict(fence),
         };
@@ -62,7 +63,7 @@ impl Checker {
             "P6: seq {seq} returns, but fence {fence} has no result and its lease holds"
         );
         let backoff = self.routes[&event.route].run.backoff_min;
-        if self.seats.get(&tenure).is_some_and(|seat| seat.in_grace)
+        if in_grace
             && let Some(grace) = self.dispatches[&fence].grace
             && self.executors.verdict(fence).is_none()
         {

@@ -25,6 +25,8 @@ pub struct Progress {
     /// The events admitted, the outcomes published and the tasks dispatched.
     counts: [u64; 3],
     since: Duration,
+    /// When orphans last filled a store. Its writers need a moment to notice the room.
+    choked_at: Duration,
 }
 
 impl Checker {
@@ -34,11 +36,13 @@ impl Checker {
         let counts =
             [self.admitted(), state.unpublished().published().count, self.dispatches.len() as u64];
         if counts != self.progress.counts || self.has_finished(broker) {
-            self.progress = Progress { counts, since: calm };
+            self.progress = Progress { counts, since: calm, choked_at: calm };
         }
         let still = calm.saturating_sub(self.progress.since);
-        let is_stuck =
-            still > PATIENCE && (still > PATIENCE_WITH_ORPHANS || !self.is_choked(broker));
+        if still > PATIENCE / 2 && self.is_choked(broker) {
+            self.progress.choked_at = calm;
+        }
+        let is_stuck = still > PATIENCE_WITH_ORPHANS || calm > self.progress.choked_at + PATIENCE;
         assert!(!is_stuck && calm < END, "P8: no progress for {still:?}: {}", self.backlog(broker));
     }
 
