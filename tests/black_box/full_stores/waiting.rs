@@ -8,10 +8,12 @@ const CONFIG: &str =
     "[routes.job]\nhttp.url = '$RECEIVER/job'\nbackoff = { min = '1h', max = '1h' }";
 
 async fn with_room_for_100_kib() -> (Broker, Pipeline) {
-    let (broker, pipeline, services) = capped(CONFIG, "SNAPSHOTS", MIB).await;
-    // A coordinator measures its caps before it admits anything.
-    services.coordinator.stop().await;
-    pipeline.coordinator().await;
+    let (broker, pipeline, _) = capped(CONFIG, "SNAPSHOTS", MIB).await;
+    eventually("the coordinator to measure the cap", || async {
+        let storage = pipeline.json(&["status"]).await["storage"].take();
+        storage.as_array().unwrap().iter().any(|it| it["stream"] == "SNAPSHOTS" && it["cap"] == MIB)
+    })
+    .await;
     (broker, pipeline)
 }
 
