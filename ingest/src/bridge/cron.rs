@@ -2,7 +2,10 @@
 
 use std::{iter::successors, time::Duration};
 
-use croner::Cron;
+use croner::{
+    Cron,
+    parser::{CronParser, FixedTimeRule},
+};
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 use keylane_model::{Body, Event, Time, header};
 use keylane_service::{broker::BrokerError, clock::wall_clock};
@@ -44,9 +47,25 @@ struct CronSchedule {
     zone: TimeZone,
 }
 
+/// Whether each of its times comes once on a day when the clocks change. As in Debian's cron, that
+/// is so unless its minute or hour begins with `*`.
+fn names_times_of_day(schedule: &str) -> bool {
+    match Vec::from_iter(schedule.split_whitespace())[..] {
+        [minute, hour, _, _, _] | [_, minute, hour, _, _, _, ..] => {
+            !minute.starts_with(['*', '?']) && !hour.starts_with(['*', '?'])
+        }
+        _ => !schedule.trim().eq_ignore_ascii_case("@hourly"),
+    }
+}
+
 impl CronSchedule {
     fn new(schedule: &str, timezone: &str) -> Result<Self, String> {
-        let cron = schedule.parse::<Cron>().map_err(|error| error.to_string())?;
+        let rule = match names_times_of_day(schedule) {
+            true => FixedTimeRule::All,
+            false => FixedTimeRule::SingleValue,
+        };
+        let parser = CronParser::builder().fixed_time_rule(rule).build();
+        let cron = parser.parse(schedule).map_err(|error| error.to_string())?;
         Ok(Self { cron, zone: TimeZone::get(timezone).map_err(|error| error.to_string())? })
     }
 
@@ -157,6 +176,44 @@ mod tests {
             next_three("30 2 * * *", "2026-10-24T00:00+02"),
             ["2026-10-24T02:30+02", "2026-10-25T02:30+02", "2026-10-26T02:30+01"].map(at)
         );
+    }
+
+    #[test]
+    fn lists_ranges_and_steps_name_times_of_day_unless_they_begin_with_a_star() {
+        let spring = [
+            ("30 2,14 * * *", ["29T03:00+02", "29T14:30+02", "30T02:30+02"]),
+            ("0 30 2-3 * * *", ["29T03:00+02", "29T03:30+02", "30T02:30+02"]),
+            ("15 2-23/12 * * *", ["29T03:00+02", "29T14:15+02", "30T02:15+02"]),
+            ("0,30 2,3 * * *", ["29T03:00+02", "29T03:30+02", "30T02:00+02"]),
+            ("30 */2 * * *", ["29T04:30+02", "29T06:30+02", "29T08:30+02"]),
+            ("*/30 2 * * *", ["30T02:00+02", "30T02:30+02", "31T02:00+02"]),
+        ];
+        let autumn = [
+            ("30 2,14 * * *", ["25T02:30+02", "25T14:30+01", "26T02:30+01"]),
+            ("0,30 2 * * *", ["25T02:00+02", "25T02:30+02", "26T02:00+01"]),
+            ("0 0-23 * * *", ["25T02:00+02", "25T03:00+01", "25T04:00+01"]),
+            ("30 */2 * * *", ["25T02:30+02", "25T02:30+01", "25T04:30+01"]),
+            ("0 */30 2 * * *", ["25T02:00+02", "25T02:30+02", "25T02:00+01"]),
+            ("@hourly", ["25T02:00+02", "25T02:00+01", "25T03:00+01"]),
+        ];
+        for (month, after, cases) in [("03", "29T01:45+01", spring), ("10", "25T01:45+02", autumn)]
+        {
+            for (schedule, due) in cases {
+                let due = due.map(|time| at(&format!("2026-{month}-{time}")));
+                assert_eq!(
+                    next_three(schedule, &format!("2026-{month}-{after}")),
+                    due,
+                    "{schedule}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_holder_that_starts_in_the_repeated_hour_repeats_no_time_of_day() {
+        let schedule = CronSchedule::new("30 1,13 * * *", "America/New_York").unwrap();
+        let next = schedule.next_after(at("2026-11-01T01:10-05"));
+        assert_eq!(next, Some(at("2026-11-01T13:30-05")));
     }
 
     #[test]
