@@ -53,6 +53,32 @@ async fn the_config_reloads_however_the_file_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_service_follows_the_link_to_the_folder_that_it_was_started_in() {
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), "").await;
+    let release = |name: &str| {
+        let config = format!("[routes.job]\nshell = 'cat file && echo {name}'");
+        pipeline.write(&format!("{name}/keylane.toml"), config);
+        pipeline.write(&format!("{name}/file"), name);
+        symlink(name, pipeline.path("new-link")).unwrap();
+        fs::rename(pipeline.path("new-link"), pipeline.path("current")).unwrap();
+    };
+    release("one");
+    let [_, executor] = ["coordinator", "executor"].map(|service| {
+        let (mut command, current) = (pipeline.command(&[service]), pipeline.path("current"));
+        pipeline.launch(command.current_dir(&current).env("PWD", &current))
+    });
+    executor.slot().await;
+
+    release("two");
+    fs::remove_dir_all(pipeline.path("one")).unwrap();
+
+    executor.logged("config reloaded").await;
+    pipeline.publish("job", "web", "after", "").await;
+    assert_eq!(pipeline.outcome("after").await.output.as_deref(), Some("twotwo\n"));
+}
+
+#[tokio::test]
 async fn a_bad_file_is_reported_once_and_the_old_config_stays() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;

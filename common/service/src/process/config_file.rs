@@ -1,6 +1,9 @@
 //! The config file of a process, and the changes that its flags make to it.
 
-use std::path::PathBuf;
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use keylane_config::{Config, ConfigError, MOST_FINDINGS, Nats};
 
@@ -20,4 +23,17 @@ impl ConfigFile {
         }
         Ok(config)
     }
+}
+
+/// Puts the links by which the shell came to the working folder back into a relative `path`, so that
+/// it follows them when they move. The kernel remembers only the folder that they led to.
+pub(super) fn through_links(path: &Path) -> PathBuf {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    // A program that starts us in another folder may leave its own `PWD` behind.
+    let linked = std::env::var_os("PWD").map(PathBuf::from).filter(|named| {
+        named.is_absolute()
+            && std::env::current_dir()
+                .is_ok_and(|real| *named != real && identity(named) == identity(&real))
+    });
+    linked.map_or_else(|| path.into(), |folder| folder.join(path))
 }

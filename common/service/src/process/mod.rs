@@ -53,7 +53,7 @@ pub fn start_with(
     admin::record_metrics();
     stderr::describe_metrics();
 
-    let file = ConfigFile { path: path.into(), adjust: Box::new(adjust) };
+    let file = ConfigFile { path: config_file::through_links(path), adjust: Box::new(adjust) };
     let bytes = keylane_config::read(path).map_err(UsageError::from)?;
     let first = file.config(&bytes).map_err(UsageError::from)?;
     if !first.has_routes() {
