@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use keylane_core::IncidentKind;
 use keylane_model::{
-    Outcome, Reason, Text,
+    Outcome, OutcomeKind, Reason, Rules, Text,
     stall::StallKind,
     view::{LimitView, Status},
 };
@@ -65,6 +65,19 @@ pub fn incidents(kind: IncidentKind) -> Counter {
     counter!("keylane_incidents_total", "kind" => kind.as_str())
 }
 
+/// Starts the count of fights at 0 on each route that looks for them, so that the first one shows as
+/// an increase.
+pub fn expect_fights(rules: &Rules) {
+    for (route, _) in rules.routes.iter().filter(|(_, rule)| rule.contention.is_some()) {
+        outcomes(route, OutcomeKind::Skipped, Some(Reason::Contended)).increment(0);
+    }
+}
+
+fn outcomes(route: &str, kind: OutcomeKind, reason: Option<Reason>) -> Counter {
+    let (kind, reason) = (kind.as_str(), reason.map_or("", Reason::as_str));
+    counter!("keylane_outcomes_total", "route" => route.to_owned(), "outcome" => kind, "reason" => reason)
+}
+
 /// Caches the metric handles, because looking one up costs more than publishing an outcome.
 #[derive(Default)]
 pub struct OutcomeMetrics(HashMap<(Text, Option<Reason>), (Counter, Histogram)>);
@@ -73,9 +86,8 @@ impl OutcomeMetrics {
     pub fn count(&mut self, outcome: &Outcome) {
         let Outcome { route, reason, .. } = outcome;
         let (count, wait) = self.0.entry((route.clone(), *reason)).or_insert_with(|| {
-            let (kind, reason) = (outcome.outcome.as_str(), reason.map_or("", Reason::as_str));
             (
-                counter!("keylane_outcomes_total", "route" => route.to_string(), "outcome" => kind, "reason" => reason),
+                outcomes(route, outcome.outcome, *reason),
                 histogram!("keylane_wait_seconds", "route" => route.to_string()),
             )
         });

@@ -111,3 +111,62 @@ tests:
           - exp_labels: {job: keylane, kind: limit, limit: stripe, severity: warning}
             exp_annotations: {summary: "A breaker of the limit stripe is open, and its events wait."}
       - {alertname: KeylaneBreakerOpen, eval_time: 13m, exp_alerts: []}
+
+  - name: pods that are found by their annotations need no job of their own
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kubernetes-pods", namespace="shop", instance="a", app_kubernetes_io_name="keylane"}', values: 0x20}
+      - {series: 'up{job="kubernetes-pods", namespace="bank", instance="b"}', values: 1x20}
+      - {series: 'keylane_build_info{job="kubernetes-pods", namespace="bank", instance="b"}', values: 1x20}
+      - {series: 'keylane_coordinator_active{job="kubernetes-pods", namespace="bank", instance="b"}', values: 1x20}
+      - {series: 'keylane_build_info{job="kubernetes-pods", namespace="gone", instance="c"}', values: 1 1 stale}
+      - {series: 'up{job="kubernetes-pods", namespace="other", instance="d"}', values: 0x20}
+    alert_rule_test:
+      - alertname: KeylaneNoActiveCoordinator
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: kubernetes-pods, namespace: shop, severity: critical}
+            exp_annotations: {summary: "No coordinator is active, so nothing new starts."}
+          - exp_labels: {job: kubernetes-pods, namespace: gone, severity: critical}
+            exp_annotations: {summary: "No coordinator is active, so nothing new starts."}
+      - alertname: KeylaneServiceDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: kubernetes-pods, namespace: shop, instance: a, app_kubernetes_io_name: keylane, severity: warning}
+            exp_annotations: {summary: "a does not answer."}
+
+  - name: what a counter reached before its first scrape raises its alert, which then ends
+    interval: 1m
+    input_series:
+      - {series: 'keylane_outcomes_total{job="k", route="r", reason="contended"}', values: _x5 1x90}
+      - {series: 'keylane_incidents_total{job="k", kind="writes_lost"}', values: _x5 1x90}
+      - {series: 'keylane_incidents_total{job="k", kind="cap"}', values: _x5 1x90}
+      - {series: 'keylane_incidents_total{job="k", kind="lease_lost"}', values: _x5 3x90}
+      - {series: 'keylane_takeovers_total{job="k", instance="a"}', values: _x5 2 stale}
+      - {series: 'keylane_takeovers_total{job="k", instance="b"}', values: _x6 2x90}
+      - {series: 'keylane_refused_total{job="k", status="503"}', values: _x5 1x90}
+      - {series: 'keylane_bridge_missed_total{job="k", source="s"}', values: _x5 1x90}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="KeylaneContention"}', value: 1}
+          - {labels: '{alertname="KeylaneWritesLost"}', value: 1}
+          - {labels: '{alertname="KeylaneMemoryCapHit"}', value: 1}
+          - {labels: '{alertname="KeylaneLeasesLost"}', value: 1}
+          - {labels: '{alertname="KeylaneTakeovers"}', value: 1}
+          - {labels: '{alertname="KeylaneSendersRefused"}', value: 1}
+          - {labels: '{alertname="KeylaneBridgeMissed"}', value: 1}
+      - {expr: ALERTS, eval_time: 70m, exp_samples: []}
+
+  - name: an old count raises nothing after a gap in scraping, and a new one does
+    interval: 1m
+    input_series:
+      - {series: 'keylane_outcomes_total{job="k", route="r", reason="contended"}', values: 4x20 stale _x20 4x20 5x20}
+    alert_rule_test:
+      - {alertname: KeylaneContention, eval_time: 45m, exp_alerts: []}
+      - alertname: KeylaneContention
+        eval_time: 66m
+        exp_alerts:
+          - exp_labels: {job: k, route: r, severity: warning}
+            exp_annotations: {summary: "Writers fight over keys of the route r."}

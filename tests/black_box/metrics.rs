@@ -76,6 +76,10 @@ fn words<'a>(text: &'a str, prefix: &str) -> BTreeSet<&'a str> {
 async fn pages_after_traffic(pipeline: &Pipeline) -> Vec<String> {
     let services = pipeline.start_all().await;
     let standby = pipeline.coordinator().await;
+    // An alert sees the first fight as an increase only if the count was there before it.
+    let fights =
+        || services.coordinator.metric("keylane_outcomes_total", &[("reason", "contended")]);
+    assert_eq!(eventually("the count of fights", fights).await, 0.0);
     pipeline.receiver().answer(|call| Answer::status(if call.id == MARK { 422 } else { 200 }));
     pipeline.post("job", MARK, MARK, r#"{"by": "c", "state": "c"}"#).await;
     for (turn, by) in ["a", "b"].repeat(3).into_iter().enumerate() {

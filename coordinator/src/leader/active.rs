@@ -273,6 +273,7 @@ impl<'a> ActiveLeader<'a> {
         let (status, seconds) = self.shown.take().unwrap_or_else(|| {
             let status = self.queries.status(self.leader.core(now), &self.maintenance.usage());
             self.gauges.show(&status);
+            crate::metrics::expect_fights(self.leader.state().routes().rules());
             let seconds = status.routes.len() / ROUTES_PER_SECOND;
             (status, seconds)
         });
