@@ -51,7 +51,7 @@ impl ExecutorState {
             // holder came.
             let _ = timeout(LAST_TRIES, self.broker.client().flush()).await;
         }
-        self.too_old.get().map_or(claimed, |why| Err(anyhow::anyhow!(why.clone())))
+        self.gave_up.get().map_or(claimed, |why| Err(anyhow::anyhow!(why.clone())))
     }
 
     async fn hold(

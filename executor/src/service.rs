@@ -81,7 +81,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         lease_runtime: lease_thread.handle(),
         offer_changed,
         check_streams: Default::default(),
-        too_old: Default::default(),
+        gave_up: Default::default(),
         aborted_at: Default::default(),
         tenures: Default::default(),
     });

@@ -50,8 +50,8 @@ pub(crate) struct ExecutorState {
     pub check_streams: Notify,
     /// When the second signal was first noticed.
     pub aborted_at: OnceLock<Instant>,
-    /// Set once a task has come in a newer format, which is why the executor drains.
-    pub too_old: OnceLock<String>,
+    /// Why the executor drains by itself: a task has come in a newer format, or none can come.
+    pub gave_up: OnceLock<String>,
     /// Oldest first.
     pub tenures: Mutex<Vec<Arc<Tenure>>>,
 }

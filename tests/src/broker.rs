@@ -25,6 +25,7 @@ pub struct Broker {
     program: PathBuf,
     config: String,
     jetstream: String,
+    room: String,
     port: Port,
     dir: TempDir,
 }
@@ -41,6 +42,8 @@ impl Broker {
             program: nats_server().into(),
             config: String::new(),
             jetstream: String::new(),
+            // The store's limit is only a promise. This one fits two pipelines' default caps.
+            room: "64GB".into(),
             port: Port::reserve(),
             dir: TempDir::new().unwrap(),
         }
@@ -58,6 +61,12 @@ impl Broker {
         self
     }
 
+    /// Sets its `max_file_store`.
+    pub fn room(mut self, size: &str) -> Self {
+        self.room = size.into();
+        self
+    }
+
     pub fn program(mut self, path: &Path) -> Self {
         self.program = path.into();
         self
@@ -72,11 +81,10 @@ impl Broker {
     pub async fn up(&self) {
         let (addr, store) = (self.addr(), self.store());
         let name = format!("broker-{}", addr.port());
-        // The store's limit is only a promise. This one fits two pipelines with their default caps.
         let config = format!(
             "server_name: {name}\nlisten: {addr}\n{}\n\
-             jetstream {{\nstore_dir: {store:?}\nmax_file_store: 64GB\n{}\n}}\n",
-            self.config, self.jetstream
+             jetstream {{\nstore_dir: {store:?}\nmax_file_store: {}\n{}\n}}\n",
+            self.config, self.room, self.jetstream
         );
         let file = self.dir.path().join("server.conf");
         std::fs::write(&file, config).unwrap();
@@ -124,6 +132,11 @@ impl Broker {
     /// The folder that JetStream writes to.
     pub fn store(&self) -> PathBuf {
         self.dir.path().join("store")
+    }
+
+    /// Whether the running server is at least this release of 2.x.
+    pub async fn is_at_least(&self, minor: i64) -> bool {
+        self.client().await.is_server_compatible(2, minor, 0)
     }
 
     /// A new connection, without credentials.

@@ -22,6 +22,17 @@ struct Route {
 impl Cluster {
     /// Returns once a stream with three replicas can be created.
     pub async fn start() -> Self {
+        let cluster = Self::with_config("").await;
+        let jetstream = cluster.jetstream().await;
+        let probe =
+            stream::Config { name: "PROBE".into(), num_replicas: SIZE, ..Default::default() };
+        eventually("the cluster to form", || jetstream.create_stream(probe.clone())).await;
+        let _ = jetstream.delete_stream("PROBE").await;
+        cluster
+    }
+
+    /// Gives each node further lines of config. It returns before the cluster has formed.
+    pub async fn with_config(lines: &str) -> Self {
         let mut ports: Vec<_> = (0..SIZE).map(|_| Port::reserve()).collect();
         // Nodes tell each other this address, where nothing listens, so none gets round a proxy.
         let nowhere = Port::reserve();
@@ -37,20 +48,13 @@ impl Cluster {
             Broker::down()
                 .config(&format!(
                     "cluster {{ name: test, listen: {listen}, advertise: \"{advertise}\", \
-                     no_advertise: true, routes: {urls:?} }}"
+                     no_advertise: true, routes: {urls:?} }}\n{lines}"
                 ))
                 .started()
         }))
         .await;
         ports.push(nowhere);
-        let cluster = Self { nodes, routes, _ports: ports };
-
-        let jetstream = cluster.jetstream().await;
-        let probe =
-            stream::Config { name: "PROBE".into(), num_replicas: SIZE, ..Default::default() };
-        eventually("the cluster to form", || jetstream.create_stream(probe.clone())).await;
-        let _ = jetstream.delete_stream("PROBE").await;
-        cluster
+        Self { nodes, routes, _ports: ports }
     }
 
     /// Every node's URL, with commas between.

@@ -23,6 +23,9 @@ use tokio_util::sync::CancellationToken;
 /// process dies. The script closes its own stderr, so that pipe ends exactly when the server exits.
 const SUPERVISOR: &str = r#""$@" </dev/null & exec 2>&-; read -r _; kill $!; wait"#;
 const PATIENCE: Duration = Duration::from_secs(10);
+const ROOM: &str = "max_file_store: ";
+/// Holds a pipeline's default caps.
+const DEFAULT_CAPS: u64 = 10 << 30;
 
 pub struct NatsServer {
     supervisor: Child,
@@ -41,7 +44,9 @@ impl NatsServer {
         let lock = lock(data).await?;
         let settings = data.join("nats-server.conf");
         let interval = if sync { "always" } else { "\"2m\"" };
-        std::fs::write(&settings, format!("jetstream {{ sync_interval: {interval} }}\n"))
+        let room = room(data, &std::fs::read_to_string(&settings).unwrap_or_default())?;
+        let text = format!("jetstream {{ sync_interval: {interval}, {ROOM}{room} }}\n");
+        std::fs::write(&settings, text)
             .with_context(|| format!("cannot write {}", settings.display()))?;
         let port = if addr.port() == 0 { -1 } else { i32::from(addr.port()) };
 
@@ -98,6 +103,17 @@ impl NatsServer {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }
+}
+
+/// Three quarters of the free disk, as the server would take by itself, but never less than under the
+/// `last` settings. The streams' caps must still fit, however much else has been stored since.
+fn room(data: &Path, last: &str) -> Result<u64> {
+    let disk = rustix::fs::statvfs(data)
+        .with_context(|| format!("cannot tell the free space in {}", data.display()))?;
+    let stated = last.split_once(ROOM).and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    // Release 0.1 stated none.
+    let before = stated.unwrap_or(if last.is_empty() { 0 } else { DEFAULT_CAPS });
+    Ok(before.max(disk.f_bavail.saturating_mul(disk.f_frsize) / 4 * 3))
 }
 
 async fn check_version(program: &OsStr) -> Result<()> {

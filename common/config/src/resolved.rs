@@ -74,6 +74,7 @@ pub struct Nats {
 pub struct NatsTls {
     pub ca: Option<PathBuf>,
     pub identity: Option<Identity>,
+    pub handshake_first: bool,
 }
 
 /// The PEM files of a certificate and its key.
@@ -210,7 +211,7 @@ pub struct Http {
     pub passed: PassedHeaders,
     pub headers: BTreeMap<String, Value>,
     pub body: Option<String>,
-    pub sign: Option<Secret>,
+    pub sign: Vec<Secret>,
 }
 
 #[derive(Clone, Debug)]

@@ -12,4 +12,5 @@ pub mod process;
 pub mod random;
 pub mod sender;
 pub mod service;
+pub mod standard_webhooks;
 pub mod transport;

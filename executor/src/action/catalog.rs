@@ -142,7 +142,7 @@ fn compile(
         Action::Handler(name) => (true, handlers.get(name)),
         Action::Publish { body, .. } => (body.is_none(), None),
         Action::Http { method, body, sign, .. } => {
-            if let Some(secret) = sign {
+            for secret in sign {
                 http::signing_key(secret, &mut Secrets::default())?;
             }
             (body.is_none() && http::carries_body(method), None)

@@ -1,9 +1,10 @@
 //! What an action is told of its task, as variables or as headers.
 
 use bytes::Bytes;
-use keylane_model::{Digest, Event, header, text, wire::Task};
+use keylane_config::PassedHeaders;
+use keylane_model::{Digest, Event, text, wire::Task};
 
-use super::input::Payload;
+use super::{input::Payload, trace};
 
 /// A variable, and the header that says the same.
 type VariableAndHeader = (&'static str, &'static str);
@@ -25,6 +26,8 @@ const INDEX: VariableAndHeader = ("KEYLANE_INDEX", "Keylane-Index");
 const VERSION: VariableAndHeader = ("KEYLANE_VERSION", "Keylane-Version");
 const HOST: VariableAndHeader = ("KEYLANE_HOST", "Keylane-Host");
 const TRACEPARENT: VariableAndHeader = ("TRACEPARENT", "traceparent");
+const TRACESTATE: VariableAndHeader = ("TRACESTATE", "tracestate");
+const BAGGAGE: VariableAndHeader = ("BAGGAGE", "baggage");
 const CONTENT_TYPE: VariableAndHeader = ("KEYLANE_CONTENT_TYPE", "Content-Type");
 const CONTENT_ENCODING: VariableAndHeader = ("KEYLANE_CONTENT_ENCODING", "Content-Encoding");
 
@@ -32,7 +35,10 @@ const CONTENT_ENCODING: VariableAndHeader = ("KEYLANE_CONTENT_ENCODING", "Conten
 pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
     let task = [ID, IDEMPOTENCY_KEY, KEY, ROUTE, TENANT, SUBJECT, SEQ, ATTEMPT, FENCE, SLOT, CAUSE];
     let others = [GROUP, INDEX, VERSION, HOST, TRACEPARENT, CONTENT_TYPE, CONTENT_ENCODING];
-    task.into_iter().chain([PREVIOUS]).chain(others).map(|(variable, _)| variable)
+    task.into_iter()
+        .chain([PREVIOUS, TRACESTATE, BAGGAGE])
+        .chain(others)
+        .map(|(variable, _)| variable)
 }
 
 /// The same on every attempt, and different for each pipeline, route and id. For a batch of several
@@ -86,6 +92,14 @@ impl ActionContext<'_> {
         encoded.chain(self.relayed()).map(|((_, header), value)| (header, value))
     }
 
+    /// The sender's headers under `pass_headers`. Its trace goes only by way of [`Self::headers`].
+    pub fn passed<'a>(
+        &'a self,
+        passed: &'a PassedHeaders,
+    ) -> impl Iterator<Item = &'a (String, String)> {
+        passed.of(self.event).filter(|(name, _)| name != TRACEPARENT.1 && name != TRACESTATE.1)
+    }
+
     fn of_task(&self) -> impl Iterator<Item = (VariableAndHeader, String)> {
         let task = self.task;
         let mut values = vec![
@@ -114,15 +128,20 @@ impl ActionContext<'_> {
     /// The sender's headers that are passed on. A value that is not valid in a header is left out.
     fn relayed(&self) -> impl Iterator<Item = (VariableAndHeader, String)> {
         let as_sent = self.payload.label.is_none();
+        let parent = trace::parent(self.event);
+        let with_parent = |name| parent.and_then(|_| trace::list(self.event, name));
+        let encoding = self.event.header("content-encoding").filter(|_| as_sent);
         let values = [
-            (TRACEPARENT, self.event.header(header::TRACEPARENT)),
-            (CONTENT_TYPE, self.payload.content_type(self.event)),
-            (CONTENT_ENCODING, self.event.header("content-encoding").filter(|_| as_sent)),
+            (TRACEPARENT, parent.map(String::from)),
+            (TRACESTATE, with_parent(TRACESTATE.1)),
+            (BAGGAGE, with_parent(BAGGAGE.1)),
+            (CONTENT_TYPE, self.payload.content_type(self.event).map(String::from)),
+            (CONTENT_ENCODING, encoding.map(String::from)),
         ];
         values.into_iter().filter_map(|(names, value)| {
             let value =
                 value.filter(|value| !value.is_empty() && !value.contains(char::is_control));
-            Some((names, value?.to_owned()))
+            Some((names, value?))
         })
     }
 }

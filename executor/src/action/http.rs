@@ -11,7 +11,7 @@ use keylane_model::{
     limits::{OUTPUT_BYTES, RESULT_BYTES},
     wire::{Task, Verdict},
 };
-use keylane_service::clock::wall_clock;
+use keylane_service::{clock::wall_clock, standard_webhooks};
 use reqwest::{
     Method, Response, StatusCode, Url,
     header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue},
@@ -34,6 +34,9 @@ const REUSE_SAFELY_FOR: Duration = Duration::from_millis(900);
 /// With these a gateway says that its own request was dropped or timed out.
 const NO_ANSWER_BEHIND_GATEWAY: [StatusCode; 2] =
     [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT];
+/// The most header lines in a response. The client's own limit of 100 would turn a success into a
+/// failure, and so repeat the request.
+const RESPONSE_HEADERS: usize = 4096;
 /// The status alone decides the result, so only this much of a response's body is read, for at most
 /// [`RESPONSE_TIME`].
 const RESPONSE_BYTES: usize = 1 << 20;
@@ -47,7 +50,7 @@ pub(super) struct HttpCall<'a> {
     pub passed: &'a PassedHeaders,
     pub headers: Vec<(String, Value)>,
     pub body: Option<String>,
-    pub sign: Option<Secret>,
+    pub sign: Vec<Secret>,
 }
 
 /// Each is made on first use, since loading the system's certificates takes time and memory.
@@ -101,6 +104,11 @@ fn connect(reuse_for: Duration) -> Result<reqwest::Client, String> {
             .user_agent(concat!("keylane/", env!("CARGO_PKG_VERSION")))
             // A redirect would carry the body and the secrets where the config never said.
             .redirect(redirect::Policy::none())
+            .http1_max_headers(RESPONSE_HEADERS)
+            // Nor may a header line that is out of form hide the status.
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_ignore_invalid_headers_in_responses(true)
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(reuse_for)
     };
@@ -138,7 +146,7 @@ fn build(
     let body = context.payload.bytes.clone();
 
     let mut headers = HeaderMap::new();
-    for (name, value) in request.passed.of(context.event) {
+    for (name, value) in context.passed(request.passed) {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
             headers.append(name, value);
         }
@@ -157,10 +165,14 @@ fn build(
     for (name, value) in request.headers {
         set(&name, &secrets.resolve(value)?)?;
     }
-    if let Some(secret) = &request.sign {
-        let key = signing_key(secret, secrets).map_err(AttemptEnd::failed)?;
+    if !request.sign.is_empty() {
         let (id, seconds) = (context.idempotency_key(), (wall_clock().0 / 1_000_000).to_string());
-        set("webhook-signature", &signature(&key, &id, &seconds, &body))?;
+        let mut signatures = Vec::new();
+        for secret in &request.sign {
+            let key = signing_key(secret, secrets).map_err(AttemptEnd::failed)?;
+            signatures.push(signature(&key, &id, &seconds, &body));
+        }
+        set("webhook-signature", &signatures.join(" "))?;
         set("webhook-id", &id)?;
         set("webhook-timestamp", &seconds)?;
     }
@@ -172,9 +184,7 @@ fn build(
 }
 
 pub(super) fn signing_key(secret: &Secret, secrets: &mut Secrets) -> Result<Vec<u8>, String> {
-    let secret = secrets.read(secret)?;
-    let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(&secret));
-    key.ok().filter(|key| !key.is_empty()).ok_or_else(|| {
+    standard_webhooks::key(&secrets.read(secret)?).ok_or_else(|| {
         "`sign` must be base64, with or without `whsec_` before it; \
          make one with `openssl rand -base64 32`"
             .into()

@@ -66,7 +66,7 @@ impl Publisher {
             context.headers().map(|(name, value)| (name.to_owned(), value)).collect();
         let is_new = |name: &str| named.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name));
         let passed =
-            Vec::from_iter(passed.of(context.event).filter(|(name, _)| is_new(name)).cloned());
+            Vec::from_iter(context.passed(passed).filter(|(name, _)| is_new(name)).cloned());
         named.extend(passed);
         if source.is_some_and(|source| {
             context.batch_ids.is_some() || catalog.has_passed(&context.task.cause, source)

@@ -1,23 +1,25 @@
 //! How long a receiver asks to be left alone, in an HTTP response or a NATS reply.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use keylane_model::Time;
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
-/// Reads `Retry-After`, as seconds or as a date. `header` looks up a name in any case.
+/// Reads `Retry-After` by RFC 9110: whole seconds, or a date in one of HTTP's three forms. Any other
+/// value is ignored. `header` looks up a name in any case.
 pub(super) fn read<'a>(header: impl Fn(&str) -> Option<&'a str>, now: Time) -> Option<Duration> {
     let date = |text: &str| {
-        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text.trim()).ok().map(Time::from)
+        let since_1970 = httpdate::parse_http_date(text).ok()?.duration_since(UNIX_EPOCH).ok()?;
+        Some(Time(0) + since_1970)
     };
     let text = header("retry-after")?.trim();
-    let wait = match text.parse::<f64>() {
-        Ok(seconds) if seconds.is_nan() => return None,
-        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok()?,
+    let wait = if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
+        text.parse().map_or(LONGEST, Duration::from_secs)
+    } else {
         // Compare a date with the receiver's `Date` header if there is one, since our clocks may
         // differ.
-        Err(_) => date(text)?.since(header("date").and_then(date).unwrap_or(now)),
+        date(text)?.since(header("date").and_then(date).unwrap_or(now))
     };
     Some(wait.min(LONGEST))
 }
@@ -38,6 +40,11 @@ mod tests {
         assert_eq!(wait("Sun, 06 Nov 1994 08:00:00 GMT", None), Some(0));
         let server_now = Some("Sun, 06 Nov 1994 07:59:00 GMT");
         assert_eq!(wait("Sun, 06 Nov 1994 08:00:00 GMT", server_now), Some(60));
-        assert_eq!([wait("-1", None), wait("soon", None), wait("NaN", None)], [None; 3]);
+        assert_eq!(wait("Sunday, 06-Nov-94 08:50:07 GMT", None), Some(30));
+        assert_eq!(wait("Sun Nov  6 08:50:07 1994", None), Some(30));
+        let numbers = ["", "-1", "+5", "1.5", "1e9", "inf", "NaN", "5, 5", "5s"];
+        for other in numbers.into_iter().chain(["soon", "6 Nov 1994 08:50:07 +0000"]) {
+            assert_eq!(wait(other, None), None, "{other:?}");
+        }
     }
 }

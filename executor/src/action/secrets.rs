@@ -106,16 +106,14 @@ impl Secrets {
 }
 
 pub(super) fn of_action(kind: &ActionKind) -> Vec<&Secret> {
-    let (values, sign): (Vec<_>, _) = match kind {
+    let (values, sign): (Vec<_>, &[Secret]) = match kind {
         ActionKind::Exec { process, .. } | ActionKind::Shell { process, .. } => {
-            (process.env.values().collect(), None)
+            (process.env.values().collect(), &[])
         }
-        ActionKind::Worker(worker) => (worker.process.env.values().collect(), None),
-        ActionKind::Http(http) => {
-            (http.headers.values().chain([&http.url]).collect(), http.sign.as_ref())
-        }
-        ActionKind::Publish(publish) => (publish.headers.values().collect(), None),
-        ActionKind::Handler(_) => (Vec::new(), None),
+        ActionKind::Worker(worker) => (worker.process.env.values().collect(), &[]),
+        ActionKind::Http(http) => (http.headers.values().chain([&http.url]).collect(), &http.sign),
+        ActionKind::Publish(publish) => (publish.headers.values().collect(), &[]),
+        ActionKind::Handler(_) => (Vec::new(), &[]),
     };
     let secrets = values.into_iter().filter_map(|value| match value {
         keylane_config::Value::Secret(secret) => Some(secret),

@@ -9,7 +9,7 @@ use keylane_model::{
 };
 use keylane_service::broker::{
     Ack, BrokerError, Consumer, ConsumerKind, Delivery, DeliveryOrder, Lookup, PullEvent,
-    PullRequest, Receipt, Retry,
+    PullLimits, PullRequest, Receipt, Retry, code,
 };
 use metrics::Gauge;
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -66,15 +66,21 @@ impl TaskReceiver {
     async fn pull_for_ever(&self) {
         let (broker, health) = (&self.executor.broker, &self.executor.service.health);
         let mut retry = Retry::new("cannot pull tasks; trying again");
+        let mut had_consumer = false;
         loop {
             let error = match self.ensure_consumer().await {
-                Ok(()) => {
+                Ok(limits) => {
+                    had_consumer = true;
                     health.ready(HEALTH);
                     let mut disconnects = broker.disconnects();
                     tokio::select! {
-                        Err(error) = self.pull(&mut retry) => error,
+                        Err(error) = self.pull(limits, &mut retry) => error,
                         _ = disconnects.changed() => disconnected(),
                     }
+                }
+                // Tasks that were sent to its slot would wait for as long as it held that.
+                Err(error) if error.code() == Some(code::TOO_MANY_CONSUMERS) && !had_consumer => {
+                    return self.give_up(format!("cannot get a consumer for its tasks: {error}"));
                 }
                 Err(error) => error,
             };
@@ -84,23 +90,30 @@ impl TaskReceiver {
         }
     }
 
+    /// Drains, and ends with this error. Its tasks go to other executors once the slot is released.
+    fn give_up(&self, why: String) {
+        self.executor.gave_up.get_or_init(|| why);
+        self.executor.service.drain.cancel();
+    }
+
     /// Creates the consumer if it is missing. An existing one is left alone, since an operator may
     /// have tuned it.
-    async fn ensure_consumer(&self) -> Result<(), BrokerError> {
+    async fn ensure_consumer(&self) -> Result<PullLimits, BrokerError> {
         let Self { executor, stream, subject, consumer, .. } = self;
         if !executor.broker.is_connected() {
             return Err(disconnected());
         }
-        if self.consumer().info().await?.is_none() {
-            let kind = ConsumerKind::WorkQueue { subject, ack_wait: ACK_WAIT };
-            Consumer::new(&executor.broker, stream, consumer).create(kind).await?;
+        if let Some(existing) = self.consumer().info().await? {
+            return Ok(existing.limits());
         }
-        Ok(())
+        let kind = ConsumerKind::WorkQueue { subject, ack_wait: ACK_WAIT };
+        Ok(Consumer::new(&executor.broker, stream, consumer).create(kind).await?.limits())
     }
 
     /// Pulls until an error, after which the consumer must be checked.
-    async fn pull(&self, retry: &mut Retry) -> Result<(), BrokerError> {
+    async fn pull(&self, limits: PullLimits, retry: &mut Retry) -> Result<(), BrokerError> {
         let mut pull = self.consumer().pull(&self.executor.broker, DeliveryOrder::Any).await?;
+        pull.obey(limits);
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut delivered, mut silent_ticks, mut idle_ticks) = (0, 0, 0);
@@ -131,7 +144,7 @@ impl TaskReceiver {
                     match event? {
                         PullEvent::Delivery(Delivery { message, receipt }) => {
                             (delivered, idle_ticks, suspect) = (delivered + 1, 0, false);
-                            if delivered % REQUEST.messages == 0 {
+                            if delivered % pull.batch(REQUEST) == 0 {
                                 pull.request(REQUEST).await?;
                             }
                             self.handle(receipt, &message.payload).await;
@@ -166,7 +179,7 @@ impl TaskReceiver {
             "a stored message is not being delivered; replacing the consumer"
         );
         self.consumer().delete().await?;
-        self.ensure_consumer().await
+        self.ensure_consumer().await.map(drop)
     }
 
     /// The slot's consumer, with a short time-out for each call.
@@ -187,11 +200,7 @@ impl TaskReceiver {
         let work = match Work::decode(payload) {
             Ok(work) => work,
             Err(error @ codec::CodecError::Newer(_)) => {
-                // Its tasks go to other executors once this one has released the slot.
-                self.executor
-                    .too_old
-                    .get_or_init(|| format!("cannot read {}: {error}", self.subject));
-                return self.executor.service.drain.cancel();
+                return self.give_up(format!("cannot read {}: {error}", self.subject));
             }
             Err(error) => {
                 error!(subject = self.subject, %error, "cannot read a message of tasks");

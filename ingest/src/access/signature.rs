@@ -37,13 +37,10 @@ struct Claim {
 impl Verifier {
     pub fn new(scheme: Scheme, secrets: Vec<String>) -> Result<Self, String> {
         let key = |secret: String| match scheme {
-            Scheme::Standard => {
-                let key = BASE64.decode(secret.strip_prefix("whsec_").unwrap_or(&secret));
-                key.ok().filter(|key| !key.is_empty()).ok_or(
-                    "a Standard Webhooks secret is base64, with or without `whsec_` before it; \
+            Scheme::Standard => keylane_service::standard_webhooks::key(&secret).ok_or(
+                "a Standard Webhooks secret is base64, with or without `whsec_` before it; \
                      copy it from the sender again",
-                )
-            }
+            ),
             _ => Ok(secret.into_bytes()),
         };
         let keys = secrets.into_iter().map(key).collect::<Result<_, _>>()?;

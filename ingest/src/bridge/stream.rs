@@ -9,8 +9,8 @@ use keylane_config::Start;
 use keylane_model::{Event, Time};
 use keylane_service::{
     broker::{
-        Ack, Broker, BrokerError, Consumer, ConsumerInfo, DeliveryOrder, Lookup, PullRequest,
-        StoredMessage, StreamInfo, code,
+        Ack, Broker, BrokerError, Consumer, ConsumerInfo, Delivery, DeliveryOrder, Lookup,
+        PullRequest, StoredMessage, StreamInfo, code,
     },
     sender::event_from_nats,
 };
@@ -29,6 +29,15 @@ const AWAIT_ONE: PullRequest = PullRequest {
     wait: Some(Duration::from_secs(2)),
     heartbeat: None,
 };
+
+/// The server sets this header on the empty message that stands for a subject's expired last one.
+const MARKER: &str = "nats-marker-reason";
+/// With this header, a message asks the server to store a copy when that is due.
+const SCHEDULE: &str = "nats-schedule";
+
+fn has_header(message: &StoredMessage, wanted: &str) -> bool {
+    message.headers.iter().any(|(name, _)| name == wanted)
+}
 
 pub(super) struct Upstream {
     stream: String,
@@ -73,6 +82,7 @@ impl Upstream {
 
         let mut pull =
             consumer.pull(link, DeliveryOrder::After(state.delivered.consumer_seq)).await?;
+        pull.obey(state.limits());
         let request = |idle| if idle { AWAIT_ONE } else { READY };
         let (mut idle, mut last_before_wait) = (false, 0);
         while let Some(batch) = context.stop.run_until_cancelled(pull.fetch(request(idle))).await {
@@ -80,9 +90,12 @@ impl Upstream {
                 // These messages stay unacked, and are recovered once there is a route again.
                 break;
             }
-            let (mut messages, receipts): (Vec<_>, Vec<_>) =
-                batch?.into_iter().map(|delivery| (delivery.message, delivery.receipt)).unzip();
-            let waited = std::mem::replace(&mut idle, receipts.is_empty());
+            let (mut messages, mut receipts) = (Vec::new(), Vec::new());
+            for Delivery { message, receipt } in batch? {
+                receipts.extend(relay.may_ack(&message).then_some(receipt));
+                messages.push(message);
+            }
+            let waited = std::mem::replace(&mut idle, messages.is_empty());
             messages.retain(|message| message.seq > relay.through);
             // With a filter, gaps are normal. One can hide lost messages only if we are behind the
             // stream, which we are not after a wait.
@@ -180,6 +193,11 @@ impl Upstream {
             // In a bucket, a work queue or an interest stream, a message also goes when it is acked
             // or overwritten, which is no loss.
             reports_loss: self.bucket.is_none() && info.config["retention"] == "limits",
+            acks_remove: info.config["retention"] != "limits",
+            // A copy of a stream holds its schedules too.
+            has_schedules: info.config["allow_msg_schedules"] == true
+                || !info.config["mirror"].is_null()
+                || !info.config["sources"].is_null(),
             loops: LogThrottle::default(),
         };
         if known.is_some() && relay.reports_loss {
@@ -200,11 +218,10 @@ impl Upstream {
         };
         // A mirror keeps the subjects of the bucket that it mirrors.
         let key = message.subject.splitn(3, '.').nth(2).unwrap_or(bucket);
-        let has = |wanted| message.headers.iter().any(|(name, _)| name == wanted);
         let mut entry = message.clone();
-        if !has("kv-operation") {
+        if !has_header(message, "kv-operation") {
             // The broker's own marker for a key that expired.
-            let operation = if has("nats-marker-reason") { "PURGE" } else { "PUT" };
+            let operation = if has_header(message, MARKER) { "PURGE" } else { "PUT" };
             entry.headers.push(("kv-operation".into(), operation.into()));
         }
         entry.headers.insert(0, ("kv-revision".into(), message.seq.to_string()));
@@ -220,10 +237,28 @@ struct Relay<'a> {
     /// Nothing up to this sequence remains to be stored.
     through: u64,
     reports_loss: bool,
+    /// In a work queue or an interest stream, an ack may remove the message.
+    acks_remove: bool,
+    has_schedules: bool,
     loops: LogThrottle,
 }
 
 impl Relay<'_> {
+    fn is_schedule(&self, message: &StoredMessage) -> bool {
+        self.has_schedules && has_header(message, SCHEDULE)
+    }
+
+    /// In a bucket, a marker is the event of a key's expiry.
+    fn is_event(&self, message: &StoredMessage) -> bool {
+        let is_marker = has_header(message, MARKER) && message.payload.is_empty();
+        !self.is_schedule(message) && (!is_marker || self.upstream.bucket.is_some())
+    }
+
+    /// A schedule that is removed never comes due.
+    fn may_ack(&self, message: &StoredMessage) -> bool {
+        !(self.acks_remove && self.is_schedule(message))
+    }
+
     async fn recover(
         &mut self,
         consumer: &Consumer,
@@ -241,7 +276,9 @@ impl Relay<'_> {
             if message.seq > self.through {
                 self.store(std::slice::from_ref(&message)).await;
             }
-            consumer.ack_unseen(message.seq).await?;
+            if self.may_ack(&message) {
+                consumer.ack_unseen(message.seq).await?;
+            }
             next = message.seq + 1;
         }
         self.advance(last);
@@ -253,9 +290,10 @@ impl Relay<'_> {
     async fn store(&mut self, messages: &[StoredMessage]) {
         let Some(last) = messages.last() else { return };
         let BridgeContext { source, service, broker, store, .. } = self.context;
-        let foreign = messages.iter().filter(|message| !broker.subjects().is_own(&message.subject));
-        let events: Vec<_> = foreign.map(|message| self.upstream.event(source, message)).collect();
-        if events.len() < messages.len() && self.loops.is_due() {
+        let is_own = |message: &StoredMessage| broker.subjects().is_own(&message.subject);
+        let wanted = messages.iter().filter(|message| !is_own(message) && self.is_event(message));
+        let events: Vec<_> = wanted.map(|message| self.upstream.event(source, message)).collect();
+        if events.len() < messages.len() && messages.iter().any(is_own) && self.loops.is_due() {
             tracing::warn!(
                 "the stream holds this pipeline's own messages, which the bridge leaves out as a \
                  loop; to act on outcomes, use `on_done` or `on_dead`"

@@ -244,3 +244,72 @@ async fn the_documented_permissions_are_enough() {
     eventually("acks", || async { stream.get_info().await.unwrap().state.messages == 0 }).await;
     assert!(broker.process().logs("Violation").is_empty());
 }
+
+#[tokio::test]
+async fn a_backlog_is_read_within_the_limits_on_pulls() {
+    let limits = "limits { max_request_batch: 7, max_ack_pending: 5 }";
+    let broker = Broker::down().jetstream_config(limits).started().await;
+    let jetstream = broker.jetstream().await;
+    orders(&jetstream, RetentionPolicy::WorkQueue).await;
+    for number in 0..30 {
+        publish(&jetstream, "orders.a", number).await;
+    }
+    let pipeline = pipeline_with(&broker, ORDERS).await;
+
+    let ingest = holder(&pipeline).await;
+
+    let expected: Vec<_> = (0..30).map(|number| number.to_string()).collect();
+    assert_eq!(bodies_up_to(&pipeline, "29").await, expected);
+    assert_eq!(ingest.metric("keylane_bridge_errors_total", &[]).await, Some(0.0));
+}
+
+#[tokio::test]
+async fn the_servers_markers_run_nothing_and_a_schedule_runs_only_when_due() {
+    let broker = Broker::start().await;
+    if !broker.is_at_least(12).await {
+        return;
+    }
+    let jetstream = broker.jetstream().await;
+    let mut config = String::from("takeover = '1s'\n");
+    for retention in ["limits", "workqueue"] {
+        let stream = serde_json::json!({
+            "name": retention, "subjects": [format!("{retention}.>")], "retention": retention,
+            "allow_msg_schedules": true, "allow_rollup_hdrs": true, "allow_msg_ttl": true,
+            "subject_delete_marker_ttl": 1_000_000_000,
+        });
+        let call = format!("STREAM.CREATE.{retention}");
+        let created: serde_json::Value = jetstream.request(call, &stream).await.unwrap();
+        assert!(created["error"].is_null(), "{created}");
+        config += &format!(
+            "sources.{retention}.stream = '{retention}'\nroutes.{retention}.http.url = '$RECEIVER'\n"
+        );
+    }
+    let pipeline = Pipeline::new(&broker.url(), &config).await;
+    pipeline.start_all().await.ingest.logged_times("holding bridge", 2).await;
+    let send = async |subject: &str, headers: &[(&'static str, &str)], body: &'static str| {
+        let message = headers
+            .iter()
+            .fold(PublishMessage::build(), |message, &(name, value)| message.header(name, value));
+        let sent = jetstream.send_publish(subject.to_owned(), message.payload(body.into())).await;
+        sent.unwrap().await.unwrap().sequence
+    };
+
+    let expiring = send("limits.expiring", &[("Nats-TTL", "1s")], "expiring").await;
+    let due = format!("@at {:.0}", jiff::Timestamp::now() + std::time::Duration::from_secs(2));
+    for stream in ["limits", "workqueue"] {
+        let target = format!("{stream}.due");
+        let headers = [("Nats-Schedule", &*due), ("Nats-Schedule-Target", &target)];
+        send(&format!("{stream}.schedule"), &headers, "scheduled").await;
+    }
+    pipeline.receiver().wait_for(2, |call| call.key.ends_with(".due")).await;
+    // The expiring message, the schedule, its copy, and the marker.
+    let limits = jetstream.get_stream("limits").await.unwrap();
+    let has_marker =
+        || async { limits.get_info().await.unwrap().state.last_sequence >= expiring + 3 };
+    eventually("the marker", has_marker).await;
+    send("limits.expiring", &[], "last").await;
+
+    let mut bodies = bodies_up_to(&pipeline, "last").await;
+    bodies.sort();
+    assert_eq!(bodies, ["expiring", "last", "scheduled", "scheduled"]);
+}

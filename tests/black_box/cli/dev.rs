@@ -21,9 +21,14 @@ async fn ctrl_c_drains_the_services_before_the_broker_goes() {
     gate.open();
     dev.exited().await.expect(0);
     assert!(TcpStream::connect(&broker).is_err());
+    assert!(pipeline.read("dev/nats-server.conf").contains("max_file_store: "));
 
+    // As if the disk had once had far more free space.
+    let room = format!("max_file_store: {} ", 1u64 << 50);
+    pipeline.write("dev/nats-server.conf", format!("jetstream {{ {room}}}"));
     let again = pipeline.spawn(&["dev", "--data", "dev", "--broker", &broker]);
     again.logged("active").await;
+    assert!(pipeline.read("dev/nats-server.conf").contains(&room));
     assert_eq!(pipeline.outcome("running").await.outcome, OutcomeKind::Done);
     assert_eq!(pipeline.receiver().ids(), ["running"]);
 }

@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use keylane_tests::{Answer, Port, RECORDED};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+};
 
 use super::{Rig, expect_done, expect_failed};
 
@@ -59,6 +63,50 @@ async fn the_status_decides_on_another_attempt() {
 }
 
 #[tokio::test]
+async fn a_success_counts_whatever_headers_come_with_it() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let config = format!("routes.job = {{ http.url = '{url}', attempts = 1 }}");
+    let (rig, _) = Rig::with_executor(&config).await;
+    let many: String = (0..1000).map(|number| format!("X-{number}: 1\r\n")).collect();
+    for (id, headers) in [("many", &*many), ("odd", "A: 1\r\n 2\r\nB : 3\r\nno colon\r\n")] {
+        rig.publish("job", id, id, "").await;
+        let mut socket = BufReader::new(listener.accept().await.unwrap().0).lines();
+        while !socket.next_line().await.unwrap().unwrap().is_empty() {}
+
+        let answer = format!("HTTP/1.1 200 OK\r\n{headers}Connection: close\r\n\r\nfine");
+        socket.into_inner().write_all(answer.as_bytes()).await.unwrap();
+
+        assert_eq!(expect_done(&rig.outcome(id).await), "fine");
+    }
+}
+
+#[tokio::test]
+async fn a_trace_travels_whole_if_its_traceparent_is_valid_and_else_not_at_all() {
+    let config = format!(
+        "{RECORDED}pass_headers = ['trace*']\n[routes.first]\nshell = 'keylane send job --id $KEYLANE_ID'"
+    );
+    let (rig, _) = Rig::with_executor(&config).await;
+    rig.ingest().await;
+    let valid = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    let whole = [Some(valid), Some("a=1,b=2"), Some("user=7")];
+    for (source, id, parent, expected) in [
+        ("job", "valid", valid, whole),
+        ("first", "by-a-command", valid, whole),
+        ("job", "invalid", &valid[1..], [None; 3]),
+    ] {
+        let request = rig.request(&format!("/in/{source}")).header("Keylane-Id", id);
+        let request = request.header("tracestate", "a=1").header("tracestate", "b=2");
+        request.header("traceparent", parent).header("baggage", "user=7").send().await.unwrap();
+
+        let call = rig.receiver().call(id).await;
+
+        let seen = ["traceparent", "tracestate", "baggage"].map(|name| call.header(name));
+        assert_eq!(seen, expected, "{id}");
+    }
+}
+
+#[tokio::test]
 async fn a_retry_keeps_its_idempotency_key_and_honours_retry_after() {
     let (rig, _) = Rig::with_executor(RECORDED).await;
     rig.receiver().answer(|call| match call.attempt {
@@ -111,7 +159,7 @@ async fn a_signed_request_passes_a_standard_webhooks_check() {
         [routes.inner]
         shell = "cat"
         [routes.job]
-        http = { url = { file = "url" }, sign = { file = "key" }, body = "to {{ key }}" }
+        http = { url = { file = "url" }, sign = ["b2xk", { file = "key" }], body = "to {{ key }}" }
         attempts = 1
     "#;
     let rig = Rig::new(config).await;
@@ -121,7 +169,7 @@ async fn a_signed_request_passes_a_standard_webhooks_check() {
     rig.executor("first").await;
     expect_failed(&rig.outcome_of("job", "forged", "").await, 1, "401");
 
-    rig.write("key", "whsec_c2VjcmV0LWtleQ==");
+    rig.write("key", "whsec_c2VjcmV0LWtleQ");
     rig.publish("job", "web", "signed", "").await;
 
     let inner = rig.wait_for_outcomes(1, |outcome| &*outcome.route == "inner").await;

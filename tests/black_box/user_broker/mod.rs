@@ -1,6 +1,7 @@
 //! The broker that users already have, with its own credentials, rules, limits and streams.
 
 mod credentials;
+mod limits;
 pub(crate) mod permissions;
 mod quotas;
 mod sharing;
@@ -27,6 +28,13 @@ async fn works(pipeline: &Pipeline) -> Services {
     let bodies: Vec<_> = pipeline.receiver().calls().into_iter().map(|call| call.body).collect();
     assert!(bodies == [&large[..], b"small"]);
     services
+}
+
+/// A coordinator that starts after another was killed takes over, and runs an event.
+async fn works_after_a_restart(pipeline: &Pipeline, services: Services) {
+    services.coordinator.kill().await;
+    pipeline.coordinator().await.logged("active").await;
+    pipeline.run(&["send", "job", "web", "--body", "later", "--wait"]).await.expect(0);
 }
 
 /// Every service gives up, and says each of these things.

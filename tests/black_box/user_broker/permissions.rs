@@ -42,6 +42,10 @@ async fn broker_without(missing: (&str, &str)) -> Broker {
 /// A broker whose users have the subjects that `granted` gives for each user and right. The
 /// test's own connection needs no credentials and may do anything.
 async fn broker_granting(granted: impl Fn(&str, &str) -> Vec<String>) -> Broker {
+    Broker::down().config(&config_granting(granted)).started().await
+}
+
+fn config_granting(granted: impl Fn(&str, &str) -> Vec<String>) -> String {
     let users = USERS.map(|user| {
         let [publish, subscribe] = ["publish", "subscribe"].map(|right| {
             let mut subjects = granted(user, right);
@@ -55,10 +59,9 @@ async fn broker_granting(granted: impl Fn(&str, &str) -> Vec<String>) -> Broker 
         )
     });
     let users = users.join("\n");
-    let config = format!(
+    format!(
         "authorization {{ users: [\n{users}\n{{ user: test, password: test }}] }}\nno_auth_user: test"
-    );
-    Broker::down().config(&config).started().await
+    )
 }
 
 fn spawn_as(pipeline: &Pipeline, broker: &Broker, user: &str, args: &[&str]) -> Process {
@@ -179,6 +182,41 @@ async fn the_released_permissions_are_enough_for_every_bridge() {
         ingest.stop().await;
     }
 
+    let violations = broker.process().logs("Violation");
+    assert!(violations.is_empty(), "{violations:#?}");
+}
+
+#[tokio::test]
+async fn the_documented_permissions_cover_the_newer_ack_subjects() {
+    if !Broker::start().await.is_at_least(14).await {
+        return;
+    }
+    let users = config_granting(|user, right| {
+        let mut subjects = documented(DOCUMENTED, user, right);
+        if (user, right) == ("ingest", "publish") {
+            let bridged = ["any", "stream"].map(|kind| documented("docs/bridges.md", kind, right));
+            subjects.extend(bridged.concat().iter().map(|it| it.replace("NAME", "ORDERS")));
+        }
+        subjects
+    });
+    let config = format!("{users}\nfeature_flags {{ js_ack_fc_v2: true }}");
+    let broker = Broker::down().config(&config).started().await;
+    let config = format!("sources.job.stream = 'ORDERS'\n{RECORDED}");
+    let pipeline = Pipeline::new(&broker.url(), &config).await;
+    let jetstream = pipeline.jetstream().await;
+    let retention = stream::RetentionPolicy::WorkQueue;
+    let orders = stream::Config { name: "ORDERS".into(), retention, ..Default::default() };
+    let orders = jetstream.create_stream(orders).await.unwrap();
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    start("coordinator").logged("active").await;
+    start("executor");
+    start("ingest").logged("holding bridge").await;
+
+    jetstream.publish("ORDERS", "one".into()).await.unwrap().await.unwrap();
+
+    pipeline.wait_for_outcomes(1, |_| true).await;
+    pipeline.emptied("WORK").await;
+    eventually("the ack", || async { orders.get_info().await.unwrap().state.messages == 0 }).await;
     let violations = broker.process().logs("Violation");
     assert!(violations.is_empty(), "{violations:#?}");
 }

@@ -1,8 +1,9 @@
 //! Accounts with limits.
 
+use async_nats::jetstream::consumer::pull;
 use keylane_tests::{Broker, Pipeline, RECORDED};
 
-use super::{refused, works};
+use super::{refused, works, works_after_a_restart};
 
 async fn in_account(jetstream: &str) -> (Broker, Pipeline) {
     let accounts = format!(
@@ -44,10 +45,26 @@ async fn too_few_streams_are_named() {
 }
 
 #[tokio::test]
+async fn a_coordinator_leads_although_others_have_the_only_consumers() {
+    let (_broker, pipeline) = in_account("{ max_consumers: 1 }").await;
+    pipeline.executor("early").await.stop().await;
+    for label in ["INBOX", "CONTROL", "JOURNAL"] {
+        let config = pull::Config { durable_name: Some("other".into()), ..Default::default() };
+        pipeline.stream(label).await.create_consumer(config).await.unwrap();
+    }
+
+    let services = works(&pipeline).await;
+
+    services.coordinator.mentioned("raise max_consumers").await;
+    works_after_a_restart(&pipeline, services).await;
+}
+
+#[tokio::test]
 async fn too_few_consumers_are_named() {
     let (_broker, pipeline) = in_account("{ max_consumers: 1 }").await;
     pipeline.start_all().await;
-    pipeline.spawn(&["executor", "--name", "second"]).mentioned("maximum consumers").await;
+    let second = pipeline.run(&["executor", "--name", "second"]).await;
+    second.expect(1).says("maximum consumers").says("raise max_consumers");
 }
 
 #[tokio::test]

@@ -70,7 +70,7 @@ pub fn describe_action(action: Rendered) -> impl Iterator<Item = (String, serde_
             }),
             "headers": redact_values(headers),
             "body": body,
-            "sign": sign.as_ref().map(hidden),
+            "sign": sign.iter().map(hidden).reduce(|all, next| format!("{all}, {next}")),
         }),
         Action::Publish { subject, headers, body, mode } => json!({
             "publish": subject,

@@ -54,9 +54,13 @@ impl<'a> Publisher<'a> {
             headers.retain(|(name, _)| name != header::KEY);
             headers.push((header::KEY.into(), text::encode_header(key).into()));
         }
-        for (name, variable) in
-            [(header::CAUSE, "KEYLANE_CAUSE"), (header::TRACEPARENT, "TRACEPARENT")]
-        {
+        let mut inherited = vec![(header::CAUSE, "KEYLANE_CAUSE")];
+        // A trace that the user names gets nothing of the action's.
+        if headers.iter().all(|(name, _)| name != header::TRACEPARENT) {
+            inherited.push((header::TRACEPARENT, "TRACEPARENT"));
+            inherited.extend([("tracestate", "TRACESTATE"), ("baggage", "BAGGAGE")]);
+        }
+        for (name, variable) in inherited {
             let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
             if headers.iter().all(|(own, _)| own != name) {
                 headers.extend(value.map(|value| (name.into(), value)));

@@ -127,7 +127,11 @@ fn settings_and_sources_are_resolved() {
         urls: vec![Secret::Literal("nats://a:4222,tls://b".into()), Secret::Env("URL".into())],
         user: Some(Secret::Literal("me".into())),
         password: Some(Secret::File("/etc/keylane/password".into())),
-        tls: Some(NatsTls { ca: Some("/etc/keylane/ca.pem".into()), identity: Some(identity) }),
+        tls: Some(NatsTls {
+            ca: Some("/etc/keylane/ca.pem".into()),
+            identity: Some(identity),
+            ..NatsTls::default()
+        }),
         domain: Some("hub".into()),
         replicas: Some(3),
         inbox_size: Some(2 << 30),

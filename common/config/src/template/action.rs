@@ -36,7 +36,7 @@ pub enum Action<T> {
         method: String,
         headers: Vec<(String, Value<T>)>,
         body: Option<T>,
-        sign: Option<Secret>,
+        sign: Vec<Secret>,
     },
     /// Without a `body`, the event's own is sent.
     Publish {

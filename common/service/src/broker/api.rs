@@ -99,6 +99,9 @@ impl Broker {
             let reply = self.client.request(subject, headers, payload).await;
             reply.map_err(|error| match error.kind() {
                 RequestErrorKind::NoResponders => BrokerError::NoResponders(subject.into()),
+                RequestErrorKind::MaxPayloadExceeded => BrokerError::Unreachable(format!(
+                    "{error}; raise max_payload for the server, account or user"
+                )),
                 _ => BrokerError::Unreachable(error.to_string()),
             })
         };
@@ -140,7 +143,10 @@ impl Broker {
             biased;
             reply = reply => reply,
             denial = denied => Err(denial),
-            () = tokio::time::sleep(self.timeout) => Err(BrokerError::TimedOut(self.timeout)),
+            () = tokio::time::sleep(self.timeout) => Err(match &*self.shared.events.refusal.borrow() {
+                Some(refusal) if !self.is_connected() => BrokerError::Unreachable(refusal.clone()),
+                _ => BrokerError::TimedOut(self.timeout),
+            }),
         }
     }
 

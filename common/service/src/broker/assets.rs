@@ -1,32 +1,23 @@
-//! Creating, checking, tuning and removing the pipeline's streams.
+//! The settings of the pipeline's streams: writing, checking and tuning them, and removing streams.
 
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use keylane_config::Config;
-use keylane_model::subjects::Asset;
+use keylane_model::{limits::MIN_PAYLOAD, subjects::Asset};
 use serde_json::{Value, json};
 
 use super::{
     api::StreamInfo,
-    caps,
     error::{BrokerError, code},
     handle::Broker,
 };
 
 /// Metadata: the pipeline that a stream belongs to.
 const OWNER: &str = "keylane.pipeline";
-/// Metadata of JOURNAL: how often the default caps were halved to fit.
-const HALVINGS: &str = "keylane.halvings";
-/// Metadata of JOURNAL while its cap is only a test of the room that there is.
-const PROBING: &str = "keylane.probing";
-/// The server reports a stream as gone before it removes its folder, and a stream that is created
-/// in between loses its files for good.
-const DELETION: Duration = Duration::from_secs(1);
 
 /// The settings that Keylane's guarantees depend on, which an operator may not change.
 fn fixed_settings(asset: Asset) -> Value {
-    match asset {
+    let mut fixed = match asset {
         Asset::History => json!({ "retention": "limits", "discard": "old" }),
         _ => json!({
             "retention": if asset == Asset::Work { "workqueue" } else { "limits" },
@@ -35,8 +26,25 @@ fn fixed_settings(asset: Asset) -> Value {
             "max_msgs_per_subject": if matches!(asset, Asset::Objects(_)) { 1 } else { -1 },
             "allow_rollup_hdrs": false,
             "deny_purge": false,
+            "discard_new_per_subject": false,
         }),
+    };
+    (fixed["no_ack"], fixed["sealed"]) = (false.into(), false.into());
+    fixed
+}
+
+/// A limit of the stream under which the pipeline would stall, and what it must be.
+fn stalling_limit(asset: Asset, settings: &Value) -> Option<(&'static str, String)> {
+    let limit = |name| settings[name].as_u64().filter(|&limit| limit > 0);
+    if limit("max_msg_size").is_some_and(|most| most < MIN_PAYLOAD as u64) {
+        return Some(("max_msg_size", format!("-1, or at least {MIN_PAYLOAD}")));
     }
+    // The room that finishing work needs is kept in bytes. INBOX needs none, but keeps one message.
+    let is_harmless = |most| asset == Asset::History || (asset == Asset::Inbox && most > 1);
+    if limit("max_msgs").is_some_and(|most| !is_harmless(most)) {
+        return Some(("max_msgs", "-1, and limit the stream by max_bytes".into()));
+    }
+    (!settings["subject_transform"].is_null()).then(|| ("subject_transform", "none".into()))
 }
 
 /// The settings that the config names. Metadata records the value that was last applied.
@@ -55,18 +63,6 @@ fn apply_setting(settings: &mut Value, name: &str, value: u64) {
     settings["metadata"][format!("keylane.{name}")] = value.to_string().into();
 }
 
-fn lacks_room(error: &BrokerError) -> bool {
-    match error {
-        BrokerError::Api { code: code::NO_PEERS, description } => description.contains("storage"),
-        _ => matches!(
-            error.code(),
-            Some(
-                code::NO_STORAGE | code::ACCOUNT_FULL | code::SERVER_FULL | code::STREAM_TOO_LARGE
-            )
-        ),
-    }
-}
-
 /// Turns an error that retrying cannot fix into a message with the operator's next step.
 fn explain(error: BrokerError, stream: &str) -> BrokerError {
     let step = match error.code() {
@@ -79,106 +75,19 @@ fn explain(error: BrokerError, stream: &str) -> BrokerError {
         Some(code::NOT_CLUSTERED) => "nats.replicas above 1 needs a cluster".into(),
         Some(code::NO_TIER) => "give the account a JetStream quota for nats.replicas".into(),
         Some(code::NOT_ENABLED_FOR_ACCOUNT) => "enable JetStream for the account".into(),
+        Some(code::INVALID_STREAM) => "raise the limit that this names".into(),
+        // Nodes that are away may come back, so this one is worth another try.
+        Some(code::NO_PEERS) => {
+            let step = "check the nodes, their max_ha_assets and nats.replicas";
+            return error.with_step(step);
+        }
         _ => return error,
     };
     BrokerError::Unusable(format!("cannot set up the stream {stream}: {error}; {step}"))
 }
 
-fn no_room(error: &BrokerError, stream: &str, needed: u64) -> BrokerError {
-    BrokerError::Unusable(format!(
-        "cannot set up the stream {stream}: {error}. The pipeline needs {} of storage on each \
-         replica; raise the account's quota or the server's max_file_store, \
-         or lower nats.inbox_size or ingest.max_body",
-        ByteSize(needed)
-    ))
-}
-
 impl Broker {
-    /// Creates the streams that are missing, and refuses any that would break a promise.
-    pub async fn create_missing(&self, config: &Config) -> Result<(), BrokerError> {
-        let halvings = self.create_journal(config).await?;
-        for asset in Asset::ALL.into_iter().filter(|&asset| asset != Asset::Journal) {
-            if self.existing(asset).await?.is_none() {
-                let cap = caps::cap(asset, config, halvings);
-                let created = self.create(self.settings(asset, config, cap)).await;
-                created.map_err(|error| match lacks_room(&error) {
-                    true => no_room(
-                        &error,
-                        &self.subjects().stream(asset),
-                        caps::total(config, halvings),
-                    ),
-                    false => error,
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    /// For a service that is running: creates deleted streams again, once their deletion is over.
-    pub async fn create_deleted(&self, config: &Config) -> Result<(), BrokerError> {
-        let mut waited_for = Vec::new();
-        loop {
-            let mut missing = Vec::new();
-            for asset in Asset::ALL {
-                missing.extend(self.existing(asset).await?.is_none().then_some(asset));
-            }
-            if missing.is_empty() {
-                return Ok(());
-            }
-            if missing.iter().all(|asset| waited_for.contains(asset)) {
-                return self.create_missing(config).await;
-            }
-            waited_for = missing;
-            tokio::time::sleep(DELETION).await;
-        }
-    }
-
-    /// A server does not tell its clients how much room it has. So JOURNAL first asks for the
-    /// whole pipeline's, twice over so as to leave some to others, and then shrinks to its own.
-    async fn create_journal(&self, config: &Config) -> Result<u32, BrokerError> {
-        let mut tried = 0;
-        let mut settings = loop {
-            if let Some(info) = self.existing(Asset::Journal).await? {
-                break info.config;
-            }
-            let halvings = tried.min(caps::MOST_HALVINGS);
-            let total = caps::total(config, halvings);
-            let asked = match tried - halvings {
-                0 => total.saturating_mul(2),
-                1 | 2 => total,
-                _ => caps::cap(Asset::Journal, config, halvings),
-            };
-            let mut settings = self.settings(Asset::Journal, config, asked);
-            settings["metadata"][HALVINGS] = halvings.to_string().into();
-            settings["metadata"][PROBING] = "true".into();
-            match self.create(settings).await {
-                Ok(()) => {}
-                // The last try is made twice, in case it met another service's probe.
-                Err(error) if lacks_room(&error) && tried <= caps::MOST_HALVINGS + 1 => tried += 1,
-                // A limit on each stream says nothing of the room for all of them.
-                Err(error) if error.code() == Some(code::STREAM_TOO_LARGE) && asked == total => {
-                    tried += 1;
-                }
-                Err(error) if lacks_room(&error) => {
-                    return Err(no_room(&error, &self.subjects().stream(Asset::Journal), total));
-                }
-                Err(error) => return Err(error),
-            }
-        };
-        let halvings = settings["metadata"][HALVINGS].as_str().and_then(|text| text.parse().ok());
-        let halvings = caps::MOST_HALVINGS.min(halvings.unwrap_or(0));
-        if settings["metadata"].as_object_mut().and_then(|all| all.remove(PROBING)).is_some() {
-            settings["max_bytes"] = caps::cap(Asset::Journal, config, halvings).into();
-            self.write_stream("UPDATE", settings).await?;
-            if halvings > 0 {
-                let total = ByteSize(caps::total(config, halvings));
-                tracing::warn!(%total, "the broker has little room, so the streams get smaller caps");
-            }
-        }
-        Ok(halvings)
-    }
-
-    fn settings(&self, asset: Asset, config: &Config, cap: u64) -> Value {
+    pub(super) fn settings(&self, asset: Asset, config: &Config, cap: u64) -> Value {
         let mut settings = fixed_settings(asset);
         settings["name"] = self.subjects().stream(asset).into();
         settings["subjects"] = self.subjects().captured_by(asset).into();
@@ -194,7 +103,7 @@ impl Broker {
         settings
     }
 
-    async fn create(&self, settings: Value) -> Result<(), BrokerError> {
+    pub(super) async fn create(&self, settings: Value) -> Result<(), BrokerError> {
         match self.write_stream("CREATE", settings).await {
             // Another service created it first.
             Err(error) if error.code() == Some(code::NAME_IN_USE) => Ok(()),
@@ -202,7 +111,11 @@ impl Broker {
         }
     }
 
-    async fn write_stream(&self, verb: &str, settings: Value) -> Result<(), BrokerError> {
+    pub(super) async fn write_stream(
+        &self,
+        verb: &str,
+        settings: Value,
+    ) -> Result<(), BrokerError> {
         let stream = settings["name"].as_str().unwrap_or_default().to_owned();
         let written = self.api::<Value>(&format!("STREAM.{verb}.{stream}"), settings).await;
         written.map(drop).map_err(|error| match error {
@@ -226,7 +139,7 @@ impl Broker {
         info.config["metadata"][OWNER] == self.subjects().name()
     }
 
-    async fn existing(&self, asset: Asset) -> Result<Option<StreamInfo>, BrokerError> {
+    pub(super) async fn existing(&self, asset: Asset) -> Result<Option<StreamInfo>, BrokerError> {
         let stream = self.subjects().stream(asset);
         let Some(info) = self.info_if_any(&stream).await? else { return Ok(None) };
         if !self.is_ours(&info) {
@@ -244,6 +157,13 @@ impl Broker {
                      set it back to {needed}"
                 )));
             }
+        }
+        if let Some((name, needed)) = stalling_limit(asset, &info.config) {
+            return Err(BrokerError::Unusable(format!(
+                "the stream {stream} has {name} = {}, which could stall the pipeline; \
+                 set it to {needed}",
+                info.config[name]
+            )));
         }
         Ok(Some(info))
     }

@@ -36,3 +36,9 @@ pub fn cap(asset: Asset, config: &Config, halvings: u32) -> u64 {
 pub fn total(config: &Config, halvings: u32) -> u64 {
     Asset::ALL.iter().map(|&asset| cap(asset, config, halvings)).fold(0, u64::saturating_add)
 }
+
+/// The smallest cap for a stream that holds `bytes`. It leaves room to go on writing, and is above
+/// the `usual` cap only where an operator had raised that.
+pub fn least(bytes: u64, usual: u64) -> u64 {
+    if bytes > usual { bytes + bytes / 4 } else { usual.min(2 * bytes) }
+}

@@ -1,21 +1,21 @@
 //! Connecting: addresses, credentials, and whether the server will do.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
-use keylane_config::{Config, Nats, Secret};
-use keylane_model::{limits::MIN_PAYLOAD, subjects::Subjects};
-use percent_encoding::percent_decode_str;
-use secrecy::ExposeSecret;
+use keylane_config::{Config, Nats};
+use keylane_model::subjects::Subjects;
 
 use super::{
+    credentials::{Credentials, read_secret},
     error::BrokerError,
     events::Events,
     handle::{Broker, Connection},
     link::Link,
+    refusal,
     retry::Retry,
     silence::{Silence, choose_node},
 };
@@ -64,9 +64,8 @@ impl Broker {
         let events = Arc::new(Events::default());
         let (listener, name) = (events.clone(), format!("{} {purpose}", subjects.name()));
         let silence = Arc::default();
-        let chooser = Arc::clone(&silence);
-        let options = credentials(nats, &servers)
-            .await?
+        let (chooser, watcher, watched) = (Arc::clone(&silence), events.clone(), name.clone());
+        let options = with_tls(signing_in(nats, &servers)?, nats)
             .name(&name)
             // A silent connection is noticed after three pings: well within half a lease.
             .ping_interval(Duration::from_secs(1))
@@ -75,6 +74,7 @@ impl Broker {
                 Duration::from_millis(25 * tries.saturating_sub(1).min(10) as u64)
             })
             .reconnect_to_server_callback(move |nodes, _| {
+                watcher.note_reconnects(&nodes, &watched);
                 std::future::ready(choose_node(&chooser, &nodes))
             })
             .event_callback(move |event| {
@@ -84,8 +84,10 @@ impl Broker {
         let servers = without_credentials(servers)?;
         let client =
             options.connect(&servers).await.map_err(|error| connect_error(&error, &servers))?;
-        check_server(&client.server_info())?;
-        Ok(Self::over(Link::Nats(client), nats, subjects, events, silence))
+        check_version(&client.server_info().version)?;
+        let broker = Self::over(Link::Nats(client), nats, subjects, events, silence);
+        broker.check_max_payload()?;
+        Ok(broker)
     }
 
     fn over(
@@ -122,11 +124,6 @@ async fn retry_unless_fatal<T, F: Future<Output = Result<T, BrokerError>>>(
     }
 }
 
-fn read(secret: &Secret) -> Result<String, BrokerError> {
-    let value = secret.read().map_err(|error| BrokerError::Unusable(format!("[nats]: {error}")))?;
-    Ok(value.expose_secret().to_owned())
-}
-
 fn bad_url(cause: impl std::fmt::Display) -> BrokerError {
     // The URL itself may hold a password.
     BrokerError::Unusable(format!(
@@ -135,7 +132,7 @@ fn bad_url(cause: impl std::fmt::Display) -> BrokerError {
 }
 
 fn servers(nats: &Nats) -> Result<Vec<ServerAddr>, BrokerError> {
-    let mut lists = nats.urls.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    let mut lists = nats.urls.iter().map(read_secret).collect::<Result<Vec<_>, _>>()?;
     if lists.is_empty() {
         lists.push(DEFAULT_URL.into());
     }
@@ -153,58 +150,62 @@ fn without_credentials(servers: Vec<ServerAddr>) -> Result<Vec<ServerAddr>, Brok
     servers.into_iter().map(bare).collect()
 }
 
-async fn credentials(nats: &Nats, servers: &[ServerAddr]) -> Result<ConnectOptions, BrokerError> {
-    let mut options = ConnectOptions::new();
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let in_url = servers.iter().find_map(|server| Some((server.username()?, server.password())));
-    match (&nats.user, in_url) {
-        (Some(user), _) => {
-            let password = nats.password.as_ref().map(read).transpose()?;
-            options = options.user_and_password(read(user)?, password.unwrap_or_default());
+/// Reads the credentials now, and again for each connect.
+fn signing_in(nats: &Nats, first: &[ServerAddr]) -> Result<ConnectOptions, BrokerError> {
+    let (last, nats) = (Mutex::new((Credentials::read(nats, first)?, true)), nats.clone());
+    Ok(ConnectOptions::with_auth_callback(move |nonce| {
+        let (credentials, is_current) = &mut *last.lock().unwrap_or_else(PoisonError::into_inner);
+        match servers(&nats).and_then(|servers| Credentials::read(&nats, &servers)) {
+            Ok(new) => (*credentials, *is_current) = (new, true),
+            Err(error) => {
+                if std::mem::take(is_current) {
+                    tracing::warn!(%error, "signing in with the credentials that were last read");
+                }
+            }
         }
-        (None, Some((user, Some(password)))) => {
-            options = options.user_and_password(decode(user), decode(password));
-        }
-        (None, Some((token, None))) => options = options.token(decode(token)),
-        (None, None) => {}
+        std::future::ready(credentials.answer(&nonce))
+    }))
+}
+
+/// The client reads these files for each connect.
+fn with_tls(mut options: ConnectOptions, nats: &Nats) -> ConnectOptions {
+    let Some(tls) = &nats.tls else { return options };
+    if tls.handshake_first {
+        options = options.tls_first();
     }
-    if let Some(token) = &nats.token {
-        options = options.token(read(token)?);
+    if let Some(ca) = &tls.ca {
+        options = options.add_root_certificates(ca.clone());
     }
-    if let Some(seed) = &nats.nkey {
-        options = options.nkey(read(seed)?);
+    if let Some(identity) = &tls.identity {
+        options = options.add_client_certificate(identity.cert.clone(), identity.key.clone());
     }
-    if let Some(path) = &nats.creds {
-        options = options.credentials_file(path).await.map_err(|error| {
-            BrokerError::Unusable(format!("cannot use nats.creds {}: {error}", path.display()))
-        })?;
-    }
-    if let Some(tls) = &nats.tls {
-        options = options.require_tls(true);
-        if let Some(ca) = &tls.ca {
-            options = options.add_root_certificates(ca.clone());
-        }
-        if let Some(identity) = &tls.identity {
-            options = options.add_client_certificate(identity.cert.clone(), identity.key.clone());
-        }
-    }
-    Ok(options)
+    options.require_tls(true)
 }
 
 fn connect_error(error: &ConnectError, servers: &[ServerAddr]) -> BrokerError {
     let places: Vec<_> = servers.iter().map(|at| format!("{}:{}", at.host(), at.port())).collect();
-    let places = places.join(", ");
-    match if is_tls_refusal(error) { ConnectErrorKind::Tls } else { error.kind() } {
+    let (places, text) = (places.join(", "), error.to_string());
+    let kind = if is_tls_refusal(error) { ConnectErrorKind::Tls } else { error.kind() };
+    if let Some(advice) = refusal::explain(&text) {
+        let message = format!("cannot connect to {places}: {advice}");
+        // Room for a connection comes free when another client leaves.
+        return match text.contains("connections exceeded") {
+            true => BrokerError::Unreachable(message),
+            false => BrokerError::Unusable(message),
+        };
+    }
+    match kind {
         ConnectErrorKind::Configuration => bad_url("Keylane does not speak WebSocket"),
-        ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-            BrokerError::Unusable(format!(
-                "the broker at {places} refused the credentials ({error}); \
-                 check creds, nkey, user, password or token under [nats]"
-            ))
-        }
         ConnectErrorKind::Tls => BrokerError::Unusable(format!(
             "TLS with the broker at {places} failed ({error}); check nats.tls"
         )),
+        // Such a server says nothing until the client begins TLS, and hangs up after a while.
+        _ if kind == ConnectErrorKind::TimedOut || text.contains("expected INFO, got nothing") => {
+            BrokerError::Unreachable(format!(
+                "cannot reach the broker at {places} ({error}); check that it runs there, and if \
+                 it has `handshake_first`, set that in nats.tls too"
+            ))
+        }
         _ => BrokerError::Unreachable(format!(
             "cannot reach the broker at {places} ({error}); start it, or name it with --nats"
         )),
@@ -218,21 +219,14 @@ fn is_tls_refusal(error: &ConnectError) -> bool {
     io.and_then(|io| io.get_ref()).is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
-fn check_server(server: &async_nats::ServerInfo) -> Result<(), BrokerError> {
-    if !is_supported_server(&server.version) {
-        return Err(BrokerError::Unusable(format!(
-            "the broker is nats-server {}, and Keylane needs {OLDEST_SERVER} or newer; get one from \
-             https://github.com/nats-io/nats-server/releases or with `brew install nats-server`",
-            server.version
-        )));
+fn check_version(version: &str) -> Result<(), BrokerError> {
+    if is_supported_server(version) {
+        return Ok(());
     }
-    if server.max_payload < MIN_PAYLOAD {
-        return Err(BrokerError::Unusable(format!(
-            "the broker's max_payload is {} bytes; raise it to at least {MIN_PAYLOAD}",
-            server.max_payload
-        )));
-    }
-    Ok(())
+    Err(BrokerError::Unusable(format!(
+        "the broker is nats-server {version}, and Keylane needs {OLDEST_SERVER} or newer; get one \
+         from https://github.com/nats-io/nats-server/releases or with `brew install nats-server`"
+    )))
 }
 
 #[cfg(test)]

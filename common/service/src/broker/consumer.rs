@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     error::{BrokerError, code},
     handle::Broker,
-    pull::{DeliveryOrder, Pull},
+    pull::{DeliveryOrder, Pull, PullLimits},
 };
 
 /// How long the server keeps an ephemeral consumer that nobody pulls from.
@@ -64,6 +64,18 @@ impl ConsumerInfo {
         self.config["opt_start_seq"].as_u64().unwrap_or(0)
     }
 
+    /// What the server, the account, the stream or an operator allows one request to ask for.
+    pub fn limits(&self) -> PullLimits {
+        let limit = |name| self.config[name].as_u64().filter(|&limit| limit > 0);
+        // A request that does not wait is never answered if it runs into `max_ack_pending`.
+        let messages = limit("max_batch").into_iter().chain(limit("max_ack_pending")).min();
+        PullLimits {
+            messages: messages.map(|most| most as usize),
+            bytes: limit("max_bytes").map(|most| most as usize),
+            wait: limit("max_expires").map(Duration::from_nanos),
+        }
+    }
+
     pub fn metadata(&self, name: &str) -> Option<&str> {
         self.config["metadata"][name].as_str()
     }
@@ -92,7 +104,7 @@ impl Consumer {
 
     pub async fn create(&self, kind: ConsumerKind<'_>) -> Result<ConsumerInfo, BrokerError> {
         let mut call = self.call("CREATE");
-        let config = match kind {
+        let mut config = match kind {
             ConsumerKind::Ephemeral { from } => json!({
                 "name": self.name,
                 "deliver_policy": "by_start_sequence",
@@ -128,7 +140,32 @@ impl Consumer {
                 })
             }
         };
-        self.write_config(&call, config).await
+        loop {
+            let error = match self.write_config(&call, config.clone()).await {
+                Ok(created) => return Ok(created),
+                Err(error) => error,
+            };
+            let (name, instead) = match error.code() {
+                // The account has a tier for the stream's replicas, if not for one.
+                Some(code::NO_TIER) => {
+                    let stream = self.broker.stream_info(&self.stream).await?;
+                    ("num_replicas", stream.config["num_replicas"].clone())
+                }
+                // With 0, the consumer gets the longest that the stream allows.
+                Some(code::IDLE_TOO_LONG) => ("inactive_threshold", 0.into()),
+                Some(code::TOO_MANY_CONSUMERS) => {
+                    return Err(error.with_step("raise max_consumers for the account or stream"));
+                }
+                Some(code::SERVER_FULL) => {
+                    return Err(error.with_step("check the nodes and their max_ha_assets"));
+                }
+                _ => return Err(error),
+            };
+            if config[name] == instead {
+                return Err(error);
+            }
+            config[name] = instead;
+        }
     }
 
     /// Changes the filter, and keeps every other setting of `current`, an operator's included.

@@ -14,14 +14,17 @@ pub mod code {
     pub const NO_MESSAGE: u32 = 10037;
     pub const NOT_ENABLED_FOR_ACCOUNT: u32 = 10039;
     pub const NO_STORAGE: u32 = 10047;
+    pub const INVALID_STREAM: u32 = 10052;
     pub const NAME_IN_USE: u32 = 10058;
     pub const STREAM_NOT_FOUND: u32 = 10059;
     pub const SUBJECTS_OVERLAP: u32 = 10065;
     pub const WRONG_SEQUENCE: u32 = 10071;
     pub const NOT_CLUSTERED: u32 = 10074;
     pub const STREAM_FULL: u32 = 10077;
+    pub const CAP_REQUIRED: u32 = 10113;
     pub const NO_TIER: u32 = 10120;
     pub const STREAM_TOO_LARGE: u32 = 10122;
+    pub const IDLE_TOO_LONG: u32 = 10153;
     /// A cluster's mismatch, while another write is in flight.
     pub const WRONG_SEQUENCE_IN_FLIGHT: u32 = 10164;
 }
@@ -53,6 +56,16 @@ impl BrokerError {
         }
     }
 
+    /// Adds the operator's next step to an answer of the broker, and keeps its code.
+    pub(super) fn with_step(self, step: &str) -> Self {
+        match self {
+            Self::Api { code, description } => {
+                Self::Api { code, description: format!("{description}; {step}") }
+            }
+            other => other,
+        }
+    }
+
     /// A compare-and-set did not match.
     pub fn is_mismatch(&self) -> bool {
         matches!(self.code(), Some(code::WRONG_SEQUENCE | code::WRONG_SEQUENCE_IN_FLIGHT))
@@ -61,6 +74,11 @@ impl BrokerError {
     /// The stream, the account or the server has no room.
     pub fn is_full(&self) -> bool {
         matches!(self.code(), Some(code::STREAM_FULL | code::ACCOUNT_FULL | code::SERVER_FULL))
+    }
+
+    /// For the creation of a consumer: the stream, the account or the cluster may have no more.
+    pub(super) fn is_consumer_limit(&self) -> bool {
+        matches!(self.code(), Some(code::TOO_MANY_CONSUMERS | code::SERVER_FULL))
     }
 
     /// Whether a deleted stream would explain it, so that

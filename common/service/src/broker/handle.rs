@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use keylane_config::Nats;
-use keylane_model::subjects::Subjects;
+use keylane_model::{limits::MIN_PAYLOAD, subjects::Subjects};
 
-use super::{events::Events, link::Link, silence::Silence};
+use super::{error::BrokerError, events::Events, link::Link, silence::Silence};
 
 /// One connection to the broker, for one pipeline. Clones share it; it reconnects for ever.
 #[derive(Clone)]
@@ -39,6 +39,18 @@ impl Broker {
 
     pub fn is_connected(&self) -> bool {
         self.client.is_connected()
+    }
+
+    /// The server tells of an account's or a user's own limit only after connecting, so this is
+    /// sure only once a request has been answered.
+    pub(super) fn check_max_payload(&self) -> Result<(), BrokerError> {
+        match self.client.max_payload() {
+            MIN_PAYLOAD.. => Ok(()),
+            most => Err(BrokerError::Unusable(format!(
+                "the broker's max_payload is {most} bytes; \
+                 raise it to at least {MIN_PAYLOAD} for the server, the account and the user"
+            ))),
+        }
     }
 
     /// Changes each time that the connection drops.

@@ -37,6 +37,14 @@ pub struct PullRequest {
     pub heartbeat: Option<Duration>,
 }
 
+/// The most that a consumer lets one request ask for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PullLimits {
+    pub(super) messages: Option<usize>,
+    pub(super) bytes: Option<usize>,
+    pub(super) wait: Option<Duration>,
+}
+
 #[derive(Debug)]
 pub struct Delivery {
     pub message: StoredMessage,
@@ -61,6 +69,7 @@ pub struct Pull {
     subscriber: Subscription,
     disconnects: watch::Receiver<u64>,
     order: DeliveryOrder,
+    limits: PullLimits,
     /// Numbers the requests, so that the status of an earlier one can be told apart.
     requests: u64,
     /// How many messages and bytes the latest request may still deliver.
@@ -87,6 +96,7 @@ impl Pull {
             subscriber,
             disconnects,
             order,
+            limits: PullLimits::default(),
             requests: 0,
             messages_left: 0,
             bytes_left: 0,
@@ -98,17 +108,28 @@ impl Pull {
         &self.subject
     }
 
+    /// Cuts each request down to what the consumer allows, which would refuse a larger one.
+    pub fn obey(&mut self, limits: PullLimits) {
+        self.limits = limits;
+    }
+
+    /// How many messages `request` asks for, within the consumer's limits.
+    pub fn batch(&self, request: PullRequest) -> usize {
+        request.messages.min(self.limits.messages.unwrap_or(usize::MAX))
+    }
+
     /// Asks for messages, which then come from [`Self::next`].
     pub async fn request(&mut self, request: PullRequest) -> Result<(), BrokerError> {
         self.requests += 1;
-        (self.messages_left, self.bytes_left) = (request.messages, usize::MAX);
-        let mut body = json!({ "batch": request.messages });
+        (self.messages_left, self.bytes_left) = (self.batch(request), usize::MAX);
+        let mut body = json!({ "batch": self.messages_left });
         if request.limit_bytes {
             // The server delivers nothing if the next message alone is over the limit.
-            self.bytes_left = REQUEST_BYTES.max(2 * self.link.client.max_payload());
+            let wanted = REQUEST_BYTES.max(2 * self.link.client.max_payload());
+            self.bytes_left = wanted.min(self.limits.bytes.unwrap_or(usize::MAX));
             body["max_bytes"] = json!(self.bytes_left);
         }
-        match request.wait {
+        match request.wait.map(|wait| wait.min(self.limits.wait.unwrap_or(wait))) {
             Some(wait) => body["expires"] = json!(wait.as_nanos()),
             None => body["no_wait"] = json!(true),
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     api::Lookup,
@@ -28,6 +28,11 @@ const STALL: Duration = Duration::from_secs(3);
 const SINGLE_READS: u32 = 16;
 /// Empty reads after which the stream's leader is asked whether there really is nothing.
 const IDLE_READS: u32 = 4;
+/// While the broker allows no further consumer: how often the stream is asked for its next message,
+/// how often for one read, and for how long before a consumer is tried again.
+const POLL_EVERY: Duration = Duration::from_millis(25);
+const POLLS: u32 = 20;
+const POLL_FOR: Duration = Duration::from_secs(5);
 
 pub struct Reader {
     /// The connection for deliveries, any of which may make the client drop it.
@@ -42,6 +47,8 @@ pub struct Reader {
     idle_reads: u32,
     /// At the last check the stream's leader had a message that the consumer had not delivered.
     overdue: bool,
+    /// When the broker last refused a consumer, unless it has allowed one since.
+    refused_at: Option<Instant>,
 }
 
 impl Reader {
@@ -57,6 +64,7 @@ impl Reader {
             consumer: None,
             idle_reads: 0,
             overdue: false,
+            refused_at: None,
         }
     }
 
@@ -84,6 +92,7 @@ impl Reader {
 
     async fn read(&mut self) -> Result<Vec<StoredMessage>, BrokerError> {
         let mut messages = match self.single_reads {
+            0 if self.refused_at.is_some_and(|at| at.elapsed() < POLL_FOR) => self.poll().await?,
             0 => self.pull().await?,
             _ => self.read_one().await?,
         };
@@ -130,11 +139,31 @@ impl Reader {
     async fn pull(&mut self) -> Result<Vec<StoredMessage>, BrokerError> {
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
-            none => {
-                none.insert(EphemeralConsumer::create(&self.link, &self.stream, self.next).await?)
-            }
+            none => match EphemeralConsumer::create(&self.link, &self.stream, self.next).await {
+                Ok(consumer) => none.insert(consumer),
+                // A standby or a killed process may hold the last one, and a takeover cannot wait.
+                Err(error) if error.is_consumer_limit() => {
+                    if self.refused_at.replace(Instant::now()).is_none() {
+                        let stream = &self.stream;
+                        tracing::warn!(stream, %error, "reading slowly, without a consumer");
+                    }
+                    return self.poll().await;
+                }
+                Err(error) => return Err(error),
+            },
         };
+        self.refused_at = None;
         consumer.pull.read(REQUEST).await
+    }
+
+    async fn poll(&self) -> Result<Vec<StoredMessage>, BrokerError> {
+        for _ in 0..POLLS {
+            match self.api.message(&self.stream, Lookup::From(self.next, ">")).await? {
+                Some(message) => return Ok(vec![message]),
+                None => tokio::time::sleep(POLL_EVERY).await,
+            }
+        }
+        Ok(Vec::new())
     }
 }
 
@@ -149,8 +178,8 @@ impl EphemeralConsumer {
         let link = link.with_timeout(STALL);
         let consumer = Consumer::new(&link, stream, &format!("read_{:016x}", nonce()));
         // Subscribe first, so that a disconnect while the consumer is being created is noticed.
-        let pull = consumer.pull(&link, DeliveryOrder::After(0)).await?;
-        consumer.create(ConsumerKind::Ephemeral { from }).await?;
+        let mut pull = consumer.pull(&link, DeliveryOrder::After(0)).await?;
+        pull.obey(consumer.create(ConsumerKind::Ephemeral { from }).await?.limits());
         Ok(Self { consumer, pull })
     }
 }

@@ -2,7 +2,10 @@
 
 use crate::file::{
     table::{choices, tables},
-    types::{Count, Duration, Either, List, Map, Required, Scalar, Secret, TemplateOrSecret, Text},
+    types::{
+        Count, Duration, Either, List, Map, OneOrMany, Required, Scalar, Secret, TemplateOrSecret,
+        Text,
+    },
 };
 
 /// A day, in milliseconds.
@@ -73,8 +76,8 @@ tables! {
         headers: Map<TemplateOrSecret>,
         /// Template. Default: the event's body.
         body: Scalar,
-        /// Sign as Standard Webhooks with this secret.
-        sign: Secret,
+        /// Sign as Standard Webhooks with this secret, or with each of a list.
+        sign: OneOrMany<Secret>,
     }
 
     struct PublishKeys {

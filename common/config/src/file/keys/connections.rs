@@ -36,6 +36,8 @@ tables! {
         cert: Text,
         /// The PEM file of the client's key.
         key: Text,
+        /// Begin with TLS, for a broker that has `handshake_first`.
+        handshake_first: Bool,
     }
 
     struct IngestKeys {

@@ -107,7 +107,7 @@ impl Resolver<'_> {
         let headers = self.headers(http.headers.items(), scope);
         let body = self.plain(&http.body, scope);
         let url = self.value(Template::compile_url, &http.url, scope)?;
-        Some(Http { url, method, passed, headers, body, sign: self.secret(&http.sign) })
+        Some(Http { url, method, passed, headers, body, sign: self.secrets(&http.sign) })
     }
 
     fn publish(

@@ -51,7 +51,8 @@ impl Resolver<'_> {
                 self.needs(&tls.cert, &[&tls.key]);
                 self.needs(&tls.key, &[&tls.cert]);
                 let identity = self.identity(&tls.cert, &tls.key);
-                Some(NatsTls { ca: self.path(&tls.ca), identity })
+                let handshake_first = tls.handshake_first.get().unwrap_or(false);
+                Some(NatsTls { ca: self.path(&tls.ca), identity, handshake_first })
             }
         });
         Nats {
