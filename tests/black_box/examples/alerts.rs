@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{example, lines, redirect, sender};
 
 #[tokio::test]
-async fn each_alert_opens_and_closes_one_ticket() {
+async fn each_alert_opens_and_closes_one_ticket_and_a_relapse_opens_another() {
     let alertmanager = match sender("alertmanager") {
         Ok(path) => path,
         Err(why) => return skip(&why),
@@ -23,8 +23,10 @@ async fn each_alert_opens_and_closes_one_ticket() {
         "--cluster.listen-address=".into(),
     ]));
     let url = format!("http://{}/api/v2/alerts", port.addr());
+    let start = wall_clock();
     let alert = async |instance: &str, ends: Option<Time>| {
-        let mut alert = json!({"labels": {"alertname": "DiskFull", "instance": instance}});
+        let labels = json!({"alertname": "DiskFull", "instance": instance});
+        let mut alert = json!({"labels": labels, "startsAt": start});
         if let Some(ends) = ends {
             alert["endsAt"] = json!(ends);
         }
@@ -36,11 +38,14 @@ async fn each_alert_opens_and_closes_one_ticket() {
     };
 
     alert("db-1", None).await;
-    pipeline.wait_for_outcomes(1, |outcome| outcome.reason == Some(Reason::Duplicate)).await;
+    pipeline.wait_for_outcomes(1, |outcome| outcome.reason == Some(Reason::Unchanged)).await;
     alert("db-2", None).await;
     lines(&pipeline, "tickets.log", 2).await;
     alert("db-1", Some(wall_clock())).await;
+    lines(&pipeline, "tickets.log", 3).await;
+    alert("db-1", None).await;
 
-    let tickets = ["opened DiskFull on db-1", "opened DiskFull on db-2", "closed DiskFull on db-1"];
-    assert_eq!(lines(&pipeline, "tickets.log", 3).await, tickets);
+    let tickets = [("opened", 1), ("opened", 2), ("closed", 1), ("opened", 1)];
+    let tickets = tickets.map(|(verb, host)| format!("{verb} DiskFull on db-{host}"));
+    assert_eq!(lines(&pipeline, "tickets.log", 4).await, tickets);
 }

@@ -7,7 +7,7 @@ use keylane_tests::{Port, Reason, eventually, http, skip};
 use super::{example, lines, redirect, sender};
 
 #[tokio::test]
-async fn a_reload_runs_nothing_again_and_an_update_during_it_is_not_missed() {
+async fn a_reload_runs_nothing_again_and_no_update_or_new_key_is_missed() {
     let consul = match sender("consul") {
         Ok(path) => path,
         Err(why) => return skip(&why),
@@ -50,4 +50,9 @@ async fn a_reload_runs_nothing_again_and_an_update_during_it_is_not_missed() {
     let mut applied = lines(&pipeline, "applied.log", 4).await;
     applied.sort();
     assert_eq!(applied, ["config/db=1", "config/web=3", "deploy=v1", "deploy=v2"]);
+
+    let key = format!("http://{}/v1/kv/config/web", api.addr());
+    http().delete(key).send().await.unwrap().error_for_status().unwrap();
+    put("kv/config/web", "3").await;
+    assert_eq!(lines(&pipeline, "applied.log", 5).await[4..], ["config/web=3"]);
 }
