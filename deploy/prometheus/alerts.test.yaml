@@ -26,6 +26,19 @@ tests:
           - exp_labels: {job: keylane, severity: critical}
             exp_annotations: {summary: "No coordinator is active, so nothing new starts."}
 
+  - name: a source's first refusal is named, and strangers' guesses raise nothing
+    interval: 1m
+    input_series:
+      - {series: 'keylane_source_refused_total{job="keylane", instance="a", source="github"}', values: 0x4 1x25}
+      - {series: 'keylane_source_refused_total{job="keylane", instance="a", source="_unknown"}', values: 0+9x30}
+    alert_rule_test:
+      - alertname: KeylaneSourceRefused
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: keylane, source: github, severity: warning}
+            exp_annotations: {summary: "Requests to the source github are refused. `keylane status` says why."}
+      - {alertname: KeylaneSourceRefused, eval_time: 25m, exp_alerts: []}
+
   - name: a pool with work and no executor is named
     interval: 1m
     input_series:

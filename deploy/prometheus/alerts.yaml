@@ -176,6 +176,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot store events, and turns senders away."
+      - alert: KeylaneSourceRefused
+        expr: sum by (job, source) (increase(keylane_source_refused_total{source!="_unknown"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests to the source {{ $labels.source }} are refused. `keylane status` says why."
       - alert: KeylaneSpoolDamaged
         expr: keylane_spool_damaged_files > 0
         labels: {severity: critical}

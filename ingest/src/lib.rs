@@ -25,7 +25,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
 pub use bridge::remove_bridge_consumers;
-use keylane_service::service::Service;
+use keylane_service::{clock::wall_clock, service::Service};
 use spool::Spool;
 use store::Store;
 use tokio::{net::TcpSocket, task::JoinSet};
@@ -59,8 +59,9 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     service.health.ready(HEALTH_PART);
     tracing::info!(service = "ingest", addr = %address, "listening");
 
+    let refusals = http::Refusals::default();
     let serving = async {
-        let handler = http::Handler::new(settings, store.clone(), options.data);
+        let handler = http::Handler::new(settings, store.clone(), refusals.clone(), options.data);
         http::serve(listener, handler, &service).await;
         Ok(())
     };
@@ -68,12 +69,11 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         if let Some(broker) = service.drain.run_until_cancelled(store.inbox.connect(&service)).await
         {
             let broker = broker?;
-            broker.announce_with_stall(
-                &service,
-                "ingest",
-                &address.to_string(),
-                store.stall.clone(),
-            );
+            let (stall, refusals) = (store.stall.clone(), refusals.clone());
+            broker.announce_with(&service, "ingest", &address.to_string(), move |presence| {
+                presence.stall = stall.borrow().clone();
+                presence.refusals = refusals.list(wall_clock());
+            });
             bridge::run(&service, &broker, &store).await;
         }
         anyhow::Ok(())

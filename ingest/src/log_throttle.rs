@@ -11,6 +11,10 @@ const INTERVAL: Duration = Duration::from_secs(60);
 pub(crate) struct LogThrottle(Mutex<Option<Instant>>);
 
 impl LogThrottle {
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
     /// True the first time, and then once a minute.
     pub fn is_due(&self) -> bool {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);

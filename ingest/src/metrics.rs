@@ -7,6 +7,7 @@ use metrics::{Counter, counter, describe_counter, describe_gauge, describe_histo
 
 const ACCEPTED: &str = "keylane_accepted_total";
 const REFUSED: &str = "keylane_refused_total";
+const SOURCE_REFUSED: &str = "keylane_source_refused_total";
 const SPOOLED: &str = "keylane_spooled_total";
 const STORE_TIME: &str = "keylane_store_seconds";
 const SPOOL_BYTES: &str = "keylane_spool_bytes";
@@ -25,6 +26,7 @@ pub(crate) const UNKNOWN: &str = "_unknown";
 pub(crate) fn describe() {
     describe_counter!(ACCEPTED, "Events that the ingest stored, by source.");
     describe_counter!(REFUSED, "Requests that the ingest refused, by HTTP status.");
+    describe_counter!(SOURCE_REFUSED, "Requests that the ingest refused, by source.");
     describe_counter!(SPOOLED, "Events that went to the spool before the broker.");
     describe_histogram!(STORE_TIME, "Time from a flush's first event to its being stored.");
     describe_gauge!(SPOOL_BYTES, "What the spool holds.");
@@ -42,6 +44,7 @@ pub(crate) fn describe() {
     // An alert on an increase needs the series to exist beforehand.
     spooled(0);
     connections(0);
+    source_refused(UNKNOWN).increment(0);
     for status in ["401", "413", "503"] {
         refused(status).increment(0);
     }
@@ -53,6 +56,10 @@ pub(crate) fn accepted(source: &str) -> Counter {
 
 pub(crate) fn refused(status: &str) -> Counter {
     counter!(REFUSED, "status" => status.to_owned())
+}
+
+pub(crate) fn source_refused(source: &str) -> Counter {
+    counter!(SOURCE_REFUSED, "source" => source.to_owned())
 }
 
 pub(crate) fn spooled(events: usize) {

@@ -44,6 +44,7 @@ const MARK: &str = "from-a-sender";
 /// Series that an alert or an operator's first question rests on.
 const PROMISED: &[&str] = &[
     "keylane_accepted_total{source=\"job\"}",
+    "keylane_source_refused_total{source=\"job\"} 0",
     "keylane_spooled_total ",
     "keylane_outcomes_total{route=\"job\",outcome=\"dead\",reason=\"failed\"} 1",
     "keylane_outcomes_total{route=\"job\",outcome=\"skipped\",reason=\"contended\"}",

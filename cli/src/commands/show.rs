@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use keylane_model::{
-    Attempt, Outcome, Text,
+    Attempt, Outcome, Text, masking,
     view::{EventView, InputView, Life, Query},
 };
 
@@ -26,7 +26,11 @@ pub struct Args {
 
 pub async fn run(global: &Global, Args { id, format }: Args) -> Result<()> {
     let pipeline = Pipeline::connect(global).await?;
-    let life: Life = pipeline.ask(&Query::Show { id: id.clone() }).await?;
+    let mut life: Life = pipeline.ask(&Query::Show { id: id.clone() }).await?;
+    // A coordinator of release 0.1 masks nothing.
+    for (name, value) in life.arrival.iter_mut().flat_map(|arrival| &mut arrival.headers) {
+        *value = masking::header_value(name, value);
+    }
     let received = life.unfinished.iter().map(|event| event.received);
     let Some(received) = received.chain(life.outcomes.iter().map(|ended| ended.received)).min()
     else {

@@ -111,7 +111,40 @@ pub struct Source {
     pub verify: Option<Verify>,
     /// A sender may give any of these.
     pub tokens: Vec<Secret>,
+    /// Where a token may also come, in lower case.
+    pub token_header: Option<String>,
+    /// The methods that bring events. `None` is POST and PUT.
+    pub methods: Option<Vec<http::Method>>,
+    pub answer: Option<Answer>,
+    pub handshake: Option<Handshake>,
     pub bridge: Option<Bridge>,
+}
+
+impl Source {
+    /// The headers that hold credentials because this config says so. No event keeps them.
+    pub fn credential_headers(&self) -> impl Iterator<Item = &str> {
+        let signature = self.verify.as_ref().and_then(|verify| match &verify.scheme {
+            Scheme::Hmac { header, .. } => Some(header.as_str()),
+            _ => None,
+        });
+        signature.into_iter().chain(self.token_header.as_deref())
+    }
+}
+
+/// A response of the source's own.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub status: http::StatusCode,
+    /// A template.
+    pub body: String,
+    pub content_type: http::HeaderValue,
+}
+
+/// A request that only checks the URL, and runs nothing.
+#[derive(Clone, Debug)]
+pub struct Handshake {
+    pub when: String,
+    pub answer: Answer,
 }
 
 #[derive(Clone, Debug)]
@@ -130,7 +163,15 @@ pub enum Scheme {
     /// The header's name is in lower case.
     Hmac {
         header: String,
+        hash: HashFunction,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HashFunction {
+    Sha1,
+    Sha256,
+    Sha512,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,6 +11,10 @@ use crate::{
 
 /// Headers that senders set, in the lower case in which events hold them.
 pub mod header {
+    use std::borrow::Cow;
+
+    use crate::text;
+
     pub const ID: &str = "keylane-id";
     pub const KEY: &str = "keylane-key";
     pub const CAUSE: &str = "keylane-cause";
@@ -41,6 +45,18 @@ pub mod header {
     /// Whether only the coordinator may set it, and nobody is shown it.
     pub fn is_internal(name: &str) -> bool {
         name.starts_with(':')
+    }
+
+    /// What a header's value means. A CloudEvent's attributes are percent-encoded, and may be
+    /// quoted. Events keep them so, because they may be passed on as headers.
+    pub fn decoded<'a>(name: &str, value: &'a str) -> Cow<'a, str> {
+        if !name.starts_with("ce-") {
+            return value.into();
+        }
+        match text::unquote(value) {
+            Some(unquoted) => text::decode_header(&unquoted).into_owned().into(),
+            None => text::decode_header(value),
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod flow;
 pub mod follow_up;
 mod ids;
 pub mod limits;
+pub mod masking;
 mod outcome;
 pub mod plan;
 mod protocol;

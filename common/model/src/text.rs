@@ -24,6 +24,20 @@ pub fn decode_header(value: &str) -> Cow<'_, str> {
     percent_decode_str(value).decode_utf8().unwrap_or(value.into())
 }
 
+/// The text in a header's value that is one quoted string, such as `"a \"b\""`.
+pub fn unquote(value: &str) -> Option<String> {
+    let mut quoted = value.strip_prefix('"')?.strip_suffix('"')?.chars();
+    let mut text = String::with_capacity(value.len());
+    while let Some(character) = quoted.next() {
+        text.push(match character {
+            '"' => return None,
+            '\\' => quoted.next()?,
+            plain => plain,
+        });
+    }
+    Some(text)
+}
+
 /// Whether a terminal would act on this, or reorder the text around it.
 fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

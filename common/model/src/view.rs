@@ -93,6 +93,9 @@ pub struct Status {
     /// What has stood still for some seconds, with the cause and the cure.
     #[serde(default)]
     pub stalls: Vec<Stall>,
+    /// What the running ingests have refused lately, the latest first.
+    #[serde(default)]
+    pub refusals: Vec<Refusal>,
     /// The fingerprint of the rules in force.
     pub config: String,
     /// Their `revision`.
@@ -211,6 +214,21 @@ pub struct Presence {
     /// The sources that an ingest bridges. The leader answers with [`BridgeRoutes`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bridges: Vec<Text>,
+    /// What an ingest has refused lately.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+}
+
+/// The requests to one source that were refused with one HTTP status.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// `_unknown` sums the sources that the config does not name.
+    pub source: Text,
+    pub status: u16,
+    pub count: u64,
+    /// What the latest of them was told.
+    pub reason: String,
+    pub last: Time,
 }
 
 /// The leader's word to all ingests on whether the rules in force have a route for these sources.

@@ -32,6 +32,7 @@ interface Status {
   fights: { route: string; key: string; writers: string[]; skipped: number; last: Time }[];
   incidents: { kind: string; detail: string; at: Time }[];
   warnings: string[];
+  refusals: { source: string; status: number; count: number; reason: string; last: Time }[];
   stalls: { kind: string; reason: string; stream: string | null; cause: string; cure: string; since: Time }[];
   services: { service: string; name: string; config_differs: boolean; version: string | null }[];
   storage: { stream: string; bytes: number; cap: number }[];

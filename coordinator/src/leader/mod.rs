@@ -6,6 +6,7 @@ mod configurer;
 mod event_loop;
 mod maintenance;
 mod queries;
+mod refusals;
 mod stall_watch;
 
 pub use event_loop::lead;

@@ -9,7 +9,7 @@ use std::{
 use async_nats::Message;
 use keylane_core::{Core, Finished, InputRef, Sighting, journal::Now};
 use keylane_model::{
-    Outcome, Protocol,
+    Outcome, Protocol, header, masking,
     stall::Stall,
     subjects::Asset,
     view::{InputView, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
@@ -21,7 +21,7 @@ use keylane_service::{
 use serde::Serialize;
 use tokio::task::JoinSet;
 
-use super::bridges;
+use super::{bridges, refusals};
 use crate::{
     context::Context,
     outbox::publish,
@@ -129,6 +129,8 @@ impl Queries {
         }));
         status.services.sort_by(|a, b| (&a.service, &a.name).cmp(&(&b.service, &b.name)));
         let presences = self.services.values().map(|(presence, _)| presence);
+        status.refusals = refusals::sum(presences.clone());
+        status.warnings.extend(refusals::warnings(&status.refusals, status.now));
         status.warnings.extend(bridges::warnings(presences, core.state().routes().rules()));
         status.revision = core.state().routes().rules().revision;
         status.stalls.clone_from(&self.stalls);
@@ -233,10 +235,13 @@ async fn add_stored_details(
     {
         let (event, body) = (&input.event, input.payload());
         let start = context.broker.start_of(body).await?;
+        let shown = |(name, value): &(String, String)| {
+            (name.clone(), masking::header_value(name, &header::decoded(name, value)))
+        };
         life.arrival = Some(InputView {
             source: event.source.clone(),
             subject: event.subject.clone(),
-            headers: event.sent_headers().cloned().collect(),
+            headers: event.sent_headers().map(shown).collect(),
             body: String::from_utf8_lossy(&start[..start.len().min(BODY_SHOWN)]).into_owned(),
             body_bytes: body.size(),
         });

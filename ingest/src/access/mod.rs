@@ -5,6 +5,7 @@
 //! - With neither, it is reached only on loopback or under `open`, and never by a foreign page.
 //! - Credentials that cannot be read never leave a source unguarded.
 
+mod denial;
 mod origin;
 mod signature;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod token;
 use std::collections::{BTreeSet, HashMap};
 
 use base64::Engine;
+pub(crate) use denial::Denial;
 use http::{HeaderMap, header::AUTHORIZATION};
 use keylane_config::{Config, Secret, Source};
 use keylane_model::{Text, Time};
@@ -22,17 +24,14 @@ use secrecy::ExposeSecret;
 use signature::{BASE64, Verifier};
 use token::Token;
 
-#[derive(Debug, PartialEq)]
-pub(crate) enum Denial {
-    Credentials(String),
-    ForeignPage,
-}
-
 /// The credentials that a request must show. If there are none, every request is refused.
 #[derive(Clone, Default)]
 struct RequiredCredentials {
     tokens: Vec<Token>,
+    token_header: Option<String>,
     verifier: Option<Verifier>,
+    /// The headers that the config names for these.
+    headers: Vec<String>,
 }
 
 pub(crate) struct Access {
@@ -57,7 +56,7 @@ impl Access {
         }
         let others = match read_tokens(&config.ingest.tokens) {
             Ok(tokens) if !tokens.is_empty() => {
-                Ok(Some(RequiredCredentials { tokens, verifier: None }))
+                Ok(Some(RequiredCredentials { tokens, ..RequiredCredentials::default() }))
             }
             Ok(_) if loopback || config.ingest.open => Ok(None),
             Ok(_) => {
@@ -88,17 +87,26 @@ impl Access {
         }
     }
 
+    /// The further check for an event that comes by GET.
+    pub fn check_get(&self, source: &str, headers: &HeaderMap) -> Result<(), Denial> {
+        let is_unguarded = self.others.is_none() && !self.sources.contains_key(source);
+        if is_unguarded && origin::is_foreign_get(headers, self.open) {
+            return Err(Denial::ForeignPage);
+        }
+        Ok(())
+    }
+
     /// Checks the signature, if the source asks for one, over the bytes as they came.
     pub fn check_body(&self, source: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), Denial> {
         match self.verifier(source) {
-            Some(verifier) => verifier.check(headers, body, now()).map_err(Denial::Credentials),
+            Some(verifier) => verifier.check(headers, body, now()),
             None => Ok(()),
         }
     }
 
-    /// The header in which the source's config expects a signature.
-    pub fn signature_header(&self, source: &str) -> Option<&str> {
-        self.verifier(source)?.own_header()
+    /// The headers in which the source's config expects a signature or a token.
+    pub fn credential_headers(&self, source: &str) -> &[String] {
+        self.sources.get(source).map_or(&[], |required| &required.headers)
     }
 
     fn verifier(&self, source: &str) -> Option<&Verifier> {
@@ -112,7 +120,12 @@ impl RequiredCredentials {
             Some(verify) => Some(Verifier::new(verify.scheme.clone(), read(&verify.secrets)?)?),
             None => None,
         };
-        Ok(Self { tokens: read_tokens(&source.tokens)?, verifier })
+        Ok(Self {
+            tokens: read_tokens(&source.tokens)?,
+            token_header: source.token_header.clone(),
+            verifier,
+            headers: source.credential_headers().map(String::from).collect(),
+        })
     }
 
     fn check_head(&self, headers: &HeaderMap, query: &[(String, String)]) -> Result<(), Denial> {
@@ -120,15 +133,21 @@ impl RequiredCredentials {
             let in_url = query.iter().filter(|(name, _)| TOKEN_PARAMETERS.contains(&&**name));
             // People paste tokens into URLs unescaped, where a `+` reads as a space.
             let in_url = in_url.flat_map(|(_, token)| [token.clone(), token.replace(' ', "+")]);
-            let mut given = authorization(headers).into_iter().chain(in_url.map(Token::new));
+            let in_header = self.token_header.as_ref().and_then(|name| headers.get(name));
+            let mut given = (authorization(headers).into_iter())
+                .chain(in_header.map(Token::new))
+                .chain(in_url.map(Token::new));
             if !given.any(|given| self.tokens.iter().any(|own| own.matches(&given))) {
-                let advice = "the token is missing or wrong; send it as a Bearer token, a Basic \
-                              password or, if it is the source's own, as ?token=";
-                return Err(Denial::Credentials(advice.into()));
+                let header = self.token_header.as_ref();
+                let header = header.map(|name| format!("in {name}, ")).unwrap_or_default();
+                return Err(Denial::Credentials(format!(
+                    "the token is missing or wrong; send it {header}as a Bearer token, a Basic \
+                     password or, if it is the source's own, as ?token="
+                )));
             }
         }
         let signed = self.verifier.as_ref().map(|verifier| verifier.check_head(headers, now()));
-        signed.unwrap_or(Ok(())).map_err(Denial::Credentials)
+        signed.unwrap_or(Ok(()))
     }
 }
 

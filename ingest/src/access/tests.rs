@@ -1,5 +1,5 @@
 use http::HeaderName;
-use keylane_config::{Bridge, Scheme, Verify};
+use keylane_config::{Bridge, HashFunction, Scheme, Verify};
 use keylane_model::RouteRule;
 
 use super::*;
@@ -32,7 +32,12 @@ fn vectors() -> Vec<(Scheme, &'static str, bool, HeaderMap)> {
     let svix = [("svix-id", "msg_1"), ("svix-timestamp", time), ("svix-signature", several)];
     vec![
         (Scheme::Github, "new-secret", false, github),
-        (Scheme::Hmac { header: "x-mac".into() }, "new-secret", false, hmac),
+        (
+            Scheme::Hmac { header: "x-mac".into(), hash: HashFunction::Sha256 },
+            "new-secret",
+            false,
+            hmac,
+        ),
         (Scheme::Slack, "new-secret", true, slack),
         (Scheme::Stripe, "whsec_new", true, stripe),
         (Scheme::Standard, STANDARD_SECRET, true, headers(&standard)),
@@ -63,6 +68,38 @@ fn each_scheme_accepts_its_signature_and_nothing_near_it() {
         let accepts = |now| rotating.check(&good, BODY, now).is_ok();
         let around = [SIGNED_AT - 301, SIGNED_AT - 300, SIGNED_AT + 300, SIGNED_AT + 301];
         assert_eq!(around.map(accepts), [!timed, true, true, !timed], "{scheme:?}");
+    }
+}
+
+#[test]
+fn an_hmac_may_be_written_in_any_usual_way() {
+    // From Python's `hmac`.
+    const SHA1: &str = "6a8826aeacc1fb7b32fdefd9614e57d38a9729ce";
+    const SHA512: &str = "77b3fa250a8062dbb3d00173c376bcdaafbf185f280d3fe8a13dc5b37d103211\
+                          c5c553050ee7f26384419d20c2ecfbcadc5acbaa524506204179708a01a06127";
+    let all = [
+        (HashFunction::Sha1, SHA1),
+        (HashFunction::Sha256, OF_BODY),
+        (HashFunction::Sha512, SHA512),
+    ];
+    for (hash, hex) in all {
+        let hmac = verifier(&Scheme::Hmac { header: "x-mac".into(), hash }, &["new-secret"]);
+        let accepts =
+            |value: &str, body| hmac.check(&headers(&[("x-mac", value)]), body, 0).is_ok();
+        let base64 = BASE64.encode(hex::decode(hex).unwrap());
+        let url_safe = base64.replace('+', "-").replace('/', "_").replace('=', "");
+        for digest in [hex, &base64, &url_safe] {
+            for form in ["#", "v1=#", "sha512=#", "v1,#", "v1=00,v1=#", "t=1; s=\"#\"", "HMAC #"] {
+                let value = form.replace('#', digest);
+                assert!(accepts(&value, BODY) && !accepts(&value, b"{}"), "{value}");
+            }
+            assert!(!accepts(&digest[..digest.len() - 4], BODY), "{digest}");
+        }
+        for (other, hex) in all {
+            assert_eq!(accepts(hex, BODY), other == hash);
+        }
+        let two_lines = headers(&[("x-mac", "v1=00"), ("x-mac", hex)]);
+        assert_eq!(hmac.check(&two_lines, BODY, 0), Ok(()));
     }
 }
 
@@ -157,6 +194,7 @@ fn only_a_page_from_this_very_address_is_not_foreign() {
     assert!(!foreign("http://localhost:7070", "localhost:7070", false));
     assert!(!foreign("http://[::1]:7070", "[::1]:7070", false));
     assert!(foreign("http://localhost:3000", "localhost:7070", false));
+    assert!(!foreign("eventgrid.azure.net", "hooks.example", false));
     assert!(foreign("null", "localhost:7070", false));
     assert!(foreign("https://site.example", "hooks.example", true));
     // A name that was pointed at us.

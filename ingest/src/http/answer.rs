@@ -1,22 +1,24 @@
 //! Every response that a sender can get.
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::Full;
+use keylane_config::template::answer::CompiledAnswer;
 use serde::Serialize;
 
 use crate::access::Denial;
 
 pub(super) type HttpResponse = Response<Full<Bytes>>;
 
-const ALLOW: (HeaderName, &str) = (header::ALLOW, "POST, PUT, OPTIONS");
-
 #[derive(Debug, PartialEq)]
 pub(super) enum RequestError {
     Malformed(&'static str),
     Denied(Denial),
     NoSuchPath,
-    WrongMethod,
+    /// With the methods that the source takes.
+    WrongMethod(Vec<Method>),
+    /// It is a handshake, and its answer cannot be rendered.
+    BadHandshake(String),
     TooSlow,
     TooLarge(u64),
     NoRoom,
@@ -31,11 +33,11 @@ impl From<Denial> for RequestError {
 impl RequestError {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Malformed(_) => StatusCode::BAD_REQUEST,
-            Self::Denied(Denial::Credentials(_)) => StatusCode::UNAUTHORIZED,
+            Self::Malformed(_) | Self::BadHandshake(_) => StatusCode::BAD_REQUEST,
+            Self::Denied(Denial::Credentials(_) | Denial::Unsigned(_)) => StatusCode::UNAUTHORIZED,
             Self::Denied(Denial::ForeignPage) => StatusCode::FORBIDDEN,
             Self::NoSuchPath => StatusCode::NOT_FOUND,
-            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NoRoom => StatusCode::SERVICE_UNAVAILABLE,
@@ -45,11 +47,16 @@ impl RequestError {
     pub fn reason(&self) -> String {
         match self {
             Self::Malformed(why) => (*why).into(),
-            Self::Denied(Denial::Credentials(why)) => why.clone(),
+            Self::Denied(Denial::Credentials(why) | Denial::Unsigned(why))
+            | Self::BadHandshake(why) => why.clone(),
             Self::Denied(Denial::ForeignPage) => {
                 "a web page of another origin needs credentials; give the source a token".into()
             }
-            Self::NoSuchPath | Self::WrongMethod => {
+            Self::WrongMethod(methods) => format!(
+                "send events to this source with {}, or add the method to its `methods`",
+                joined(methods, " or ")
+            ),
+            Self::NoSuchPath => {
                 "send events with POST or PUT to /in/SOURCE or /in/SOURCE/KEY".into()
             }
             Self::TooSlow => "the body came too slowly; send it again".into(),
@@ -64,10 +71,10 @@ impl RequestError {
     pub fn answer(&self) -> HttpResponse {
         let answer = json(self.status(), &serde_json::json!({ "error": self.reason() }));
         let header = match self {
-            Self::Denied(Denial::Credentials(_)) => {
+            Self::Denied(Denial::Credentials(_) | Denial::Unsigned(_)) => {
                 Some((header::WWW_AUTHENTICATE, "Basic realm=\"keylane\""))
             }
-            Self::WrongMethod => Some(ALLOW),
+            Self::WrongMethod(methods) => return with_allow(answer, methods),
             Self::NoRoom => Some((header::RETRY_AFTER, "5")),
             _ => None,
         };
@@ -87,11 +94,34 @@ pub(super) fn accepted(id: Option<&str>, ids: Option<&[String]>) -> HttpResponse
 }
 
 /// Answers OPTIONS. It allows a CloudEvents sender to deliver, and grants a browser nothing.
-pub(super) fn options(cloud_events: bool) -> HttpResponse {
+pub(super) fn options(cloud_events: bool, methods: &[Method]) -> HttpResponse {
     let leave = ["webhook-allowed-origin", "webhook-allowed-rate"];
     let leave = leave.map(|name| (HeaderName::from_static(name), "*"));
-    let headers = leave.into_iter().filter(|_| cloud_events).chain([ALLOW]);
-    with_headers(HttpResponse::default(), headers)
+    let headers = leave.into_iter().filter(|_| cloud_events);
+    with_allow(with_headers(HttpResponse::default(), headers), methods)
+}
+
+/// A source's own answer. It may repeat the sender's text, so a browser must not run it.
+pub(super) fn configured(answer: &CompiledAnswer, body: String) -> HttpResponse {
+    let mut response = HttpResponse::new(body.into());
+    *response.status_mut() = answer.status;
+    response.headers_mut().insert(header::CONTENT_TYPE, answer.content_type.clone());
+    let guards = [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, "sandbox"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    with_headers(response, guards)
+}
+
+fn with_allow(mut answer: HttpResponse, methods: &[Method]) -> HttpResponse {
+    let allow = format!("{}, OPTIONS, HEAD", joined(methods, ", "));
+    answer.headers_mut().insert(header::ALLOW, allow.parse().expect("methods are tokens"));
+    answer
+}
+
+fn joined(methods: &[Method], separator: &str) -> String {
+    Vec::from_iter(methods.iter().map(Method::as_str)).join(separator)
 }
 
 pub(super) fn json(status: StatusCode, value: &impl Serialize) -> HttpResponse {

@@ -1,13 +1,19 @@
 //! What a whole request means: an event, a batch of them, or a handshake.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, header};
-use keylane_config::body::{UnpackError, json_fields, unpack};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use keylane_config::body::{UnpackError, unpack};
 use keylane_model::{Body, Event, header::WAIT};
 use keylane_service::{clock::wall_clock, random::new_id, sender, sender::TOKEN_PARAMETERS};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{answer::RequestError, batch, settings::Settings, target::RequestUrl};
+use super::{
+    answer::{self, HttpResponse, RequestError},
+    batch,
+    settings::Settings,
+    slack,
+    target::RequestUrl,
+};
 
 pub(super) struct Delivery {
     pub target: RequestUrl,
@@ -16,10 +22,14 @@ pub(super) struct Delivery {
 }
 
 pub(super) enum DeliveryContent {
-    Event(Box<Event>),
-    Batch(Vec<Event>),
+    Events {
+        events: Vec<Event>,
+        is_batch: bool,
+        /// What the sender gets in place of the 202.
+        answer: Option<HttpResponse>,
+    },
     /// A sender's verification request. It creates no event and gets this response.
-    Handshake(Value),
+    Handshake(HttpResponse),
 }
 
 impl Delivery {
@@ -35,10 +45,36 @@ impl Delivery {
     }
 
     pub fn read(self, settings: &Settings) -> Result<DeliveryContent, RequestError> {
+        settings.access.check_body(&self.target.source, &self.headers, &self.body)?;
+        let options = settings.options(&self.target.source);
+        let (mut event, headers) = self.into_event(settings);
+        if headers.contains_key(header::CONTENT_ENCODING) {
+            unpack_body(&mut event, settings.max_body)?;
+        }
+        let body = if let Body::Inline(body) = &event.body { &body[..] } else { &[] };
+        if let Some(challenge) = slack::challenge(&headers, body) {
+            let answer = answer::json(StatusCode::OK, &json!({ "challenge": challenge }));
+            return Ok(DeliveryContent::Handshake(answer));
+        }
+        if let Some(answer) = options.handshake(&headers, &event) {
+            return answer.map(DeliveryContent::Handshake);
+        }
+        let empty = slack::wants_empty_answer(&headers, body).then(HttpResponse::default);
+        let (events, is_batch) = events(event);
+        let answer = options.answer(events.first().unwrap_or(&Event::default())).or(empty);
+        Ok(DeliveryContent::Events { events, is_batch, answer })
+    }
+
+    /// The answer, if this is a handshake. It need not be signed, since it creates no event.
+    pub fn handshake(self, settings: &Settings) -> Option<Result<HttpResponse, RequestError>> {
+        let (event, headers) = self.into_event(settings);
+        settings.options(&event.source).handshake(&headers, &event)
+    }
+
+    fn into_event(self, settings: &Settings) -> (Event, HeaderMap) {
         let Self { target: RequestUrl { source, key, query, flaw, .. }, headers, body } = self;
-        settings.access.check_body(&source, &headers, &body)?;
-        let mut event = Event {
-            headers: as_text(&headers, settings.access.signature_header(&source), &query),
+        let event = Event {
+            headers: as_text(&headers, settings.access.credential_headers(&source), &query),
             body: Body::Inline(body),
             received: wall_clock(),
             source,
@@ -47,23 +83,20 @@ impl Delivery {
             flaw,
             ..Event::default()
         };
-        if headers.contains_key(header::CONTENT_ENCODING) {
-            unpack_body(&mut event, settings.max_body)?;
-        }
-        if let Some(answer) = slack_handshake(&event) {
-            return Ok(DeliveryContent::Handshake(answer));
-        }
-        if event.flaw.is_none() && sender::has_media_type(&event, batch::MEDIA_TYPE) {
-            match batch::split(&event) {
-                Ok(events) => {
-                    return Ok(DeliveryContent::Batch(events.into_iter().map(with_id).collect()));
-                }
-                Err(flaw) => sender::add_flaw(&mut event, flaw),
-            }
-        }
-        sender::interpret(&mut event);
-        Ok(DeliveryContent::Event(with_id(event).into()))
+        (event, headers)
     }
+}
+
+/// The events in a request, and whether they are a batch.
+fn events(mut event: Event) -> (Vec<Event>, bool) {
+    if event.flaw.is_none() && sender::has_media_type(&event, batch::MEDIA_TYPE) {
+        match batch::split(&event) {
+            Ok(events) => return (events.into_iter().map(with_id).collect(), true),
+            Err(flaw) => sender::add_flaw(&mut event, flaw),
+        }
+    }
+    sender::interpret(&mut event);
+    (vec![with_id(event)], false)
 }
 
 fn with_id(mut event: Event) -> Event {
@@ -76,7 +109,7 @@ fn with_id(mut event: Event) -> Event {
 /// The headers as text, without those that this source's config or URL marks as credentials.
 fn as_text(
     headers: &HeaderMap,
-    signature: Option<&str>,
+    credentials: &[String],
     query: &[(String, String)],
 ) -> Vec<(String, String)> {
     let secret_url = query.iter().any(|(name, _)| TOKEN_PARAMETERS.contains(&name.as_str()));
@@ -89,7 +122,7 @@ fn as_text(
         };
         // Proxies repeat the URL in headers of their own.
         let repeats_url = secret_url && value.contains("token=");
-        if !repeats_url && Some(name.as_str()) != signature && name != WAIT {
+        if !repeats_url && credentials.iter().all(|own| own != name.as_str()) && name != WAIT {
             pairs.push((name.as_str().to_owned(), value));
         }
     }
@@ -112,19 +145,4 @@ fn unpack_body(event: &mut Event, max_body: u64) -> Result<(), RequestError> {
         Err(error) => sender::add_flaw(event, error.to_string()),
     }
     Ok(())
-}
-
-fn slack_handshake(event: &Event) -> Option<Value> {
-    let Body::Inline(body) = &event.body else { return None };
-    event.header("x-slack-signature")?;
-    match json_fields(body, ["type", "challenge"]) {
-        [Some(kind), Some(challenge)] if kind == "url_verification" => {
-            Some(json!({ "challenge": challenge }))
-        }
-        // Slack sends this form to check the certificate of a slash command's URL.
-        [None, _] if body.split(|&byte| byte == b'&').any(|field| field == b"ssl_check=1") => {
-            Some(json!({}))
-        }
-        _ => None,
-    }
 }

@@ -30,11 +30,12 @@ const PARK_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) async fn body(
     mut incoming: Incoming,
+    max_body: u64,
     settings: &Settings,
     scratch: &Scratch,
     share: &mut Share<'_>,
 ) -> Result<Bytes, RequestError> {
-    let (max_body, declared) = (settings.max_body, incoming.size_hint().exact());
+    let declared = incoming.size_hint().exact();
     if declared.is_some_and(|declared| declared > max_body) {
         return Err(RequestError::TooLarge(max_body));
     }

@@ -2,9 +2,11 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use http::{Method, Request, StatusCode};
+use http::{Method, Request, StatusCode, Uri, request::Parts};
 use hyper::body::Incoming;
+use keylane_config::template::answer::HANDSHAKE_BYTES;
 use keylane_model::{header, limits::INLINE_BODY, text};
+use keylane_service::clock::wall_clock;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
@@ -14,26 +16,33 @@ use super::{
     connections::{Connection, ConnectionPhase},
     delivery::{Delivery, DeliveryContent},
     receive,
+    refusals::Refusals,
     scratch::Scratch,
     settings::Settings,
-    target::RequestUrl,
+    target::{RequestUrl, source_and_key},
     wait::OutcomeWait,
 };
-use crate::{log_throttle::LogThrottle, metrics, pack, store::Store};
+use crate::{access::Denial, log_throttle::LogThrottle, metrics, pack, store::Store};
 
 pub(crate) struct Handler {
     settings: watch::Receiver<Arc<Settings>>,
     store: Store,
     budget: Budget,
     scratch: Scratch,
-    refusals: LogThrottle,
+    refusals: Refusals,
+    refusal_logs: LogThrottle,
 }
 
 impl Handler {
     /// Slow uploads wait in a nameless file in `folder`.
-    pub fn new(settings: watch::Receiver<Arc<Settings>>, store: Store, folder: PathBuf) -> Self {
+    pub fn new(
+        settings: watch::Receiver<Arc<Settings>>,
+        store: Store,
+        refusals: Refusals,
+        folder: PathBuf,
+    ) -> Self {
         let (budget, scratch) = (Budget::new(), Scratch::new(folder));
-        Self { settings, store, budget, scratch, refusals: LogThrottle::default() }
+        Self { settings, store, budget, scratch, refusals, refusal_logs: LogThrottle::default() }
     }
 
     pub(super) fn settings(&self) -> Arc<Settings> {
@@ -54,17 +63,25 @@ impl Handler {
             }
             Err(refusal) => {
                 connection.enter(ConnectionPhase::New);
-                let status = refusal.status();
-                metrics::refused(status.as_str()).increment(1);
-                if status.is_client_error() && self.refusals.is_due() {
-                    // Only the source: the rest of the URL may hold a token.
-                    let source = uri.path().strip_prefix("/in/").unwrap_or_default();
-                    let source = source.split('/').next().filter(|source| text::is_name(source));
-                    let (status, reason) = (status.as_u16(), refusal.reason());
-                    tracing::warn!(source, status, reason, "refused a request");
-                }
+                self.report(&uri, &refusal);
                 refusal.answer()
             }
+        }
+    }
+
+    fn report(&self, uri: &Uri, refusal: &RequestError) {
+        let (status, reason) = (refusal.status(), refusal.reason());
+        metrics::refused(status.as_str()).increment(1);
+        // Only the source: the rest of the URL may hold a token.
+        let source = source_and_key(uri).map(|(source, _)| source);
+        if let Some(source) = &source {
+            let label = self.settings().label(source);
+            metrics::source_refused(&label).increment(1);
+            self.refusals.note(label, status.as_u16(), &reason, wall_clock());
+        }
+        if status.is_client_error() && self.refusal_logs.is_due() {
+            let source = source.as_deref().filter(|source| text::is_name(source));
+            tracing::warn!(source, status = status.as_u16(), reason, "refused a request");
         }
     }
 
@@ -75,18 +92,30 @@ impl Handler {
     ) -> Result<HttpResponse, RequestError> {
         let (head, body) = request.into_parts();
         let target = RequestUrl::parse(&head.uri)?;
-        match head.method {
-            Method::POST | Method::PUT => {}
-            Method::OPTIONS => {
-                return Ok(answer::options(head.headers.contains_key("webhook-request-origin")));
-            }
-            _ => return Err(RequestError::WrongMethod),
-        }
         let settings = self.settings();
-        settings.access.check_head(&target.source, &head.headers, &target.query)?;
+        match head.method {
+            // Trello and others ask so whether the URL exists.
+            Method::HEAD => return Ok(HttpResponse::default()),
+            Method::OPTIONS => {
+                let cloud_events = head.headers.contains_key("webhook-request-origin");
+                return Ok(answer::options(
+                    cloud_events,
+                    &settings.options(&target.source).methods,
+                ));
+            }
+            _ => {}
+        }
+        let unless_handshake = check_head(&settings, &target, &head)?;
 
         let mut share = self.budget.share();
-        let body = receive::body(body, &settings, &self.scratch, &mut share).await?;
+        if let Some(refusal) = unless_handshake {
+            let most = settings.max_body.min(HANDSHAKE_BYTES as u64);
+            let body = receive::body(body, most, &settings, &self.scratch, &mut share).await;
+            let delivery = body.ok().map(|body| Delivery { target, headers: head.headers, body });
+            return delivery.and_then(|it| it.handshake(&settings)).unwrap_or(Err(refusal));
+        }
+        let body =
+            receive::body(body, settings.max_body, &settings, &self.scratch, &mut share).await?;
         connection.enter(ConnectionPhase::Storing);
         // An action that waited on its own key would wait for itself.
         let wait = target.wait.filter(|_| !head.headers.contains_key(header::CAUSE));
@@ -102,10 +131,9 @@ impl Handler {
             share.grow_to(sent + growth).await;
             crate::blocking::run(move || delivery.read(&settings)).await?
         };
-        let (mut events, batch) = match meaning {
-            DeliveryContent::Handshake(answer) => return Ok(answer::json(StatusCode::OK, &answer)),
-            DeliveryContent::Event(event) => (vec![*event], false),
-            DeliveryContent::Batch(events) => (events, true),
+        let (mut events, batch, own_answer) = match meaning {
+            DeliveryContent::Handshake(answer) => return Ok(answer),
+            DeliveryContent::Events { events, is_batch, answer } => (events, is_batch, answer),
         };
         if growth > 0 {
             share.shrink_to(events.iter().map(pack::weight).sum::<u64>() as usize);
@@ -130,6 +158,34 @@ impl Handler {
                 return Ok(answer::json(StatusCode::OK, &outcomes));
             }
         }
-        Ok(answer::accepted(ids.first().map(String::as_str), batch.then_some(&ids)))
+        let usual = || answer::accepted(ids.first().map(String::as_str), batch.then_some(&ids));
+        Ok(own_answer.unwrap_or_else(usual))
+    }
+}
+
+/// Refuses what can be refused without a body. A request that can bring no event but may be a
+/// handshake passes, with the refusal that it gets if it is none.
+fn check_head(
+    settings: &Settings,
+    target: &RequestUrl,
+    head: &Parts,
+) -> Result<Option<RequestError>, RequestError> {
+    let options = settings.options(&target.source);
+    let may_be_handshake = options.takes_handshake_by(&head.method);
+    let wrong_method = (!options.methods.contains(&head.method))
+        .then(|| RequestError::WrongMethod(options.methods.clone()));
+    let wrong_method = match wrong_method {
+        Some(refusal) if !may_be_handshake => return Err(refusal),
+        other => other,
+    };
+    if head.method == Method::GET && wrong_method.is_none() {
+        settings.access.check_get(&target.source, &head.headers)?;
+    }
+    match settings.access.check_head(&target.source, &head.headers, &target.query) {
+        Ok(()) => Ok(wrong_method),
+        Err(denial @ Denial::Unsigned(_)) if may_be_handshake => {
+            Ok(wrong_method.or(Some(denial.into())))
+        }
+        Err(denial) => Err(denial.into()),
     }
 }

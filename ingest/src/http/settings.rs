@@ -9,6 +9,7 @@ use keylane_service::service::{Service, UsageError};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+use super::source_options::SourceOptions;
 use crate::{access::Access, metrics};
 
 /// Secret files and certificates are replaced without a change to the config.
@@ -23,6 +24,8 @@ pub(crate) struct Settings {
     pub(super) tls: Option<TlsAcceptor>,
     /// For each source that the config names.
     pub(super) accepted: HashMap<Text, Counter>,
+    options: HashMap<Text, SourceOptions>,
+    default_options: SourceOptions,
 }
 
 impl Settings {
@@ -66,8 +69,31 @@ impl Settings {
         });
         let sources = config.rules.routes.values().map(|route| &route.source);
         let sources = sources.chain(config.sources.keys());
+        // An alert on an increase needs the series to exist beforehand.
+        sources.clone().for_each(|source| metrics::source_refused(source).increment(0));
         let accepted = sources.map(|source| (source.clone(), metrics::accepted(source))).collect();
         let scratch_bytes = config.ingest.spool_size.min(SCRATCH_BYTES);
-        (Self { access, max_body: config.ingest.max_body, scratch_bytes, tls, accepted }, problems)
+        let mut options = HashMap::new();
+        for (name, source) in &config.sources {
+            match SourceOptions::compile(source) {
+                Ok(own) => drop(options.insert(name.clone(), own)),
+                Err(problem) => problems.push(format!("source {name}: {problem}")),
+            }
+        }
+        let (max_body, default_options) = (config.ingest.max_body, SourceOptions::default());
+        (
+            Self { access, max_body, scratch_bytes, tls, accepted, options, default_options },
+            problems,
+        )
+    }
+
+    pub(super) fn options(&self, source: &str) -> &SourceOptions {
+        self.options.get(source).unwrap_or(&self.default_options)
+    }
+
+    /// The source's name in metrics and reports, which holds no text that a sender chose.
+    pub(super) fn label(&self, source: &str) -> Text {
+        let named = self.accepted.get_key_value(source);
+        named.map_or_else(|| metrics::UNKNOWN.into(), |(name, _)| name.clone())
     }
 }

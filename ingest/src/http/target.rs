@@ -9,6 +9,8 @@ use percent_encoding::percent_decode_str;
 use super::answer::RequestError;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// For `?wait=true`, which gives no time.
+const USUAL_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct RequestUrl {
@@ -22,9 +24,7 @@ pub(super) struct RequestUrl {
 
 impl RequestUrl {
     pub fn parse(uri: &Uri) -> Result<Self, RequestError> {
-        let rest = uri.path().strip_prefix("/in/").ok_or(RequestError::NoSuchPath)?;
-        let (source, key) = rest.split_once('/').unwrap_or((rest, ""));
-        let source = percent_decode_str(source).decode_utf8_lossy().into_owned();
+        let (source, key) = source_and_key(uri).ok_or(RequestError::NoSuchPath)?;
         let mut target = Self { source, ..Self::default() };
         match percent_decode_str(key).decode_utf8() {
             Ok(key) => target.key = Some(key.into_owned()).filter(|key| !key.is_empty()),
@@ -46,6 +46,13 @@ impl RequestUrl {
     }
 }
 
+/// The source that a path names, and its key as it was sent.
+pub(super) fn source_and_key(uri: &Uri) -> Option<(String, &str)> {
+    let rest = uri.path().strip_prefix("/in/")?;
+    let (source, key) = rest.split_once('/').unwrap_or((rest, ""));
+    Some((percent_decode_str(source).decode_utf8_lossy().into_owned(), key))
+}
+
 /// Decodes a parameter. Escapes that are not UTF-8 stay as they were sent, because replacing them
 /// could turn two values into one key.
 fn parameter(text: &str) -> String {
@@ -53,9 +60,13 @@ fn parameter(text: &str) -> String {
 }
 
 fn wait(text: &str) -> Result<Duration, RequestError> {
-    let wait = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    let wait =
-        wait.map_err(|_| RequestError::Malformed("`wait` takes a duration, as in ?wait=30s"))?;
+    let wait = match &*text.to_ascii_lowercase() {
+        "" | "true" => Ok(USUAL_WAIT),
+        "false" => Ok(Duration::ZERO),
+        _ => text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)),
+    };
+    let advice = "`wait` takes a duration, as in ?wait=30s, or true or false; nothing was stored";
+    let wait = wait.map_err(|_| RequestError::Malformed(advice))?;
     Ok(wait.min(LONGEST_WAIT))
 }
 
@@ -93,7 +104,8 @@ mod tests {
         let wait = |text| parse(&format!("/in/a?wait={text}")).map(|target| target.wait);
         assert_eq!(wait("1m30s"), Ok(Some(Duration::from_secs(90))));
         assert_eq!(wait("7"), Ok(Some(Duration::from_secs(7))));
-        assert_eq!(wait("0"), Ok(None));
+        assert_eq!([wait("0"), wait("false")], [Ok(None), Ok(None)]);
+        assert_eq!([wait("True"), wait("")], [Ok(Some(USUAL_WAIT)), Ok(Some(USUAL_WAIT))]);
         assert_eq!(wait("18446744073709551615"), Ok(Some(LONGEST_WAIT)));
         assert!(matches!(wait("soon"), Err(RequestError::Malformed(_))));
     }

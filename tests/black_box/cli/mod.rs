@@ -8,6 +8,7 @@ mod process;
 mod reports;
 mod send;
 mod stalled_logs;
+mod templates;
 
 use keylane_tests::{Broker, Pipeline};
 

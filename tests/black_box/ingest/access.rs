@@ -1,6 +1,7 @@
 //! Who may send, and what becomes of their credentials.
 
-use keylane_tests::{Broker, OutcomeKind, Pipeline, RECORDED, eventually, http_builder};
+use keylane_tests::{Broker, OutcomeKind, Pipeline, RECORDED, eventually, http, http_builder};
+use serde_json::json;
 
 use super::{accepted, gzip, hmac_hex, ingest_alone, running, status};
 
@@ -93,6 +94,77 @@ async fn a_foreign_page_cannot_send_even_under_a_name_that_points_here() {
     assert_eq!(status(from("https://site.example")).await, 403);
     assert_eq!(status(from("http://site.example").header("Host", "site.example")).await, 403);
     assert_eq!(status(from(&pipeline.url(""))).await, 202);
+    assert_eq!(status(from("null")).await, 403);
+    assert_eq!(status(from("eventgrid.azure.net")).await, 202);
+}
+
+#[tokio::test]
+async fn a_link_or_an_image_cannot_send_by_get() {
+    let sources = "[sources]\njob.methods = 'GET'\nown = { methods = 'GET', token = 't' }";
+    let (_broker, pipeline, _) = ingest_alone(&format!("{sources}\n{RECORDED}")).await;
+    let get = |path| http().get(pipeline.url(path));
+
+    for (name, value) in [
+        ("Sec-Fetch-Site", "cross-site"),
+        ("Referer", "https://site.example/page"),
+        ("Host", "site.example"),
+    ] {
+        assert_eq!(status(get("/in/job").header(name, value)).await, 403, "{name}");
+        assert_eq!(status(get("/in/own?token=t").header(name, value)).await, 202, "{name}");
+    }
+    assert_eq!(status(get("/in/job")).await, 202);
+    assert_eq!(status(get("/in/job").header("Sec-Fetch-Site", "none")).await, 202);
+}
+
+#[tokio::test]
+async fn an_hmac_in_base64_in_a_list_or_by_another_hash_is_checked() {
+    let config = r#"
+        [sources]
+        shop.verify = { scheme = "hmac", header = "X-Sig", secret = "s" }
+        old.verify = { scheme = "hmac", header = "X-Sig", secret = "s", hash = "sha1" }
+        [routes]
+        shop.exec = ["true"]
+        old.exec = ["true"]
+    "#;
+    let (_broker, pipeline, _) = ingest_alone(config).await;
+    let signed = |path, signature: &str| pipeline.request(path).header("X-Sig", signature);
+    let listed = format!("v1={},v1={}", hmac_hex("former", "{}"), hmac_hex("s", "{}"));
+
+    // The literals are from Python's `hmac`.
+    for (path, other, signature) in [
+        ("/in/shop", "/in/old", "FDyo1Re6GxgQJdcysc8nXZAQT8pXuwKlZVQpeKoYxLY="),
+        ("/in/shop", "/in/old", &listed),
+        ("/in/old", "/in/shop", "sha1=850413ce2dee4c4142838bab9e9086cb305da54d"),
+    ] {
+        assert_eq!(status(signed(path, signature).body("{}")).await, 202, "{signature}");
+        assert_eq!(status(signed(path, signature).body("[]")).await, 401, "{signature}");
+        assert_eq!(status(signed(other, signature).body("{}")).await, 401, "{signature}");
+    }
+}
+
+#[tokio::test]
+async fn headers_that_carry_credentials_reach_the_action_and_are_shown_to_nobody() {
+    let config = r#"
+        [routes.job]
+        http = { url = "$RECEIVER", body = "{{ headers['x-vault-token'] }}" }
+    "#;
+    let (_broker, pipeline, services) = running(config).await;
+    let _gate = pipeline.receiver().hold(|_| true);
+    let request = pipeline.request("/in/job").header("X-Team", "payments");
+    let request = request.header("X-Api-Key", "hunter2-a").header("X-Vault-Token", "hunter2-b");
+    let id = accepted(request).await;
+    assert_eq!(pipeline.receiver().call(&id).await.text(), "hunter2-b");
+
+    let api = format!("http://{}/api/query", services.coordinator.addr("admin").await);
+    let query = http().post(api).header("Content-Type", "application/json");
+    let console = query.body(json!({ "show": { "id": id } }).to_string()).send().await.unwrap();
+    let console = console.text().await.unwrap();
+    let text = pipeline.run(&["show", &id]).await.expect(0).says("x-api-key: ***").stdout;
+    for shown in [console, text, pipeline.json(&["show", &id]).await.to_string()] {
+        assert!(shown.contains("payments") && !shown.contains("hunter2"), "{shown}");
+    }
+    let tried = pipeline.json(&["try", "job", "-d", "", "-H", "X-Vault-Token: hunter2-b"]).await;
+    assert_eq!(tried[0]["body"], "***");
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! The ingest as senders meet it.
 
 mod access;
+mod answers;
 mod bodies;
 mod connections;
+mod refusals;
 mod senders;
 mod slow_senders;
 mod spool;

@@ -84,6 +84,74 @@ async fn a_cloud_event_is_one_event_in_any_of_three_forms() {
 }
 
 #[tokio::test]
+async fn a_cloud_event_by_nats_runs_once_without_any_header() {
+    let (broker, pipeline, _) = running(RECORDED).await;
+    let event = json!({ "specversion": "1.0", "source": "/shop", "id": "1" }).to_string();
+
+    for _ in 0..2 {
+        broker.publish_raw(b"keylane.in.job", b"", event.as_bytes()).await;
+    }
+
+    pipeline.wait_for_outcomes(2, |_| true).await;
+    assert_eq!(pipeline.receiver().ids(), ["/shop#1"]);
+}
+
+#[tokio::test]
+async fn a_cloud_event_s_attributes_are_decoded_once_and_passed_on_as_sent() {
+    let config = r#"
+        [routes.job]
+        key = "{{ headers['ce-subject'] }}"
+        pass_headers = ["ce-*"]
+        http.url = "$RECEIVER"
+    "#;
+    let (_broker, pipeline, _) = running(config).await;
+    let sent = "caf%C3%A9%20%2541";
+
+    let id = accepted(pipeline.request("/in/job").header("ce-subject", sent)).await;
+
+    let call = pipeline.receiver().call(&id).await;
+    assert_eq!((&*call.key, call.header("ce-subject")), ("café %41", Some(sent)));
+}
+
+#[tokio::test]
+async fn an_idempotency_key_in_quotes_is_the_same_id() {
+    let (_broker, pipeline, _) = running(RECORDED).await;
+
+    for key in ["x", "\"x\""] {
+        assert_eq!(accepted(pipeline.request("/in/job").header("Idempotency-Key", key)).await, "x");
+    }
+
+    pipeline.wait_for_outcomes(2, |_| true).await;
+    assert_eq!(pipeline.receiver().ids(), ["x"]);
+}
+
+#[tokio::test]
+async fn lines_of_json_are_split_and_gitlab_s_times_are_versions_and_delays() {
+    let config = r#"
+        [routes.job]
+        split = "body"
+        version = "item.at"
+        delay = "{{ item.at }}"
+        http.url = "$RECEIVER"
+    "#;
+    let (_broker, pipeline, _) = running(config).await;
+    let lines = |id: &str, times: &[&str]| {
+        let body: String = times.iter().map(|at| format!("{}\n", json!({ "at": at }))).collect();
+        let request = pipeline.request("/in/job").header("Keylane-Id", id);
+        request.header("Content-Type", "application/x-ndjson").body(body)
+    };
+
+    accepted(lines("one", &["2020-01-31 10:00:05 UTC"])).await;
+    accepted(lines("two", &["2020-01-31 12:00:04 +0200", "2020-01-31 12:00:09 +0200"])).await;
+    invalid(&pipeline, lines("bad", &[]).body("{}\n{oops\n"), "line 2").await;
+
+    assert_eq!(pipeline.outcome("two#0").await.reason, Some(Reason::Stale));
+    let last = pipeline.receiver().call("two#1").await;
+    assert_eq!(last.json(), json!({ "at": "2020-01-31 12:00:09 +0200" }));
+    assert_eq!(pipeline.receiver().ids(), ["one#0", "two#1"]);
+}
+
+#[tokio::test]
 async fn any_text_is_a_key_of_its_own_by_url_or_by_header() {
     let (_broker, pipeline, _) = running(RECORDED).await;
     let longest = "k".repeat(1024);
@@ -147,8 +215,8 @@ async fn a_wait_gives_one_outcome_per_route_and_element() {
     };
 
     // The second time it is a duplicate, and gets its original's.
-    for _ in 0..2 {
-        let (status, outcomes) = answer(send("a", "2m")).await;
+    for wait in ["2m", "true"] {
+        let (status, outcomes) = answer(send("a", wait)).await;
         let ended = outcomes.as_array().unwrap().iter();
         let mut ended: Vec<_> = ended.map(|o| format!("{} {}", o["id"], o["outcome"])).collect();
         ended.sort();
@@ -162,7 +230,8 @@ async fn a_wait_gives_one_outcome_per_route_and_element() {
         accepted(send("c", "1h").header("Keylane-Cause", "00000000000000ff/job")).await,
         "c"
     );
-    assert_eq!(status(send("d", "soon")).await, 400);
+    assert_eq!(accepted(send("d", "false")).await, "d");
+    assert_eq!(status(send("e", "soon")).await, 400);
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use keylane_model::{
 };
 use serde_json::{Map, json};
 
-use super::redact::{hidden, redact_values, without_credentials};
+use super::redact::{hidden, redact_env, redact_headers, without_credentials};
 use crate::output::describe;
 
 /// `limits` are those that the route names. One without `per` has no value.
@@ -47,15 +47,15 @@ pub fn describe_rule_values(
 pub fn describe_action(action: Rendered) -> impl Iterator<Item = (String, serde_json::Value)> {
     fields(match action {
         Action::Exec { argv, env, dir } => {
-            json!({ "exec": argv, "env": redact_values(env), "dir": dir.to_string_lossy() })
+            json!({ "exec": argv, "env": redact_env(env), "dir": dir.to_string_lossy() })
         }
         Action::Shell { script, env, dir } => {
-            json!({ "shell": script, "env": redact_values(env), "dir": dir.to_string_lossy() })
+            json!({ "shell": script, "env": redact_env(env), "dir": dir.to_string_lossy() })
         }
         Action::Worker(worker) => match worker.command(0) {
             Ok(WorkerCommand { argv, env }) => json!({
                 "worker": argv,
-                "env": redact_values(env),
+                "env": redact_env(env),
                 "dir": worker.process.dir.to_string_lossy(),
                 "processes": worker.processes,
                 "tasks": worker.tasks,
@@ -68,13 +68,13 @@ pub fn describe_action(action: Rendered) -> impl Iterator<Item = (String, serde_
                 Value::Text(url) => without_credentials(&url),
                 Value::Secret(secret) => hidden(&secret),
             }),
-            "headers": redact_values(headers),
+            "headers": redact_headers(headers),
             "body": body,
             "sign": sign.iter().map(hidden).reduce(|all, next| format!("{all}, {next}")),
         }),
         Action::Publish { subject, headers, body, mode } => json!({
             "publish": subject,
-            "headers": redact_values(headers),
+            "headers": redact_headers(headers),
             "body": body,
             "mode": match mode {
                 PublishMode::JetStream => "jetstream",

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use keylane_config::{routing::Routing, template::Scope};
 use keylane_model::{Body, Event, Text};
 use keylane_service::{clock::wall_clock, sender};
-use preview::preview_route;
+use preview::{preview_handshake, preview_route};
 use print::print;
 
 use crate::{
@@ -75,6 +75,10 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         received: wall_clock(),
         ..Event::default()
     };
+    let source = config.sources.get(event.source.as_str());
+    if let Some(source) = source.filter(|_| event.subject.is_none()) {
+        event.headers.retain(|(name, _)| !source.credential_headers().any(|own| own == name));
+    }
     sender::interpret(&mut event);
     match args.id {
         Some(id) => event.id = id.to_string(),
@@ -82,12 +86,15 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         None => {}
     }
     let scope = Scope::new(&event, &body);
-    let plan = Routing::new(&config.rules).plan(&event, &body);
-    let previews: Vec<_> = plan
-        .candidates
-        .into_iter()
-        .map(|candidate| preview_route(&config, &scope, candidate))
-        .collect();
+    let mut previews = match source.and_then(|source| preview_handshake(source, &event)) {
+        Some(handshake) => vec![handshake],
+        None => (Routing::new(&config.rules).plan(&event, &body).candidates.into_iter())
+            .map(|candidate| preview_route(&config, &scope, candidate))
+            .collect(),
+    };
+    for field in previews.iter_mut().flat_map(|preview| preview.fields.values_mut()) {
+        redact::redact_sent(field, &event);
+    }
     if args.format.json {
         output::json(&previews)?;
     } else {

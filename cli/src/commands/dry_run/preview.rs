@@ -1,14 +1,15 @@
 //! Works out what one route would do with an event.
 
 use keylane_config::{
-    Config,
+    Config, Source,
     template::{
         Scope,
         action::{Compiled, Rendered},
+        answer::CompiledHandshake,
     },
 };
 use keylane_model::{
-    Body, Text,
+    Body, Event, NO_ROUTE, Text,
     plan::{Candidate, Fit},
 };
 use serde::Serialize;
@@ -20,7 +21,7 @@ use super::fields::{describe_action, describe_rule_values};
 #[derive(Serialize)]
 pub struct Preview {
     pub route: Text,
-    /// `matched`, `filtered`, `invalid` or `unrouted`.
+    /// `matched`, `filtered`, `invalid`, `unrouted` or `handshake`.
     pub result: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
@@ -54,6 +55,23 @@ pub fn preview_route(config: &Config, scope: &Scope, candidate: Candidate) -> Pr
     };
     let Candidate { route, key, id, .. } = candidate;
     Preview { route, result, detail, key, id, fields }
+}
+
+/// What ingest would answer, if the request is the source's handshake and so reaches no route.
+pub fn preview_handshake(source: &Source, event: &Event) -> Option<Preview> {
+    let handshake = source.handshake.as_ref().filter(|_| event.subject.is_none())?;
+    let (result, detail) = match CompiledHandshake::compile(handshake).ok()?.answer_to(event)? {
+        Ok(body) => ("handshake", format!("it runs nothing, and is answered with {body:?}")),
+        Err(why) => ("invalid", why),
+    };
+    Some(Preview {
+        route: NO_ROUTE.into(),
+        result,
+        detail: Some(detail),
+        key: event.key.as_deref().unwrap_or_default().into(),
+        id: event.id.as_str().into(),
+        fields: Map::new(),
+    })
 }
 
 /// Renders the route's action. A route that signals a group has none.

@@ -6,7 +6,7 @@ use crate::output::{self, Tone};
 pub fn print(preview: &Preview, first: bool) {
     let tone = match preview.result {
         "matched" => Tone::Good,
-        "filtered" => Tone::Caution,
+        "filtered" | "handshake" => Tone::Caution,
         _ => Tone::Bad,
     };
     if !first {

@@ -11,6 +11,7 @@ mod fields;
 mod form;
 mod json;
 mod limits;
+mod lines;
 mod media;
 mod multipart;
 mod number;
@@ -29,7 +30,8 @@ pub use self::{
 pub(crate) use self::{
     fields::{Fields, handed_out},
     json::{parse as parse_json, text as json_text, write as write_json},
-    number::{Decimal, Digits},
+    lines::read as read_lines,
+    number::{Decimal, Digits, is_number},
 };
 
 /// What templates see as `body`.

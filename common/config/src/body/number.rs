@@ -10,8 +10,10 @@ use minijinja::{
 use crate::budget::charge;
 
 /// A JSON number that no machine type would print as it was written, such as `1.10`.
-#[derive(Debug)]
-pub(crate) struct Digits(Box<str>);
+pub(crate) struct Digits {
+    written: Box<str>,
+    nearest: f64,
+}
 
 impl Digits {
     /// `written` is a valid JSON number.
@@ -25,17 +27,68 @@ impl Digits {
                 written.parse::<f64>().ok().map(Value::from).filter(|f| f.to_string() == written)
             }
         };
-        native.unwrap_or_else(|| Value::from_object(Self(written.into())))
+        native.unwrap_or_else(|| {
+            charge(1 + written.len() as u64 / 16);
+            let nearest = written.parse().unwrap_or(f64::NAN);
+            Value::from_object(Self { written: written.into(), nearest })
+        })
     }
 
     pub fn of(value: &Value) -> Option<&str> {
-        value.downcast_object_ref::<Self>().map(|digits| &*digits.0)
+        value.downcast_object_ref::<Self>().map(|digits| &*digits.written)
     }
 
     /// Converts [`Digits`] to a float, for arithmetic. Any other value is returned as it is.
     pub fn rounded(value: &Value) -> Value {
-        let float = Self::of(value).and_then(|digits| digits.parse::<f64>().ok());
-        float.map_or_else(|| value.clone(), Value::from)
+        match value.downcast_object_ref::<Self>() {
+            Some(digits) if &*digits.written == "-0" => Value::from(0),
+            Some(digits) => Value::from(digits.nearest),
+            None => value.clone(),
+        }
+    }
+
+    /// [`Self::rounded`], unless that would change the number.
+    pub fn shortest(value: &Value) -> Value {
+        let rounded = Self::rounded(value);
+        let is_exact = Self::of(value).is_none() || Decimal::of(value) == Decimal::of(&rounded);
+        if is_exact { rounded } else { value.clone() }
+    }
+
+    /// For a count or an index: a whole number becomes an integer, however it was written.
+    pub fn counted(value: &Value) -> Value {
+        if value.is_integer() || !is_number(value) {
+            return value.clone();
+        }
+        match Decimal::of(value).filter(Decimal::is_whole).and_then(|number| number.scaled(0)) {
+            Some(whole) => i64::try_from(whole).map_or(Value::from(whole), Value::from),
+            None => Self::rounded(value),
+        }
+    }
+
+    /// Orders two numbers exactly, and reads their digits only if floats cannot tell them apart.
+    pub fn compare(left: &Value, right: &Value) -> Ordering {
+        if Self::of(left).is_none() && Self::of(right).is_none() {
+            return left.cmp(right);
+        }
+        let nearest = |side| f64::try_from(Self::rounded(side)).ok();
+        match nearest(left).zip(nearest(right)).and_then(|(left, right)| left.partial_cmp(&right)) {
+            Some(Ordering::Equal) if Self::of(left) == Self::of(right) => Ordering::Equal,
+            Some(Ordering::Equal) | None => match Decimal::of(left).zip(Decimal::of(right)) {
+                Some((left, right)) => left.cmp(&right),
+                None => Self::rounded(left).cmp(&Self::rounded(right)),
+            },
+            Some(order) => order,
+        }
+    }
+}
+
+pub(crate) fn is_number(value: &Value) -> bool {
+    value.is_number() || Digits::of(value).is_some()
+}
+
+impl fmt::Debug for Digits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
     }
 }
 
@@ -45,11 +98,11 @@ impl Object for Digits {
     }
 
     fn is_true(self: &Arc<Self>) -> bool {
-        Decimal::parse(&self.0).is_some_and(|number| number.sign != 0)
+        Decimal::parse(&self.written).is_some_and(|number| number.sign != 0)
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.written)
     }
 }
 

@@ -40,6 +40,41 @@ fn the_smallest_config_gets_the_defaults() {
 }
 
 #[test]
+fn a_source_s_requests_and_answers_are_checked() {
+    assert_refused(
+        &format!("{ROUTE}\n[sources.a]"),
+        &[
+            ("token_header = 'X-T'", "needs `token`"),
+            ("token = 't'\ntoken_header = 'X T'", "cannot name a header"),
+            ("verify = { scheme = 'github', secret = 's', hash = 'sha1' }", "only hmac"),
+            ("methods = ['get', 'HEAD']", "always answered"),
+            ("methods = []", "empty"),
+            ("answer = { status = 404 }", "299"),
+            ("answer = { status = 204, body = 'ok' }", "has no body"),
+            ("answer = { content_type = 'json' }", "not a content type"),
+            ("answer = { body = '{{ tenant }}' }", "answers see body"),
+            ("handshake = { body = 'ok' }", "`when`"),
+            ("handshake = { when = 'item.a' }", "answers see body"),
+        ],
+    );
+}
+
+#[test]
+fn a_template_that_always_fails_is_refused_and_one_that_may_is_warned_of() {
+    assert_refused(
+        ROUTE,
+        &[
+            ("key = '{{ body.ref.nosuch() }}'", "the method `nosuch` is unknown"),
+            ("when = 'query.n + 1 > 2'", "| int"),
+            ("env.T = '{{ tenant }}'", "give the route a `tenant`"),
+        ],
+    );
+    let config = parse(&format!("{ROUTE}\nwhen = 'body.a and body.b.nosuch()'"));
+    assert_eq!(config.warnings.len(), 1);
+    assert!(config.warnings[0].in_full(Path::new("k")).contains("`nosuch` is unknown"));
+}
+
+#[test]
 fn rules_that_cannot_work_together_are_warned_of() {
     let warned = [
         ("expire = '5s'\ndebounce = { quiet = '5s' }", "before `debounce.quiet`"),
@@ -145,7 +180,7 @@ fn settings_and_sources_are_resolved() {
     let verify = config.sources["signed"].verify.as_ref().unwrap();
     assert_eq!(
         (&verify.scheme, verify.secrets.len()),
-        (&Scheme::Hmac { header: "x-sig".into() }, 2)
+        (&Scheme::Hmac { header: "x-sig".into(), hash: HashFunction::Sha256 }, 2)
     );
     let (stream, filter) = ("ORDERS".into(), Some("orders.*.paid".into()));
     assert_eq!(

@@ -36,6 +36,8 @@ pub(super) struct Route {
 #[derive(Debug)]
 struct CompiledRule {
     split: Option<Expression>,
+    /// Whether `split` is just `body`. Elsewhere, a body of JSON lines is its text or its one value.
+    splits_lines: bool,
     /// The condition, and the reason that is recorded for an event that fails it.
     when: Option<(Condition, String)>,
     key: Option<NameTemplate>,
@@ -120,6 +122,7 @@ impl CompiledRule {
         };
         Ok(Self {
             split: compile("split", rule.split.as_ref(), Expression::compile)?,
+            splits_lines: rule.split.as_ref().is_some_and(|split| split.trim() == "body"),
             when: compile("when", rule.when.as_ref(), when)?,
             key: compile("key", rule.key.as_ref(), NameTemplate::compile)?,
             id: compile("id", rule.id.as_ref(), NameTemplate::compile)?,
@@ -144,7 +147,9 @@ impl CompiledRule {
     ) -> Result<(), String> {
         let scope = builder.scope().clone();
         let mut room = template::OUTPUT_BYTES;
-        for (index, value) in (0..).zip(elements(&split.value(&scope)?, split, &scope)?) {
+        let lines = self.splits_lines.then(|| scope.body_lines()).flatten();
+        let list = lines.unwrap_or_else(|| split.value(&scope))?;
+        for (index, value) in (0..).zip(elements(&list, split, &scope)?) {
             budget::allow_element();
             let mut json = String::new();
             write_json(&value, &mut json, room).map_err(|error| {

@@ -176,11 +176,26 @@ fn version(value: &Value) -> Result<Version, String> {
     nanos.map(Version).map_err(|why| format!("{} {why}", shown(value)))
 }
 
-/// Parses RFC 3339 or RFC 2822. A time without an offset is in UTC.
+/// Parses RFC 3339, also with a space before its zone, or RFC 2822. A time without an offset is in
+/// UTC.
 fn timestamp(text: &str) -> Option<Timestamp> {
     let text = text.trim();
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    (text.parse().ok().or_else(in_utc)).or_else(|| Some(rfc2822::parse(text).ok()?.timestamp()))
+    (text.parse().ok().or_else(in_utc))
+        .or_else(|| Some(rfc2822::parse(text).ok()?.timestamp()))
+        .or_else(|| with_zone_apart(text))
+}
+
+/// Ruby writes `2030-01-31 10:00:05 UTC` or `2030-01-31 12:00:09 +0200`, and Go adds the zone's name
+/// to that. Any other name alone is refused, since several zones share one.
+fn with_zone_apart(text: &str) -> Option<Timestamp> {
+    let (end, _) = text.match_indices(' ').find(|&(at, _)| text[..at].contains(':'))?;
+    let offset = match Vec::from_iter(text[end..].split_whitespace().take(3))[..] {
+        ["UTC" | "GMT" | "Z"] => "Z",
+        [offset] | [offset, _] if offset.starts_with(['+', '-']) => offset,
+        _ => return None,
+    };
+    format!("{}{offset}", &text[..end]).parse().ok()
 }
 
 /// Parses a duration, a timestamp or a number. A number below 10^9 is the seconds to wait. From

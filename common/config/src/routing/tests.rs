@@ -133,6 +133,27 @@ fn later_templates_see_the_final_key_and_id() {
 }
 
 #[test]
+fn a_body_of_json_lines_splits_into_its_lines() {
+    let plan = |split: &str, body: &'static str| {
+        let label = ("content-type".into(), "Application/X-NDJSON; charset=utf-8".into());
+        let rules = rules(|rule| (rule.split, rule.key) = (some(split), some("{{ item }}")));
+        let event = Event { headers: vec![label], ..event() };
+        Routing::new(&rules).plan(&event, &body.into()).candidates
+    };
+    for (split, body, items) in [
+        ("body", r#"{"a":1.50}"#, &[r#"{"a":1.50}"#][..]),
+        ("body", "\u{feff}{\"a\": 1}\r\n\r\n[2]\n\"x\"\n", &[r#"{"a":1}"#, "[2]", "x"]),
+        ("body", "[1,2]\n", &["[1,2]"]),
+        ("body", "[\n1,\n2\n]", &["1", "2"]),
+        ("body.list", r#"{"list":[1,2]}"#, &["1", "2"]),
+    ] {
+        assert_eq!(Vec::from_iter(plan(split, body).iter().map(|own| &*own.key)), items, "{body}");
+    }
+    assert_one(&plan("body", "\n"), "no elements");
+    assert_one(&plan("body", "1\n\n{oops\n2"), "line 3 of the body is not valid JSON");
+}
+
+#[test]
 fn versions_are_exact_numbers_or_timestamps() {
     let version =
         |body| values(body, |rule| rule.version = some("body")).map(|values| values.version);
@@ -143,6 +164,9 @@ fn versions_are_exact_numbers_or_timestamps() {
         ("1970-01-01T01:00:01.5+01:00", 1_500_000_000),
         ("1970-01-01 00:00:02", 2_000_000_000),
         ("Thu, 01 Jan 1970 00:00:03 GMT", 3_000_000_000),
+        ("1970-01-01 00:00:04 UTC", 4_000_000_000),
+        ("1970-01-01 02:00:05 +0200", 5_000_000_000),
+        ("1969-12-31 18:30:06.5 -05:30 EST", 6_500_000_000),
     ] {
         assert_eq!(version(body), Ok(Some(Version(nanos))), "{body}");
     }
@@ -156,9 +180,11 @@ fn a_delay_is_a_duration_or_a_time() {
     let due = Ok(Delay::Until(Time(1_900_000_000_000_000)));
     assert_eq!(parse_delay("1m 30s"), Ok(Delay::For(Duration::from_secs(90))));
     assert_eq!(parse_delay("1.5"), Ok(Delay::For(Duration::from_millis(1500))));
-    for text in ["2030-03-17T17:46:40Z", "1900000000", "1900000000000"] {
+    for text in ["2030-03-17T17:46:40Z", "2030-03-17 19:46:40 +0200", "1900000000", "1900000000000"]
+    {
         assert_eq!(parse_delay(text), due, "{text}");
     }
+    assert!(parse_delay("2030-03-17 19:46:40 CST").is_err());
     assert_one(
         &plan("soon", |rule| rule.delay = some("{{ body }}")),
         "`delay`: \"soon\" is neither",

@@ -6,7 +6,7 @@ use minijinja::{ErrorKind, Value};
 
 use super::{
     destination::{self, Destination},
-    program::{Mode, Program},
+    program::{Fault, Mode, Program},
     scope::{IN_BODY, Scope},
 };
 use crate::budget::contain;
@@ -73,6 +73,14 @@ impl Template {
         IN_BODY.iter().any(|name| self.uses(name))
     }
 
+    /// What would fail on any event that reached it. `absent` is a name that no event will have.
+    pub(crate) fn fault(&self, absent: Option<&str>) -> Option<Fault> {
+        match &self.content {
+            Content::Literal(_) => None,
+            Content::Program(program) => program.fault(absent),
+        }
+    }
+
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
         match &self.content {
             Content::Literal(text) => Ok(text.to_string()),
@@ -103,6 +111,11 @@ impl Expression {
 
     pub fn uses_body(&self) -> bool {
         IN_BODY.iter().any(|name| self.uses(name))
+    }
+
+    /// What would fail on any event that reached it.
+    pub(crate) fn fault(&self) -> Option<Fault> {
+        self.0.fault(None)
     }
 
     pub(crate) fn value(&self, scope: &Scope) -> Result<Value, String> {

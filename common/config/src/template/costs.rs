@@ -7,7 +7,7 @@
 use minijinja::{Value, value::ValueKind};
 
 use crate::{
-    body::{Digits, json_text},
+    body::{Digits, is_number, json_text},
     budget::{charge, charge_bytes},
 };
 
@@ -48,7 +48,8 @@ pub(super) fn method(name: &str, on: &Value, arguments: &[Value]) {
         "startswith" | "endswith" | "removeprefix" | "removesuffix" => {
             charge_bytes(total_size(arguments), BY_COMPARISON);
         }
-        "split" => split(on, arguments),
+        "split" | "rsplit" => split(on, arguments),
+        "zfill" => charge_bytes(arguments.first().and_then(Value::as_usize).unwrap_or(0), BY_BLOCK),
         "splitlines" => lines(on),
         "strip" | "lstrip" | "rstrip" => strip(on, arguments),
         "format" => {
@@ -127,7 +128,7 @@ fn comparisons(filter: &str, input: &Value, arguments: &[Value]) {
 }
 
 /// The value at a path such as `user.emails.0`.
-fn follow(item: &Value, path: &str) -> Value {
+pub(super) fn follow(item: &Value, path: &str) -> Value {
     path.trim().split('.').fold(item.clone(), |value, part| {
         charge(1);
         let key = part.parse::<usize>().map_or_else(|_| Value::from(part), Value::from);
@@ -138,7 +139,7 @@ fn follow(item: &Value, path: &str) -> Value {
 /// A sum that starts with text or a list copies what it has so far for each item.
 fn sum(input: &Value, arguments: &[Value]) {
     let start = keyword(arguments, "start").or(arguments.get(1).cloned());
-    if let Some(start) = start.filter(|start| !start.is_number()) {
+    if let Some(start) = start.filter(|start| !is_number(start)) {
         let bytes = size(input).saturating_add(size(&start));
         charge_bytes(bytes.saturating_mul(input.len().unwrap_or(1)), BY_COMPARISON);
     }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use minijinja::{Environment, UndefinedBehavior};
 
-use super::{filters, limits::STEPS, operators};
+use super::{filters, limits::STEPS, methods, operators, predicates, sorting};
 
 /// A run's fuel is a setting of its environment. So there is a copy for each power of two, in
 /// rising order, and the last has [`STEPS`].
@@ -16,6 +16,9 @@ static ENGINES: LazyLock<Vec<Environment<'static>>> = LazyLock::new(|| {
     engine.set_debug(true);
     operators::register(&mut engine);
     filters::register(&mut engine);
+    sorting::register(&mut engine);
+    predicates::register(&mut engine);
+    engine.set_unknown_method_callback(methods::call);
     let with_fuel = |power: u32| {
         let mut engine = engine.clone();
         engine.set_fuel(Some(STEPS.min(1u64 << power)));

@@ -1,4 +1,4 @@
-//! Filters and methods. It adds a few, and wraps minijinja's so that they keep exact numbers and
+//! Filters. It adds a few, and wraps minijinja's so that they keep exact numbers and
 //! pass missing values on.
 
 use base64::{
@@ -7,15 +7,16 @@ use base64::{
 };
 use minijinja::{
     Environment, Error, State, Value, filters,
-    value::{Rest, ValueKind, ValueOrKwargs},
+    value::{Kwargs, Rest, ValueKind, ValueOrKwargs},
 };
+use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
 use super::{
-    costs,
+    costs, formats,
     limits::OUTPUT_BYTES,
-    operators::{charge, is_number},
-    runtime::{json, note_steps, present, print, refuse},
+    operators::key_for,
+    runtime::{json, note_steps, print, refuse},
 };
 use crate::{
     body::{Decimal, Digits, parse_json},
@@ -23,7 +24,7 @@ use crate::{
 };
 
 /// The filters that an error suggests in place of a misspelt one.
-pub(super) const COMMON: [&str; 12] = [
+pub(super) const COMMON: [&str; 13] = [
     "b64decode",
     "b64encode",
     "default",
@@ -35,6 +36,7 @@ pub(super) const COMMON: [&str; 12] = [
     "string",
     "tojson",
     "upper",
+    "urldecode",
     "urlencode",
 ];
 
@@ -54,7 +56,8 @@ pub(super) fn register(engine: &mut Environment) {
     engine.add_filter("urlencode", |value: &Value| {
         filters::urlencode(value).map(Value::from_safe_string)
     });
-    engine.set_unknown_method_callback(method);
+    engine.add_filter("urldecode", urldecode);
+    engine.add_filter("sum", sum);
 }
 
 /// Every filter is called through this, with the filter's name as the last argument. If an
@@ -69,9 +72,6 @@ fn apply(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Err
     {
         return Ok(missing.clone());
     }
-    if let Some(input) = arguments.first_mut() {
-        *input = prepare(state, name, input)?;
-    }
     pay_and_apply(state, name, arguments)
 }
 
@@ -83,7 +83,11 @@ fn apply_to_item(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Va
 }
 
 fn pay_and_apply(state: &mut State, name: &str, mut arguments: Vec<Value>) -> Result<Value, Error> {
-    if let [input, rest @ ..] = &arguments[..] {
+    if let [input, rest @ ..] = &mut arguments[..] {
+        if !input.is_undefined() {
+            *input = prepare(name, input)?;
+        }
+        prepare_arguments(name, input, rest);
         costs::filter(name, input, rest);
     }
     if name == "map" && arguments.get(1).is_some_and(|filter| filter.as_str().is_some()) {
@@ -95,24 +99,17 @@ fn pay_and_apply(state: &mut State, name: &str, mut arguments: Vec<Value>) -> Re
 }
 
 /// Converts a filter's input to the type that the filter works on.
-fn prepare(state: &State, filter: &str, input: &Value) -> Result<Value, Error> {
+fn prepare(filter: &str, input: &Value) -> Result<Value, Error> {
     match filter {
         "b64encode" | "sha256" if input.kind() == ValueKind::Bytes => Ok(input.clone()),
         "lower" | "upper" | "title" | "capitalize" | "replace" | "trim" | "split" | "lines"
-        | "indent" | "safe" | "escape" | "e" | "b64encode" | "sha256" => print(input),
+        | "indent" | "safe" | "escape" | "e" | "b64encode" | "sha256" | "urldecode" => print(input),
         "urlencode" if input.kind() != ValueKind::Map => print(input),
         "int" if Digits::of(input).is_some() => {
             let whole = Decimal::of(input).and_then(|number| number.scaled(0));
             whole.map(Value::from).ok_or_else(|| refuse("a number is too large for `int`"))
         }
         "float" | "round" | "abs" => Ok(Digits::rounded(input)),
-        "sum" | "min" | "max" | "sort" => {
-            let rounded = |item| {
-                note_steps(state);
-                state.consume_fuel(1).map(|()| Digits::rounded(&item))
-            };
-            input.try_iter()?.map(rounded).collect::<Result<Vec<_>, _>>().map(Value::from)
-        }
         _ => Ok(input.clone()),
     }
 }
@@ -122,32 +119,67 @@ fn bytes(value: &Value) -> &[u8] {
     value.as_bytes().unwrap_or_default()
 }
 
-fn method(state: &mut State, on: &Value, name: &str, arguments: &[Value]) -> Result<Value, Error> {
-    note_steps(state);
-    if on.is_undefined() {
-        return Ok(on.clone());
-    }
-    charge(state, on)?;
-    arguments.iter().try_for_each(present)?;
-    costs::method(name, on, arguments);
-    match (name, on.as_str(), arguments.first().and_then(Value::as_str)) {
-        ("removeprefix", Some(text), Some(start)) => {
-            Ok(text.strip_prefix(start).unwrap_or(text).into())
-        }
-        ("removesuffix", Some(text), Some(end)) => {
-            Ok(text.strip_suffix(end).unwrap_or(text).into())
-        }
-        ("startswith" | "endswith", None, _) if on.is_none() => Ok(false.into()),
-        _ => {
-            let on = if is_number(on) { print(on)? } else { on.clone() };
-            minijinja_contrib::pycompat::unknown_method_callback(state, &on, name, arguments)
+/// Converts the numbers that a filter counts or computes with. Those that it prints or hands on
+/// keep their digits.
+fn prepare_arguments(filter: &str, input: &Value, arguments: &mut [Value]) {
+    let (position, keyword) = match filter {
+        "format" => return formats::for_printf(input, arguments),
+        "attr" => return arguments.iter_mut().for_each(|key| *key = key_for(input, key)),
+        "batch" | "slice" => (0, ""),
+        "round" => (0, "precision"),
+        "indent" => (0, "width"),
+        "split" => (1, ""),
+        "int" => (1, "base"),
+        "replace" => (2, "count"),
+        _ => return,
+    };
+    for (at, argument) in arguments.iter_mut().enumerate() {
+        if argument.is_kwargs() {
+            *argument = formats::replaced(argument, &[keyword], Digits::counted);
+        } else if at == position {
+            *argument = Digits::counted(argument);
         }
     }
 }
 
-fn join(state: &State, items: &Value, separator: Option<&str>) -> Result<String, Error> {
+/// Each item, or the value at its `attribute`.
+fn picked(items: &Value, attribute: Option<&str>) -> Result<impl Iterator<Item = Value>, Error> {
+    Ok(items.try_iter()?.map(move |item| match attribute {
+        Some(path) => costs::follow(&item, path),
+        None => item,
+    }))
+}
+
+fn sum(
+    state: &State,
+    items: &Value,
+    attribute: Option<&str>,
+    start: Option<Value>,
+    keywords: Kwargs,
+) -> Result<Value, Error> {
+    let attribute = attribute.or(keywords.get("attribute")?);
+    let start = start.or(keywords.get("start")?).as_ref().map(Digits::rounded);
+    let rounded = |item| {
+        note_steps(state);
+        state.consume_fuel(1).map(|()| Digits::rounded(&item))
+    };
+    let numbers = picked(items, attribute)?.map(rounded).collect::<Result<Vec<_>, _>>()?;
+    keywords.assert_all_used()?;
+    filters::sum(state, numbers.into(), None, start, Kwargs::from_iter::<[(&str, Value); 0]>([]))
+}
+
+fn join(
+    state: &State,
+    items: &Value,
+    separator: Option<&str>,
+    attribute: Option<&str>,
+    keywords: Kwargs,
+) -> Result<String, Error> {
+    let separator = separator.or(keywords.get("d")?);
+    let attribute = attribute.or(keywords.get("attribute")?);
+    keywords.assert_all_used()?;
     let mut joined = String::new();
-    for (index, item) in items.try_iter()?.enumerate() {
+    for (index, item) in picked(items, attribute)?.enumerate() {
         state.consume_fuel(1)?;
         let before = joined.len();
         if index > 0 {
@@ -177,4 +209,11 @@ fn b64decode(value: &Value) -> Result<String, Error> {
     let bytes = (LENIENT.decode(standard))
         .map_err(|error| refuse(format!("`b64decode` was not given base64 ({error})")))?;
     String::from_utf8(bytes).map_err(|_| refuse("what `b64decode` decoded is not UTF-8 text"))
+}
+
+/// Reads `+` as a space, as forms and queries do. `urlencode` never leaves one as it is.
+fn urldecode(text: &str) -> Result<String, Error> {
+    let spaced = text.replace('+', " ");
+    let decoded = percent_decode_str(&spaced).decode_utf8();
+    decoded.map(String::from).map_err(|_| refuse("what `urldecode` decoded is not UTF-8 text"))
 }

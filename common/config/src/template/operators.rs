@@ -6,16 +6,17 @@
 use std::cmp::Ordering;
 
 use minijinja::{
-    Environment, Error, State, Value, tests,
+    Environment, Error, State, Value,
     value::{Rest, ValueKind},
 };
 
 use super::{
     costs, destination, namespace,
     runtime::{note_steps, present, print, refuse},
+    sorting,
 };
 use crate::{
-    body::{Decimal, Digits, json_text},
+    body::{Decimal, Digits, is_number, json_text},
     budget,
 };
 
@@ -49,20 +50,28 @@ pub(super) fn register(engine: &mut Environment) {
         let checked = operands.iter().rev().map(|one| present(one).map(|()| Digits::rounded(one)));
         checked.collect::<Result<Vec<_>, _>>()
     });
+    engine.add_filter("_counted", |values: Rest<Value>| {
+        Vec::from_iter(values.iter().rev().map(Digits::counted))
+    });
     engine.add_filter("_factors", |left: &Value, right: &Value| {
         costs::repetition(left, right);
         vec![right.clone(), left.clone()]
     });
     engine.add_filter("_index", |whole: &Value, index: &Value| {
         costs::seek(whole);
-        vec![index.clone(), whole.clone()]
+        vec![key_for(whole, index), whole.clone()]
     });
     engine.add_filter("_stored", namespace::stored);
     engine.add_filter("_slice", |whole: &Value, from: &Value, to: &Value, step: &Value| {
         costs::seek(whole);
         [whole, from, to, step].into_iter().try_for_each(present)?;
         let whole = if is_number(whole) { print(whole)? } else { whole.clone() };
-        Ok::<_, Error>(vec![step.clone(), to.clone(), from.clone(), whole])
+        Ok::<_, Error>(vec![
+            Digits::counted(step),
+            Digits::counted(to),
+            Digits::counted(from),
+            whole,
+        ])
     });
     engine.add_filter("_share", |left: &Value, right: &Value| {
         vec![right.clone(), left.clone(), right.clone()]
@@ -90,28 +99,13 @@ pub(super) fn register(engine: &mut Environment) {
             });
         }
     }
-    engine.add_test("number", is_number);
-    engine.add_test("float", |value: &Value| tests::is_float(&Digits::rounded(value)));
-    for (name, test) in
-        [("lower", tests::is_lower as fn(&Value) -> bool), ("upper", tests::is_upper)]
-    {
-        engine.add_test(name, move |text: &Value| {
-            budget::charge_bytes(text.as_str().map_or(0, str::len), costs::BY_CHARACTER);
-            test(text)
-        });
-    }
-    engine.add_test("startingwith", |text: &Value, start: &str| {
-        budget::charge_bytes(start.len(), costs::BY_COMPARISON);
-        text.as_str().is_some_and(|text| text.starts_with(start))
-    });
-    engine.add_test("endingwith", |text: &Value, end: &str| {
-        budget::charge_bytes(end.len(), costs::BY_COMPARISON);
-        text.as_str().is_some_and(|text| text.ends_with(end))
-    });
 }
 
-pub(super) fn is_number(value: &Value) -> bool {
-    value.is_number() || Digits::of(value).is_some()
+/// The key under which `whole` holds what `key` means. A number that keeps its digits is found by
+/// its value, unless an object was built with those very digits.
+pub(super) fn key_for(whole: &Value, key: &Value) -> Value {
+    let is_there = || whole.get_item(key).is_ok_and(|found| !found.is_undefined());
+    if Digits::of(key).is_none() || is_there() { key.clone() } else { Digits::counted(key) }
 }
 
 /// A missing value equals nothing, is in nothing, and is neither less nor greater.
@@ -138,7 +132,7 @@ pub(super) fn charge(state: &State, value: &Value) -> Result<(), Error> {
     state.consume_fuel(1 + bytes as u64 / 64)
 }
 
-fn equal(state: &State, left: &Value, right: &Value) -> Result<bool, Error> {
+pub(super) fn equal(state: &State, left: &Value, right: &Value) -> Result<bool, Error> {
     equal_within(state, left, right, usize::MAX)
 }
 
@@ -181,7 +175,7 @@ fn equal_within(state: &State, left: &Value, right: &Value, as_text: usize) -> R
             }
             Ok(others.next().is_none())
         }
-        _ => Ok(left == right),
+        _ => Ok(Digits::rounded(left) == Digits::rounded(right)),
     }
 }
 
@@ -195,7 +189,7 @@ fn order(state: &State, left: &Value, right: &Value) -> Result<Option<Ordering>,
     }
     if left.kind() == right.kind() && Digits::of(left).is_none() {
         budget::charge_bytes(costs::size(left).min(costs::size(right)), costs::BY_COMPARISON);
-        return Ok(Some(left.cmp(right)));
+        return Ok(Some(sorting::compare(left, right)));
     }
     match (Decimal::of(left), Decimal::of(right)) {
         (Some(left), Some(right)) => Ok(Some(left.cmp(&right))),
@@ -216,7 +210,7 @@ fn contains(state: &State, whole: &Value, part: &Value) -> Result<bool, Error> {
             budget::charge_bytes(costs::size(whole), 32);
             Ok(whole.as_str().zip(part.as_str()).is_some_and(|(whole, part)| whole.contains(part)))
         }
-        ValueKind::Map => Ok(!whole.get_item(part)?.is_undefined()),
+        ValueKind::Map => Ok(!whole.get_item(&key_for(whole, part))?.is_undefined()),
         _ => {
             for one in whole.try_iter()? {
                 if equal(state, part, &one)? {

@@ -170,6 +170,13 @@ impl Scope {
         self.0.decoded()?.broken.as_deref()
     }
 
+    /// The list of the body's lines, if it is labelled as lines of JSON.
+    pub(crate) fn body_lines(&self) -> Option<Result<Value, String>> {
+        let Shared { event, body, .. } = &*self.0.shared;
+        let header = |name| event.as_ref()?.header(name);
+        body::read_lines(header(header::CONTENT_TYPE), header(header::CONTENT_ENCODING), body)
+    }
+
     /// Describes the body for an error, if it is of a kind that has no named fields.
     pub(super) fn body_shape(&self) -> Option<&'static str> {
         let body = &self.0.decoded()?.value;
@@ -263,7 +270,7 @@ impl Headers {
         let mut fields = Fields::default();
         for (name, value) in event.sent_headers() {
             if fields.get(name).is_none() {
-                fields.set(name, value.into());
+                fields.set(name, Value::from(&*header::decoded(name, value)));
             }
         }
         Self(fields.into())

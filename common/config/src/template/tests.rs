@@ -104,7 +104,8 @@ fn a_missing_value_is_named_wherever_it_is_used() {
         "{{ body.gone[:7] }}",
         "{{ [body.gone] | join }}",
         "{{ {'a': body.gone} }}",
-        "{{ 1 if body.gone == 1 else 2 }}",
+        "{{ body.gone == 1 }}",
+        "{{ 1 < body.gone < 5 }}",
         "{% for x in body.gone %}{% endfor %}",
     ] {
         assert_refused(render(source), "`body.gone` is missing");
@@ -136,6 +137,131 @@ fn a_missing_value_is_false_in_a_condition() {
     ] {
         let holds = Condition::compile(source).unwrap().holds(&scope(BODY));
         assert_eq!(holds, Ok(expected), "{source}");
+    }
+}
+
+#[test]
+fn a_missing_value_is_compared_under_if_as_in_a_condition() {
+    for (test, expected) in [
+        ("body.gone == 1", false),
+        ("body.gone != 1", true),
+        ("not body.gone > 1", true),
+        ("body.yes and body.gone | length >= 0", false),
+        ("body.gone in [1] or body.yes", true),
+        ("'a' not in body.gone", true),
+        ("1 < body.gone < 5", false),
+        ("(body.gone == 1 if body.yes else true)", false),
+    ] {
+        for source in [
+            format!("{{% if {test} %}}true{{% else %}}false{{% endif %}}"),
+            format!("{{% if false %}}{{% elif {test} %}}true{{% else %}}false{{% endif %}}"),
+            format!("{{% for x in [1] if {test} %}}true{{% else %}}false{{% endfor %}}"),
+            format!("{{{{ true if {test} else false }}}}"),
+        ] {
+            assert_eq!(render(&source), Ok(expected.to_string()), "{source}");
+        }
+    }
+}
+
+#[test]
+fn text_has_more_of_pythons_methods_and_can_be_matched_and_decoded() {
+    for (source, expected) in [
+        ("body.ref.rsplit('/', 1)", r#"["refs/heads","main"]"#),
+        ("body.ref.rsplit('/')", r#"["refs","heads","main"]"#),
+        ("body.ref.split('/', maxsplit=1)", r#"["refs","heads/main"]"#),
+        ("' a b  c '.rsplit(maxsplit=1)", r#"[" a b","c"]"#),
+        (
+            "[body.ref.partition('/'), 'a'.rpartition('/')]",
+            r#"[["refs","/","heads/main"],["","","a"]]"#,
+        ),
+        ("[body.n.zfill(3), '-5'.zfill(3), 'long'.zfill(3)]", r#"["007","-05","long"]"#),
+        ("body.items | join(',', attribute='id')", "1.10,2e3"),
+        ("'a+b%2Bc%2F%C3%A9%zz' | urldecode", "a b+c/é%zz"),
+        ("'1 + 1/é%' | urlencode | urldecode", "1 + 1/é%"),
+        (
+            "[body.ref is matches('^refs/(heads|tags)/'), body.ref is matches('^heads')]",
+            "[true,false]",
+        ),
+        (
+            r"[body.price is matches('^\d+\.\d0$'), body.ref is not matches('(?i)MAIN')]",
+            "[true,false]",
+        ),
+        (
+            "[body.gone is matches(''), body.nothing is matches(''), key is matches('^' ~ key)]",
+            "[false,false,true]",
+        ),
+        ("['ab', 'b'] | select('matches', '^b')", r#"["b"]"#),
+        ("body.items | rejectattr('id', 'matches', 'e') | length", "1"),
+    ] {
+        assert_eq!(render(&format!("{{{{ {source} }}}}")).as_deref(), Ok(expected), "{source}");
+    }
+    assert_refused(render("{{ '%E9' | urldecode }}"), "not UTF-8");
+    assert_refused(render("{{ key is matches('(' ~ key) }}"), "unclosed group");
+    assert_refused(Template::compile("{{ key is matches('(') }}"), "unclosed group");
+    assert_refused(
+        Template::compile("{{ body | select('matches', '(a{999}){999}') }}"),
+        "too large",
+    );
+}
+
+#[test]
+fn what_would_fail_on_every_event_is_a_fault() {
+    let fault = |source: &str| Template::compile(source).unwrap().fault(Some("tenant"));
+    for (source, words) in [
+        ("body.ref.nosuch()", "the method `nosuch` is unknown"),
+        ("body.ref.startwith('a' if body.a else 'b')", "did you mean `startswith`"),
+        ("headers.lower()", "the method `lower`"),
+        ("body.ref.lower(1)", "too many"),
+        ("body.ref.replace(body.a)", "missing argument"),
+        ("body.ref.split(by='/')", "`by`"),
+        ("body | tojson(indent=2)", "the filter `tojson`"),
+        ("body | sort(atribute=body.a)", "atribute"),
+        ("body.n | round(1, 'up')", "common, ceil or floor"),
+        ("body | map('nosuch')", "the filter `nosuch` is unknown"),
+        ("body | map('replace', 'a')", "the filter `replace`"),
+        ("body | selectattr('a', 'equals', 1)", "the test `equals` is unknown"),
+        ("body | select('eq')", "the test `eq`"),
+        ("body.n is divisibleby", "missing argument"),
+        ("'%s %s' | format(key)", "the filter `format`"),
+        ("'{:.2z}'.format(body.n)", "the method `format`"),
+        ("'%s' % key", "| format"),
+        ("query.n + 1", "| int"),
+        ("headers['x-n'] / 2", "| int"),
+        ("body.n // 0", "zero"),
+        ("-key", "| int"),
+        ("range()", "`range`"),
+        ("dict(1)", "`dict`"),
+        ("key.lower", "brackets"),
+        ("loop.index", "inside a `for`"),
+        ("body['a']()", "no function"),
+        ("headers['Authorization']", "removed"),
+        ("query.token", "removed"),
+        ("tenant", "give the route"),
+    ] {
+        let found = fault(&format!("{{{{ {source} }}}}")).expect(source);
+        let told = format!("{}; {}", found.problem, found.hint).replace('\'', "`");
+        assert!(found.is_certain && told.contains(words), "{source}: {found:?}");
+        assert!(render(&format!("{{{{ {source} }}}}")).is_err(), "{source}");
+        let guarded = fault(&format!("{{% if body.a %}}{{{{ {source} }}}}{{% endif %}}"));
+        assert!(!guarded.expect(source).is_certain, "{source}");
+    }
+    for source in [
+        "{{ body.n | round(body.a, body.b) }} {{ body.a | b64decode | fromjson }}",
+        "{{ '%(a)d' | format(body) }} {{ '{0[a]:d}'.format(body) }} {{ body.f.format(1) }}",
+        "{{ '%d %s' | format(body.a, key) }} {{ '{:d}'.format(body.a) }} {{ key | format(1) }}",
+        "{{ '{:s} {:d} {:.2f}'.format(body.a, body.b, body.c) }} {{ '{a:d}'.format(a=body.a) }}",
+        "{{ '%d %d %d %d %d' | format(body.a, body.b, body.c, body.d, body.e) }}",
+        "{{ -body.a }} {{ dict(body, a=key) }} {{ dict() }} {{ namespace(a=body.a).a }}",
+        "{{ body.a.count(1) }} {{ body.get('a') }} {{ headers.items() }} {{ query.a | int + 1 }}",
+        "{{ body | map(attribute='a', default=body.b) | map('round', 2) | select('in', body.c) }}",
+        "{{ body | sort(**body.options) }} {{ body | selectattr('a') }} {{ body | groupby('a') }}",
+        "{{ query.a + ['b'] }} {{ key * 2 }} {{ key + 'a' }} {{ 1 / body.a }} {{ key[0] }}",
+        "{% set key = 1 %}{{ key + 1 }} {{ tenant | default('-') }} {{ range(1, body.n) }}",
+        "{% for a in body %}{{ loop.cycle('a', 'b') }}{{ loop.changed(a) }}{% endfor %}",
+        "{% filter replace('a', 'b') %}a{% endfilter %} {{ (key if body.a else 1) + 1 }}",
+        "{{ body.a < 5 }} {{ body.a is gt(5) }} {{ body.a is matches('a') }} {{ key is in(body) }}",
+    ] {
+        assert!(fault(source).is_none(), "{source}: {:?}", fault(source));
     }
 }
 

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use keylane_config::Config;
-use keylane_model::{Protocol, stall::Stall, view::Presence};
-use tokio::sync::watch;
+use keylane_model::{Protocol, view::Presence};
 
 use super::handle::Broker;
 use crate::{random::nonce, service::Service};
@@ -14,16 +13,16 @@ pub const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
 impl Broker {
     /// Announces a service, `ingest`, `coordinator` or `executor`, until it drains.
     pub fn announce(&self, service: &Service, kind: &str, name: &str) {
-        self.announce_with_stall(service, kind, name, watch::channel(None).1);
+        self.announce_with(service, kind, name, |_| {});
     }
 
-    /// Each announcement also says what `stall` holds then.
-    pub fn announce_with_stall(
+    /// Each announcement also holds what `report` adds to it then.
+    pub fn announce_with(
         &self,
         service: &Service,
         kind: &str,
         name: &str,
-        stall: watch::Receiver<Option<Stall>>,
+        report: impl Fn(&mut Presence) + Send + 'static,
     ) {
         let (broker, mut service) = (self.clone(), service.clone());
         let is_ingest = kind == "ingest";
@@ -41,12 +40,13 @@ impl Broker {
             config: service.config().rules.fingerprint(),
             revision: service.config().rules.revision,
             stall: None,
+            refusals: Vec::new(),
             bridges: bridges(&service.config()),
         };
         tokio::spawn(service.drain.clone().run_until_cancelled_owned(async move {
             loop {
                 if broker.is_connected() {
-                    presence.stall = stall.borrow().clone();
+                    report(&mut presence);
                     let json = serde_json::to_vec(&presence).expect("plain data");
                     // The next announcement makes up for a lost one.
                     let _ = broker.client.publish(broker.subjects().presence(), json.into()).await;

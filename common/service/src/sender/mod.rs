@@ -48,6 +48,8 @@ pub fn event_from_nats(source: String, key: Option<String>, message: StoredMessa
 pub fn interpret(event: &mut Event) {
     if !event.headers.is_empty() {
         read_headers(event);
+    } else if let Some(id) = delivery::id(event) {
+        event.id = id;
     }
     event.query.retain(|(name, _)| !TOKEN_PARAMETERS.contains(&name.as_str()));
     enforce_limits(event);

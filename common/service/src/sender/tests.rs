@@ -60,6 +60,30 @@ fn a_cloud_event_has_one_id_in_either_form() {
 }
 
 #[test]
+fn a_cloud_event_by_nats_needs_no_headers() {
+    let by_nats = |headers: &[(&str, &str)], body: &'static str| {
+        let mut event = Event { subject: Some("shop".into()), ..read(&[], body) };
+        event.headers = pairs(headers);
+        interpret(&mut event);
+        event.id
+    };
+    let event = r#"{"specversion":"1.0","source":"/shop","id":"7"}"#;
+    assert_eq!(by_nats(&[], event), "/shop#7");
+    assert_eq!(by_nats(&[("content-type", "application/json")], event), "/shop#7");
+    assert_eq!(by_nats(&[("nats-msg-id", "own")], event), "own");
+    assert_eq!(by_nats(&[("content-type", "text/plain")], event), "");
+    assert_eq!(by_nats(&[], r#"{"source":"/shop","id":"7","data":{"specversion":"1.0"}}"#), "");
+    assert_eq!(read(&[], event).id, "");
+}
+
+#[test]
+fn an_idempotency_key_is_the_same_in_quotes() {
+    let id = |key| read(&[("idempotency-key", key), ("webhook-id", "next")], "").id;
+    let keys = ["x", r#""x""#, r#""a\"b\\""#, r#""a" "b""#, r#""x"#, r#"""#, r#""""#];
+    assert_eq!(keys.map(id), ["x", "x", r#"a"b\"#, r#""a" "b""#, r#""x"#, r#"""#, "next"]);
+}
+
+#[test]
 fn credentials_and_orders_to_the_broker_are_stripped() {
     let mut event = Event {
         source: "hook".into(),

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use bytes::Bytes;
 use keylane_config::body::write_in_line;
+use keylane_model::header;
 
 use crate::action::context::ActionContext;
 
@@ -33,9 +34,10 @@ pub(super) fn task(number: u64, context: &ActionContext) -> Bytes {
         write_text(&mut line, &event.source);
     }
     write_name(&mut line, "headers");
-    write_first_values(&mut line, event.sent_headers());
+    let headers = event.sent_headers().map(|(name, value)| (name, header::decoded(name, value)));
+    write_first_values(&mut line, headers);
     write_name(&mut line, "query");
-    write_first_values(&mut line, &event.query);
+    write_first_values(&mut line, event.query.iter().map(|(name, value)| (name, value)));
     line.push(b',');
     line.extend_from_slice(body);
     line.extend_from_slice(b"}\n");
@@ -63,11 +65,11 @@ fn write_text(line: &mut Vec<u8>, text: &str) {
 /// Parsers disagree on a name that is repeated, so each comes once.
 fn write_first_values<'a>(
     line: &mut Vec<u8>,
-    pairs: impl IntoIterator<Item = &'a (String, String)>,
+    pairs: impl IntoIterator<Item = (&'a String, impl AsRef<str>)>,
 ) {
     let mut pairs = Vec::from_iter(pairs);
-    pairs.sort_by_key(|(name, _)| name);
-    pairs.dedup_by_key(|(name, _)| name);
+    pairs.sort_by_key(|(name, _)| *name);
+    pairs.dedup_by_key(|(name, _)| *name);
     line.push(b'{');
     for (index, (name, value)) in pairs.into_iter().enumerate() {
         if index > 0 {
@@ -75,7 +77,7 @@ fn write_first_values<'a>(
         }
         write_text(line, name);
         line.push(b':');
-        write_text(line, value);
+        write_text(line, value.as_ref());
     }
     line.push(b'}');
 }

@@ -4,6 +4,7 @@
 //! mistake the result is thrown away, so a function may return a partial one.
 
 mod actions;
+mod answers;
 mod connections;
 mod flow;
 mod follow_ups;

@@ -22,6 +22,8 @@ pub(super) struct Resolver<'a> {
     /// Where relative paths start.
     pub dir: &'a Path,
     pub report: &'a Report,
+    /// Set while it reads a route that has no `tenant`.
+    pub lacks_tenant: bool,
 }
 
 impl Resolver<'_> {

@@ -8,9 +8,9 @@ use super::resolver::{HEADER_HINT, Resolver, bad_header_name};
 use crate::{
     file::{
         entry::{Entry, Location},
-        keys::{SchemeChoice, SourceKeys, StartChoice, VerifyKeys},
+        keys::{HashChoice, SchemeChoice, SourceKeys, StartChoice, VerifyKeys},
     },
-    resolved::{Bridge, Scheme, Source, Start, Verify},
+    resolved::{Bridge, HashFunction, Scheme, Source, Start, Verify},
 };
 
 const FOLLOW_UP: &str = "to act on outcomes, use `on_done` or `on_dead`";
@@ -20,8 +20,25 @@ impl Resolver<'_> {
         Source {
             verify: source.verify.value().and_then(|verify| self.verify(&source.verify, verify)),
             tokens: self.secrets(&source.token),
+            token_header: self.token_header(source),
+            methods: self.methods(&source.methods),
+            answer: source.answer.value().map(|answer| self.answer(answer)),
+            handshake: source.handshake.value().and_then(|handshake| self.handshake(handshake)),
             bridge: self.bridge(source),
         }
+    }
+
+    fn token_header(&self, source: &SourceKeys) -> Option<String> {
+        self.needs(&source.token_header, &[&source.token]);
+        self.header_name(&source.token_header)
+    }
+
+    fn header_name(&self, key: &Entry<String>) -> Option<String> {
+        let header = key.text()?;
+        if let Some(message) = bad_header_name(header) {
+            self.wrong_value(key, message, HEADER_HINT);
+        }
+        Some(header.to_ascii_lowercase())
     }
 
     fn verify(&self, at: &Location, verify: &VerifyKeys) -> Option<Verify> {
@@ -37,16 +54,19 @@ impl Resolver<'_> {
                     let hint = r#"name the one with the signature: header = "X-Signature""#;
                     self.wrong_key(at, "the scheme hmac needs `header`", hint);
                 }
-                let header = verify.header.text()?;
-                if let Some(message) = bad_header_name(header) {
-                    self.wrong_value(&verify.header, message, HEADER_HINT);
-                }
-                Scheme::Hmac { header: header.to_ascii_lowercase() }
+                let hash = match verify.hash.get() {
+                    Some(HashChoice::Sha1) => HashFunction::Sha1,
+                    Some(HashChoice::Sha256) | None => HashFunction::Sha256,
+                    Some(HashChoice::Sha512) => HashFunction::Sha512,
+                };
+                Scheme::Hmac { header: self.header_name(&verify.header)?, hash }
             }
         };
         if choice != SchemeChoice::Hmac {
             let why = "that scheme has its own header; only hmac takes one";
             self.refuse(&verify.header, &format!("the scheme {choice}"), why);
+            let why = "that scheme has its own hash function; only hmac takes one";
+            self.refuse(&verify.hash, &format!("the scheme {choice}"), why);
         }
         Some(Verify { scheme, secrets: self.secrets(&verify.secret) })
     }

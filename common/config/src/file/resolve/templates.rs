@@ -8,7 +8,7 @@ use crate::{
         entry::{Entry, Location},
         hints::NON_BREAKING_SPACE,
     },
-    template::{EVENT_NAMES, Expression, MEMBER_NAMES, SLOT, Template},
+    template::{EVENT_NAMES, Expression, Fault, MEMBER_NAMES, SLOT, Template},
 };
 
 /// What a template is rendered over, which decides the names that it may use.
@@ -20,7 +20,13 @@ pub(super) enum ScopeKind {
     Member,
     /// A worker's process, which starts before any event is known.
     Worker,
+    /// An HTTP request, which no route has seen yet.
+    Request,
 }
+
+/// The keys that are rendered before an event has its tenant.
+const BEFORE_TENANT: [&str; 5] = ["split", "when", "key", "id", "tenant"];
+const REQUEST_NAMES: [&str; 6] = ["body", "headers", "query", "source", "key", "id"];
 
 impl ScopeKind {
     fn has(self, name: &str) -> bool {
@@ -29,6 +35,7 @@ impl ScopeKind {
             Self::Element => EVENT_NAMES.contains(&name),
             Self::Member => MEMBER_NAMES.contains(&name),
             Self::Worker => false,
+            Self::Request => REQUEST_NAMES.contains(&name),
         }
     }
 }
@@ -83,7 +90,22 @@ impl Resolver<'_> {
             _ => "a value goes in double braces: {{ body.name }}",
         };
         let template = compile(text).map_err(|error| self.compile_error(key, text, &error, hint));
-        template.ok().inspect(|template| self.check_names(key, |name| template.uses(name), scope))
+        let template = template.ok()?;
+        self.check_names(key, |name| template.uses(name), scope);
+        let lacks_tenant = self.lacks_tenant && !BEFORE_TENANT.contains(&key.name.as_str());
+        self.report_fault(key, template.fault(lacks_tenant.then_some("tenant")));
+        Some(template)
+    }
+
+    /// A fault that a condition can pass by is only a warning, since the template may be in use.
+    fn report_fault(&self, key: &Location, fault: Option<Fault>) {
+        let Some(Fault { problem, hint, is_certain }) = fault else { return };
+        let message = format!("`{}`: {problem}", key.name);
+        if is_certain {
+            self.wrong_value(key, message, hint)
+        } else {
+            self.warn(key, message, hint)
+        }
     }
 
     /// Checks a template that picks something out of the event, such as its key. It also reports
@@ -116,6 +138,7 @@ impl Resolver<'_> {
             Ok(expression) => {
                 self.check_names(key, |name| expression.uses(name), scope);
                 self.refuse_slot(key, expression.uses(SLOT));
+                self.report_fault(key, expression.fault());
             }
             Err(error) => self.compile_error(key, text, &error, hint),
         }
@@ -130,7 +153,10 @@ impl Resolver<'_> {
     }
 
     fn check_names(&self, key: &Location, uses: impl Fn(&str) -> bool, scope: ScopeKind) {
-        if uses("tenant") && ["split", "when", "key", "id", "tenant"].contains(&key.name.as_str()) {
+        if uses("tenant")
+            && scope != ScopeKind::Request
+            && BEFORE_TENANT.contains(&key.name.as_str())
+        {
             let message = format!("`tenant` is not yet known in `{}`", key.name);
             self.wrong_value(key, message, "take it from the event, as `tenant` itself does");
         }
@@ -140,6 +166,8 @@ impl Resolver<'_> {
                 "a worker serves many events; have it read this from each task's line".into()
             } else if scope == ScopeKind::Member {
                 format!("a group's actions see {}", MEMBER_NAMES.join(", "))
+            } else if scope == ScopeKind::Request {
+                format!("a source's answers see {}", REQUEST_NAMES.join(", "))
             } else if name == "item" {
                 "`item` is one element of a `split`; use `body` here".into()
             } else {

@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Config {
-    let resolver = Resolver { top, dir, report };
+    let resolver = Resolver { top, dir, report, lacks_tenant: false };
     let defaults = Config::default();
     if let Some(name) = top.name.text().filter(|name| !text::is_name(name)) {
         resolver.wrong_value(&top.name, format!("{name:?} cannot name a pipeline"), NAME_HINT);
@@ -54,7 +54,8 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
         config.rules.limits.insert(at.name.as_str().into(), resolver.limit(at, limit));
     }
     for (at, route) in resolver.named(top.routes.items(), "route") {
-        resolver.route(at, route, &mut config);
+        let lacks_tenant = !route.lane.tenant.is_given();
+        Resolver { lacks_tenant, ..resolver }.route(at, route, &mut config);
     }
     for (at, group) in resolver.named(top.groups.items(), "group") {
         resolver.group(at, group, &mut config);

@@ -6,6 +6,8 @@
 //! Those instructions are an unstable API of minijinja, and only this module touches them. Its
 //! tests hold a table of expressions and results that any upgrade of minijinja must pass.
 
+mod faults;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -18,9 +20,12 @@ use minijinja::{
     syntax::SyntaxConfig,
 };
 
+pub(crate) use self::faults::Fault;
 use super::{
     destination, engine, filters,
+    hints::nearest,
     limits::{OUTPUT_BYTES, STEPS},
+    pattern::Pattern,
     runtime,
     scope::{BODY_OR_BYTES, BROKEN_BODY, EVENT_NAMES, MEMBER_NAMES, OUTCOME, SLOT, Scope},
 };
@@ -48,6 +53,7 @@ self_cell::self_cell!(
 
 pub(super) struct Program {
     code: Code,
+    mode: Mode,
     names: BTreeSet<String>,
 }
 
@@ -68,11 +74,16 @@ impl Program {
             names = check_names(&plain)?;
             rewrite(&plain, mode)
         })?;
-        Ok(Self { code, names })
+        Ok(Self { code, mode, names })
     }
 
     pub fn uses(&self, name: &str) -> bool {
         self.names.contains(name)
+    }
+
+    /// What would fail on any event that reached it. `absent` is a name that no event will have.
+    pub fn fault(&self, absent: Option<&str>) -> Option<Fault> {
+        faults::find(&generate(self.code.borrow_owner(), self.mode).ok()?, absent)
     }
 
     /// Prints into `output`, and returns an expression's value. Call it within `budget::contain`.
@@ -106,7 +117,8 @@ impl Program {
         match error.kind() {
             ErrorKind::UndefinedError => {
                 let name = detail.and_then(|detail| detail.split('`').nth(1));
-                let what = match name {
+                // The engine can name only a value whose every key is a constant or a name.
+                let what = match name.filter(|name| !name.contains("(...)")) {
                     Some(name) => format!("`{name}`"),
                     None => format!("a value in `{}`", head(self.code.borrow_owner(), 200)),
                 };
@@ -188,11 +200,6 @@ fn check_names(code: &Instructions) -> Result<BTreeSet<String>, String> {
     Ok(reads)
 }
 
-fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let (distance, best) = known.map(|own| (strsim::damerau_levenshtein(name, own), own)).min()?;
-    (distance <= name.len() / 4).then(|| format!("did you mean `{best}`?"))
-}
-
 /// Whether the code from `at` on takes a field of the value before it.
 fn looks_inside(code: &Instructions, at: u32) -> bool {
     use Instruction::*;
@@ -210,14 +217,46 @@ fn has_cheap_key(code: &Instructions, at: u32) -> bool {
     matches!(code.get(at - 1), Some(Instruction::LoadConst(key)) if is_cheap(key))
 }
 
+/// Whether the `GetItem` at `at` may have a number from the event as its key.
+fn may_have_sent_key(code: &Instructions, at: u32) -> bool {
+    use Instruction::*;
+    !matches!(code.get(at - 1), Some(LoadConst(_) | Lookup("key" | "id" | "source" | "tenant")))
+}
+
+/// Whether the result of the comparison at `at` goes to `if`, `and`, `or` or `not`.
+fn is_tested(code: &Instructions, at: u32) -> bool {
+    use Instruction::*;
+    let mut next = match (code.get(at), code.get(at + 1)) {
+        // A link of `a < b < c` jumps to two instructions that drop its right side.
+        (Some(CompareAndPreserve(_)), Some(JumpIfFalseOrPop(to))) => to + 2,
+        _ => at + 1,
+    };
+    loop {
+        match code.get(next) {
+            Some(&Jump(to)) if to > next => next = to,
+            Some(Not | JumpIfFalse(_) | JumpIfFalseOrPop(_) | JumpIfTrueOrPop(_)) => return true,
+            _ => return false,
+        }
+    }
+}
+
+/// Whether the constant at `at` is the pattern in `is matches(..)` or `select('matches', ..)`.
+fn is_pattern(code: &Instructions, at: u32) -> bool {
+    use Instruction::*;
+    match (at.checked_sub(1).and_then(|before| code.get(before)), code.get(at + 1)) {
+        (_, Some(PerformTest("matches", Some(2), _))) => true,
+        (Some(LoadConst(test)), Some(ApplyFilter("select" | "reject", Some(3), _)))
+        | (Some(LoadConst(test)), Some(ApplyFilter("selectattr" | "rejectattr", Some(4), _))) => {
+            test.as_str() == Some("matches")
+        }
+        _ => false,
+    }
+}
+
 /// Replaces instructions with calls to our operators, and corrects the targets of jumps.
 fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>, String> {
     use Instruction::*;
     let call = |name, arguments| ApplyFilter(name, Some(arguments), !0);
-    let compare = |operator: &str| {
-        let name = if mode == Mode::Condition { "_compare_or_false" } else { "_compare" };
-        vec![LoadConst(operator.into()), call(name, 3)]
-    };
     let sets_body = each(plain).any(|own| matches!(own, StoreLocal("body")));
     let takes_bytes = |at| matches!(plain.get(at), Some(ApplyFilter("b64encode" | "sha256", ..)));
     let mut code = Instructions::new("", plain.source());
@@ -227,6 +266,11 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
     let mut captures = 0;
     for (at, instruction) in (0..).zip(each(plain)) {
         let own = instruction.clone();
+        let compare = |operator: &str| {
+            let may_be_missing = mode == Mode::Condition || is_tested(plain, at);
+            let name = if may_be_missing { "_compare_or_false" } else { "_compare" };
+            vec![LoadConst(operator.into()), call(name, 3)]
+        };
         captures +=
             i32::from(matches!(own, BeginCapture(_))) - i32::from(matches!(own, EndCapture));
         let replacement = match own {
@@ -237,6 +281,10 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
             Lookup("body") if takes_bytes(at + 1) && !sets_body => vec![Lookup(BODY_OR_BYTES)],
             // `a if b` without an `else` gives empty text, not a missing value.
             LoadConst(value) if value.is_undefined() => vec![LoadConst("".into())],
+            LoadConst(value) if value.as_str().is_some() && is_pattern(plain, at) => {
+                let pattern = Pattern::compile(value.as_str().unwrap_or_default())?;
+                vec![LoadConst(Value::from_object(pattern))]
+            }
             Emit if mode == Mode::Pieces && captures == 0 => vec![call("_piece", 1), Emit],
             Emit => vec![call("_print", 1), Emit],
             StringConcat => vec![call("_concat", 2)],
@@ -254,9 +302,15 @@ fn rewrite<'s>(plain: &Instructions<'s>, mode: Mode) -> Result<Instructions<'s>,
             Mul => {
                 vec![call("_operands", 2), UnpackList(2), call("_factors", 2), UnpackList(2), own]
             }
-            // Only in a loop can this add up. Elsewhere the call would cost errors the value's name.
-            GetItem if has_loop && !has_cheap_key(plain, at) => {
+            // Only in a loop can a scan add up. A needless call would cost errors the value's name.
+            GetItem if may_have_sent_key(plain, at) || (has_loop && !has_cheap_key(plain, at)) => {
                 vec![call("_index", 2), UnpackList(2), own]
+            }
+            CallFunction("range", Some(count)) => {
+                vec![call("_counted", count), UnpackList(count.into()), own]
+            }
+            CallMethod("changed", Some(count @ 1..)) => {
+                vec![call("_counted", count - 1), UnpackList(usize::from(count) - 1), own]
             }
             SetAttr(_) => vec![Swap, call("_stored", 1), Swap, own],
             Add | Sub | Div | IntDiv | Rem | Pow => {

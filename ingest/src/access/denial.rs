@@ -1,0 +1,9 @@
+//! Why a sender is not let in.
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Denial {
+    Credentials(String),
+    /// Only the signature is missing, as it is in many senders' handshakes.
+    Unsigned(String),
+    ForeignPage,
+}
