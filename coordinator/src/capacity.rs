@@ -5,7 +5,7 @@ use keylane_model::{ObjectStore, subjects::Asset, wire::Capacity};
 use crate::storage::usage::StreamUsage;
 
 const DEAD_LETTERS: u64 = 250_000;
-/// The bytes that one remembered id and one key take in a snapshot.
+/// The bytes that one id and one key take in a snapshot. The core gives most of the ids' share to segments.
 const ID_BYTES: u64 = 32;
 const KEY_BYTES: u64 = 80;
 

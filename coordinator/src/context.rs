@@ -11,7 +11,7 @@ use keylane_service::{
 };
 use tokio::time::Instant;
 
-use crate::failures::Failures;
+use crate::{failures::Failures, segment_index::SegmentIndexes};
 
 pub struct Context {
     pub name: Text,
@@ -22,6 +22,7 @@ pub struct Context {
     /// How often that connection had dropped when JOURNAL was last seen to hold this leader's entries.
     pub journal_checked: AtomicU64,
     pub failures: Failures,
+    pub indexes: SegmentIndexes,
     started: Instant,
 }
 
@@ -36,6 +37,7 @@ impl Context {
             journal,
             journal_checked: AtomicU64::new(0),
             failures: Failures::default(),
+            indexes: SegmentIndexes::default(),
             started: Instant::now(),
         })
     }

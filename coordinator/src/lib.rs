@@ -22,6 +22,7 @@ mod lifecycle;
 mod metrics;
 mod outbox;
 mod rules;
+mod segment_index;
 mod stalls;
 mod standby;
 mod storage;

@@ -26,6 +26,11 @@ pub fn describe() {
         ("keylane_held_events", "Events that are not idempotent and whose end is unknown."),
         ("keylane_blocked_events", "Events that block their key after their last attempt."),
         ("keylane_remembered_ids", "Ids in the dedupe memory."),
+        ("keylane_remembered_ids_cap", "How many ids can be remembered."),
+        (
+            "keylane_dedupe_window_held_seconds",
+            "The dedupe window that the cap holds at the present rate.",
+        ),
         ("keylane_tenants", "Tenants that have unfinished events."),
         ("keylane_limit_running_tasks", "Tasks that count against a limit, over all its values."),
         ("keylane_limit_waiting_events", "Waiting events of the routes that are under a limit."),
@@ -124,6 +129,10 @@ impl Gauges {
         set("keylane_held_events", None, status.held as f64);
         set("keylane_blocked_events", None, status.blocked as f64);
         set("keylane_remembered_ids", None, status.remembered_ids as f64);
+        set("keylane_remembered_ids_cap", None, status.ids.cap as f64);
+        // With no ids in the last minute, the window is at least what one in a minute would give.
+        let held = status.ids.window_held_seconds.unwrap_or(status.ids.cap.saturating_mul(60));
+        set("keylane_dedupe_window_held_seconds", None, held as f64);
         set("keylane_tenants", None, status.tenants as f64);
         for pool in &status.pools {
             set("keylane_runnable", Some(("pool", &pool.pool)), pool.runnable as f64);

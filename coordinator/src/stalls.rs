@@ -11,7 +11,7 @@ use keylane_service::broker::{BrokerError, code};
 use crate::{
     context::Context,
     failures::Failure,
-    storage::{commit, snapshots, trim},
+    storage::{commit, segments, snapshots, trim},
 };
 
 /// A stall's reason, cause and cure.
@@ -48,6 +48,7 @@ pub fn intake(context: &Context, leader: &Leader, since: Time) -> Stall {
     // Intake does not wait for these jobs, or else an earlier branch names them.
     let is_unrelated = |job: &str| {
         [commit::JOB, snapshots::JOB, trim::JOB].contains(&job)
+            || (job == segments::WRITE_JOB && !state.has_unsealed_backlog())
             || job.ends_with(Asset::Work.label())
             || (job.ends_with(Asset::History.label()) && !leader.has_outcome_backlog())
     };
@@ -58,6 +59,13 @@ pub fn intake(context: &Context, leader: &Leader, since: Time) -> Stall {
             StallReason::NoRules,
             "no rules are in force".into(),
             "see the warnings in `keylane status`, and the coordinator's log".into(),
+        )
+    } else if leader.has_lost_ids() {
+        Diagnosis(
+            StallReason::LostIds,
+            "SNAPSHOTS has lost ids that are needed to tell duplicates".into(),
+            "restore that stream, or let their duplicates run with `keylane forget --lost-ids`"
+                .into(),
         )
     } else if state.is_full() {
         let snapshots = context.stream(Asset::Objects(ObjectStore::Snapshots));

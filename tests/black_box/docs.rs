@@ -44,7 +44,8 @@ fn every_config_in_the_docs_and_examples_is_valid() {
         failures.extend(errors.map(|error| format!("in {}:\n{error}", path.display())));
         // A page may show a source without its route, but an example is whole.
         if let Some(Ok(config)) = path.ends_with("keylane.toml").then(|| Config::load(&path)) {
-            failures.extend(config.warnings.iter().map(|warning| warning.in_full(&path)));
+            failures
+                .extend(config.warnings.iter().chain(&config.defects).map(|it| it.in_full(&path)));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));

@@ -36,7 +36,7 @@ pub fn init(global: &Global) -> Result<()> {
 /// Reads no secret and no file that the config names: they may exist only where a service runs.
 pub fn check(global: &Global, format: Format) -> Result<()> {
     let path = global.config_path();
-    let loaded = Config::load(&path);
+    let loaded = Config::check(&path);
     if format.json {
         let (mistakes, warnings) = match &loaded {
             Ok(config) => (Vec::new(), findings(&config.warnings)),

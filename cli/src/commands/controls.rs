@@ -31,7 +31,17 @@ pub enum ControlCommand {
     /// Try a key's event again now, if it is in backoff or blocks the key
     Retry(KeyArgs),
     /// Clear a key's version and previous value, so that its next event runs
-    Forget(KeyArgs),
+    #[command(group = clap::ArgGroup::new("target").required(true))]
+    Forget {
+        /// The key
+        #[arg(group = "target", value_parser = args::key)]
+        key: Option<Text>,
+        /// Instead, give up the ids that the broker has lost, so that their duplicates run
+        #[arg(long, group = "target")]
+        lost_ids: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Settle a held key, whose action may or may not have taken effect
     Unlock {
         #[command(flatten)]
@@ -87,7 +97,9 @@ pub async fn run(global: &Global, control: ControlCommand) -> Result<()> {
         ControlCommand::Resume(args) => args.command(Command::Resume),
         ControlCommand::Cancel { id, format } => (Command::Cancel { id }, format),
         ControlCommand::Retry(KeyArgs { key, format }) => (Command::Retry { key }, format),
-        ControlCommand::Forget(KeyArgs { key, format }) => (Command::Forget { key }, format),
+        ControlCommand::Forget { key, format, .. } => {
+            (key.map_or(Command::ForgetLostIds {}, |key| Command::Forget { key }), format)
+        }
         ControlCommand::Unlock { target: KeyArgs { key, format }, settlement } => {
             let settlement = match settlement {
                 Became::Done => Settlement::Done,

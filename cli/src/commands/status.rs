@@ -1,6 +1,6 @@
 //! `status`: the whole pipeline, with what needs attention first.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use keylane_model::{
@@ -45,6 +45,11 @@ pub async fn run(global: &Global, format: Format) -> Result<()> {
     }
     if status.unread > 0 {
         output::field("inbox", format!("{} not yet read", count(status.unread, "message")));
+    }
+    if let Some(held) = status.ids.window_held_seconds {
+        let (ids, cap, rate) = (status.remembered_ids, status.ids.cap, status.ids.per_second);
+        let held = describe::span(Duration::from_secs(held));
+        output::field("ids", format!("{ids} of {cap}; at {rate:.1} a second, that holds {held}"));
     }
     let share = |bytes: u64, cap: u64| (100 * u128::from(bytes)).checked_div(cap.into());
     let shares = status.storage.iter().filter_map(|own| Some((share(own.bytes, own.cap)?, own)));

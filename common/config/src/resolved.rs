@@ -31,6 +31,8 @@ pub struct Config {
     pub actions: BTreeMap<Text, Action>,
     /// What is allowed but cannot work as it is written, in the order of the file.
     pub warnings: Vec<Finding>,
+    /// Templates that fail on every event. They fail `check`, but a service runs the other routes.
+    pub defects: Vec<Finding>,
 }
 
 impl Default for Config {
@@ -50,6 +52,7 @@ impl Default for Config {
             rules: Rules::default(),
             actions: BTreeMap::new(),
             warnings: Vec::new(),
+            defects: Vec::new(),
         }
     }
 }

@@ -18,6 +18,8 @@ pub const OUTPUT_BYTES: usize = 2 << 10;
 pub const RESULT_BYTES: usize = 64 << 10;
 /// Elements of one `split`.
 pub const SPLIT_ELEMENTS: usize = 10_000;
+/// The copies of a message's headers, where each of its many events gets one.
+pub const COPIED_HEADER_BYTES: usize = 16 << 20;
 /// Rendered keys and ids of one event, over all its routes and elements.
 pub const PLAN_BYTES: usize = 4 << 20;
 /// Tasks that one executor runs at once.

@@ -27,6 +27,7 @@ pub struct Candidate {
 
 /// The texts say why, in at most `OUTPUT_BYTES`.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "most match, and a box would slow those")]
 pub enum Fit {
     Matched(RuleValues),
     Filtered(String),
@@ -49,7 +50,16 @@ pub struct RuleValues {
     pub priority: Option<i64>,
     /// The name of each of its limits that has `per`, and what that gave.
     pub limits: Vec<(Text, Text)>,
+    /// If the id is a known sender's delivery id: a hash of the sender's key, or [`NO_URL_KEY`].
+    pub delivery_scope: Option<u64>,
+    /// Under `dedupe = "off"`: a hash that only a redelivery by Keylane has too.
+    pub arrival_scope: Option<u64>,
+    /// The id as release 0.1 remembered it, if that kept the quotes of an `Idempotency-Key`.
+    pub quoted_id: Option<Text>,
 }
+
+/// The scope of a delivery that names no key. Its `Idempotency-Key` is that of an id with no scope.
+pub const NO_URL_KEY: u64 = 0;
 
 /// A number, or a timestamp's seconds since 1970, times 10^9.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -82,6 +82,8 @@ pub struct RouteRule {
     #[serde(skip_serializing_if = "is_default")]
     pub dedupe_window: Option<Duration>,
     #[serde(skip_serializing_if = "is_default")]
+    pub dedupe: DedupeRule,
+    #[serde(skip_serializing_if = "is_default")]
     pub shared: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub coalesce: bool,
@@ -156,6 +158,17 @@ impl RouteRule {
     pub fn supersedes(&self) -> bool {
         self.coalesce || self.debounce.is_some() || self.interrupt
     }
+}
+
+/// Where an id counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DedupeRule {
+    #[default]
+    Route,
+    Key,
+    /// Only Keylane's own redeliveries are duplicates.
+    Off,
 }
 
 /// Where and how often an action runs.

@@ -12,6 +12,8 @@ pub enum Safeguard {
     /// A WORK message is acked only once its results are stored.
     ResultBeforeAck,
     IdDedupe,
+    /// An id is looked up in the segments too.
+    SealedIds,
     /// A task that is delivered again does not start again.
     TaskDedupe,
     /// Idempotent actions stop with their lease.

@@ -13,8 +13,8 @@ pub const STALLED_AFTER: Duration = Duration::from_secs(3);
 pub struct Stall {
     /// What stands still: `commit`, `intake`, `dispatch`, `history` or `spool`.
     pub kind: String,
-    /// The cause for programs: `too_many_waiting`, `no_rules`, `broker_error`, `slow`, or a
-    /// stream's name in lower case followed by `_full`.
+    /// The cause for programs: `too_many_waiting`, `no_rules`, `lost_ids`, `broker_error`, `slow`,
+    /// or a stream's name in lower case followed by `_full`.
     pub reason: String,
     /// The stream that is full, if one is. Raising its cap is always a cure.
     pub stream: Option<String>,
@@ -43,6 +43,7 @@ pub enum StallReason {
     Full(Asset),
     TooManyWaiting,
     NoRules,
+    LostIds,
     BrokerError,
     /// Nothing has failed, and yet nothing has been answered.
     Slow,
@@ -66,6 +67,7 @@ impl StallReason {
             Self::Full(asset) => format!("{}_full", asset.label().to_lowercase()),
             Self::TooManyWaiting => "too_many_waiting".into(),
             Self::NoRules => "no_rules".into(),
+            Self::LostIds => "lost_ids".into(),
             Self::BrokerError => "broker_error".into(),
             Self::Slow => "slow".into(),
         }

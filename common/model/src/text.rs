@@ -83,6 +83,12 @@ pub fn is_name(name: &str) -> bool {
     is_pool(name) && !name.contains('.') && name != NO_ROUTE
 }
 
+/// What comes before the `#N` of an element's id.
+pub fn message_of_element(id: &str) -> Option<&str> {
+    let without_index = id.trim_end_matches(|c: char| c.is_ascii_digit());
+    without_index.strip_suffix('#').filter(|_| without_index.len() < id.len())
+}
+
 pub fn is_pool(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     (1..=NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed)

@@ -73,6 +73,8 @@ pub struct Status {
     pub unread: u64,
     pub oldest_waiting: Option<Time>,
     pub remembered_ids: u64,
+    #[serde(default)]
+    pub ids: IdOutlook,
     pub stale_results: u64,
     pub takeovers: u64,
     pub slots: Vec<SlotView>,
@@ -109,6 +111,16 @@ pub struct Status {
     /// How many tenants have unfinished events.
     #[serde(default)]
     pub tenants: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct IdOutlook {
+    /// How many ids can be remembered, over all routes.
+    pub cap: u64,
+    /// How many have come in each second of the last minute.
+    pub per_second: f64,
+    /// The dedupe window that the cap holds at that rate, unless none have come.
+    pub window_held_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,9 +1,9 @@
 //! The way into the state machine.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use keylane_model::{
-    Fence, Member, ObjectRef, Rules, Seq, Step, TenureId, Text, Time,
+    Digest, Fence, Member, ObjectRef, Rules, Seq, Step, TenureId, Text, Time,
     wire::{Capacity, Command, Lease, TaskResult},
 };
 
@@ -11,6 +11,7 @@ use crate::{
     admission::{admit, arrival::Arrival},
     controls::{commands, replay::Replies},
     decider::Decider,
+    dedupe::{ids::DedupeFact, outlook::Outlook, seen::Seen},
     effect::Effect,
     fact::{EventFact, Fact},
     groups::reconcile,
@@ -21,6 +22,12 @@ use crate::{
     replays::replayer,
     rules::reload,
     scheduler::dispatch::Scheduler,
+    segments::{
+        all::SegmentFact,
+        merges,
+        segment::{Entry, Segment, Table},
+        sizes, upkeep,
+    },
     shedder::Shedder,
     state::State,
     survey::Holders,
@@ -46,6 +53,9 @@ pub struct Core {
     shedder: Shedder,
     /// The rooms that the last survey found short.
     crowded: Vec<Holders>,
+    /// The segments of ids that intake waits for, and that the broker no longer has.
+    lost_segments: BTreeSet<u64>,
+    outlook: Outlook,
     /// For ids, keys and dead letters: the evictions last reported, and when.
     caps_reported: [(u64, Option<Time>); 3],
 }
@@ -83,6 +93,8 @@ impl Core {
             has_stale_pools: true,
             shedder: Shedder::new(),
             crowded: Vec::new(),
+            lost_segments: BTreeSet::new(),
+            outlook: Outlook::default(),
             caps_reported,
         }
     }
@@ -92,7 +104,13 @@ impl Core {
     }
 
     pub fn views(&self) -> Views<'_> {
-        Views::new(self.state(), self.scheduler.schedule(), &self.crowded, self.decider.now)
+        Views::new(
+            self.state(),
+            self.scheduler.schedule(),
+            &self.crowded,
+            &self.outlook,
+            self.decider.now,
+        )
     }
 
     /// Whether nothing is kept of tenants, limits or queues.
@@ -131,6 +149,7 @@ impl Core {
         self.replays.settle(&mut self.decider);
         self.scheduler.settle(&mut self.decider);
         self.shedder.step(&mut self.decider);
+        upkeep::freeze(&mut self.decider);
     }
 
     pub fn decided(&self) -> &[Fact] {
@@ -158,6 +177,51 @@ impl Core {
     /// A coordinator's file was reloaded, which outdates the files that others loaded before.
     pub fn note_reload(&mut self) {
         self.decider.record(LeadershipFact::Reloaded);
+    }
+
+    /// A segment has this id. Call it for each of [`State::digests_of`] that one has, and then admit
+    /// the arrival before the next [`Core::settle`].
+    pub fn recall(&mut self, entry: Entry) {
+        let (digest, now) = (Digest(entry.key), self.decider.now);
+        if self.state().dedupe().original(digest, now).is_none() {
+            self.decider.record(DedupeFact::Recalled { digest, seen: Seen::recalled(entry, now) });
+        }
+    }
+
+    /// The table's frozen entries are stored. `segment` is `None` if all had expired.
+    pub fn handle_sealed(&mut self, table: Table, segment: Option<Segment>) {
+        self.decider.record(SegmentFact::Sealed { table, segment });
+    }
+
+    /// The segments to merge next. `unreadable` ones are left alone.
+    pub fn next_merge(
+        &self,
+        table: Table,
+        horizon: u64,
+        unreadable: &BTreeSet<u64>,
+    ) -> Option<&[Segment]> {
+        let largest = sizes::largest_segment(self.state().routes().capacity());
+        let bounds = merges::Bounds { room: upkeep::room(self.state(), table), largest, horizon };
+        merges::next(self.state().segments().of(table), bounds, |it| !unreadable.contains(&it.name))
+    }
+
+    pub fn handle_merged(&mut self, table: Table, sources: Vec<u64>, segment: Option<Segment>) {
+        upkeep::merged(&mut self.decider, table, sources, segment);
+    }
+
+    /// Drops the table's segments that have expired or do not fit.
+    pub fn trim_segments(&mut self, table: Table, horizon: u64) {
+        upkeep::trim(&mut self.decider, table, horizon);
+    }
+
+    /// Has `forget --lost-ids` drop these segments, in place of the last ones.
+    pub fn note_lost_segments(&mut self, names: BTreeSet<u64>) {
+        self.lost_segments = names;
+    }
+
+    /// Whether intake waits for ids that the broker no longer has.
+    pub fn has_lost_ids(&self) -> bool {
+        self.lost_segments.iter().any(|&name| self.state().segments().has(name))
     }
 
     /// Arrivals that share an object must be admitted within one commit.
@@ -209,7 +273,13 @@ impl Core {
     }
 
     pub fn handle_command(&mut self, token: u64, command: Command) {
-        commands::handle_command(&mut self.decider, &mut self.replays, token, command);
+        commands::handle_command(
+            &mut self.decider,
+            &mut self.replays,
+            &self.lost_segments,
+            token,
+            command,
+        );
     }
 
     pub fn handle_read(&mut self, inbox: Position, control: Position) {
@@ -289,6 +359,7 @@ impl Core {
         self.decider.record(Fact::Swept);
         self.scheduler.charge_running(self.decider.now);
         let now = self.decider.now;
+        self.outlook.sample(now, self.decider.state().dedupe().added());
         let losses = [
             "ids were forgotten within their dedupe window, so their duplicates would run",
             "keys' versions and previous values were forgotten",
@@ -306,5 +377,5 @@ impl Core {
 }
 
 fn evictions(state: &State) -> [u64; 3] {
-    [state.dedupe().evicted(), state.memory().evicted_keys(), state.dead_letters().evicted()]
+    [state.segments().evicted(), state.memory().evicted_keys(), state.dead_letters().evicted()]
 }

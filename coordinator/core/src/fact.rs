@@ -23,6 +23,7 @@ use crate::{
     },
     replays::ledger::ReplayFact,
     rules::{memory::MemoryFact, routes::RouteFact},
+    segments::all::SegmentFact,
     tasks::tenures::TenureFact,
     tenants::TenantFact,
 };
@@ -57,6 +58,7 @@ pub enum Fact {
     Tenant(TenantFact),
     Result(ResultFact),
     ReplyList(ReplyListFact),
+    Segment(SegmentFact),
 }
 
 /// A step in an event's life. Most of these change several parts of the state.
@@ -153,6 +155,7 @@ macro_rules! from_parts {
 }
 
 from_parts!(
+    Segment(SegmentFact),
     Limit(LimitFact),
     Tenant(TenantFact),
     Event(EventFact),

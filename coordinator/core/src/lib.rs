@@ -30,6 +30,7 @@ mod rules;
 #[cfg(test)]
 mod scenarios;
 mod scheduler;
+mod segments;
 mod shedder;
 mod state;
 mod survey;
@@ -40,7 +41,7 @@ mod views;
 pub use self::{
     admission::arrival::{Arrival, StoredInput},
     core::Core,
-    dedupe::ids::DedupeFact,
+    dedupe::{digests, ids::DedupeFact, seen::SeenAt},
     effect::{Address, Changes, Effect},
     fact::{EventFact, Fact},
     groups::all::GroupFact,
@@ -51,11 +52,17 @@ pub use self::{
         dead_letters::DeadLetterFact,
         draft::Draft,
         finished::Finished,
+        index::{MESSAGES_SEARCHED, outcome_key},
         reply_lists::{ListEntry, ReplyList},
     },
     rules::routes::RouteFact,
+    segments::{
+        all::SegmentFact,
+        frozen::Frozen,
+        segment::{Entry, Segment, Table, id_horizon},
+    },
     state::State,
     survey::{Findings, Holders, Room, Shortage, Survey},
     tasks::tenures::TenureFact,
-    views::{Views, sightings::Sighting},
+    views::Views,
 };

@@ -41,6 +41,10 @@ pub struct RenderedFollowUps {
 }
 
 impl RenderedFollowUps {
+    pub fn arrivals(&self) -> impl Iterator<Item = &Arrival> {
+        self.arrivals.iter().map(|(_, arrival)| arrival)
+    }
+
     pub fn admit(self, core: &mut Core) {
         self.arrivals.into_iter().for_each(|(number, it)| core.admit_follow_up(number, it));
         self.not_found.iter().for_each(|original| drop(core.find_input(original)));

@@ -9,5 +9,6 @@ pub mod inbox;
 mod prepare;
 mod render;
 pub mod replay;
+pub mod screener;
 mod shares;
 mod stream_reader;

@@ -24,6 +24,10 @@ const ROOM_RETRY_AFTER: Duration = Duration::from_millis(500);
 pub struct Replayed(Vec<(InputRef, Option<Arrival>)>);
 
 impl Replayed {
+    pub fn arrivals(&self) -> impl Iterator<Item = &Arrival> {
+        self.0.iter().filter_map(|(_, arrival)| arrival.as_ref())
+    }
+
     pub fn admit(self, core: &mut Core) {
         for (letter, arrival) in self.0 {
             let Some(mut arrival) = arrival else {

@@ -29,8 +29,14 @@ use crate::{
     capacity::capacity,
     context::Context,
     intake::{
-        backpressure::Backpressure, control, control::ControlUpdate, follow_ups::FollowUpRenderer,
-        inbox, inbox::InboxUpdate, replay::Replayer,
+        backpressure::Backpressure,
+        control,
+        control::ControlUpdate,
+        follow_ups::FollowUpRenderer,
+        inbox,
+        inbox::InboxUpdate,
+        replay::Replayer,
+        screener::{Admission, Findings, Screener},
     },
     metrics,
     metrics::Gauges,
@@ -60,6 +66,7 @@ pub struct ActiveLeader<'a> {
     pub maintenance: Maintenance,
     pub replayer: Replayer,
     pub follow_ups: FollowUpRenderer,
+    pub screener: Screener,
     pub queries: Queries,
     stalls: StallWatch,
     gauges: Gauges,
@@ -97,6 +104,7 @@ impl<'a> ActiveLeader<'a> {
             maintenance: Maintenance::new(context, &loader, &mut workers),
             replayer: Replayer::new(loader.clone(), routing.subscribe()),
             follow_ups: FollowUpRenderer::new(loader.clone(), routing.subscribe()),
+            screener: Screener::new(context.clone()),
             queries: Queries::new(context.clone(), loader.clone()),
             context: context.clone(),
             cache: InputCache::default(),
@@ -161,6 +169,7 @@ impl<'a> ActiveLeader<'a> {
         // When the cache is full, waiting for a running offload is quicker than admitting events
         // whose inputs would have to be read back from the broker.
         self.leader.takes_arrivals()
+            && self.screener.is_free()
             && !(self.cache.is_full() && self.maintenance.is_offloading())
             && !(self.leader.is_saturated() && self.backpressure.holds_intake(self.cache.count()))
     }
@@ -221,7 +230,7 @@ impl<'a> ActiveLeader<'a> {
         let now = self.context.now();
         match update {
             InboxUpdate::Arrivals(arrivals, position) => {
-                self.leader.handle_arrivals(arrivals, position, now)
+                self.admit(Admission::Inbox(arrivals, position))
             }
             InboxUpdate::Gap(detail) => {
                 self.leader.core(now).notice(IncidentKind::WritesLost, detail)
@@ -231,6 +240,14 @@ impl<'a> ActiveLeader<'a> {
                 self.distrust(detail);
             }
         }
+    }
+
+    pub fn admit(&mut self, admission: Admission) {
+        self.screener.admit(admission, &mut self.leader);
+    }
+
+    pub fn resume_screening(&mut self, findings: Findings) {
+        self.screener.resume(findings, &mut self.leader);
     }
 
     fn distrust(&mut self, detail: String) {
@@ -326,8 +343,14 @@ impl<'a> ActiveLeader<'a> {
             self.maintenance.write_snapshot(state, covers);
         }
         self.maintenance.start_due(&mut self.leader, &self.cache);
-        self.replayer.start_if_due(self.leader.state());
-        self.follow_ups.start_if_due(self.leader.state(), &self.cache, self.leader.journal_cap());
+        // What waits in the screener is still due by the state, and would be rendered twice.
+        let state = self.leader.state();
+        if !matches!(self.screener.waiting(), Some(Admission::Replays(_))) {
+            self.replayer.start_if_due(state);
+        }
+        if !matches!(self.screener.waiting(), Some(Admission::FollowUps(_))) {
+            self.follow_ups.start_if_due(state, &self.cache, self.leader.journal_cap());
+        }
     }
 
     fn perform(&mut self, effect: Effect) {

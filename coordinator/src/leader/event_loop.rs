@@ -16,6 +16,7 @@ use tokio::{
 use super::active::ActiveLeader;
 use crate::{
     context::Context,
+    intake::screener::Admission,
     rules::RulesFile,
     storage::{commit, commit::Deposed},
 };
@@ -89,6 +90,7 @@ pub async fn lead(
             }
         }
         let takes_input = resign_by.is_none() && active.takes_control();
+        let screens = active.screener.is_free();
         tokio::select! {
             biased;
             _ = ticks.tick() => {
@@ -102,14 +104,13 @@ pub async fn lead(
             Some(presence) = presences.next() => active.queries.note_presence(&presence, context.now()),
             done = active.maintenance.finished() => active.finish_maintenance(done?),
             () = active.configurer.reloaded(), if resign_by.is_none() => active.apply_rules(),
-            replayed = active.replayer.finished(), if active.leader.takes_control() => {
-                let replayed = replayed?;
-                active.leader.decide(context.now(), |core| replayed.admit(core));
+            replayed = active.replayer.finished(), if screens && active.leader.takes_control() => {
+                active.admit(Admission::Replays(replayed?));
             }
-            rendered = active.follow_ups.finished(), if takes_input && active.leader.takes_follow_ups() => {
-                let rendered = rendered?;
-                active.leader.decide(context.now(), |core| rendered.admit(core));
+            rendered = active.follow_ups.finished(), if screens && takes_input && active.leader.takes_follow_ups() => {
+                active.admit(Admission::FollowUps(rendered?));
             }
+            found = active.screener.finished(), if takes_input => active.resume_screening(found?),
             Some((input_ref, reply)) = lookups.recv() => {
                 let found = active.leader.core(context.now()).find_input(&input_ref);
                 reply.send(found).ok();

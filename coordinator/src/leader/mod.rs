@@ -7,6 +7,7 @@ mod event_loop;
 mod maintenance;
 mod queries;
 mod refusals;
+mod show;
 mod stall_watch;
 
 pub use event_loop::lead;

@@ -7,32 +7,28 @@ use std::{
 };
 
 use async_nats::Message;
-use keylane_core::{Core, Finished, InputRef, Sighting, journal::Now};
+use keylane_core::{Core, Finished, journal::Now};
 use keylane_model::{
-    Outcome, Protocol, header, masking,
+    Outcome, Protocol,
     stall::Stall,
     subjects::Asset,
-    view::{InputView, Life, Presence, Query, Sample, ServiceView, Status, StorageView},
+    view::{Presence, Query, Sample, ServiceView, Status, StorageView},
 };
-use keylane_service::{
-    broker::{ANNOUNCE_EVERY, BrokerError},
-    client,
-};
+use keylane_service::{broker::ANNOUNCE_EVERY, client};
 use serde::Serialize;
 use tokio::task::JoinSet;
 
-use super::{bridges, refusals};
+use super::{bridges, refusals, show};
 use crate::{
     context::Context,
     outbox::publish,
-    storage::{history, input_loader::InputLoader, usage::StreamUsage},
+    storage::{input_loader::InputLoader, usage::StreamUsage},
 };
 
 const RECENT_OUTCOMES: usize = 50;
 const SAMPLES: usize = 900;
 const SERVICES: usize = 10_000;
 const ANSWERS_AT_ONCE: usize = 256;
-const BODY_SHOWN: usize = 64 << 10;
 /// The share of a cap at which `status` warns.
 const NEARLY_FULL: f64 = 0.9;
 
@@ -190,13 +186,12 @@ impl Queries {
             Ok(Query::Tenants { limit }) => self.reply(to, core.views().tenants(limit)),
             Ok(Query::Samples) => self.reply(to, self.samples.clone()),
             Ok(Query::Show { id }) => {
-                let (context, loader, known) =
-                    (self.context.clone(), self.loader.clone(), core.views().life(&id));
+                let (loader, state) = (self.loader.clone(), core.state().clone());
+                let (life, input) = core.views().life(&id);
                 self.answering.spawn(async move {
-                    let life = add_stored_details(&context, &loader, known)
-                        .await
-                        .map_err(|error| error.to_string());
-                    reply(context, to, life).await;
+                    let life = show::complete(&loader, state, life, input).await;
+                    reply(loader.context.clone(), to, life.map_err(|error| error.to_string()))
+                        .await;
                 });
             }
         }
@@ -212,39 +207,4 @@ async fn reply<T: Serialize>(context: Arc<Context>, to: String, answer: Result<T
     for part in client::answer_parts(&json) {
         publish::best_effort(&context, to.clone(), part).await;
     }
-}
-
-async fn add_stored_details(
-    context: &Context,
-    loader: &InputLoader,
-    (mut life, in_history, input_ref): (Life, Vec<Sighting>, Option<InputRef>),
-) -> Result<Life, BrokerError> {
-    let mut found = Vec::new();
-    for sighting in in_history {
-        if let Some(after) = sighting.history_after() {
-            found.extend(history::find(context, after, &sighting.route, &sighting.id).await?);
-        }
-    }
-    // Put the outcomes from HISTORY first, so that deduplication keeps them: only they have the
-    // body.
-    life.outcomes.splice(..0, found);
-    life.outcomes.sort_by_key(|outcome| outcome.seq);
-    life.outcomes.dedup_by_key(|outcome| outcome.seq);
-    if let Some(input_ref) = input_ref
-        && let Some(input) = loader.one(input_ref).await
-    {
-        let (event, body) = (&input.event, input.payload());
-        let start = context.broker.start_of(body).await?;
-        let shown = |(name, value): &(String, String)| {
-            (name.clone(), masking::header_value(name, &header::decoded(name, value)))
-        };
-        life.arrival = Some(InputView {
-            source: event.source.clone(),
-            subject: event.subject.clone(),
-            headers: event.sent_headers().map(shown).collect(),
-            body: String::from_utf8_lossy(&start[..start.len().min(BODY_SHOWN)]).into_owned(),
-            body_bytes: body.size(),
-        });
-    }
-    Ok(life)
 }

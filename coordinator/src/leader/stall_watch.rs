@@ -34,7 +34,10 @@ impl StallWatch {
         let (now, inbox, state) = (context.now(), leader.inbox_position(), leader.state());
         let moved = std::mem::replace(&mut self.inbox, inbox) != inbox;
         let has_unread = inbox_end > inbox.seq || inbox.item.is_some();
-        let refuses = leader.is_crowded() || state.is_full() || !state.routes().is_configured();
+        let refuses = leader.is_crowded()
+            || leader.has_lost_ids()
+            || state.is_full()
+            || !state.routes().is_configured();
         let stopped = !moved && (has_unread || refuses);
         self.not_admitting = stopped.then(|| self.not_admitting.unwrap_or(now));
         self.in_reserve = (!leader.has_room_for(0)).then(|| self.in_reserve.unwrap_or(now));

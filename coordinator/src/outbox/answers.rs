@@ -62,7 +62,8 @@ impl Answerer {
     }
 
     async fn original_of(&self, duplicate: Outcome, after: u64) -> Outcome {
-        let found = history::find(&self.context, after, &duplicate.route, &duplicate.id).await;
+        let Outcome { route, id, key, .. } = &duplicate;
+        let found = history::find(&self.context, after, route, id, Some(key)).await;
         // Another key's outcome and output are none of this sender's business.
         let original = found.ok().flatten().filter(|original| original.key == duplicate.key);
         Outcome { body: None, ..original.unwrap_or(duplicate) }

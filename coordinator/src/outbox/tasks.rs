@@ -296,6 +296,7 @@ mod tests {
             member: Some(Member { group, index: u32::MAX, version, host }),
             batch: true,
             batch_ids: Some(Digest(u128::MAX)),
+            id_scope: Some(u64::MAX),
             inputs: vec![vec![0; 70_000].into()],
             tenant: Some(text),
             grace: Some(Duration::MAX),

@@ -14,6 +14,7 @@ use keylane_service::{
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::index_loader::IndexLoader;
 use crate::{
     context::Context,
     rules::RulesFile,
@@ -37,6 +38,7 @@ pub async fn follow(
         Position { created: info.created, seq: follower.last(), time: Time(0), item: None };
     let (mut entries, _reading) = read(context, follower.last() + 1);
     let (mut retry, mut announced) = (Retry::new("cannot read JOURNAL"), false);
+    let indexes = IndexLoader::start(context.clone());
     loop {
         let current = follower.last() >= info.state.last_seq;
         if current && !announced && !follower.state().leadership().is_vacant() {
@@ -46,6 +48,7 @@ pub async fn follow(
         if current {
             context.service.health.ready("coordinator");
             file.observe(follower.state());
+            indexes.follow(follower.state());
         }
         let silence = follower
             .claim_at(context.service.config().takeover)

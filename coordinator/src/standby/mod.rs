@@ -1,6 +1,7 @@
 //! Standing by: load a snapshot, apply the journal, and claim it when the leader goes silent.
 
 mod follow;
+mod index_loader;
 
 use std::sync::Arc;
 

@@ -2,39 +2,60 @@
 
 use std::collections::VecDeque;
 
-use keylane_model::{Outcome, Reason, Seq, subjects::Asset};
+use keylane_core::MESSAGES_SEARCHED;
+use keylane_model::{Outcome, Reason, Seq, subjects::Asset, text};
 use keylane_service::broker::{BrokerError, Lookup};
 
 use crate::context::Context;
 
-/// How far a search reads. Only outcomes that were still unpublished can be written ahead of the
-/// wanted one, and they fit in this many messages.
-const MESSAGES_SEARCHED: u64 = 2000;
+/// An id that is found on another key has most likely ended only there, so the search soon stops.
+const MESSAGES_PAST_OTHER_KEY: u64 = 16;
 
-/// Finds the outcome of an id on a route. It was stored soon after the sequence `after`.
+/// The outcomes in one message that have this id, or are elements of the message that had it.
+pub async fn named_in(context: &Context, seq: u64, id: &str) -> Result<Vec<Outcome>, BrokerError> {
+    let message = context.broker.message(&context.stream(Asset::History), Lookup::At(seq)).await?;
+    Ok(message.map_or_else(Vec::new, |message| named(&message.payload, id)))
+}
+
+fn named(message: &[u8], id: &str) -> Vec<Outcome> {
+    let mut start = format!(r#"{{"id":{}"#, serde_json::Value::from(id));
+    // Without its closing quote, it is the start of each element's id too.
+    start.pop();
+    let lines = message.split(|&byte| byte == b'\n');
+    let lines = lines.filter(|line| line.starts_with(start.as_bytes()));
+    let outcomes = lines.filter_map(|line| serde_json::from_slice::<Outcome>(line).ok());
+    outcomes.filter(|it| &*it.id == id || text::message_of_element(&it.id) == Some(id)).collect()
+}
+
+/// Finds the outcome of an id on a route. It was stored soon after the sequence `after`. If the id
+/// has ended on several keys, that on `key` is preferred.
 pub async fn find(
     context: &Context,
     after: u64,
     route: &str,
     id: &str,
+    key: Option<&str>,
 ) -> Result<Option<Outcome>, BrokerError> {
     let (stream, mut next) = (context.stream(Asset::History), after + 1);
-    let start = format!(r#"{{"id":{},"#, serde_json::Value::from(id));
+    let (mut last, mut other) = (after + MESSAGES_SEARCHED, None);
     while let Some(message) = context.broker.message(&stream, Lookup::From(next, ">")).await?
-        && message.seq <= after + MESSAGES_SEARCHED
+        && message.seq <= last
     {
-        let lines = message
-            .payload
-            .rsplit(|&byte| byte == b'\n')
-            .filter(|line| line.starts_with(start.as_bytes()));
-        let mut outcomes = lines.filter_map(|line| serde_json::from_slice::<Outcome>(line).ok());
-        let found = outcomes.find(|it| &*it.route == route && it.reason != Some(Reason::Duplicate));
-        if found.is_some() {
-            return Ok(found);
+        for outcome in named(&message.payload, id).into_iter().rev() {
+            if &*outcome.id != id
+                || &*outcome.route != route
+                || outcome.reason == Some(Reason::Duplicate)
+            {
+                continue;
+            }
+            if key.is_none_or(|key| &*outcome.key == key) {
+                return Ok(Some(outcome));
+            }
+            (last, other) = (last.min(message.seq + MESSAGES_PAST_OTHER_KEY), Some(outcome));
         }
         next = message.seq + 1;
     }
-    Ok(None)
+    Ok(other)
 }
 
 /// Finds outcomes that are asked for in the order in which their events ended, reading no message

@@ -28,7 +28,7 @@ pub fn events(subjects: &Subjects, message: StoredMessage) -> Result<Vec<Event>,
         event.id = format!("{:x}-{}", time.0, seq);
     }
     event.received = time;
-    Ok(vec![event])
+    Ok(sender::expand(event))
 }
 
 fn decode_pack(payload: &[u8]) -> Result<Vec<Event>, CodecError> {

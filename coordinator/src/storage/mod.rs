@@ -12,6 +12,7 @@ pub mod orphans;
 pub mod recover;
 pub mod rescue;
 pub mod rescue_object;
+pub mod segments;
 pub mod snapshots;
 pub mod trim;
 pub mod usage;

@@ -41,20 +41,22 @@ pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
         .map(|(variable, _)| variable)
 }
 
-/// The same on every attempt, and different for each pipeline, route and id. For a batch of several
-/// events it follows all their ids, since a replay may begin with the same event and hold others.
+/// The same on every attempt, and different for each pipeline, route, id and scope. For a batch of
+/// several events it follows all their ids, since a replay may begin with the same event and hold others.
 pub(super) fn idempotency_key(
     pipeline: &str,
     route: &str,
     id: &str,
     batch_ids: Option<Digest>,
+    id_scope: Option<u64>,
 ) -> String {
     let [pipeline, route, id] = [pipeline, route, id].map(str::as_bytes);
     let key = match batch_ids {
         Some(rest) => Digest::of(&[pipeline, route, id, &rest.0.to_le_bytes()]),
         None => Digest::of(&[pipeline, route, id]),
     };
-    format!("{:032x}", key.0)
+    let scoped = |scope: u64| Digest::of(&[&key.0.to_le_bytes(), &scope.to_le_bytes()]);
+    format!("{:032x}", id_scope.map_or(key, scoped).0)
 }
 
 pub(super) struct ActionContext<'a> {
@@ -70,7 +72,8 @@ pub(super) struct ActionContext<'a> {
 
 impl ActionContext<'_> {
     pub fn idempotency_key(&self) -> String {
-        idempotency_key(self.pipeline, &self.task.route, &self.task.id, self.batch_ids)
+        let Task { route, id, id_scope, .. } = self.task;
+        idempotency_key(self.pipeline, route, id, self.batch_ids, *id_scope)
     }
 
     /// Puts an action's own `body` in place of the event's.

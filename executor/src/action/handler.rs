@@ -38,6 +38,7 @@ pub struct Task {
     id: Text,
     tenant: Option<Text>,
     batch_ids: Option<Digest>,
+    id_scope: Option<u64>,
     seq: u64,
     attempt: u32,
     previous: Option<wire::Previous>,
@@ -59,7 +60,13 @@ impl Task {
     /// The same on every attempt, and different for each pipeline, route and id. For a batch, it
     /// follows the ids of all its events.
     pub fn idempotency_key(&self) -> String {
-        context::idempotency_key(&self.pipeline, &self.route, &self.id, self.batch_ids)
+        context::idempotency_key(
+            &self.pipeline,
+            &self.route,
+            &self.id,
+            self.batch_ids,
+            self.id_scope,
+        )
     }
 
     /// The thing being changed. A key's events come in order.
@@ -225,6 +232,7 @@ pub(super) async fn call(
         id: task.id.clone(),
         tenant: task.tenant.clone(),
         batch_ids,
+        id_scope: task.id_scope,
         seq: task.seq.0,
         attempt: task.attempt,
         previous: task.previous,

@@ -69,11 +69,13 @@ impl Publisher {
             Vec::from_iter(context.passed(passed).filter(|(name, _)| is_new(name)).cloned());
         named.extend(passed);
         if source.is_some_and(|source| {
-            context.batch_ids.is_some() || catalog.has_passed(&context.task.cause, source)
+            context.batch_ids.is_some()
+                || context.task.id_scope.is_some()
+                || catalog.has_passed(&context.task.cause, source)
         }) {
-            // The source may have seen this id: on an earlier pass of a loop, or on a batch with
-            // other members. It would then drop the event as a duplicate. Without the header, the
-            // idempotency key becomes its id.
+            // The source may have seen this id: on an earlier pass of a loop, on a batch with other
+            // members, or on another key. It would then drop the event as a duplicate. Without the
+            // header, the idempotency key becomes its id.
             named.retain(|(name, _)| !name.eq_ignore_ascii_case(header::ID));
         }
         if mode == PublishMode::JetStream {

@@ -194,6 +194,7 @@ mod tests {
             keeps_result: false,
             batch: false,
             batch_ids: None,
+            id_scope: None,
             inputs: Vec::new(),
         }))
     }

@@ -12,7 +12,7 @@ use keylane_service::{
         Ack, Broker, BrokerError, Consumer, ConsumerInfo, Delivery, DeliveryOrder, Lookup,
         PullRequest, StoredMessage, StreamInfo, code,
     },
-    sender::event_from_nats,
+    sender::{event_from_nats, expand},
 };
 
 use super::{consumer, context::BridgeContext, lease::Cursor};
@@ -299,6 +299,7 @@ impl Relay<'_> {
                  loop; to act on outcomes, use `on_done` or `on_dead`"
             );
         }
+        let events = Vec::from_iter(events.into_iter().flat_map(expand));
         store.inbox.store_with_retries(&events, service, || {}).await;
         metrics::accepted(source).increment(events.len() as u64);
         self.advance(last.seq);

@@ -8,7 +8,7 @@ use keylane_service::{
     broker::{Broker, BrokerError, StoredMessage},
     clock::wall_clock,
     random::new_id,
-    sender::event_from_nats,
+    sender::{event_from_nats, expand},
 };
 
 use super::{consumer, context::BridgeContext};
@@ -69,10 +69,10 @@ pub(super) async fn run(
             }
             chunk = messages.next(), if open => {
                 open = chunk.is_some();
-                for event in chunk.into_iter().flatten().map(|message| event(context, message)) {
+                for events in chunk.into_iter().flatten().map(|it| expand(event(context, it))) {
                     if bytes < WAITING_BYTES {
-                        bytes += pack::weight(&event);
-                        waiting.push(event);
+                        bytes += events.iter().map(pack::weight).sum::<u64>();
+                        waiting.extend(events);
                     } else {
                         dropped += 1;
                     }

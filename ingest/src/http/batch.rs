@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use keylane_model::{Body, Event, header, limits::SPLIT_ELEMENTS, text};
+use keylane_model::{
+    Body, Event, header,
+    limits::{COPIED_HEADER_BYTES, SPLIT_ELEMENTS},
+    text,
+};
 use keylane_service::sender;
 use serde::{
     Deserializer,
@@ -13,8 +17,6 @@ use serde_json::value::RawValue;
 use crate::pack;
 
 pub(super) const MEDIA_TYPE: &str = "application/cloudevents-batch+json";
-/// The limit on the copies of the request's headers, of which each event gets one.
-pub(super) const COPIES_BYTES: usize = 16 << 20;
 
 /// Splits a batch into events in structured form, as if each had been sent alone. An error's text
 /// becomes the event's flaw.
@@ -28,7 +30,7 @@ pub(super) fn split(batch: &Event) -> Result<Vec<Event>, String> {
 
     let mut head = Event { body: Body::default(), ..batch.clone() };
     sender::interpret(&mut head);
-    if pack::weight(&head) as usize * elements.len() > COPIES_BYTES {
+    if pack::weight(&head) as usize * elements.len() > COPIED_HEADER_BYTES {
         return Err("the CloudEvents batch has too many events for the size of its headers; \
                     send smaller batches"
             .into());

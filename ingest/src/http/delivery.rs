@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use keylane_config::body::{UnpackError, unpack};
-use keylane_model::{Body, Event, header::WAIT};
+use keylane_model::{Body, Event, header::WAIT, limits::COPIED_HEADER_BYTES};
 use keylane_service::{clock::wall_clock, random::new_id, sender, sender::TOKEN_PARAMETERS};
 use serde_json::json;
 
@@ -36,12 +36,13 @@ impl Delivery {
     /// The most additional memory that `read` can use.
     pub fn growth(&self, max_body: u64) -> usize {
         let media_type = self.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
-        let media_type = media_type.and_then(|value| value.get(..batch::MEDIA_TYPE.len()));
-        let batch =
-            media_type.is_some_and(|own| own.eq_ignore_ascii_case(batch::MEDIA_TYPE.as_ref()));
+        let batch = [batch::MEDIA_TYPE, sender::MANY_EVENTS].into_iter().any(|wanted| {
+            let start = media_type.and_then(|value| value.get(..wanted.len()));
+            start.is_some_and(|own| own.eq_ignore_ascii_case(wanted.as_ref()))
+        });
         let packed = self.headers.contains_key(header::CONTENT_ENCODING);
         let unpacked = if packed { max_body as usize } else { 0 };
-        unpacked + if batch { unpacked.max(self.body.len()) + batch::COPIES_BYTES } else { 0 }
+        unpacked + if batch { unpacked.max(self.body.len()) + COPIED_HEADER_BYTES } else { 0 }
     }
 
     pub fn read(self, settings: &Settings) -> Result<DeliveryContent, RequestError> {
@@ -96,6 +97,11 @@ fn events(mut event: Event) -> (Vec<Event>, bool) {
         }
     }
     sender::interpret(&mut event);
+    if sender::has_media_type(&event, sender::MANY_EVENTS) {
+        // Only `?wait` may give an event a token.
+        let events = sender::expand(with_id(event)).into_iter();
+        return (events.map(|event| with_id(Event { wait: None, ..event })).collect(), true);
+    }
     (vec![with_id(event)], false)
 }
 

@@ -10,7 +10,7 @@ use keylane_tests::{Broker, Pipeline, Services, eventually};
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-async fn set_cap(pipeline: &Pipeline, label: &str, bytes: usize) {
+pub async fn set_cap(pipeline: &Pipeline, label: &str, bytes: usize) {
     let mut config = pipeline.stream(label).await.cached_info().config.clone();
     config.max_bytes = bytes as i64;
     pipeline.jetstream().await.update_stream(config).await.unwrap();

@@ -2,10 +2,12 @@
 
 mod breakers;
 mod groups;
+mod ids;
 mod intake;
 mod interrupts;
 mod limits;
 mod lineage;
+mod many_events;
 mod pacing;
 mod reloads;
 mod replays;

@@ -19,7 +19,8 @@ const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered,
     Held, Blocked, batch, shared, pinned, follow-up, replay, replay through intake, \
     snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled, CONTROL, \
     overflow, interrupted, limit full, limit's rate, burst, breaker, probe, ramp, excused, \
-    higher priority first, lower priority's turn, newcomer first, weighed shares, grace";
+    higher priority first, lower priority's turn, newcomer first, weighed shares, grace, \
+    recalled, merged";
 
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
@@ -108,6 +109,11 @@ fn an_ack_before_its_result_is_caught() {
 #[test]
 fn an_id_that_is_not_deduplicated_is_caught() {
     is_caught(Safeguard::IdDedupe, Strain::Ordinary, &["P2"]);
+}
+
+#[test]
+fn a_segment_that_is_not_looked_at_is_caught() {
+    is_caught(Safeguard::SealedIds, Strain::Ordinary, &["P2"]);
 }
 
 #[test]

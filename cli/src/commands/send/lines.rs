@@ -3,6 +3,7 @@
 use std::{
     future::IntoFuture,
     io::{self, BufRead, BufReader, Read},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -14,20 +15,28 @@ use futures_util::{
     stream::{FuturesOrdered, FuturesUnordered},
 };
 use indicatif::ProgressBar;
-use keylane_model::Outcome;
-use keylane_service::{broker::BrokerError, client::Waiter};
+use keylane_model::{Outcome, Protocol};
+use keylane_service::{
+    broker::BrokerError,
+    client::{self, Waiter},
+};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 
 use super::{
+    bundle::{self, Bundle},
     flags::Args,
-    message::Publisher,
+    message::{OutgoingMessage, Publisher},
     outcomes::{await_outcomes, is_dead, print_outcome},
 };
 use crate::{failure::Reported, output, output::describe::count, pipeline::Pipeline};
 
-/// Lines that are published and not yet acked.
+/// Messages that are published and not yet acked.
 const IN_FLIGHT: usize = 128;
+/// Lines that are read and not yet sent.
+const READ_AHEAD: usize = 512;
+/// How long the coordinator gets to say whether it reads messages with many events.
+const ASK_WITHIN: Duration = Duration::from_secs(2);
 /// Lines whose outcomes are awaited: a full batch of the largest size.
 const AWAITED: usize = 10_000;
 
@@ -39,7 +48,10 @@ struct LineSender<'a> {
     sender: &'a Publisher<'a>,
     args: &'a Args,
     jetstream: async_nats::jetstream::Context,
-    acks: FuturesOrdered<BoxFuture<'static, (u64, Result<()>)>>,
+    /// Whether lines may share a message, once that was asked.
+    bundles: Option<bool>,
+    /// For each message: its first line, and how many events it stored.
+    acks: FuturesOrdered<BoxFuture<'static, (u64, Result<u64>)>>,
     waits: FuturesUnordered<BoxFuture<'static, Result<Vec<Outcome>, BrokerError>>>,
     bar: ProgressBar,
     stored: u64,
@@ -53,7 +65,7 @@ pub async fn run(
     args: &Args,
     input: Box<dyn Read + Send>,
 ) -> Result<()> {
-    let (lines, receiver) = mpsc::channel(IN_FLIGHT);
+    let (lines, receiver) = mpsc::channel(READ_AHEAD);
     let longest = sender.max_payload() as u64;
     std::thread::spawn(move || {
         read_lines(input, longest, |line| lines.blocking_send(line).is_ok())
@@ -63,6 +75,7 @@ pub async fn run(
         sender,
         args,
         jetstream: async_nats::jetstream::new(pipeline.broker.client().nats().clone()),
+        bundles: None,
         acks: FuturesOrdered::new(),
         waits: FuturesUnordered::new(),
         bar: output::progress(None),
@@ -91,23 +104,22 @@ impl LineSender<'_> {
         &mut self,
         mut lines: mpsc::Receiver<io::Result<NumberedLine>>,
     ) -> Result<()> {
-        let mut open = true;
+        let (mut open, mut read) = (true, Vec::new());
         let failure = loop {
             let room = self.acks.len() < IN_FLIGHT && self.waits.len() < AWAITED;
             tokio::select! {
                 biased;
                 Some((line, ack)) = self.acks.next() => match ack {
-                    Ok(()) => self.stored += 1,
+                    Ok(events) => self.stored += events,
                     Err(error) => break error.context(format!("line {line} was not acked")),
                 },
                 Some(outcomes) = self.waits.next() => self.report(&outcomes?)?,
-                line = lines.recv(), if open && room => match line {
-                    None => open = false,
-                    Some(Err(error)) => break anyhow!(error).context("cannot read stdin"),
-                    Some(Ok((line, body))) => if let Err(error) = self.send(line, body).await {
-                        break error.context(format!("line {line}"));
-                    },
-                },
+                count = lines.recv_many(&mut read, READ_AHEAD), if open && room => {
+                    open = count > 0;
+                    if let Err(error) = self.send(std::mem::take(&mut read)).await {
+                        break error;
+                    }
+                }
                 else => return Ok(()),
             }
             if !self.bar.is_hidden() {
@@ -117,31 +129,70 @@ impl LineSender<'_> {
         // Resending a line would put it after later lines, so only count the remaining acks. They
         // arrive in order, so once one has timed out there is no point in waiting long for the
         // others.
-        while let Ok(Some((_, ack))) = tokio::time::timeout(LAST_ACKS, self.acks.next()).await {
-            self.stored += u64::from(ack.is_ok());
+        while let Ok(Some((_, ack))) = timeout(LAST_ACKS, self.acks.next()).await {
+            self.stored += ack.unwrap_or(0);
         }
         Err(anyhow!("{failure:#}. With --id, sending all lines again repeats none"))
     }
 
-    async fn send(&mut self, line: u64, body: Bytes) -> Result<()> {
+    /// Sends the lines up to the first that cannot be sent.
+    async fn send(&mut self, lines: Vec<io::Result<NumberedLine>>) -> Result<()> {
+        let (mut events, mut result) = (Vec::new(), Ok(()));
+        for line in lines {
+            match self.event(line).await {
+                Ok(event) => events.push(event),
+                Err(error) => {
+                    result = Err(error);
+                    break;
+                }
+            }
+        }
+        let bundles = match events.len() > 1 && self.may_bundle().await {
+            true => bundle::pack(events),
+            false => events.into_iter().map(Bundle::single).collect(),
+        };
+        for bundle in bundles {
+            let line = bundle.first_line;
+            self.publish(bundle).await.with_context(|| format!("line {line}"))?;
+        }
+        result
+    }
+
+    async fn event(&mut self, line: io::Result<NumberedLine>) -> Result<(u64, OutgoingMessage)> {
+        let (line, body) = line.context("cannot read stdin")?;
         let waiter = match self.args.wait {
             true => Some(Waiter::new(&self.pipeline.broker).await?),
             false => None,
         };
-        let message = self.sender.message(Some(line), body, waiter.as_ref())?;
+        let message = self.sender.message(Some(line), body, waiter.as_ref());
+        let message = message.with_context(|| format!("line {line}"))?;
         self.waits.extend(waiter.map(|waiter| waiter.outcomes().boxed()));
+        Ok((line, message))
+    }
+
+    /// A coordinator of release 0.1 would run such a message as one event.
+    async fn may_bundle(&mut self) -> bool {
+        if self.bundles.is_none() {
+            let answer = timeout(ASK_WITHIN, client::leader_protocol(&self.pipeline.broker)).await;
+            self.bundles = Some(matches!(answer, Ok(Ok(protocol)) if protocol > Protocol::FIRST));
+        }
+        self.bundles == Some(true)
+    }
+
+    async fn publish(&mut self, Bundle { first_line, events, message }: Bundle) -> Result<()> {
         // With nothing in flight, trying again cannot change the order.
         if self.stored == 0 && self.acks.is_empty() {
             self.sender.store(&message).await?;
-            self.stored += 1;
+            self.stored += events;
             return Ok(());
         }
-        let subject = self.sender.subject.clone();
-        let ack =
-            self.jetstream.publish_with_headers(subject, message.headers, message.body).await?;
+        let (subject, headers) = (self.sender.subject.clone(), message.header_map());
+        let ack = self.jetstream.publish_with_headers(subject, headers, message.body).await?;
         // An error's own text already holds its cause.
-        let ack = ack.into_future().map(|ack| ack.map(drop).map_err(|error| anyhow!("{error}")));
-        self.acks.push_back(ack.map(move |ack| (line, ack)).boxed());
+        let ack = ack
+            .into_future()
+            .map(move |ack| ack.map(|_| events).map_err(|error| anyhow!("{error}")));
+        self.acks.push_back(ack.map(move |ack| (first_line, ack)).boxed());
         Ok(())
     }
 
@@ -166,7 +217,7 @@ impl LineSender<'_> {
     }
 }
 
-const LAST_ACKS: std::time::Duration = std::time::Duration::from_secs(2);
+const LAST_ACKS: Duration = Duration::from_secs(2);
 
 /// Passes each line that is not blank to `take`, until it returns false. A line longer than
 /// `longest` is truncated.

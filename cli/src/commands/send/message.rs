@@ -35,8 +35,16 @@ pub struct Publisher<'a> {
 pub struct OutgoingMessage {
     /// Fixed before the first attempt to store it, so that a second is a duplicate.
     pub id: String,
-    pub headers: HeaderMap,
+    pub headers: Vec<(String, String)>,
     pub body: Bytes,
+}
+
+impl OutgoingMessage {
+    pub fn header_map(&self) -> HeaderMap {
+        let mut map = HeaderMap::new();
+        self.headers.iter().for_each(|(name, value)| map.append(name.as_str(), value.as_str()));
+        map
+    }
 }
 
 impl<'a> Publisher<'a> {
@@ -103,12 +111,9 @@ impl<'a> Publisher<'a> {
             Some((header::ID.into(), text::encode_header(&id).into())),
             wait.map(|waiter| (header::WAIT.into(), format!("{:016x}", waiter.token()))),
         ];
-        let mut headers = HeaderMap::new();
-        let mut size = "NATS/1.0\r\n\r\n".len() + body.len();
-        for (name, value) in self.headers.iter().chain(own.iter().flatten()) {
-            size += name.len() + value.len() + ": \r\n".len();
-            headers.append(name.as_str(), value.as_str());
-        }
+        let headers = Vec::from_iter(self.headers.iter().cloned().chain(own.into_iter().flatten()));
+        let lines = headers.iter().map(|(name, value)| name.len() + value.len() + ": \r\n".len());
+        let size = "NATS/1.0\r\n\r\n".len() + lines.sum::<usize>() + body.len();
         if size > self.max_payload() {
             bail!(
                 "the body is too large for NATS: with its headers it must fit the broker's \
@@ -126,7 +131,7 @@ impl<'a> Publisher<'a> {
         let Pipeline { broker, config, configured } = self.pipeline;
         let start = Instant::now();
         loop {
-            let (headers, body) = (Some(message.headers.clone()), message.body.clone());
+            let (headers, body) = (Some(message.header_map()), message.body.clone());
             let error = match broker.store_with_headers(&self.subject, headers, body).await {
                 Ok(seq) => return Ok(seq),
                 Err(error) => error,

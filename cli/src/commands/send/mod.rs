@@ -1,5 +1,6 @@
 //! `send`: publishes events straight to the broker, as any NATS client could.
 
+mod bundle;
 mod flags;
 mod lines;
 mod message;

@@ -18,6 +18,7 @@ type Remark = (Span, String, String);
 pub(super) struct Report {
     mistakes: RefCell<Vec<Remark>>,
     warnings: RefCell<Vec<Remark>>,
+    defects: RefCell<Vec<Remark>>,
     public: RefCell<Vec<Span>>,
 }
 
@@ -31,6 +32,10 @@ impl Report {
         self.warnings.borrow_mut().push((span.clone(), message.into(), hint.into()));
     }
 
+    pub fn add_defect(&self, span: &Span, message: impl Into<String>, hint: impl Into<String>) {
+        self.defects.borrow_mut().push((span.clone(), message.into(), hint.into()));
+    }
+
     /// Lets excerpts show this part of the file.
     pub fn reveal(&self, span: &Span) {
         self.public.borrow_mut().push(span.clone());
@@ -40,13 +45,15 @@ impl Report {
         self.mistakes.borrow_mut().clear();
     }
 
-    /// The warnings, or the mistakes if there are any. Warnings about a wrong file could mislead.
-    pub fn finish(self, text: &str) -> Result<Vec<Finding>, Vec<Finding>> {
+    /// The warnings and the defects. If there are mistakes, those with the defects, since warnings
+    /// about a wrong file could mislead.
+    pub fn finish(self, text: &str) -> Result<[Vec<Finding>; 2], Vec<Finding>> {
         let (mistakes, public) = (self.mistakes.into_inner(), self.public.into_inner());
+        let (warnings, defects) = (self.warnings.into_inner(), self.defects.into_inner());
         if mistakes.is_empty() {
-            Ok(locate(self.warnings.into_inner(), text, &public))
+            Ok([warnings, defects].map(|remarks| locate(remarks, text, &public)))
         } else {
-            Err(locate(mistakes, text, &public))
+            Err(locate([mistakes, defects].concat(), text, &public))
         }
     }
 }

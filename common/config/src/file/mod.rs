@@ -41,14 +41,23 @@ impl Config {
         Self::from_file(path, &read(path)?)
     }
 
+    /// As [`Self::load`], but a defect refuses the file too.
+    pub fn check(path: &Path) -> Result<Self, ConfigError> {
+        let config = Self::load(path)?;
+        match config.defects.is_empty() {
+            true => Ok(config),
+            false => Err(ConfigError { file: path.into(), mistakes: config.defects }),
+        }
+    }
+
     /// Parses a config whose relative paths start at `dir`.
     pub fn parse(text: &str, dir: &Path) -> Result<Self, ConfigError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let report = mistake::Report::default();
         let config = reader::read(text, &report).map(|top| resolve::config(&top, dir, &report));
         let refuse = |mistakes| ConfigError { file: DEFAULT_FILE.into(), mistakes };
-        let warnings = report.finish(text).map_err(refuse)?;
-        Ok(Self { warnings, ..config.expect("a file that cannot be read has a mistake") })
+        let [warnings, defects] = report.finish(text).map_err(refuse)?;
+        Ok(Self { warnings, defects, ..config.expect("a file that cannot be read has a mistake") })
     }
 
     /// The config in `bytes`, which were read from `path`.

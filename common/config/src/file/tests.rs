@@ -60,15 +60,15 @@ fn a_source_s_requests_and_answers_are_checked() {
 }
 
 #[test]
-fn a_template_that_always_fails_is_refused_and_one_that_may_is_warned_of() {
-    assert_refused(
-        ROUTE,
-        &[
-            ("key = '{{ body.ref.nosuch() }}'", "the method `nosuch` is unknown"),
-            ("when = 'query.n + 1 > 2'", "| int"),
-            ("env.T = '{{ tenant }}'", "give the route a `tenant`"),
-        ],
-    );
+fn a_template_that_always_fails_is_a_defect_and_one_that_may_is_warned_of() {
+    for (line, why) in [
+        ("key = '{{ body.ref.nosuch() }}'", "the method `nosuch` is unknown"),
+        ("when = 'query.n + 1 > 2'", "| int"),
+        ("env.T = '{{ tenant }}'", "give the route a `tenant`"),
+    ] {
+        let [defect] = &parse(&format!("{ROUTE}\n{line}")).defects[..] else { panic!("{line}") };
+        assert!(defect.in_full(Path::new("k")).contains(why), "{defect:?}");
+    }
     let config = parse(&format!("{ROUTE}\nwhen = 'body.a and body.b.nosuch()'"));
     assert_eq!(config.warnings.len(), 1);
     assert!(config.warnings[0].in_full(Path::new("k")).contains("`nosuch` is unknown"));

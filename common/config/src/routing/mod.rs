@@ -6,6 +6,7 @@
 
 mod checks;
 mod follow_up_keys;
+mod id_scope;
 mod plan_builder;
 mod route;
 mod rule_values;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use keylane_model::{
-    Body, Item, RouteRule, Rules, Text,
+    Body, DedupeRule, Item, RouteRule, Rules, Text,
     limits::{KEY_BYTES, PLAN_BYTES, SPLIT_ELEMENTS},
     plan::{Candidate, Fit},
     text::{head, is_key},
@@ -11,6 +11,7 @@ use minijinja::{Value, value::ValueKind};
 
 use super::{
     checks::{check_name, compile, within},
+    id_scope,
     plan_builder::PlanBuilder,
     rule_values::ValueTemplates,
 };
@@ -42,6 +43,7 @@ struct CompiledRule {
     when: Option<(Condition, String)>,
     key: Option<NameTemplate>,
     id: Option<NameTemplate>,
+    dedupe: DedupeRule,
     values: ValueTemplates,
 }
 
@@ -126,6 +128,7 @@ impl CompiledRule {
             when: compile("when", rule.when.as_ref(), when)?,
             key: compile("key", rule.key.as_ref(), NameTemplate::compile)?,
             id: compile("id", rule.id.as_ref(), NameTemplate::compile)?,
+            dedupe: rule.dedupe,
             values: ValueTemplates::new(rule, rules)?,
         })
     }
@@ -208,9 +211,16 @@ impl CompiledRule {
             None => check_sent("id", &builder.event.id),
         };
         key.and(id)?;
-        self.values
-            .render(|| scope().with_key_and_id(&candidate.key, &candidate.id))
-            .map(Fit::Matched)
+        let mut values =
+            self.values.render(|| scope().with_key_and_id(&candidate.key, &candidate.id))?;
+        if self.dedupe == DedupeRule::Off {
+            values.arrival_scope =
+                Some(id_scope::of_arrival(builder.event, candidate.item.as_ref()));
+        } else if self.id.is_none() {
+            values.delivery_scope = id_scope::of_delivery(builder.event);
+            values.quoted_id = id_scope::quoted(builder.event, &candidate.id);
+        }
+        Ok(Fit::Matched(values))
     }
 }
 

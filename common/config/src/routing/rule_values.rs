@@ -121,6 +121,7 @@ impl ValueTemplates {
             delay,
             write: writer.zip(value).map(|(writer, value)| Write { writer, value }),
             signal: self.signal.then_some(Signal { scale: by.or(to), deploy }),
+            ..RuleValues::default()
         })
     }
 }

@@ -145,6 +145,7 @@ fn work_is_written_in_the_executor_s_format_and_tells_a_new_one_the_leader_s() {
         keeps_result: false,
         batch: true,
         batch_ids: None,
+        id_scope: None,
         inputs: vec!["input".into()],
     };
     let cancel = Order::Cancel { number: 6, seq: Seq(7), fence: Fence(8) };

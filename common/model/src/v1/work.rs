@@ -68,6 +68,7 @@ impl From<Task> for current::Task {
             member: old.member,
             batch: old.batch,
             batch_ids: None,
+            id_scope: None,
             inputs: old.inputs,
             tenant: None,
             grace: None,

@@ -34,6 +34,8 @@ pub enum Command {
     ResetLimit {
         name: Text,
     },
+    /// Gives up the ids that intake waits for and the broker has lost.
+    ForgetLostIds {},
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

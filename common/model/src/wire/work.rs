@@ -53,6 +53,8 @@ pub struct Task {
     /// Each an encoded [`Input`](crate::Input). At least one.
     pub inputs: Vec<Bytes>,
     pub tenant: Option<Text>,
+    /// Tells it from other events of its route that have the same id and are no duplicates.
+    pub id_scope: Option<u64>,
     /// The coordinator's view, since it waits this long before it gives a lost task's key to another.
     pub grace: Option<Duration>,
     /// `None` on the first attempt.
@@ -63,7 +65,7 @@ pub struct Task {
 
 stored_record!(
     Task { number, route, key, id, seq, attempt, fence, idempotent, cause, inputs }
-    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant, 5: grace, 6: previous, 7: keeps_result }
+    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant, 5: grace, 6: previous, 7: keeps_result, 30: id_scope }
 );
 
 /// How the attempt before this one ended.

@@ -2,18 +2,23 @@
 
 use std::time::Duration;
 
+use async_nats::Client;
 use keylane_config::Config;
 use keylane_model::{limits::MIN_PAYLOAD, subjects::Asset};
 use serde_json::{Value, json};
 
 use super::{
     api::StreamInfo,
+    connection::is_at_least,
     error::{BrokerError, code},
     handle::Broker,
+    link::Link,
 };
 
 /// Metadata: the pipeline that a stream belongs to.
 const OWNER: &str = "keylane.pipeline";
+/// Metadata: atomic batches were turned on.
+const ATOMIC: &str = "keylane.allow_atomic";
 
 /// The settings that Keylane's guarantees depend on, which an operator may not change.
 fn fixed_settings(asset: Asset) -> Value {
@@ -184,8 +189,24 @@ impl Broker {
                     tracing::info!(stream, setting = name, old, new = value, "stream changed");
                 }
             }
+            if asset == Asset::Inbox {
+                self.allow_atomic_batches(settings).await;
+            }
         }
         Ok(())
+    }
+
+    /// Does so once, on a server that has them, so that an operator can turn them off again.
+    async fn allow_atomic_batches(&self, mut inbox: Value) {
+        let has_them = |client: &Client| is_at_least(&client.server_info().version, "2.12.0");
+        if !inbox["metadata"][ATOMIC].is_null() || !matches!(self.client(), Link::Nats(client) if has_them(client)) {
+            return;
+        }
+        (inbox["allow_atomic"], inbox["metadata"][ATOMIC]) = (true.into(), "true".into());
+        // Keylane itself needs none, and a cluster refuses while some of its nodes are older.
+        if let Err(error) = self.write_stream("UPDATE", inbox).await {
+            tracing::info!(%error, "INBOX takes no atomic batches");
+        }
     }
 
     /// Removes the pipeline's streams with all that they hold, and returns their names.

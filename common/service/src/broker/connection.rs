@@ -26,11 +26,15 @@ const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 
 /// Whether a server's version, such as `2.11.4` or `v2.12.0-RC.1`, is new enough.
 pub fn is_supported_server(version: &str) -> bool {
+    is_at_least(version, OLDEST_SERVER)
+}
+
+pub(super) fn is_at_least(version: &str, least: &str) -> bool {
     let numbers = |version: &str| -> Vec<u32> {
         let parts = version.trim_start_matches('v').split(['.', '-']).take(3);
         parts.map(|part| part.parse().unwrap_or(0)).collect()
     };
-    numbers(version) >= numbers(OLDEST_SERVER)
+    numbers(version) >= numbers(least)
 }
 
 impl Broker {

@@ -3,7 +3,7 @@
 //! Unlike the broker's own object store, this leaves no marker behind a delete, lists what a
 //! failed put left, and writes chunks side by side. Writing a chunk again replaces it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Display};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::FuturesUnordered};
@@ -26,7 +26,7 @@ impl Broker {
     pub async fn put_chunk(
         &self,
         object: ObjectRef,
-        index: usize,
+        index: impl Display,
         chunk: Bytes,
     ) -> Result<(), BrokerError> {
         self.store(&self.subjects().chunk(object, index), chunk, Expect::Anything).await.map(drop)
@@ -35,7 +35,7 @@ impl Broker {
     pub async fn chunk(
         &self,
         object: ObjectRef,
-        index: usize,
+        index: impl Display,
     ) -> Result<Option<Bytes>, BrokerError> {
         let subject = self.subjects().chunk(object, index);
         let message =
@@ -90,13 +90,14 @@ impl Broker {
     }
 
     pub async fn delete_object(&self, object: ObjectRef) -> Result<(), BrokerError> {
-        let chunks = self.subjects().chunk(object, "*");
+        let chunks = self.subjects().chunk(object, ">");
         self.purge_subject(&self.store_stream(object.store), &chunks).await
     }
 
-    /// Every object that has a chunk on the store.
+    /// Every object that has a numbered chunk on the store. A chunk whose name has a dot is not
+    /// listed, so an object can have very many of those.
     pub async fn objects(&self, store: ObjectStore) -> Result<BTreeSet<ObjectRef>, BrokerError> {
-        let chunks = format!("{}.>", self.subjects().store(store));
+        let chunks = format!("{}.*.*", self.subjects().store(store));
         let chunks = self.stored_subjects(&self.store_stream(store), &chunks).await?;
         let name = |chunk: &String| u64::from_str_radix(chunk.rsplit('.').nth(1)?, 16).ok();
         Ok(chunks.keys().filter_map(name).map(|name| ObjectRef { store, name }).collect())

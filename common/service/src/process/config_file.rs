@@ -18,7 +18,7 @@ impl ConfigFile {
     pub fn config(&self, bytes: &[u8]) -> Result<Config, ConfigError> {
         let mut config = Config::from_file(&self.path, bytes)?;
         (self.adjust)(&mut config.nats);
-        for warning in config.warnings.iter().take(MOST_FINDINGS) {
+        for warning in config.defects.iter().chain(&config.warnings).take(MOST_FINDINGS) {
             tracing::warn!(warning = %warning.brief(&self.path), "the config has a warning");
         }
         Ok(config)

@@ -6,6 +6,7 @@
 //! - Whatever had to be cut is named in its flaw, so an event with a shortened key never runs.
 
 mod delivery;
+mod many;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use keylane_model::{
     text,
 };
 
+pub use self::many::{MANY_EVENTS, expand};
 use crate::broker::StoredMessage;
 
 const SUBJECT_BYTES: usize = 4 << 10;

@@ -7,7 +7,11 @@ use keylane_model::{
 
 use crate::{
     decider::Decider,
-    dedupe::seen::SeenAt,
+    dedupe::{
+        digests,
+        ids::{DedupeFact, digest_of},
+        seen::{Seen, SeenAt},
+    },
     fact::EventFact,
     groups::signals,
     incidents::IncidentFact,
@@ -63,7 +67,7 @@ pub fn check(
         return Err(Ending::because(Reason::Invalid, why));
     }
     if Safeguard::IdDedupe.holds() {
-        check_duplicate(decider, record)?;
+        check_duplicate(decider, record, &values)?;
     }
     backlog::check(decider.state(), record)?;
     if force {
@@ -113,14 +117,25 @@ fn set_waits(decider: &mut Decider, rule: &RouteRule, record: &mut Record, delay
 
 /// A sender that waits for a duplicate of an unfinished event gets that event's outcome, if it is
 /// on the same key. Another key's outcome is none of that sender's business.
-fn check_duplicate(decider: &mut Decider, record: &mut Record) -> Result<(), Ending> {
-    let state = decider.state();
-    let route = state.routes().name(record.route);
-    let Some(original) = state.dedupe().original(route, &record.id, decider.now) else {
-        return Ok(());
-    };
+fn check_duplicate(
+    decider: &mut Decider,
+    record: &mut Record,
+    values: &RuleValues,
+) -> Result<(), Ending> {
+    let (routes, now) = (decider.state().routes(), decider.now);
+    let route = &routes[record.route];
+    if let Some(scope) = digests::scope(route, &record.key, values) {
+        record.details.get_or_insert_default().id_scope = Some(scope);
+    }
+    let found = (digests::of_event(route, &record.key, &record.id, values).enumerate())
+        .find_map(|(at, digest)| Some((at == 0, decider.state().dedupe().original(digest, now)?)));
+    let Some((is_own, original)) = found else { return Ok(()) };
+    if !is_own && matches!(original, SeenAt::HistoryAfter(_)) {
+        let seen = Seen::new(original, now, routes.dedupe_window(record.route));
+        decider.record(DedupeFact::Recalled { digest: digest_of(record, routes), seen });
+    }
     if let SeenAt::Unfinished(seq) = original
-        && let Some(original) = state.lanes().event(seq)
+        && let Some(original) = decider.state().lanes().event(seq)
         && original.key == record.key
         && original.details().waits.len() < WAITS_KEPT
         && let Some(details) = &mut record.details

@@ -44,15 +44,20 @@ impl<V: Clone> AgingMap<V> {
     pub fn count(&self) -> u64 {
         self.entries.len() as u64
     }
+
+    /// In the order of their digests, with any that have expired.
+    pub fn iter(&self) -> impl Iterator<Item = (Digest, &V)> {
+        self.entries.iter().map(|(digest, value)| (*digest, value))
+    }
+
+    pub fn remove(&mut self, digest: Digest) {
+        self.entries.set(digest, None);
+    }
 }
 
 impl<V: Aging> AgingMap<V> {
     pub fn get(&self, digest: Digest, now: Time) -> Option<&V> {
         self.entries.get(&digest).filter(|value| !value.is_expired(now))
-    }
-
-    pub fn get_mut(&mut self, digest: Digest) -> Option<&mut V> {
-        self.entries.get_mut(&digest)
     }
 
     /// Replaces each value for which `changed` gives another.
@@ -63,12 +68,17 @@ impl<V: Aging> AgingMap<V> {
         }
     }
 
-    pub fn put(&mut self, digest: Digest, value: V, now: Time, cap: u64) {
+    /// Returns whether that added an entry.
+    pub fn put(&mut self, digest: Digest, value: V, now: Time, cap: u64) -> bool {
         if value.is_expired(now) {
-            self.entries.set(digest, None);
-        } else if !self.entries.set(digest, Some(value)) && self.count() > cap {
+            self.remove(digest);
+            return false;
+        }
+        let is_new = !self.entries.set(digest, Some(value));
+        if is_new && self.count() > cap {
             self.evict_near(digest, now);
         }
+        is_new
     }
 
     fn evict_near(&mut self, newest: Digest, now: Time) {

@@ -43,16 +43,6 @@ impl<K: Ord + Copy, V: Clone> LayeredMap<K, V> {
         self.changes.get(key).map_or_else(|| self.settled.get(key), Option::as_ref)
     }
 
-    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
-        if self.changes.get(key).is_none() {
-            if Arc::get_mut(&mut self.settled).is_some() {
-                return Arc::make_mut(&mut self.settled).get_mut(key);
-            }
-            self.changes.insert(*key, Some(self.settled.get(key)?.clone()));
-        }
-        self.changes.get_mut(key)?.as_mut()
-    }
-
     /// `None` removes the entry. Returns whether there was one.
     pub fn set(&mut self, key: K, value: Option<V>) -> bool {
         self.len += usize::from(value.is_some());
@@ -168,17 +158,13 @@ mod tests {
 
         #[test]
         fn it_acts_like_a_btree_whether_or_not_a_clone_is_alive(
-            steps in prop::collection::vec((0..4u8, 0..200u16), 1000),
+            steps in prop::collection::vec((0..3u8, 0..200u16), 1000),
         ) {
             let (mut map, mut model) = (LayeredMap::default(), BTreeMap::new());
             let mut snapshot = None;
             for (step, (verb, key)) in steps.into_iter().enumerate() {
                 match verb {
                     0 => prop_assert_eq!(map.set(key, None), model.remove(&key).is_some()),
-                    1 => prop_assert_eq!(
-                        map.get_mut(&key).map(|value| *value += 1),
-                        model.get_mut(&key).map(|value| *value += 1)
-                    ),
                     _ => prop_assert_eq!(map.set(key, Some(step)), model.insert(key, step).is_some()),
                 }
                 prop_assert_eq!((map.len(), map.get(&key)), (model.len(), model.get(&key)));

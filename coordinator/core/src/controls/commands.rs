@@ -1,11 +1,20 @@
 //! Carries out each command once, and answers it.
 
+use std::collections::BTreeSet;
+
 use keylane_model::wire::Command;
 
-use super::{dead_letters, events, groups, keys, limits, replay::Replies};
+use super::{dead_letters, events, groups, ids, keys, limits, replay::Replies};
 use crate::{decider::Decider, dedupe::ids::DedupeFact, effect::Effect};
 
-pub fn handle_command(decider: &mut Decider, replays: &mut Replies, token: u64, command: Command) {
+/// `lost` are the segments of ids that the broker no longer has.
+pub fn handle_command(
+    decider: &mut Decider,
+    replays: &mut Replies,
+    lost: &BTreeSet<u64>,
+    token: u64,
+    command: Command,
+) {
     if decider.state().dedupe().is_handled(token, decider.now) {
         return;
     }
@@ -14,6 +23,7 @@ pub fn handle_command(decider: &mut Decider, replays: &mut Replies, token: u64, 
         Command::Pause(target) => keys::pause(decider, target, true),
         Command::Resume(target) => keys::pause(decider, target, false),
         Command::Forget { key } => keys::forget(decider, &key),
+        Command::ForgetLostIds {} => ids::forget_lost(decider, lost),
         Command::Cancel { id } => events::cancel(decider, &id),
         Command::Retry { key } => events::retry(decider, &key),
         Command::Unlock { key, settlement } => events::unlock(decider, &key, settlement),

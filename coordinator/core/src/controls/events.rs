@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use keylane_model::{Reason, Seq, Text, Time, view::Reply, wire::Settlement};
+use keylane_model::{Reason, Seq, Text, view::Reply, wire::Settlement};
 
 use super::reply::{count, did, refused};
 use crate::{
     decider::Decider,
-    dedupe::seen::SeenAt,
     fact::EventFact,
     lanes::record::{InputLocation, Phase, Record},
     limits::{
@@ -19,24 +18,9 @@ use crate::{
     tasks::results::end,
 };
 
-/// The unfinished events that have this id, or were split from the message that had it.
-fn events_of(state: &State, id: &str, now: Time) -> BTreeSet<Seq> {
-    let own = state.routes().iter().filter_map(|route| {
-        match state.dedupe().original(&route.name, id, now)? {
-            SeenAt::Unfinished(seq) => Some(seq),
-            SeenAt::HistoryAfter(_) => None,
-        }
-    });
-    let others = state.lanes().known_as(id).filter(|(_, record)| {
-        &*record.id == id
-            || (record.message_id() == Some(id) && state.routes()[record.route].has_split)
-    });
-    own.chain(others.map(|(seq, _)| seq)).collect()
-}
-
 pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
     let lanes = decider.state().lanes();
-    let named = events_of(decider.state(), id, decider.now);
+    let named = BTreeSet::from_iter(decider.state().events_named(id));
     let tasks = BTreeSet::from_iter(named.iter().filter_map(|&seq| Some(lanes.task_of(seq)?.0)));
     let (mut ended, mut stopping, mut others, mut held) = (0, 0, 0, Vec::new());
     for seq in tasks {

@@ -4,6 +4,7 @@ pub mod commands;
 mod dead_letters;
 mod events;
 mod groups;
+mod ids;
 mod keys;
 mod limits;
 pub mod replay;

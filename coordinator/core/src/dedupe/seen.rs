@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use keylane_model::{Seq, Time};
+use keylane_model::{Digest, Seq, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::collections::Aging;
+use crate::{collections::Aging, segments::segment::Entry};
 
 /// With its digest it takes 32 bytes of memory.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub enum SeenAt {
 }
 
 impl Seen {
-    /// In place of an expiry time: an id is remembered for as long as its event is unfinished.
+    /// In place of an expiry time, this marked an unfinished event in release 0.1.
     const UNFINISHED: u32 = u32::MAX;
 
     pub fn new(at: SeenAt, now: Time, window: Duration) -> Self {
@@ -37,10 +37,24 @@ impl Seen {
         Self { sighted: seconds(now), expires, at }
     }
 
+    /// What is left of the window of a segment's entry.
+    pub fn recalled(entry: Entry, now: Time) -> Self {
+        let left = Time(entry.until * 1_000_000).since(now);
+        Self::new(SeenAt::HistoryAfter(entry.place), now, left)
+    }
+
+    pub fn entry(&self, digest: Digest) -> Option<Entry> {
+        let entry = Entry { key: digest.0, until: self.expires.into(), place: self.at };
+        (self.expires != Self::UNFINISHED).then_some(entry)
+    }
+
+    pub fn window(&self) -> Duration {
+        Duration::from_secs(self.expires.saturating_sub(self.sighted).into())
+    }
+
     /// The same window from `now`, if the id was sighted later than that.
     pub(super) fn rewound(&self, now: Time) -> Option<Self> {
-        let window = Duration::from_secs(self.expires.saturating_sub(self.sighted).into());
-        let rewound = Self::new(self.at(), now, window);
+        let rewound = Self::new(self.at(), now, self.window());
         (rewound.sighted < self.sighted).then_some(rewound)
     }
 

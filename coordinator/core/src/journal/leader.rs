@@ -127,6 +127,10 @@ impl Leader {
         &mut self.core
     }
 
+    pub fn has_lost_ids(&self) -> bool {
+        self.core.has_lost_ids()
+    }
+
     pub fn set_takeover(&mut self, takeover: Duration) {
         self.heartbeat = takeover / 4;
     }
@@ -173,6 +177,7 @@ impl Leader {
         let state = self.state();
         state.routes().is_configured()
             && !state.is_full()
+            && !state.has_unsealed_backlog()
             && !self.has_outcome_backlog()
             && self.takes_new_work()
     }

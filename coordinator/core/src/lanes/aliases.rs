@@ -1,7 +1,7 @@
 //! Finds the unfinished events that `cancel` cannot reach through a route's remembered ids.
 //!
-//! Those are the elements of a split, which go by their message's id too, and the replays and flawed
-//! events, whose id another event may have as well.
+//! Those are the elements of a split, which go by their message's id too, and the replays, flawed
+//! events and those with a scope, whose id another event may have as well.
 
 use keylane_model::Seq;
 use xxhash_rust::xxh3::xxh3_64;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keylane_model::{
     Attempt, Cause, Member, ObjectRef, ObjectStore, Reason, Seq, TenureId, Text, Time,
-    stored_record, wire::Previous,
+    stored_record, text, wire::Previous,
 };
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +100,8 @@ pub struct Details {
     pub priority: i64,
     /// What the `per` of each of its limits gave, behind the limit's name.
     pub limit_values: Vec<(Text, Text)>,
+    /// Its id counts only among those with this scope, and not on its whole route.
+    pub id_scope: Option<u64>,
 }
 
 stored_record!(
@@ -108,7 +110,7 @@ stored_record!(
         1: pool, 2: delayed_until, 3: burst, 4: cause, 5: waits, 6: objects, 7: input, 8: member,
         9: delay, 10: quiet_from, 11: age, 12: uncoalesced, 13: message, 14: flaw,
         15: large_bytes,
-        16: tenant, 17: priority, 18: limit_values,
+        16: tenant, 17: priority, 18: limit_values, 19: id_scope,
     }
 );
 
@@ -124,6 +126,7 @@ static NO_DETAILS: Details = Details {
     tenant: None,
     priority: 0,
     limit_values: Vec::new(),
+    id_scope: None,
     delay: None,
     quiet_from: None,
     age: None,
@@ -136,7 +139,7 @@ static NO_DETAILS: Details = Details {
 impl Details {
     /// Whether another unfinished event of its route may have the same id.
     pub fn may_share_id(&self) -> bool {
-        self.age.is_some() || self.flaw.is_some()
+        self.age.is_some() || self.flaw.is_some() || self.id_scope.is_some()
     }
 
     pub fn boxed(self) -> Option<Box<Self>> {
@@ -225,7 +228,7 @@ impl Progress {
     pub(crate) fn shed(&mut self, latest: bool) {
         self.earlier = Vec::new();
         if latest {
-            self.last.error = keylane_model::text::head(&self.last.error, SHED_ERROR_BYTES).into();
+            self.last.error = text::head(&self.last.error, SHED_ERROR_BYTES).into();
             self.last.output = String::new();
         }
     }
@@ -300,10 +303,7 @@ impl Record {
 
     /// The id of the message that it was split from, if it is an element.
     pub fn message_id(&self) -> Option<&str> {
-        self.details().message.as_deref().or_else(|| {
-            let without_index = self.id.trim_end_matches(|c: char| c.is_ascii_digit());
-            without_index.strip_suffix('#').filter(|_| without_index.len() < self.id.len())
-        })
+        self.details().message.as_deref().or_else(|| text::message_of_element(&self.id))
     }
 
     pub fn tenant(&self) -> Option<&Text> {

@@ -5,6 +5,7 @@ pub mod draft;
 pub mod ending;
 pub mod finished;
 pub mod follow_ups;
+pub mod index;
 pub mod reply_lists;
 pub mod results;
 pub mod unpublished;

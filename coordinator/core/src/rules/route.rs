@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use keylane_model::{DEFAULT_POOL, RouteRule, Text, codec::json::Json, stored_record, text};
+use keylane_model::{
+    DEFAULT_POOL, DedupeRule, RouteRule, Text, codec::json::Json, stored_record, text,
+};
 use serde::{Deserialize, Serialize};
 
 use super::rate::RateLimiter;
@@ -30,6 +32,8 @@ pub struct Route {
     pub has_split: bool,
     /// It has or had `changed`, so its keys may have a previous value.
     pub has_changed: bool,
+    /// It has or had `dedupe = "key"`, so ids may be remembered for a key.
+    pub has_key_dedupe: bool,
     pub limiter: RateLimiter,
     /// Its outcomes so far.
     pub done: u64,
@@ -40,7 +44,7 @@ pub struct Route {
 
 stored_record!(
     Route { name, rule, pool, limiter, done, dead, skipped }
-    optional { 1: removed, 2: paused, 3: opened, 4: has_split, 5: has_changed }
+    optional { 1: removed, 2: paused, 3: opened, 4: has_split, 5: has_changed, 6: has_key_dedupe }
     derived { load }
 );
 
@@ -73,6 +77,7 @@ impl Route {
             opened: false,
             has_split: false,
             has_changed: false,
+            has_key_dedupe: false,
             limiter: RateLimiter::default(),
             done: 0,
             dead: 0,
@@ -88,6 +93,7 @@ impl Route {
         if rule.rate != self.rule.rate {
             self.limiter = RateLimiter::default();
         }
+        self.has_key_dedupe |= rule.dedupe == DedupeRule::Key;
         self.rule = Json(Arc::new(rule));
         self.removed = false;
     }

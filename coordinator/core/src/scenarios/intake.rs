@@ -32,9 +32,9 @@ fn an_id_runs_once_on_each_route() {
 }
 
 #[test]
-fn ids_and_keys_stay_within_their_caps_and_say_so() {
+fn keys_stay_within_their_cap_and_say_so() {
     let mut world = World::with("version = 'body'");
-    (world.capacity.ids, world.capacity.keys) = (10, 10);
+    world.capacity.keys = 10;
     world.reload(&job("version = 'body'"));
     world.post("job", "slow", "slow", "1");
     for n in 0..50 {
@@ -43,8 +43,8 @@ fn ids_and_keys_stay_within_their_caps_and_say_so() {
         world.finish(&id);
     }
     world.core.tidy();
-    assert_eq!((world.status().remembered_ids, world.core.state().memory().key_count()), (10, 10));
-    assert_eq!(world.status().incidents.iter().filter(|it| it.kind == "cap").count(), 2);
+    assert_eq!(world.core.state().memory().key_count(), 10);
+    assert_eq!(world.status().incidents.iter().filter(|it| it.kind == "cap").count(), 1);
     world.ended();
     world.post("job", "slow", "slow", "1");
     assert_eq!(world.ended(), "slow:duplicate");

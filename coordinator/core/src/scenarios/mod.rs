@@ -8,6 +8,7 @@ mod fights;
 mod formats;
 mod graces;
 mod groups;
+mod ids;
 mod intake;
 mod lanes;
 mod limits;

@@ -63,6 +63,7 @@ impl State {
                 changes.openings.stalled |=
                     !was_crowded && parts.results.is_crowded(parts.routes.capacity());
             }
+            Fact::Segment(fact) => self.apply_to_segments(fact, changes),
             Fact::ReplyList(fact) => parts.reply_lists.apply(fact),
             Fact::DeadLetter(fact) => {
                 if let Some((seq, record)) = parts.dead_letters.apply(fact) {

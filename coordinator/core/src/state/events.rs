@@ -8,7 +8,7 @@ use keylane_model::{
 
 use super::parts::{Parts, State};
 use crate::{
-    dedupe::seen::SeenAt,
+    dedupe::{ids::digest_of, seen::SeenAt},
     effect::{Changes, Effect},
     lanes::record::{InputLocation, Progress, Record},
     outcomes::{
@@ -24,9 +24,9 @@ impl State {
         let (key, priority) = (record.key.clone(), self.priority_of(&record.key));
         self.parts.tenants.note_admitted(&mut record);
         self.priorities.add(&record);
-        let Parts { now, routes, dedupe, lanes, replays, .. } = &mut self.parts;
+        let Parts { routes, dedupe, lanes, replays, .. } = &mut self.parts;
         let seq = lanes.take_seq();
-        dedupe.admit(seq, &record, routes, *now);
+        dedupe.admit(seq, &record, routes);
         replays.note(seq, &record, routes);
         self.inputs.keep(seq, &record);
         routes.note_admitted(record.route);
@@ -51,12 +51,13 @@ impl State {
         }
         match ending.reason {
             Some(Reason::Duplicate) => {
-                let original = dedupe.original(routes.name(record.route), &record.id, *now);
-                if let Some(at @ SeenAt::HistoryAfter(after)) = original {
-                    dedupe.see(&record, at, routes, *now);
+                let original = dedupe.original(digest_of(&record, routes), *now);
+                if let Some(SeenAt::HistoryAfter(after)) = original {
+                    dedupe.see(&record, after, routes, *now);
                     original_after = Some(after);
                 }
             }
+            // These end before the check for duplicates, or may come again.
             Some(
                 Reason::Filtered
                 | Reason::Invalid
@@ -64,7 +65,7 @@ impl State {
                 | Reason::Loop
                 | Reason::Lost
                 | Reason::Overflow,
-            ) => dedupe.see_unchecked(&record, in_history, routes, *now),
+            ) => {}
             Some(_) | None => dedupe.see(&record, in_history, routes, *now),
         }
         self.finish(seq, record, None, ending, original_after, changes);
@@ -124,9 +125,9 @@ impl State {
         }
     }
 
-    /// Where the outcome of an event that ends now will be found.
-    fn next_in_history(&self) -> SeenAt {
-        SeenAt::HistoryAfter(self.unpublished().published().history_seq)
+    /// The message of HISTORY after which the outcome of an event that ends now will be found.
+    fn next_in_history(&self) -> u64 {
+        self.unpublished().published().history_seq
     }
 
     fn remove(&mut self, seq: Seq, changes: &mut Changes) -> Option<Record> {

@@ -10,6 +10,7 @@ mod outcomes;
 mod parts;
 mod rewind;
 mod sections;
+mod segments;
 mod tasks;
 
 pub use parts::{Parts, State};

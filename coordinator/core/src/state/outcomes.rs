@@ -14,8 +14,11 @@ use crate::{
 
 impl State {
     pub(super) fn note_published(&mut self, published: Published, changes: &mut Changes) {
-        let first = self.unpublished().published().count;
-        self.parts.unpublished.apply(published);
+        let Parts { routes, unpublished, outcome_index, .. } = &mut self.parts;
+        let Published { count: first, history_seq: after } = unpublished.published();
+        let stored = unpublished.iter().take((published.count - first) as usize);
+        outcome_index.add(stored.map(|it| &*it.outcome), (after, published.history_seq), routes);
+        unpublished.apply(published);
         self.release_results(first..=published.count, changes);
     }
 

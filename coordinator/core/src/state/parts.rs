@@ -1,12 +1,15 @@
 //! The state, and what can be read from several of its parts together.
 
+use std::collections::BTreeSet;
+
 use keylane_model::{
     Seq, Text, Time,
+    plan::NO_URL_KEY,
     wire::{Order, Task},
 };
 
 use crate::{
-    dedupe::ids::Dedupe,
+    dedupe::{digests, ids::Dedupe},
     effect::{Address, Effect},
     groups::all::Groups,
     incidents::Incidents,
@@ -19,11 +22,12 @@ use crate::{
     leadership::Leadership,
     limits::all::Limits,
     outcomes::{
-        dead_letters::DeadLetters, draft::Draft, follow_ups::FollowUps, reply_lists::ReplyLists,
-        results::Results, unpublished::Unpublished,
+        dead_letters::DeadLetters, draft::Draft, follow_ups::FollowUps, index::OutcomeIndex,
+        reply_lists::ReplyLists, results::Results, unpublished::Unpublished,
     },
     replays::{ledger::Ledger, standing},
     rules::{memory::Memory, routes::Routes},
+    segments::all::Segments,
     tasks::tenures::Tenures,
     tenants::Tenants,
 };
@@ -56,6 +60,8 @@ pub struct Parts {
     pub tenants: Tenants,
     pub results: Results,
     pub reply_lists: ReplyLists,
+    pub segments: Segments,
+    pub outcome_index: OutcomeIndex,
 }
 
 macro_rules! readers {
@@ -83,7 +89,9 @@ impl State {
         incidents: Incidents,
         replays: Ledger,
         results: Results,
-        reply_lists: ReplyLists
+        reply_lists: ReplyLists,
+        segments: Segments,
+        outcome_index: OutcomeIndex
     );
 
     pub fn inputs(&self) -> &Inputs {
@@ -112,6 +120,17 @@ impl State {
         (self.lanes().event(seq))
             .or_else(|| Some(&self.dead_letters().get(seq)?.record))
             .or_else(|| self.follow_ups().original(seq))
+    }
+
+    /// The unfinished events that have this id, or were split from the message that had it.
+    pub(crate) fn events_named(&self, id: &str) -> impl Iterator<Item = Seq> {
+        let digests = self.routes().iter().map(|route| digests::of_id(&route.name, id, None));
+        let own = digests.filter_map(|digest| self.dedupe().unfinished(digest));
+        let others = self.lanes().known_as(id).filter(|(_, record)| {
+            &*record.id == id
+                || (record.message_id() == Some(id) && self.routes()[record.route].has_split)
+        });
+        BTreeSet::from_iter(own.chain(others.map(|(seq, _)| seq))).into_iter()
     }
 
     /// The follow-ups that wait, in the order in which they must be admitted.
@@ -186,6 +205,7 @@ impl State {
             previous: progress.previous.filter(|_| progress.last.attempt > 1),
             batch: progress.batch.is_some(),
             batch_ids: Task::digest_ids(rest.map(|record| &*record.id)),
+            id_scope: record.details().id_scope.filter(|&scope| scope != NO_URL_KEY),
             inputs: Vec::new(),
         };
         let batch = record.batch().iter();

@@ -14,11 +14,12 @@ use crate::{
 
 impl State {
     pub(super) fn rewind(&mut self) {
-        let Parts { now, routes, memory, dedupe, lanes, limits, .. } = &mut self.parts;
+        let Parts { now, routes, memory, dedupe, segments, lanes, limits, .. } = &mut self.parts;
         routes.rewind(*now);
         limits.rewind(*now);
         memory.rewind(routes, *now);
         dedupe.rewind(*now);
+        segments.rewind(*now);
         lanes.rewind(*now, |record| rewind_event(record, &routes[record.route].rule, *now));
     }
 }

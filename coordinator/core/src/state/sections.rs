@@ -52,5 +52,7 @@ sections!(
     "incidents": incidents,
     "replays": replays,
     "results": results,
-    "reply_lists": reply_lists
+    "reply_lists": reply_lists,
+    "segments": segments,
+    "outcome_index": outcome_index
 );

@@ -2,13 +2,16 @@
 
 use keylane_model::Time;
 
-use crate::{scheduler::schedule::Schedule, state::State, survey::Holders};
+use crate::{
+    dedupe::outlook::Outlook, scheduler::schedule::Schedule, state::State, survey::Holders,
+};
 
 #[derive(Clone, Copy)]
 pub struct Views<'a> {
     pub(super) state: &'a State,
     pub(super) schedule: &'a Schedule,
     pub(super) crowded: &'a [Holders],
+    pub(super) outlook: &'a Outlook,
     pub(super) now: Time,
 }
 
@@ -17,8 +20,9 @@ impl<'a> Views<'a> {
         state: &'a State,
         schedule: &'a Schedule,
         crowded: &'a [Holders],
+        outlook: &'a Outlook,
         now: Time,
     ) -> Self {
-        Self { state, schedule, crowded, now }
+        Self { state, schedule, crowded, outlook, now }
     }
 }

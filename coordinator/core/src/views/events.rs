@@ -6,14 +6,8 @@ use keylane_model::{
     wire::DeadFilter,
 };
 
-use super::{
-    context::Views,
-    sightings::{Sighting, sightings},
-};
-use crate::{
-    dedupe::seen::SeenAt,
-    lanes::record::{InputRef, Phase},
-};
+use super::context::Views;
+use crate::lanes::record::{InputRef, Phase};
 
 /// The events that `why` lists of a lane, and that `keys` does.
 const LANE_ROWS: usize = 20;
@@ -95,8 +89,8 @@ impl Views<'_> {
         })
     }
 
-    /// What the state knows of an id; then what to look up in HISTORY, and where its input is.
-    pub fn life(&self, id: &Text) -> (Life, Vec<Sighting>, Option<InputRef>) {
+    /// What the state knows of an id, and where its input is. The rest is in HISTORY.
+    pub fn life(&self, id: &Text) -> (Life, Option<InputRef>) {
         let mut life = Life { id: id.clone(), ..Life::default() };
         let filter = DeadFilter { id: Some(id.clone()), ..DeadFilter::default() };
         let mut input = None;
@@ -104,19 +98,13 @@ impl Views<'_> {
             life.outcomes.push(letter.finished.outcome.0.clone());
             input = Some(InputRef::of(*seq, &letter.record));
         }
-        let mut in_history = Vec::new();
-        for sighting in sightings(self.state, id, self.now) {
-            match sighting.at {
-                SeenAt::HistoryAfter(_) => in_history.push(sighting),
-                SeenAt::Unfinished(seq) => {
-                    life.unfinished.extend(self.event(seq));
-                    input = input.or(self.state.lanes().event(seq).map(|it| InputRef::of(seq, it)));
-                }
-            }
+        for seq in self.state.events_named(id).take(PAGE_ROWS) {
+            life.unfinished.extend(self.event(seq));
+            input = input.or(self.state.lanes().event(seq).map(|it| InputRef::of(seq, it)));
         }
         let unpublished = self.state.unpublished().iter().map(|finished| &*finished.outcome);
         life.outcomes
             .extend(unpublished.filter(|outcome| outcome.id == *id).take(PAGE_ROWS).cloned());
-        (life, in_history, input)
+        (life, input)
     }
 }

@@ -3,9 +3,9 @@
 mod context;
 mod crowding;
 mod events;
+mod ids;
 mod limits;
 mod obstacle;
-pub mod sightings;
 mod status;
 
 pub use context::Views;

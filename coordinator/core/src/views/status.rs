@@ -58,7 +58,8 @@ impl Views<'_> {
             blocked: state.lanes().blocked(),
             keys: state.lanes().by_key().len() as u64,
             oldest_waiting: oldest.map(|(_, record)| record.received),
-            remembered_ids: state.dedupe().count(),
+            remembered_ids: state.remembered_ids(),
+            ids: self.id_outlook(),
             stale_results: state.incidents().stale_results(),
             takeovers: state.leadership().claims().saturating_sub(1),
             slots,
@@ -85,6 +86,7 @@ impl Views<'_> {
             incidents: state.incidents().latest().collect(),
             warnings: (warnings.into_iter().flatten().map(String::from))
                 .chain(self.crowded.iter().map(|holders| self.crowding(holders)))
+                .chain(self.short_window())
                 .chain(self.dropped_letters())
                 .chain(self.groups_out_of_bounds())
                 .collect(),

@@ -5,6 +5,7 @@ mod offloader;
 mod orphan_sweeper;
 mod revoker;
 mod room_keeper;
+mod segment_keeper;
 mod snapshotter;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use self::{
     orphan_sweeper::OrphanSweeper,
     revoker::Revoker,
     room_keeper::{RoomKeeper, Surveyed},
+    segment_keeper::{SegmentKeeper, Written},
     snapshotter::Snapshotter,
 };
 use crate::{
@@ -45,6 +47,7 @@ pub enum Completed {
     Offload(Result<Offloaded, BrokerError>),
     Listing(ObjectListing),
     Survey(Surveyed),
+    Segment(Written),
 }
 
 pub struct Maintenance {
@@ -57,6 +60,7 @@ pub struct Maintenance {
     offloader: Offloader,
     sweeper: OrphanSweeper,
     keeper: RoomKeeper,
+    segments: SegmentKeeper,
 }
 
 impl Maintenance {
@@ -80,6 +84,7 @@ impl Maintenance {
             offloader: Offloader::new(loader.clone()),
             sweeper: OrphanSweeper::new(listings, loader.clone()),
             keeper: RoomKeeper::new(loader.clone()),
+            segments: SegmentKeeper::new(context.clone()),
             trim_points,
             usage,
         }
@@ -111,7 +116,9 @@ impl Maintenance {
 
     /// Called after each commit.
     pub fn start_due(&mut self, leader: &mut Leader, cache: &InputCache) {
-        let now = self.context.now().elapsed;
+        let now = self.context.now();
+        self.segments.seal_if_due(leader, now);
+        let now = now.elapsed;
         self.auditor.start_if_due(leader, now);
         self.snapshotter.request_if_due(leader, now);
         self.offloader.start_if_due(leader.state(), cache, now);
@@ -127,6 +134,7 @@ impl Maintenance {
             written = self.snapshotter.finished() => written.map(Completed::Snapshot),
             offloaded = self.offloader.finished() => offloaded.map(Completed::Offload),
             surveyed = self.keeper.finished() => surveyed.map(Completed::Survey),
+            written = self.segments.finished() => written.map(Completed::Segment),
             Ok(()) = self.usage.changed() => Ok(Completed::Measurement),
             Some(listing) = self.sweeper.next_listing() => Ok(Completed::Listing(listing)),
         }
@@ -145,7 +153,9 @@ impl Maintenance {
                 }
                 self.snapshotter.request_if_due(leader, now.elapsed);
                 self.keeper.start_if_due(leader.core(now), &usage, now.elapsed);
+                self.segments.handle_measured(leader, &usage, now);
             }
+            Completed::Segment(written) => self.segments.finish(written, leader.core(now), now),
             Completed::Survey(found) => {
                 self.keeper.finish(found, leader.core(now), cache, now.elapsed)
             }
@@ -155,7 +165,10 @@ impl Maintenance {
             }
             Completed::Listing(listing) => {
                 let missing = listing.missing_snapshot;
-                self.sweeper.sweep(listing, leader, self.snapshotter.is_under_way(), now);
+                let is_written = |object| {
+                    self.snapshotter.is_writing(object) || self.segments.is_writing(object)
+                };
+                self.sweeper.sweep(listing, leader, is_written, now);
                 if let Some(object) = missing {
                     self.snapshotter.handle_missing(object, leader, now);
                 }

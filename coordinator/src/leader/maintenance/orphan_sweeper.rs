@@ -27,13 +27,13 @@ impl OrphanSweeper {
         self.listings.recv().await
     }
 
-    /// The orphans are deleted after the next commit. While a snapshot is being written, no
-    /// snapshot counts as an orphan, because the journal does not name the new one yet.
+    /// The orphans are deleted after the next commit. `is_written` tells the snapshot and the
+    /// segments that are being written, which the journal does not name yet.
     pub fn sweep(
         &mut self,
         listing: ObjectListing,
         leader: &mut Leader,
-        writing_snapshot: bool,
+        is_written: impl Fn(ObjectRef) -> bool,
         now: Now,
     ) {
         let state = leader.state();
@@ -43,11 +43,12 @@ impl OrphanSweeper {
             .flat_map(|it| it.iter())
             .map(snapshots::object)
             .collect();
-        let is_used = |object| {
+        let is_used = |object: ObjectRef| {
             state.inputs().uses(object)
                 || named.contains(&object)
                 || rescue_object::is_needed(object, leader.snapshots())
-                || (writing_snapshot && object.store == ObjectStore::Snapshots)
+                || (object.store == ObjectStore::Snapshots && state.segments().has(object.name))
+                || is_written(object)
         };
         let own = self.loader.aside.take_first_written();
         let is_abandoned = |object: ObjectRef| match object.store {

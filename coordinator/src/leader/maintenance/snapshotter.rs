@@ -24,6 +24,8 @@ const TRIM_SEEN_WITHIN: Duration = Duration::from_millis(500);
 pub struct Snapshotter {
     context: Arc<Context>,
     job: Job<Result<Snapshot, BrokerError>>,
+    /// What the job writes.
+    object: Option<ObjectRef>,
     /// A snapshot was requested, and the commit that carries its state is not yet stored.
     requested: bool,
     /// The last snapshot could not be written or has disappeared.
@@ -35,11 +37,18 @@ pub struct Snapshotter {
 impl Snapshotter {
     pub fn new(context: Arc<Context>) -> Self {
         let (requested, needs_replacement, lacked_room) = Default::default();
-        Self { context, job: Job::default(), requested, needs_replacement, lacked_room }
+        Self {
+            context,
+            job: Job::default(),
+            object: None,
+            requested,
+            needs_replacement,
+            lacked_room,
+        }
     }
 
-    pub fn is_under_way(&self) -> bool {
-        self.requested || self.job.is_running()
+    pub fn is_writing(&self, object: ObjectRef) -> bool {
+        self.job.is_running() && self.object == Some(object)
     }
 
     pub fn request_if_due(&mut self, leader: &mut Leader, now: Duration) {
@@ -59,7 +68,7 @@ impl Snapshotter {
     /// Starts writing the requested snapshot, which `covers` the journal up to that entry.
     pub fn write(&mut self, state: State, covers: u64) {
         let (context, object) = (self.context.clone(), new_object(ObjectStore::Snapshots));
-        self.requested = false;
+        (self.requested, self.object) = (false, Some(object));
         self.job.start(async move { snapshots::write(&context, object, state, covers).await });
     }
 

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use keylane_core::{EventFact, Fact};
 use keylane_model::{
-    Cause, DEFAULT_POOL, NO_ROUTE, Outcome, Reason, RouteRule, Rules, Seq, Text, Time, header,
+    Cause, DEFAULT_POOL, DedupeRule, NO_ROUTE, Outcome, Reason, RouteRule, Rules, Seq, Text, Time,
+    header,
 };
 
 use super::{Checker, Event, arrivals::Origin};
@@ -20,6 +21,8 @@ pub struct Intake {
     descendants: BTreeMap<u64, u32>,
     /// By route, and id or key.
     ids: BTreeMap<(Text, Text), Seen>,
+    /// When the longest window that each id has had ends. A segment may keep to that one.
+    longest: BTreeMap<(Text, Text), Time>,
     keys: BTreeMap<(Text, Text), Values>,
     /// By route: when each admitted conflict leaves its window.
     conflicts: BTreeMap<Text, Vec<Time>>,
@@ -135,7 +138,8 @@ impl Checker {
         }
         let name = |part: &Text| (event.route.clone(), part.clone());
         if judged.is_ok() {
-            let seen = self.intake.ids.entry(name(&event.id)).or_insert(Seen::Until(self.now));
+            let id = self.id_name(&event);
+            let seen = self.intake.ids.entry(id).or_insert(Seen::Until(self.now));
             // A replay does not hide an unfinished event that has the same id.
             if !matches!(seen, Seen::Unfinished(_)) {
                 *seen = Seen::Unfinished(Seq(seq));
@@ -231,6 +235,20 @@ impl Checker {
         assert!(is_right, "per: {} has the values {:?}", event.id, event.limit_values);
     }
 
+    /// What an id is remembered by: its route, and the id with its key if that counts.
+    fn id_name(&self, event: &Event) -> (Text, Text) {
+        let by_key = self.routes.get(&event.route).is_some_and(|it| it.dedupe == DedupeRule::Key);
+        let key = if by_key { &*event.key } else { "" };
+        (event.route.clone(), format!("{} {key}", event.id).into())
+    }
+
+    fn start_window(&mut self, name: (Text, Text)) {
+        let end = self.now + self.dedupe_window(&name.0);
+        let longest = self.intake.longest.entry(name.clone()).or_default();
+        *longest = end.max(*longest);
+        self.intake.ids.insert(name, Seen::Until(end));
+    }
+
     /// The id of an event that does not fit its `backlog` may come again.
     fn dedupe(
         &mut self,
@@ -238,18 +256,23 @@ impl Checker {
         was_duplicate: bool,
         fits: Result<(), Reason>,
     ) -> Result<(), Reason> {
-        let name = (event.route.clone(), event.id.clone());
+        let name = self.id_name(event);
+        let second = Duration::from_secs(1);
+        let may_be_sealed = self.reached.contains("recalled")
+            && self.intake.longest.get(&name).is_some_and(|&end| self.now <= end + second);
         let duplicate = match self.intake.ids.get(&name) {
             Some(Seen::Unfinished(_)) => return Err(Reason::Duplicate),
             Some(Seen::Until(_)) => true,
             // A window is rounded up to a whole second.
-            Some(&Seen::Lapsed(end)) => was_duplicate && self.now <= end + Duration::from_secs(1),
+            Some(&Seen::Lapsed(end)) => {
+                was_duplicate && (self.now <= end + second || may_be_sealed)
+            }
             None => false,
         };
         if !duplicate {
             fits?;
         }
-        self.intake.ids.insert(name, Seen::Until(self.now + self.dedupe_window(&event.route)));
+        self.start_window(name);
         if duplicate { Err(Reason::Duplicate) } else { Ok(()) }
     }
 
@@ -297,13 +320,11 @@ impl Checker {
         self.reached.insert(reason.map_or("done", Reason::as_str));
         self.event_mut(seq).ended = true;
         let Event { route, key, id, depth, .. } = self.event(seq).clone();
-        let Some(rule) = self.routes.get(&route) else { return (seq, reason) };
-        let until = Seen::Until(self.now + self.dedupe_window(&route));
-        if let Some(seen) = self.intake.ids.get_mut(&(route.clone(), id.clone()))
-            && matches!(*seen, Seen::Unfinished(own) if own == seq)
-        {
-            *seen = until;
+        let name = self.id_name(self.event(seq));
+        if matches!(self.intake.ids.get(&name), Some(&Seen::Unfinished(own)) if own == seq) {
+            self.start_window(name);
         }
+        let Some(rule) = self.routes.get(&route) else { return (seq, reason) };
         if let Some(values) = self.intake.keys.get_mut(&(route.clone(), key))
             && reason.is_some_and(|reason| reason != Reason::First)
         {

@@ -27,7 +27,7 @@ use std::{
 
 use keylane_core::{
     Changes, DeadLetterFact, DedupeFact, Effect, EventFact, Fact, GroupFact, IncidentFact,
-    IncidentKind, RouteFact, State, TenureFact,
+    IncidentKind, RouteFact, SegmentFact, State, TenureFact,
     journal::{Follower, Snapshot},
 };
 use keylane_model::{
@@ -249,6 +249,8 @@ impl Checker {
                 panic!("storage: the input of seq {seq} was given up")
             }
             Fact::Dedupe(DedupeFact::Handled { nonce }) => self.obey(*nonce),
+            Fact::Dedupe(DedupeFact::Recalled { .. }) => self.reach("recalled"),
+            Fact::Segment(SegmentFact::Merged { .. }) => self.reach("merged"),
             Fact::Event(EventFact::Admitted(_)) | Fact::Event(EventFact::TurnedAway(..)) => {
                 ended = self.arrived(facts)
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keylane_core::{
-    InputLocation,
+    InputLocation, Table,
     journal::{self, Snapshot},
 };
 use keylane_model::{
@@ -86,6 +86,8 @@ impl Checker {
         let (first, stored) = (broker.stream(Asset::Journal).first(), broker.objects(&[Snapshots]));
         let named = self.snapshot.filter(|it| stored.contains(&object(*it)));
         assert_eq!(named, self.snapshot, "storage: the newest snapshot is gone");
+        let mut segments = Table::ALL.iter().flat_map(|&table| self.state.segments().of(table));
+        assert!(segments.all(|it| stored.contains(&it.object())), "storage: a segment is gone");
         // A full journal is freed behind a snapshot that no entry names.
         let rescued = broker.stream(Asset::Journal).refused.is_some() && !stored.is_empty();
         let covered = named.map_or(0, |snapshot| snapshot.covers);

@@ -41,7 +41,7 @@ const RULES: &[&[&str]] = &[
     &[r#"version = "body.version | default(0)""#],
     &[r#"changed = "{{ body.value | default(0) }}""#],
     &[r#"first = "skip""#],
-    &[r#"dedupe_window = "1s""#],
+    &[r#"dedupe_window = "1s""#, r#"dedupe_window = "1s""#, r#"dedupe = "key""#],
     &[r#"lock = "shared""#],
     &["coalesce = true"],
     &[r#"debounce = { quiet = "300ms" }"#, r#"debounce = { quiet = "600ms", max = "1s" }"#],
@@ -85,7 +85,8 @@ const CLASHES: [(&str, &str); 7] = [
 
 /// The keys whose templates intake renders. It may do so before a reload and admit the event after
 /// it, so the checkers can foretell a fate only if these stay the same.
-const RENDERED: [&str; 11] = [
+const RENDERED: [&str; 12] = [
+    "dedupe",
     "split",
     "when",
     "key",

@@ -147,6 +147,9 @@ impl World {
             let verb = if self.workload.replayed { Command::Drop } else { Command::Replay };
             commands.push(verb(DeadFilter::default()));
         }
+        if status.stalls.iter().any(|stall| stall.reason == "lost_ids") {
+            commands.push(Command::ForgetLostIds {});
+        }
         commands.into_iter().for_each(|command| self.command(command));
         if status.held + status.blocked > 0 {
             let query = Query::Keys { prefix: None, after: None, limit: PAGE_ROWS };

@@ -38,6 +38,8 @@ tables! {
         changed: Text,
         /// skip: the route's first message only records ids, versions and values.
         first: FirstChoice,
+        /// Where an id counts once: on the route, on each key, or (off) nowhere.
+        dedupe: DedupeChoice,
         /// This route's own dedupe window.
         dedupe_window: Duration,
         /// A source that gets an event for each done outcome.
@@ -143,6 +145,7 @@ tables! {
 
 choices! {
     enum FirstChoice { Run = "run", Skip = "skip" }
+    enum DedupeChoice { Route = "route", Key = "key", Off = "off" }
     enum SendChoice { Outcome = "outcome", Result = "result", Event = "event" }
     enum LockChoice { Exclusive = "exclusive", Shared = "shared" }
     enum OnFailureChoice { Continue = "continue", Block = "block" }

@@ -1,6 +1,6 @@
 //! `[routes.*]`: which events a route takes, and what follows them.
 
-use keylane_model::{Protocol, RouteRule, SignalRule, Text, text};
+use keylane_model::{DedupeRule, Protocol, RouteRule, SignalRule, Text, text};
 
 use super::{
     resolver::{NAME_HINT, Resolver},
@@ -10,7 +10,7 @@ use super::{
 use crate::{
     file::{
         entry::Location,
-        keys::{AdmissionKeys, FirstChoice, RouteKeys, SignalKeys},
+        keys::{AdmissionKeys, DedupeChoice, FirstChoice, RouteKeys, SignalKeys},
         mistake::suggest,
     },
     resolved::{ActionKind, Config},
@@ -39,7 +39,8 @@ impl Resolver<'_> {
         self.follow_ups(route, &mut rule);
         let name = Text::from(at.name.as_str());
         if let Some(kind) = kind {
-            if matches!(kind, ActionKind::Worker(_)) {
+            // Release 0.1 would give events with the same id the same `Idempotency-Key`.
+            if matches!(kind, ActionKind::Worker(_)) || rule.dedupe != DedupeRule::Route {
                 rule.executor_protocol = rule.executor_protocol.max(Protocol::CURRENT);
             }
             config.actions.insert(name.clone(), complete_action(kind, &route.run, idempotent));
@@ -60,6 +61,11 @@ impl Resolver<'_> {
             version: self.expression(&keys.version, scope),
             changed: self.selector(&keys.changed, scope),
             skip_first: keys.first.get() == Some(FirstChoice::Skip),
+            dedupe: match keys.dedupe.get() {
+                None | Some(DedupeChoice::Route) => DedupeRule::Route,
+                Some(DedupeChoice::Key) => DedupeRule::Key,
+                Some(DedupeChoice::Off) => DedupeRule::Off,
+            },
             dedupe_window: keys.dedupe_window.get(),
             ..RouteRule::default()
         }

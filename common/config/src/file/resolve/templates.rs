@@ -101,10 +101,9 @@ impl Resolver<'_> {
     fn report_fault(&self, key: &Location, fault: Option<Fault>) {
         let Some(Fault { problem, hint, is_certain }) = fault else { return };
         let message = format!("`{}`: {problem}", key.name);
-        if is_certain {
-            self.wrong_value(key, message, hint)
-        } else {
-            self.warn(key, message, hint)
+        match key.spans.as_ref().filter(|_| is_certain) {
+            Some(spans) => self.report.add_defect(&spans.value, message, hint),
+            None => self.warn(key, message, hint),
         }
     }
 
