@@ -14,6 +14,7 @@ const WORKER_PROCESSES: &str = "keylane_worker_processes";
 const WORKER_FAILURES: &str = "keylane_worker_failures_total";
 const SLOT_HELD: &str = "keylane_executor_slot_held";
 const TASKS: &str = "keylane_executor_tasks";
+const CHAINED_TASKS: &str = "keylane_executor_chained_tasks";
 const ACTIONS: &str = "keylane_actions_total";
 const ACTION_TIME: &str = "keylane_action_duration_seconds";
 
@@ -27,6 +28,7 @@ pub(crate) fn describe() {
     );
     describe_gauge!(SLOT_HELD, "1 while this executor holds a slot, else 0.");
     describe_gauge!(TASKS, "Tasks that have reached this executor and have no stored result yet.");
+    describe_gauge!(CHAINED_TASKS, "Further tasks that wait here behind another of their key.");
     describe_counter!(ACTIONS, "Attempts that this executor made, by route and result.");
     describe_histogram!(ACTION_TIME, Unit::Seconds, "How long attempts ran, by route.");
     // An alert on an increase needs the zero before it.
@@ -34,6 +36,7 @@ pub(crate) fn describe() {
     guards_lost().increment(0);
     slot_held().set(0);
     tasks().set(0);
+    chained_tasks().set(0);
 }
 
 pub(crate) fn leases_lost() -> Counter {
@@ -58,6 +61,11 @@ pub(crate) fn slot_held() -> Gauge {
 
 pub(crate) fn tasks() -> Gauge {
     gauge!(TASKS)
+}
+
+/// These are not among [`tasks`], or an autoscaler would add executors for one busy key.
+pub(crate) fn chained_tasks() -> Gauge {
+    gauge!(CHAINED_TASKS)
 }
 
 /// One route's metrics, looked up once rather than for each task.

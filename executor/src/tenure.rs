@@ -103,7 +103,7 @@ impl Tenure {
 
     pub fn report(&self, result: TaskResult) {
         // The reporter ends only with the executor.
-        let _ = self.results.send(result);
+        self.ledger.handle_ended(result, |result| drop(self.results.send(result)));
     }
 
     /// Waits until the result of the task with this number is stored.

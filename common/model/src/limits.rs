@@ -22,5 +22,7 @@ pub const SPLIT_ELEMENTS: usize = 10_000;
 pub const COPIED_HEADER_BYTES: usize = 16 << 20;
 /// Rendered keys and ids of one event, over all its routes and elements.
 pub const PLAN_BYTES: usize = 4 << 20;
+/// An action that succeeds within this time lets its key's next events be chained.
+pub const QUICK_ACTION: std::time::Duration = std::time::Duration::from_millis(20);
 /// Tasks that one executor runs at once.
 pub const ROOM: u32 = 10_000;

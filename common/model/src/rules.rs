@@ -142,6 +142,9 @@ pub struct RouteRule {
     pub backlog: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub interrupt: bool,
+    /// How many of a key's chained events may have started with no stored result. `None` is 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub run_ahead: Option<u32>,
     /// Whether the action's whole result is kept.
     #[serde(skip_serializing_if = "is_default")]
     pub result: bool,
@@ -152,6 +155,28 @@ impl RouteRule {
     pub fn follow_ups(&self) -> impl Iterator<Item = (OutcomeKind, &FollowUpRule)> {
         let both = [(OutcomeKind::Done, &self.on_done), (OutcomeKind::Dead, &self.on_dead)];
         both.into_iter().filter_map(|(kind, rule)| Some((kind, rule.as_ref()?)))
+    }
+
+    /// The first of its keys, if any, under which a key's events cannot be sent to an executor
+    /// ahead of their turn. Most need a decision at each start.
+    pub fn prevents_chains(&self) -> Option<&'static str> {
+        let keys = [
+            (!self.run.idempotent, "idempotent = false"),
+            (self.run.grace.is_some(), "grace"),
+            (self.shared, "lock = \"shared\""),
+            (self.debounce.is_some(), "debounce"),
+            (self.interrupt, "interrupt"),
+            (self.coalesce, "coalesce"),
+            (self.batch.is_some(), "batch"),
+            (self.cooldown.is_some(), "cooldown"),
+            (self.expire.is_some(), "expire"),
+            (self.concurrency.is_some(), "concurrency"),
+            (self.rate.is_some(), "rate"),
+            (self.breaker.is_some(), "breaker"),
+            (!self.limits.is_empty(), "limits"),
+            (self.result, "result"),
+        ];
+        keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))
     }
 
     /// Whether only the newest of a key's waiting events runs.

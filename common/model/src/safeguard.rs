@@ -16,6 +16,10 @@ pub enum Safeguard {
     SealedIds,
     /// A task that is delivered again does not start again.
     TaskDedupe,
+    /// A chained task waits for the stored result that it names.
+    ChainWait,
+    /// Chains are recalled when a ready event finds no room.
+    ChainRecall,
     /// Idempotent actions stop with their lease.
     LeaseDeadline,
     /// A coordinator can start and lead while CONTROL is full.

@@ -31,7 +31,7 @@ use crate::{
     shedder::Shedder,
     state::State,
     survey::Holders,
-    tasks::{grace, leases, results, tenures::TenureFact},
+    tasks::{grace, leases, links, results, tenures::TenureFact},
     views::Views,
 };
 
@@ -169,6 +169,7 @@ impl Core {
         if !routes.is_configured() || **routes.rules() != rules || routes.capacity() != capacity {
             reload::configure(&mut self.decider, rules, capacity);
             replayer::track_routes(&mut self.decider);
+            links::recall_where(&mut self.decider, |_, _, _| true);
             self.has_stale_pools = true;
             self.scheduler.review_all();
         }
@@ -255,7 +256,9 @@ impl Core {
     }
 
     pub fn handle_result(&mut self, tenure: TenureId, result: &TaskResult) {
-        results::handle_result(&mut self.decider, tenure, result);
+        if let Some(key) = links::handle_result(&mut self.decider, tenure, result) {
+            self.scheduler.note_quick(key);
+        }
     }
 
     pub fn handle_lease(&mut self, lease: &Lease) {

@@ -12,6 +12,7 @@ use crate::{
     groups::all::GroupFact,
     incidents::IncidentFact,
     lanes::{
+        chains::ChainFact,
         lane::Turn,
         record::{Flaw, Phase, Record, Return, Wait},
     },
@@ -59,6 +60,7 @@ pub enum Fact {
     Result(ResultFact),
     ReplyList(ReplyListFact),
     Segment(SegmentFact),
+    Chain(ChainFact),
 }
 
 /// A step in an event's life. Most of these change several parts of the state.
@@ -156,6 +158,7 @@ macro_rules! from_parts {
 
 from_parts!(
     Segment(SegmentFact),
+    Chain(ChainFact),
     Limit(LimitFact),
     Tenant(TenantFact),
     Event(EventFact),

@@ -46,6 +46,7 @@ pub use self::{
     fact::{EventFact, Fact},
     groups::all::GroupFact,
     incidents::{IncidentFact, IncidentKind},
+    lanes::chains::ChainFact,
     lanes::record::{InputLocation, InputRef, Phase, Return, Wait},
     leadership::{LeadershipFact, Position},
     outcomes::{

@@ -137,8 +137,8 @@ impl Writer {
     fn take(&mut self, (order, refs): Queued) {
         match &order {
             Order::Run(task) => drop(self.runs.entry(task.number).or_insert((order, refs))),
-            // A cancellation also stands in for a task that the executor has never seen.
-            Order::Cancel { number, .. } => {
+            // These also stand in for a task that the executor has never seen.
+            Order::Cancel { number, .. } | Order::Recall { number, .. } => {
                 self.runs.remove(number);
                 self.cancels.insert(*number, order);
             }
@@ -183,7 +183,7 @@ impl Writer {
         }
     }
 
-    /// Tries once to write the cancellations, or else the next tasks.
+    /// Tries once to write the cancellations and recalls, or else the next tasks.
     async fn write_pack(&mut self, retry: &mut Retry) {
         let orders = match self.cancels.is_empty() {
             true => self.next_runs().await,
@@ -193,7 +193,7 @@ impl Writer {
         };
         let runs = orders.iter().filter_map(|order| match order {
             Order::Run(task) => Some(task.number + 1),
-            Order::Cancel { .. } => None,
+            Order::Cancel { .. } | Order::Recall { .. } => None,
         });
         let (received_at, bytes) = (runs.max(), 32 + orders.iter().map(size).sum::<usize>());
         if orders.is_empty() {
@@ -274,7 +274,7 @@ mod tests {
 
     use keylane_model::{
         Cause, Digest, Fence, Member, Seq, Text,
-        wire::{Previous, Task},
+        wire::{After, Previous, Task},
     };
 
     use super::*;
@@ -302,6 +302,7 @@ mod tests {
             grace: Some(Duration::MAX),
             previous: Some(Previous::Lost),
             keeps_result: true,
+            after: Some(After { succeeded: u64::MAX, stored: Some(u64::MAX) }),
         }));
         let reckoned = size(&order);
         let work = Work { tenure: TenureId(0), protocol: Protocol::CURRENT, orders: vec![order] };

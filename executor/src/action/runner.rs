@@ -11,7 +11,8 @@ use futures_util::FutureExt;
 use keylane_config::{Config, template::action::Action};
 use keylane_model::{
     Fence, Text,
-    wire::{RouteRoom, Task, TaskResult},
+    limits::QUICK_ACTION,
+    wire::{RouteRoom, Task, TaskResult, Verdict},
 };
 use keylane_service::{
     broker::Broker,
@@ -154,9 +155,10 @@ impl Runner {
             self.graces.remove(&task.fence);
         }
         ended.result.take_if(|_| !task.keeps_result);
-        let result = secrets.conclude(task.number, task.seq, task.fence, ended);
+        let mut result = secrets.conclude(task.number, task.seq, task.fence, ended);
         if let Some(route) = route {
             let took = began.elapsed();
+            result.quick = result.verdict == Verdict::Done && took <= QUICK_ACTION;
             route.metrics.record(result.verdict, took);
             route.log.write(task, &result, took);
         }

@@ -78,7 +78,7 @@ impl Secrets {
         error.truncate(text::head(&error, OUTPUT_BYTES).len());
         let output = self.mask(&output, OUTPUT_BYTES);
         let result = result.map(|result| self.screen(result));
-        TaskResult { number, seq, fence, verdict, error, output, timed_out, result }
+        TaskResult { number, seq, fence, verdict, error, output, timed_out, result, quick: false }
     }
 
     pub fn exposed(&self) -> Vec<String> {

@@ -3,6 +3,7 @@
 //! - A number starts at most once, however often and in whatever order it arrives.
 //! - A task is unfinished from its arrival until its result is *stored*.
 //! - A WORK message is given back for its ack only when none of its tasks is unfinished.
+//! - A chained task's result is queued after that of the success which let it start.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -12,15 +13,17 @@ use std::{
 use dashmap::DashMap;
 use keylane_model::{
     Safeguard,
-    wire::{Order, Task, TaskResult, Verdict},
+    wire::{After, Order, Task, TaskResult, Verdict},
 };
 use tokio_util::sync::CancellationToken;
+
+use super::chain::{Signals, Successes, Wait};
 
 /// What to do about an order.
 #[derive(Debug)]
 pub enum Instruction {
-    /// Run the task, stop it if the token is cancelled, and report it.
-    Start(Box<Task>, CancellationToken),
+    /// Run the task, stop it if the token is cancelled, and report it. A chained one waits first.
+    Start(Box<Task>, CancellationToken, Option<Wait>),
     /// Report this, and run nothing.
     Report(TaskResult),
 }
@@ -45,6 +48,7 @@ struct ReceivedNumbers {
     ahead: BTreeSet<u64>,
     started_below: u64,
     closed: bool,
+    successes: Successes,
 }
 
 struct Unfinished<M> {
@@ -52,6 +56,7 @@ struct Unfinished<M> {
     /// The WORK messages that named this task. A message's unfinished tasks share it, and the last
     /// of them to finish returns it to be acked.
     messages: Vec<Arc<M>>,
+    signals: Signals,
 }
 
 impl ReceivedNumbers {
@@ -81,35 +86,39 @@ impl<M: Clone + PartialEq> Ledger<M> {
         let mut instructions = Vec::with_capacity(orders.len());
         let mut redelivered = false;
         for order in orders {
+            // An order that brings no task gives the verdict for one that was never seen.
             let (number, seq, fence, task) = match order {
-                Order::Run(task) => (task.number, task.seq, task.fence, Some(task)),
-                Order::Cancel { number, seq, fence } => (number, seq, fence, None),
+                Order::Run(task) => (task.number, task.seq, task.fence, Ok(task)),
+                Order::Cancel { number, seq, fence } => {
+                    (number, seq, fence, Err(Verdict::Cancelled))
+                }
+                Order::Recall { number, seq, fence } => {
+                    (number, seq, fence, Err(Verdict::NotStarted))
+                }
             };
             if received.insert(number) || !Safeguard::TaskDedupe.holds() {
-                let cancel = CancellationToken::new();
-                let entry = Unfinished { cancel: cancel.clone(), messages: vec![message.clone()] };
-                self.unfinished.insert(number, entry);
+                let (cancel, mut signals) = (CancellationToken::new(), Signals::default());
+                let report =
+                    |verdict| Instruction::Report(TaskResult::bare(number, seq, fence, verdict));
                 instructions.push(match task {
-                    None => Instruction::Report(TaskResult::bare(
-                        number,
-                        seq,
-                        fence,
-                        Verdict::Cancelled,
-                    )),
-                    Some(_) if received.closed => Instruction::Report(TaskResult::bare(
-                        number,
-                        seq,
-                        fence,
-                        Verdict::NotStarted,
-                    )),
-                    Some(task) => {
+                    Err(verdict) => report(verdict),
+                    Ok(_) if received.closed => report(Verdict::NotStarted),
+                    Ok(task) => {
                         received.started_below = received.started_below.max(number + 1);
-                        Instruction::Start(task, cancel)
+                        let wait = task
+                            .after
+                            .map(|after| self.wait(after, &mut signals, &received.successes));
+                        Instruction::Start(task, cancel.clone(), wait)
                     }
                 });
+                let entry = Unfinished { cancel, messages: vec![message.clone()], signals };
+                self.unfinished.insert(number, entry);
             } else if let Some(mut entry) = self.unfinished.get_mut(&number) {
-                if task.is_none() {
-                    entry.cancel.cancel();
+                if let Err(verdict) = task {
+                    entry.signals.recall();
+                    if verdict == Verdict::Cancelled {
+                        entry.cancel.cancel();
+                    }
                 }
                 if entry.messages.contains(&message) {
                     redelivered = true;
@@ -121,15 +130,42 @@ impl<M: Clone + PartialEq> Ledger<M> {
         HandledWork { instructions, ack: Arc::into_inner(message).filter(|_| !redelivered) }
     }
 
-    /// The results of these tasks are stored. Returns the messages to ack.
-    pub fn handle_stored(&self, numbers: impl IntoIterator<Item = u64>) -> Vec<M> {
-        let finished = numbers.into_iter().filter_map(|number| self.unfinished.remove(&number));
-        finished.flat_map(|(_, task)| task.messages).filter_map(Arc::into_inner).collect()
+    fn wait(&self, after: After, own: &mut Signals, successes: &Successes) -> Wait {
+        let entry = |number| self.unfinished.get_mut(&number);
+        let success = entry(after.succeeded).map(|mut it| it.signals.success());
+        let success = success.unwrap_or_else(|| successes.success(after.succeeded));
+        let stored = after.stored.filter(|_| Safeguard::ChainWait.holds());
+        let stored = stored.and_then(entry).map(|mut it| it.signals.stored());
+        Wait { success, stored, recalled: own.recalled() }
     }
 
-    /// From now on new tasks are handed back. Returns the `started_below` of the release.
+    /// Has `queue` take the result, and only then lets the task that is chained behind it go on.
+    pub fn handle_ended(&self, result: TaskResult, queue: impl FnOnce(TaskResult)) {
+        let succeeded = result.verdict == Verdict::Done;
+        // Holding the entry keeps the result from being noted as stored in between.
+        let entry = self.unfinished.get_mut(&result.number);
+        queue(result);
+        if let Some(mut entry) = entry {
+            entry.signals.end(succeeded);
+        }
+    }
+
+    /// The results of these tasks are stored. Returns the messages to ack.
+    pub fn handle_stored(&self, numbers: impl IntoIterator<Item = u64>) -> Vec<M> {
+        let mut received = self.received();
+        let finished = numbers.into_iter().filter_map(|number| self.unfinished.remove(&number));
+        let messages = finished.flat_map(|(number, task)| {
+            received.successes.note_stored(number, &task.signals);
+            task.messages
+        });
+        messages.filter_map(Arc::into_inner).collect()
+    }
+
+    /// From now on new tasks are handed back, as are chained ones that still wait. Returns the
+    /// `started_below` of the release.
     pub fn close(&self) -> u64 {
         let mut received = self.received();
+        self.unfinished.iter_mut().for_each(|mut task| task.signals.recall());
         received.closed = true;
         received.started_below
     }
@@ -171,6 +207,7 @@ impl<M: Clone + PartialEq> Ledger<M> {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use keylane_model::{Cause, Fence, Seq};
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -192,6 +229,7 @@ mod tests {
             grace: None,
             previous: None,
             keeps_result: false,
+            after: None,
             batch: false,
             batch_ids: None,
             id_scope: None,
@@ -220,7 +258,8 @@ mod tests {
     fn a_cancel_stops_its_task_or_takes_its_place() {
         let ledger = Ledger::default();
         let instructions = ledger.handle_work("a", vec![run(0), cancel(1), run(1)]).instructions;
-        let [Instruction::Start(_, token), Instruction::Report(result)] = &instructions[..] else {
+        let [Instruction::Start(_, token, _), Instruction::Report(result)] = &instructions[..]
+        else {
             panic!("{instructions:?}")
         };
         assert_eq!(*result, TaskResult::bare(1, Seq(2), Fence(101), Verdict::Cancelled));
@@ -240,6 +279,62 @@ mod tests {
         assert_eq!(ledger.close(), 1);
     }
 
+    /// Gives the ledger a chained task, and returns a way to ask whether that may start yet.
+    fn chain(
+        ledger: &Ledger<u64>,
+        number: u64,
+        stored: Option<u64>,
+    ) -> impl FnMut() -> Option<bool> + use<> {
+        let Order::Run(mut task) = run(number) else { unreachable!() };
+        task.after = Some(After { succeeded: number - 1, stored });
+        let instruction = ledger.handle_work(number, vec![Order::Run(task)]).instructions.pop();
+        let Some(Instruction::Start(_, _, Some(wait))) = instruction else {
+            panic!("{instruction:?}")
+        };
+        let mut passes = Box::pin(wait.passes());
+        move || passes.as_mut().now_or_never()
+    }
+
+    fn end(ledger: &Ledger<u64>, number: u64, verdict: Verdict) {
+        ledger.handle_ended(TaskResult::bare(number, Seq(0), Fence(0), verdict), drop);
+    }
+
+    #[test]
+    fn a_chained_task_waits_for_a_success_and_for_the_stored_result_that_it_names() {
+        let ledger = Ledger::default();
+        ledger.handle_work(0, vec![run(0)]);
+        let (mut ahead, mut behind) = (chain(&ledger, 1, None), chain(&ledger, 2, Some(0)));
+        assert_eq!(ahead(), None);
+        end(&ledger, 0, Verdict::Done);
+        assert_eq!(ahead(), Some(true));
+        end(&ledger, 1, Verdict::Done);
+        assert_eq!(behind(), None);
+        ledger.handle_stored([0]);
+        assert_eq!(behind(), Some(true));
+
+        end(&ledger, 2, Verdict::Done);
+        ledger.handle_stored([1, 2]);
+        assert_eq!(chain(&ledger, 3, Some(2))(), Some(true), "it came after that was stored");
+    }
+
+    #[test]
+    fn a_chained_task_is_handed_back_after_a_failure_a_gap_a_recall_or_the_close() {
+        let ledger = Ledger::default();
+        ledger.handle_work(0, vec![run(0), run(2), run(6), run(8)]);
+        let mut waiting = chain(&ledger, 1, Some(0));
+        [0, 2].into_iter().for_each(|number| end(&ledger, number, Verdict::FailedForGood));
+        assert_eq!(waiting(), Some(false));
+        ledger.handle_stored([2]);
+        assert_eq!(chain(&ledger, 3, Some(2))(), Some(false));
+        assert_eq!(chain(&ledger, 5, None)(), Some(false));
+
+        let (mut recalled, mut closed) = (chain(&ledger, 7, None), chain(&ledger, 9, None));
+        ledger.handle_work(10, vec![Order::Recall { number: 7, seq: Seq(8), fence: Fence(107) }]);
+        assert_eq!((recalled(), closed()), (Some(false), None));
+        ledger.close();
+        assert_eq!(closed(), Some(false));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
@@ -254,7 +349,7 @@ mod tests {
                 let orders = messages[message].iter().copied().map(run).collect();
                 let handled = ledger.handle_work(message, orders);
                 for instruction in handled.instructions {
-                    let Instruction::Start(task, _) = instruction else { panic!("{instruction:?}") };
+                    let Instruction::Start(task, ..) = instruction else { panic!("{instruction:?}") };
                     prop_assert!(started.insert(task.number));
                 }
                 let mut acked = Vec::from_iter(handled.ack);

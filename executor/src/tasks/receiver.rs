@@ -16,7 +16,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::ledger::Instruction;
+use super::{chain::Wait, ledger::Instruction};
 use crate::{
     state::{ExecutorState, disconnected},
     tenure::Tenure,
@@ -46,6 +46,7 @@ struct TaskReceiver {
     subject: String,
     consumer: String,
     tasks: Gauge,
+    chained_tasks: Gauge,
 }
 
 /// Runs until it is dropped.
@@ -56,6 +57,7 @@ pub(crate) async fn run(executor: Arc<ExecutorState>, tenure: Arc<Tenure>) {
         subject: subjects.work(&executor.pool, tenure.slot),
         consumer: subjects.work_consumer(&executor.pool, tenure.slot),
         tasks: crate::metrics::tasks(),
+        chained_tasks: crate::metrics::chained_tasks(),
         executor,
         tenure,
     };
@@ -222,10 +224,15 @@ impl TaskReceiver {
         };
         tenure.leader_protocol.send_replace(work.protocol);
         let handled = tenure.ledger.handle_work(receipt, work.orders);
-        self.tasks.increment(handled.instructions.len() as f64);
+        let is_chained = |it: &&Instruction| matches!(it, Instruction::Start(.., Some(_)));
+        let chained = handled.instructions.iter().filter(is_chained).count();
+        self.tasks.increment((handled.instructions.len() - chained) as f64);
+        self.chained_tasks.increment(chained as f64);
         for instruction in handled.instructions {
             match instruction {
-                Instruction::Start(task, cancel) => self.start(tenure.clone(), task, cancel),
+                Instruction::Start(task, cancel, wait) => {
+                    self.start(tenure.clone(), task, cancel, wait)
+                }
                 Instruction::Report(result) => tenure.report(result),
             }
         }
@@ -234,13 +241,30 @@ impl TaskReceiver {
         }
     }
 
-    fn start(&self, tenure: Arc<Tenure>, task: Box<Task>, cancel: CancellationToken) {
+    fn start(
+        &self,
+        tenure: Arc<Tenure>,
+        task: Box<Task>,
+        cancel: CancellationToken,
+        wait: Option<Wait>,
+    ) {
         let executor = self.executor.clone();
         if !task.idempotent {
             tenure.unleased.insert(task.fence);
         }
+        let wait = wait.map(|wait| (wait, self.tasks.clone(), self.chained_tasks.clone()));
         tokio::spawn(async move {
-            let result = match executor.concurrency.enter().await {
+            let may_start = match wait {
+                Some((wait, tasks, chained_tasks)) => {
+                    let passes = wait.passes().await;
+                    tasks.increment(1);
+                    chained_tasks.decrement(1);
+                    passes
+                }
+                None => true,
+            };
+            let permit = if may_start { executor.concurrency.enter().await } else { None };
+            let result = match permit {
                 Some(_permit) => executor.runner.run(&task, &tenure, &cancel).await,
                 None => TaskResult::bare(task.number, task.seq, task.fence, Verdict::NotStarted),
             };

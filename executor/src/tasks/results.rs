@@ -164,6 +164,7 @@ mod tests {
                 error: "e".repeat(OUTPUT_BYTES),
                 output: "o".repeat(OUTPUT_BYTES),
                 timed_out: true,
+                quick: false,
                 result,
             };
             let (sender, mut queue) = mpsc::unbounded_channel();

@@ -1,6 +1,7 @@
 //! Each route rule through the binary, and across a takeover.
 
 mod breakers;
+mod busy_keys;
 mod groups;
 mod ids;
 mod intake;

@@ -47,7 +47,7 @@ impl World {
         }
     }
 
-    fn strike(&mut self, index: usize, fault: Fault) {
+    pub fn strike(&mut self, index: usize, fault: Fault) {
         let until = self.now + self.dice.millis(100..6000);
         trace!(self, "FAULT {fault:?} on {}, until {until:.3?}", self.machines[index].name);
         self.workload.disturbed = true;

@@ -31,6 +31,8 @@ pub enum Strain {
     Priorities,
     /// The target behind a breaker is down for some seconds.
     Downtime,
+    /// Long runs of quick events on a few keys, whose chains meet controls and faults.
+    BusyKeys,
 }
 
 impl Strain {
@@ -43,6 +45,7 @@ impl Strain {
             4 => Self::Tenants,
             5 => Self::Priorities,
             6 => Self::Downtime,
+            7..=9 => Self::BusyKeys,
             _ => Self::Ordinary,
         }
     }

@@ -57,7 +57,7 @@ impl World {
                 } else {
                     self.dice.pick(&[1, 2, 8])
                 },
-                handlers: actions::handlers(&self.plan, &self.calls),
+                handlers: actions::handlers(&self.plan, self.machines.len(), &self.calls),
             };
             self.add_machine(name, Role::Executor(options));
         }

@@ -20,7 +20,8 @@ const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered,
     snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled, CONTROL, \
     overflow, interrupted, limit full, limit's rate, burst, breaker, probe, ramp, excused, \
     higher priority first, lower priority's turn, newcomer first, weighed shares, grace, \
-    recalled, merged";
+    id recalled, merged, \
+    chain, ran ahead, link handed back, link cancelled, link lost, chain paused, chain gives way";
 
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
@@ -119,6 +120,16 @@ fn a_segment_that_is_not_looked_at_is_caught() {
 #[test]
 fn a_task_that_is_not_deduplicated_is_caught() {
     is_caught(Safeguard::TaskDedupe, Strain::Ordinary, &["P2"]);
+}
+
+#[test]
+fn a_chain_that_runs_too_far_ahead_is_caught() {
+    is_caught(Safeguard::ChainWait, Strain::BusyKeys, &["P2", "results ahead"]);
+}
+
+#[test]
+fn a_chain_that_keeps_room_from_others_is_caught() {
+    is_caught(Safeguard::ChainRecall, Strain::BusyKeys, &["P4", "keeps room"]);
 }
 
 #[test]

@@ -75,6 +75,13 @@ fn a_template_that_always_fails_is_a_defect_and_one_that_may_is_warned_of() {
 }
 
 #[test]
+fn only_an_idempotent_action_runs_ahead() {
+    assert_eq!(parse(&format!("{ROUTE}\nrun_ahead = 100")).rules.routes["a"].run_ahead, Some(100));
+    let cases = [("run_ahead = 2\nidempotent = false", "run again"), ("run_ahead = 0", "1000")];
+    assert_refused(ROUTE, &cases);
+}
+
+#[test]
 fn rules_that_cannot_work_together_are_warned_of() {
     let warned = [
         ("expire = '5s'\ndebounce = { quiet = '5s' }", "before `debounce.quiet`"),
@@ -88,6 +95,7 @@ fn rules_that_cannot_work_together_are_warned_of() {
         ("expire = '1d'\nattempts = 1000000\nbackoff = { min = '3650d' }", "attempt 1000000"),
         ("attempts = 1\nbackoff = { min = '1s' }", "`backoff` does nothing"),
         ("batch = { size = 1, wait = '1s' }", "`batch.wait` does nothing"),
+        ("run_ahead = 9\nconcurrency = 2", "does nothing, since under `concurrency`"),
         ("id = 'one'", "duplicates"),
         ("changed = 'value'", "unchanged"),
         ("contention = { writer = 'me', value = '{{ body }}' }", "none conflicts"),

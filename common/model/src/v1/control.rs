@@ -118,7 +118,7 @@ impl From<TaskResult> for current::TaskResult {
     fn from(TaskResult { number, seq, fence, verdict, error, output }: TaskResult) -> Self {
         // Format 1 says so only in words.
         let timed_out = error.starts_with("timed out after ");
-        Self { number, seq, fence, verdict, error, output, timed_out, result: None }
+        Self { number, seq, fence, verdict, error, output, timed_out, result: None, quick: false }
     }
 }
 

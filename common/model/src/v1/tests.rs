@@ -143,6 +143,7 @@ fn work_is_written_in_the_executor_s_format_and_tells_a_new_one_the_leader_s() {
         grace: None,
         previous: None,
         keeps_result: false,
+        after: None,
         batch: true,
         batch_ids: None,
         id_scope: None,

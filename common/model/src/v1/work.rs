@@ -45,9 +45,13 @@ impl From<Work> for current::Work {
 
 impl From<current::Work> for Work {
     fn from(current::Work { tenure, protocol: _, orders }: current::Work) -> Self {
-        let orders = orders.into_iter().map(|order| match order {
-            current::Order::Run(task) => Order::Run(Box::new((*task).into())),
-            current::Order::Cancel { number, seq, fence } => Order::Cancel { number, seq, fence },
+        let orders = orders.into_iter().filter_map(|order| match order {
+            current::Order::Run(task) => Some(Order::Run(Box::new((*task).into()))),
+            current::Order::Cancel { number, seq, fence } => {
+                Some(Order::Cancel { number, seq, fence })
+            }
+            // A reader of format 1 is given no chain.
+            current::Order::Recall { .. } => None,
         });
         Self { tenure, orders: orders.collect() }
     }
@@ -74,6 +78,7 @@ impl From<Task> for current::Task {
             grace: None,
             previous: None,
             keeps_result: false,
+            after: None,
         }
     }
 }

@@ -53,18 +53,20 @@ pub struct TaskResult {
     pub timed_out: bool,
     /// Only if the task asked for it.
     pub result: Option<Arc<ActionResult>>,
+    /// It succeeded within [`QUICK_ACTION`](crate::limits::QUICK_ACTION).
+    pub quick: bool,
 }
 
 stored_record!(
     TaskResult { number, seq, fence, verdict }
-    optional { 1: error, 2: output, 3: timed_out, 4: result }
+    optional { 1: error, 2: output, 3: timed_out, 4: result, 5: quick }
 );
 
 impl TaskResult {
     /// One that says nothing but its verdict.
     pub fn bare(number: u64, seq: Seq, fence: Fence, verdict: Verdict) -> Self {
-        let (error, output) = Default::default();
-        Self { number, seq, fence, verdict, error, output, timed_out: false, result: None }
+        let (error, output, timed_out, result, quick) = Default::default();
+        Self { number, seq, fence, verdict, error, output, timed_out, result, quick }
     }
 }
 

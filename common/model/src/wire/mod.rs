@@ -17,4 +17,4 @@ pub(crate) mod work;
 pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};
 pub use control::{Capacity, Control, Holding, Lease, LeaseState, TaskResult, Verdict};
 pub use route_room::RouteRoom;
-pub use work::{Order, Previous, Task, Work};
+pub use work::{After, Order, Previous, Task, Work};

@@ -28,6 +28,13 @@ pub enum Order {
         seq: Seq,
         fence: Fence,
     },
+    /// Report [`super::Verdict::NotStarted`] for this chained task, unless it has started. If the
+    /// number was never seen, it counts as seen from now on.
+    Recall {
+        number: u64,
+        seq: Seq,
+        fence: Fence,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,11 +68,25 @@ pub struct Task {
     pub previous: Option<Previous>,
     /// Whether the action's whole result is wanted.
     pub keeps_result: bool,
+    /// Set if it is chained behind another task of its key.
+    pub after: Option<After>,
+}
+
+/// The tasks of the same tenure that a chained task waits for, by their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct After {
+    /// The one before it. If that ends in any other way, this one is handed back.
+    pub succeeded: u64,
+    /// The one whose result must be stored first. Without `run_ahead` it is the same.
+    pub stored: Option<u64>,
 }
 
 stored_record!(
     Task { number, route, key, id, seq, attempt, fence, idempotent, cause, inputs }
-    optional { 1: member, 2: batch, 3: batch_ids, 4: tenant, 5: grace, 6: previous, 7: keeps_result, 30: id_scope }
+    optional {
+        1: member, 2: batch, 3: batch_ids, 4: tenant, 5: grace, 6: previous, 7: keeps_result,
+        8: after, 9: id_scope,
+    }
 );
 
 /// How the attempt before this one ended.

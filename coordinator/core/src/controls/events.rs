@@ -15,7 +15,7 @@ use crate::{
     },
     outcomes::ending::Ending,
     state::State,
-    tasks::results::end,
+    tasks::{links, results::end},
 };
 
 pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
@@ -23,6 +23,7 @@ pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
     let named = BTreeSet::from_iter(decider.state().events_named(id));
     let tasks = BTreeSet::from_iter(named.iter().filter_map(|&seq| Some(lanes.task_of(seq)?.0)));
     let (mut ended, mut stopping, mut others, mut held) = (0, 0, 0, Vec::new());
+    let mut recalled = 0;
     for seq in tasks {
         let Some(record) = decider.state().lanes().event(seq) else { continue };
         let events = record.task_size() as usize;
@@ -32,6 +33,11 @@ pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
             Some(Phase::Running) => {
                 (stopping, others) = (stopping + events, others + unnamed);
                 decider.record(EventFact::Cancelling(seq));
+            }
+            None if decider.state().chains().link(&record.key, seq).is_some() => {
+                recalled += 1;
+                let key = record.key.clone();
+                links::cancel(decider, &key, seq);
             }
             Some(Phase::Retrying { .. } | Phase::Blocked) | None => {
                 (ended, others) = (ended + events, others + unnamed);
@@ -43,6 +49,10 @@ pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
         (ended > 0).then(|| format!("cancelled {}", count(ended, "waiting event"))),
         (stopping > 0)
             .then(|| format!("stopping the action of {}", count(stopping, "running event"))),
+        (recalled > 0).then(|| {
+            let events = count(recalled, "event");
+            format!("cancelling {events} that an executor already has, and may yet finish")
+        }),
         (others > 0)
             .then(|| format!("that includes {} of the same batch", count(others, "other event"))),
         held.first().map(|key| {
@@ -56,7 +66,7 @@ pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
         }),
     ];
     let message = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
-    match ended + stopping {
+    match ended + stopping + recalled {
         0 if message.is_empty() => refused(format!("no unfinished event has the id {id:?}")),
         0 => refused(message),
         changed => did(changed, message),

@@ -7,6 +7,7 @@ use crate::{
     decider::Decider,
     fact::EventFact,
     rules::{key_memory::KeyMemory, routes::RouteFact},
+    tasks::links,
 };
 
 const PAUSED_KEYS: usize = 100_000;
@@ -41,6 +42,9 @@ pub fn pause(decider: &mut Decider, target: Target, paused: bool) -> Reply {
         Target::Key(key) => decider.record(EventFact::KeyPaused { key, paused }),
         Target::Route(route) => decider.record(RouteFact::Paused { route, paused }),
     }
+    links::recall_where(decider, |state, _, record| {
+        state.lanes().is_paused(&record.key) || state.routes()[record.route].paused
+    });
     let verb = if paused { "paused" } else { "resumed" };
     did(1, format!("{verb} {what}, which has {}", count(waiting, "unfinished event")))
 }

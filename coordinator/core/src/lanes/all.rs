@@ -255,6 +255,12 @@ impl Lanes {
         }
     }
 
+    pub(crate) fn note_ran_ahead(&mut self, key: &Text, seq: Seq) {
+        if let Some(lane) = self.by_key.get_mut(key) {
+            lane.ran_ahead_to = lane.ran_ahead_to.max(seq);
+        }
+    }
+
     pub(crate) fn set_newest(&mut self, seq: Seq, touched: &mut Vec<Seq>) {
         if let Some(record) = self.events.at(seq)
             && let Some(lane) = self.by_key.get_mut(&record.key)

@@ -20,10 +20,14 @@ pub struct Lane {
     newest: Vec<(RouteId, Seq)>,
     /// At most one for each route. Nearly every lane has none.
     turns: Box<[Turn]>,
+    /// Events up to this one may have run ahead on an executor that was lost, and do not again. One
+    /// of them may be what killed it, and only the first with no stored result is ever blamed.
+    pub(super) ran_ahead_to: Seq,
 }
 
 stored_record!(
-    Lane { events, newest } optional { 1: started, 2: shared, 3: turns } derived { stuck }
+    Lane { events, newest } optional { 1: started, 2: shared, 3: turns, 4: ran_ahead_to }
+    derived { stuck }
 );
 
 /// A route's wait to run on a key, while its events go on superseding each other. It ends when one
@@ -48,7 +52,7 @@ impl Lane {
         shared: bool,
         newest: Vec<(RouteId, Seq)>,
     ) -> Self {
-        Self { events, started, shared, stuck: 0, newest, turns: Box::default() }
+        Self { events, started, shared, newest, ..Self::default() }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -74,6 +78,10 @@ impl Lane {
 
     pub fn has_started(&self, seq: Seq) -> bool {
         self.next().is_none_or(|next| seq < next)
+    }
+
+    pub fn may_run_ahead(&self, seq: Seq) -> bool {
+        seq > self.ran_ahead_to
     }
 
     /// Whether the next event may start beside those that have (P3).

@@ -2,6 +2,7 @@
 
 mod aliases;
 pub mod all;
+pub mod chains;
 pub mod inputs;
 pub mod lane;
 pub mod priorities;

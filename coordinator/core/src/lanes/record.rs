@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keylane_model::{
-    Attempt, Cause, Member, ObjectRef, ObjectStore, Reason, Seq, TenureId, Text, Time,
+    Attempt, Cause, Fence, Member, ObjectRef, ObjectStore, Reason, Seq, TenureId, Text, Time,
     stored_record, text, wire::Previous,
 };
 use serde::{Deserialize, Serialize};
@@ -217,6 +217,31 @@ stored_record!(
 const SHED_ERROR_BYTES: usize = 80;
 
 impl Progress {
+    /// The first attempt of one idempotent event.
+    pub(crate) fn first(tenure: TenureId, slot: u32, number: u64, fence: Fence, now: Time) -> Self {
+        let (error, output) = Default::default();
+        Self {
+            phase: Phase::Running,
+            tenure,
+            number,
+            last: Attempt { attempt: 1, slot, fence, started: now, ended: now, error, output },
+            handed_back: false,
+            open: true,
+            cancelling: false,
+            idempotent: true,
+            failures: 0,
+            losses: 0,
+            batch: None,
+            earlier: Vec::new(),
+            limits: Vec::new(),
+            interrupted: false,
+            asked: None,
+            forced: false,
+            grace: None,
+            previous: None,
+        }
+    }
+
     /// Whether [`Self::shed`] would drop anything.
     pub(crate) fn can_shed(&self, latest: bool) -> bool {
         let Attempt { error, output, .. } = &self.last;

@@ -1,6 +1,7 @@
 //! Stories of the core, one rule or promise each, told through a [`World`](world::World).
 
 mod blocking;
+mod chains;
 mod clocks;
 mod controls;
 mod dead_letters;

@@ -37,6 +37,7 @@ pub struct Run {
     /// The events in it.
     pub events: usize,
     pub cancelled: bool,
+    pub recalled: bool,
 }
 
 impl Run {
@@ -146,12 +147,24 @@ impl World {
                     if self.fences.insert(task.fence) {
                         let (tenure, slot, pool) = (to.tenure, to.slot, to.pool);
                         let (name, events) = (name_of(&task), inputs.len());
-                        let (task, cancelled) = (*task, false);
-                        self.runs.push(Run { name, tenure, slot, pool, task, events, cancelled });
+                        let (task, cancelled, recalled) = (*task, false, false);
+                        self.runs.push(Run {
+                            name,
+                            tenure,
+                            slot,
+                            pool,
+                            task,
+                            events,
+                            cancelled,
+                            recalled,
+                        });
                     }
                 }
                 Effect::Order { order: Order::Cancel { fence, .. }, .. } => {
                     self.runs.iter_mut().for_each(|run| run.cancelled |= run.task.fence == fence);
+                }
+                Effect::Order { order: Order::Recall { fence, .. }, .. } => {
+                    self.runs.iter_mut().for_each(|run| run.recalled |= run.task.fence == fence);
                 }
                 Effect::Finished { finished, .. } => {
                     count += 1;
@@ -200,6 +213,23 @@ impl World {
         }
         self.core.handle_lease(&lease);
         self.commit();
+    }
+
+    /// Renews the lease with this word on its tasks. Returns the orders that are sent again.
+    pub fn renew(&mut self, tenure: TenureId, received: u64, reported: u64) -> Vec<Order> {
+        let mut lease = self.leases[tenure.0 as usize].clone();
+        if let LeaseState::Held(holding) = &mut lease.state {
+            (holding.received_below, holding.reported_below) = (received, reported);
+        }
+        self.core.handle_lease(&lease);
+        let (facts, effects) = self.core.take_decided();
+        self.journal.extend(facts);
+        self.commit();
+        let orders = effects.into_iter().filter_map(|effect| match effect {
+            Effect::Order { order, .. } => Some(order),
+            _ => None,
+        });
+        orders.collect()
     }
 
     /// Revokes the lease, and returns what ran under it. The first executor is 0.

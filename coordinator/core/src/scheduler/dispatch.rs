@@ -3,6 +3,7 @@
 use keylane_model::{Seq, Text, Time};
 
 use super::{
+    chainer::Chainer,
     gate::{Conditions, Gate},
     ids::QueueId,
     readiness::Queue,
@@ -20,6 +21,7 @@ const REVIEWS_PER_STEP: usize = 4096;
 
 pub struct Scheduler {
     schedule: Schedule,
+    chainer: Chainer,
     /// How far the review of every event has got.
     review_from: Option<Seq>,
     /// Whether the last round kept a seat free for an event that must run alone.
@@ -30,7 +32,13 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new() -> Self {
         let (schedule, review_from) = (Schedule::default(), Some(Seq::default()));
-        Self { schedule, review_from, reserved_a_seat: false, stopped: false }
+        Self {
+            schedule,
+            chainer: Chainer::default(),
+            review_from,
+            reserved_a_seat: false,
+            stopped: false,
+        }
     }
 
     pub fn schedule(&self) -> &Schedule {
@@ -59,7 +67,19 @@ impl Scheduler {
         [review, gates, self.schedule.queues.next_timer()].into_iter().flatten().min()
     }
 
+    /// An action of this key has succeeded quickly, and more of its events wait.
+    pub fn note_quick(&mut self, key: Text) {
+        self.chainer.note_quick(key);
+    }
+
     pub fn settle(&mut self, decider: &mut Decider) {
+        self.start_what_can(decider);
+        // Until the review has ended, the queues do not show all who wait for room.
+        let dispatches = self.dispatches(decider.state()) && self.review_from.is_none();
+        self.chainer.settle(decider, &self.schedule.traffic, dispatches);
+    }
+
+    fn start_what_can(&mut self, decider: &mut Decider) {
         self.schedule.begin_step(decider);
         decider.touch(self.schedule.queues.due(decider.now).take(REVIEWS_PER_STEP));
         if let Some(from) = self.review_from {

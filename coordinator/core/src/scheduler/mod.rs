@@ -4,8 +4,9 @@
 //! Only the next events of lanes are ever ready, so no choice made here can reorder a key. Ready
 //! events that wait for the same things share one of the `queues`. `traffic` keeps each queue in the
 //! line of its pool or of a closed `gate`, `lines` says whose turn it is, and `dispatch` gives that
-//! event to one of the `seats`.
+//! event to one of the `seats`. The `chainer` may then send the key's next events after it.
 
+mod chainer;
 mod charges;
 pub mod dispatch;
 pub mod exclusion;

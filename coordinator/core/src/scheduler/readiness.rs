@@ -35,6 +35,8 @@ pub enum WaitReason {
     Running,
     /// It runs with the first event of its batch.
     InBatch,
+    /// An executor has it as a link of its key's chain, or still has links that must come back.
+    Chained,
     Held,
     Blocked,
     KeyPaused,
@@ -81,7 +83,7 @@ impl WaitReason {
     /// Whether the event still counts as waiting, and so can expire.
     pub fn can_expire(self) -> bool {
         match self {
-            Self::Running | Self::InBatch | Self::Held | Self::Blocked => false,
+            Self::Running | Self::InBatch | Self::Chained | Self::Held | Self::Blocked => false,
             Self::KeyPaused | Self::GroupHalted | Self::Behind(_) | Self::Until(..) => true,
         }
     }
@@ -98,6 +100,10 @@ pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readine
         }
         None => None,
     };
+    let chain = state.chains().of(&record.key);
+    if chain.is_some_and(|chain| chain.link(seq).is_some()) {
+        return Readiness::Waiting(WaitReason::Chained);
+    }
     let (lane, checked) = match &record.details().member {
         Some(member) => (None, check_step(state, record, member)),
         None => {
@@ -108,6 +114,7 @@ pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readine
     let checked = checked.and_then(|()| match event_ahead(state, lane, seq, record) {
         Some(other) => Err(Readiness::Waiting(WaitReason::Behind(other))),
         None if record.is_flawed() => Err(Readiness::Waiting(WaitReason::Blocked)),
+        None if chain.is_some() => Err(Readiness::Waiting(WaitReason::Chained)),
         None => Ok(()),
     });
     let until = |timer, at: Option<Time>| {

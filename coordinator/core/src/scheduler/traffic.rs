@@ -110,6 +110,15 @@ impl Traffic {
         self.alone.iter()
     }
 
+    /// The pools in which a ready event waits for room, once all that can start has started.
+    pub fn pools_short_of_room(&self) -> impl Iterator<Item = &Text> {
+        let full = self.pools.keys().filter(|pool| self.first(pool).is_some());
+        full.chain(self.gates.keys().map_while(|gate| match gate {
+            Gate::Room(pool, _) => Some(pool),
+            Gate::Executor(..) | Gate::Limit(_) => None,
+        }))
+    }
+
     /// Returns whether the queue can start a task now. If not, it goes to wait at the closed gate.
     pub fn admit(
         &mut self,

@@ -30,6 +30,7 @@ impl State {
             Fact::Rewound => self.rewind(),
             Fact::Replay(fact) => parts.replays.apply(fact, &parts.routes, &parts.lanes),
             Fact::Event(fact) => self.apply_to_event(fact, changes),
+            Fact::Chain(fact) => self.apply_to_chain(fact, changes),
             Fact::Leadership(fact) => parts.leadership.apply(fact),
             Fact::Route(fact) => {
                 parts.routes.apply(fact);

@@ -8,6 +8,7 @@ use crate::lanes::{inputs::Inputs, priorities::Priorities};
 impl State {
     pub(crate) fn restore(mut parts: Parts) -> Self {
         parts.lanes.rebuild();
+        parts.chains.rebuild();
         parts.dead_letters.rebuild();
         parts.groups.rebuild();
         parts.results.rebuild();
@@ -62,6 +63,8 @@ impl State {
             );
         }
         self.lanes().check();
+        assert_eq!(self.chains().links(), rebuilt.chains().links(), "the chains' links");
+        self.check_chains();
         self.dead_letters().check();
 
         let mut steps = BTreeSet::new();

@@ -1,9 +1,10 @@
 //! All that the journal's facts add up to.
 //!
 //! Only this module can reach a part mutably. `apply` hands each fact to its part, and `events`,
-//! `tasks` and `rewind` pass on the facts that concern several.
+//! `tasks`, `chains` and `rewind` pass on the facts that concern several.
 
 mod apply;
+mod chains;
 mod derived;
 mod events;
 mod outcomes;

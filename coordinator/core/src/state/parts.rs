@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use keylane_model::{
-    Seq, Text, Time,
+    Fence, Seq, TenureId, Text, Time,
     plan::NO_URL_KEY,
     wire::{Order, Task},
 };
@@ -15,6 +15,7 @@ use crate::{
     incidents::Incidents,
     lanes::{
         all::Lanes,
+        chains::{Chain, Chains, Link},
         inputs::Inputs,
         priorities::Priorities,
         record::{InputRef, Record},
@@ -49,6 +50,7 @@ pub struct Parts {
     pub memory: Memory,
     pub dedupe: Dedupe,
     pub lanes: Lanes,
+    pub chains: Chains,
     pub tenures: Tenures,
     pub unpublished: Unpublished,
     pub follow_ups: FollowUps,
@@ -81,6 +83,7 @@ impl State {
         memory: Memory,
         dedupe: Dedupe,
         lanes: Lanes,
+        chains: Chains,
         tenures: Tenures,
         unpublished: Unpublished,
         follow_ups: FollowUps,
@@ -173,44 +176,72 @@ impl State {
     pub(crate) fn orders(&self, seq: Seq) -> Option<(Effect, Option<Effect>)> {
         let record = self.lanes().event(seq)?;
         let progress = record.progress.as_ref()?;
-        let tenure = self.tenures().get(progress.tenure).filter(|it| it.revoked.is_none())?;
-        let to = Address {
-            tenure: progress.tenure,
-            pool: tenure.pool.clone(),
-            slot: tenure.slot,
-            protocol: tenure.offer.protocol,
-        };
+        let to = self.address(progress.tenure)?;
         let (number, fence) = (progress.number, progress.last.fence);
         let cancel = progress.cancelling.then(|| Effect::Order {
             to: to.clone(),
             order: Order::Cancel { number, seq, fence },
             inputs: Vec::new(),
         });
-        let route = self.routes().name(record.route);
         let rest = record.batch().iter().filter_map(|&seq| self.lanes().event(seq));
         let task = Task {
-            number,
-            route: route.clone(),
-            key: record.key.clone(),
-            id: record.id.clone(),
-            seq,
             attempt: progress.last.attempt,
-            fence,
             idempotent: progress.idempotent,
-            cause: record.lineage(seq, route),
-            member: record.details().member.clone(),
-            tenant: record.tenant().cloned(),
             grace: progress.grace,
-            keeps_result: self.routes()[record.route].rule.result,
             previous: progress.previous.filter(|_| progress.last.attempt > 1),
             batch: progress.batch.is_some(),
             batch_ids: Task::digest_ids(rest.map(|record| &*record.id)),
-            id_scope: record.details().id_scope.filter(|&scope| scope != NO_URL_KEY),
-            inputs: Vec::new(),
+            ..self.plain_task(seq, record, number, fence)
         };
         let batch = record.batch().iter();
         let batch = batch.filter_map(|&seq| Some(InputRef::of(seq, self.lanes().event(seq)?)));
         let inputs = std::iter::once(InputRef::of(seq, record)).chain(batch).collect();
         Some((Effect::Order { to, order: Order::Run(Box::new(task)), inputs }, cancel))
+    }
+
+    /// The order that sends a link to its executor, or else takes it back.
+    pub(crate) fn link_order(&self, chain: &Chain, link: &Link) -> Option<Effect> {
+        let (to, &Link { seq, number, fence, after, .. }) = (self.address(chain.tenure)?, link);
+        if chain.recalled {
+            let order = Order::Recall { number, seq, fence };
+            return Some(Effect::Order { to, order, inputs: Vec::new() });
+        }
+        let record = self.lanes().event(seq)?;
+        let task = Task { after: Some(after), ..self.plain_task(seq, record, number, fence) };
+        let inputs = vec![InputRef::of(seq, record)];
+        Some(Effect::Order { to, order: Order::Run(Box::new(task)), inputs })
+    }
+
+    /// `None` once the tenure has lost its lease.
+    fn address(&self, id: TenureId) -> Option<Address> {
+        let tenure = self.tenures().get(id).filter(|it| it.revoked.is_none())?;
+        let (pool, protocol) = (tenure.pool.clone(), tenure.offer.protocol);
+        Some(Address { tenure: id, pool, slot: tenure.slot, protocol })
+    }
+
+    /// The first attempt of one idempotent event.
+    fn plain_task(&self, seq: Seq, record: &Record, number: u64, fence: Fence) -> Task {
+        let route = &self.routes()[record.route];
+        Task {
+            number,
+            route: route.name.clone(),
+            key: record.key.clone(),
+            id: record.id.clone(),
+            seq,
+            attempt: 1,
+            fence,
+            idempotent: true,
+            cause: record.lineage(seq, &route.name),
+            member: record.details().member.clone(),
+            tenant: record.tenant().cloned(),
+            grace: None,
+            keeps_result: route.rule.result,
+            previous: None,
+            batch: false,
+            batch_ids: None,
+            id_scope: record.details().id_scope.filter(|&scope| scope != NO_URL_KEY),
+            after: None,
+            inputs: Vec::new(),
+        }
     }
 }

@@ -42,6 +42,7 @@ sections!(
     "memory": memory,
     "dedupe": dedupe,
     "lanes": lanes,
+    "chains": chains,
     "tenures": tenures,
     "unpublished": unpublished,
     "follow_ups": follow_ups,

@@ -1,6 +1,6 @@
 //! Applying the middle of an event's life: being dispatched, returned and parked.
 
-use keylane_model::{Attempt, Seq, TenureId, wire::Previous};
+use keylane_model::{Seq, TenureId, wire::Previous};
 
 use super::parts::{Parts, State};
 use crate::{
@@ -20,49 +20,38 @@ impl State {
         behind: Option<u32>,
         changes: &mut Changes,
     ) {
-        let Parts { now, routes, lanes, tenures, tenants, .. } = &mut self.parts;
+        let Parts { now, routes, lanes, tenures, .. } = &mut self.parts;
         let Some(record) = lanes.event(seq) else { return };
         let Some((slot, number, fence)) = tenures.assign(tenure, seq, record.isolation()) else {
             return;
         };
-        let (route, rule) = (record.route, &routes[record.route].rule);
+        let rule = &routes[record.route].rule;
         let mut batch = None;
         if record.progress.is_none() && record.is_in_lane() {
             let (key, count) = (record.key.clone(), behind.unwrap_or(0) as usize);
             let gathered = lanes.start(&key, count, rule.shared, &mut changes.touched);
             batch = behind.map(|_| gathered);
         }
-        let (error, output) = Default::default();
-        let mut progress = Progress {
-            phase: Phase::Running,
-            tenure,
-            number,
-            last: Attempt { attempt: 1, slot, fence, started: *now, ended: *now, error, output },
-            handed_back: false,
-            open: true,
-            cancelling: false,
+        let progress = Progress {
             idempotent: rule.run.idempotent,
-            failures: 0,
-            losses: 0,
             batch,
-            earlier: Vec::new(),
-            limits: Vec::new(),
-            interrupted: false,
-            asked: None,
-            forced: false,
             grace: rule.run.grace,
-            previous: None,
+            ..Progress::first(tenure, slot, number, fence, *now)
         };
-        let events = lanes.update(seq, &mut changes.touched, |record| {
+        self.set_running(seq, progress, changes);
+        changes.effects.extend(self.orders(seq).map(|(run, _)| run));
+    }
+
+    pub(super) fn set_running(&mut self, seq: Seq, mut progress: Progress, changes: &mut Changes) {
+        let Parts { now, routes, lanes, tenants, .. } = &mut self.parts;
+        lanes.update(seq, &mut changes.touched, |record| {
             if let Some(before) = record.progress.take() {
                 continue_from(&mut progress, *before);
             }
             record.progress = Some(Box::new(progress));
             tenants.note_dispatched(record);
-            record.task_size()
+            routes.note_dispatched(record.route, record.task_size(), *now);
         });
-        routes.note_dispatched(route, events.expect("it was found above"), *now);
-        changes.effects.extend(self.orders(seq).map(|(run, _)| run));
     }
 
     pub(super) fn take_limits(&mut self, seq: Seq, keys: &[LimitKey], changes: &mut Changes) {

@@ -9,7 +9,7 @@ use keylane_model::{
 };
 
 use super::{
-    grace,
+    grace, links,
     results::{check_number, distrust, hand_back, lose},
     tenure::Offer,
     tenures::TenureFact,
@@ -22,7 +22,10 @@ pub fn handle_lease(decider: &mut Decider, lease: &Lease) {
     match &lease.state {
         LeaseState::Held(_) | LeaseState::Revoked if is_in_grace => {}
         LeaseState::Held(holding) => handle_holding(decider, lease, holding),
-        LeaseState::Released { started_below } => end_tenure(decider, lease.tenure, *started_below),
+        LeaseState::Released { started_below } => {
+            links::give_up(decider, lease.tenure, u64::MAX);
+            end_tenure(decider, lease.tenure, *started_below);
+        }
         LeaseState::Revoked => {
             if let Some(tenure) = decider.state().tenures().get(lease.tenure) {
                 let detail = format!(
@@ -34,6 +37,7 @@ pub fn handle_lease(decider: &mut Decider, lease: &Lease) {
                 );
                 decider.notice(IncidentKind::LeaseLost, detail);
             }
+            links::give_up(decider, lease.tenure, u64::MAX);
             if !grace::begin(decider, lease.tenure) {
                 end_tenure(decider, lease.tenure, u64::MAX);
             }
@@ -83,6 +87,7 @@ fn handle_holding(decider: &mut Decider, lease: &Lease, holding: &Holding) {
     for seq in unreported {
         lose(decider, seq, Return::Lost, true, "the broker lost its result", "");
     }
+    links::give_up(decider, id, holding.reported_below);
     resend(decider, id, holding.received_below, holding.duration / 4);
 }
 
@@ -115,6 +120,7 @@ pub fn resend(decider: &mut Decider, id: TenureId, from: u64, age: Duration) {
         }
     }
     decider.emit(orders);
+    links::resend(decider, id, from, age);
 }
 
 fn end_tenure(decider: &mut Decider, id: TenureId, started_below: u64) {

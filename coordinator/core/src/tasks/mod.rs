@@ -2,6 +2,7 @@
 
 pub mod grace;
 pub mod leases;
+pub mod links;
 pub mod results;
 pub mod suspects;
 pub mod tenure;

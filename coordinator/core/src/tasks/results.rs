@@ -80,7 +80,8 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
 fn ignore(decider: &mut Decider, tenure: TenureId, result: &TaskResult) {
     if let Some(live) = decider.state().tenures().get(tenure) {
         // The result was only stored twice, unless its number has been given to another task.
-        let reused = live.running.contains_key(&result.number);
+        let reused = live.running.contains_key(&result.number)
+            || decider.state().chains().has_number(tenure, result.number);
         check_number(decider, tenure, if reused { u64::MAX } else { result.number });
     } else if result.verdict != Verdict::NotStarted {
         let TaskResult { seq, fence, verdict, .. } = result;

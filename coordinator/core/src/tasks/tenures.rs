@@ -133,12 +133,29 @@ impl Tenures {
         seq: Seq,
         isolation: Isolation,
     ) -> Option<(u32, u64, Fence)> {
+        let (number, fence) = self.take_number(id)?;
+        Some((self.note_running(id, number, seq, isolation)?, number, fence))
+    }
+
+    /// The tenure's next number, and the next fence.
+    pub(crate) fn take_number(&mut self, id: TenureId) -> Option<(u64, Fence)> {
         let tenure = self.all.get_mut(&id)?;
-        let number = tenure.next;
         tenure.next += 1;
-        tenure.add_task(number, seq, isolation);
         self.fence = self.fence.next();
-        Some((tenure.slot, number, self.fence))
+        Some((tenure.next - 1, self.fence))
+    }
+
+    /// Returns the tenure's slot.
+    pub(crate) fn note_running(
+        &mut self,
+        id: TenureId,
+        number: u64,
+        seq: Seq,
+        isolation: Isolation,
+    ) -> Option<u32> {
+        let tenure = self.all.get_mut(&id)?;
+        tenure.add_task(number, seq, isolation);
+        Some(tenure.slot)
     }
 
     pub(crate) fn note_returned(&mut self, id: TenureId, number: u64) {

@@ -94,6 +94,13 @@ impl Views<'_> {
                 until(ends, obstacle("grace", detail))
             }
             WaitReason::InBatch => return None,
+            WaitReason::Chained => match self.state.lanes().lane(&record.key)?.events().front() {
+                Some(&first) if first != seq => self.behind(first)?,
+                _ => obstacle(
+                    "behind",
+                    "its key's executor is handing back the events that it was sent ahead",
+                ),
+            },
             WaitReason::Held if self.witness(record).is_some() => {
                 let detail = format!(
                     "its action outlived its executor and is still running; {:?} will report its end",

@@ -225,6 +225,9 @@ impl Real {
                     commit.stops.push(seq.0);
                 }
             }
+            Effect::Order { order: Order::Recall { .. }, .. } => {
+                unreachable!("no result here is quick, so nothing is chained")
+            }
             Effect::Finished { finished, .. } => commit.ends.push(End {
                 seq: finished.outcome.seq.0,
                 route: finished.outcome.route.to_string(),

@@ -30,6 +30,7 @@ impl Checker {
         let rule = self.routes[&event.route].clone();
         assert!(!event.ended && !event.running, "P2: seq {seq} has ended, or is running");
         assert!(!event.stuck, "P2: seq {seq} is held or blocked");
+        assert!(!self.chains.has(&event.key), "P3: seq {seq} is dispatched beside a chain");
         match event.shared {
             None => self.leaves_lane(seq, &event, &rule, batch.unwrap_or(0) as usize),
             Some(_) => self.may_repeat(seq, &event, &rule),
@@ -69,7 +70,7 @@ impl Checker {
         (event.cancelling, event.interrupted) = (false, false);
     }
 
-    fn is_open(&self, event: &Event) -> bool {
+    pub(super) fn is_open(&self, event: &Event) -> bool {
         self.rules.routes.contains_key(&event.route)
             && !self.paused_keys.contains(&event.key)
             && !self.paused_routes.contains(&event.route)
@@ -189,7 +190,9 @@ impl Checker {
             || rule.cooldown.is_some();
         let is_shared = |it: &Event| it.shared == Some(true) && self.routes[&it.route].shared;
         let mut ahead = self.lanes[&event.key].iter().take_while(|&&other| other < seq);
-        !timed && ahead.all(|&it| rule.shared && is_shared(self.event(it)) && !self.event(it).stuck)
+        !timed
+            && !self.chains.has(&event.key)
+            && ahead.all(|&it| rule.shared && is_shared(self.event(it)) && !self.event(it).stuck)
     }
 
     /// Whether an earlier holder of its slot may still be stopping.

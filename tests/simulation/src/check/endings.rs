@@ -145,6 +145,7 @@ impl Checker {
         let event = self.event(seq).clone();
         let (rule, verdict) = (&self.routes[&event.route], self.verdict_of(seq));
         assert!(!event.running, "P3: seq {seq} ends while it runs");
+        assert!(!self.chains.is_linked(&event.key, seq), "P3: seq {seq} ends while it is chained");
         let unlocked = self.is_unlocked(seq);
         let caused = match reason {
             None => unlocked || verdict == Some(Verdict::Done),

@@ -117,6 +117,7 @@ impl Checker {
         assert!(fence > if shared { *exclusive } else { *any }, "P3: seq {seq} starts out of turn");
         (*any, *exclusive) = (fence.max(*any), if shared { *exclusive } else { fence });
         self.event_mut(seq).last_started = fence;
+        self.link_started(seq, fence);
         self.group.action_started(action);
     }
 
@@ -160,7 +161,7 @@ impl Checker {
         for order in work.orders.iter().filter(|_| !self.executors.has_ended(work.tenure)) {
             let fence = match order {
                 Order::Run(task) => task.fence,
-                Order::Cancel { fence, .. } => *fence,
+                Order::Cancel { fence, .. } | Order::Recall { fence, .. } => *fence,
             };
             assert!(
                 self.executors.verdict(fence).is_some(),

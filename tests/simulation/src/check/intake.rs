@@ -258,7 +258,7 @@ impl Checker {
     ) -> Result<(), Reason> {
         let name = self.id_name(event);
         let second = Duration::from_secs(1);
-        let may_be_sealed = self.reached.contains("recalled")
+        let may_be_sealed = self.reached.contains("id recalled")
             && self.intake.longest.get(&name).is_some_and(|&end| self.now <= end + second);
         let duplicate = match self.intake.ids.get(&name) {
             Some(Seen::Unfinished(_)) => return Err(Reason::Duplicate),

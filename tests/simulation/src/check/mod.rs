@@ -4,10 +4,12 @@
 //! fate, `dispatch` holds every task to its route's rules, `endings` wants a cause for whatever
 //! happens to an event, `executors` watches leases and running actions, `groups` the members,
 //! `storage` what is kept, and `progress` that all work ends. `limits`, `breakers`, `turns` and
-//! `newer` hold flow control. A failure's message begins with the promise or rule that was broken.
+//! `newer` hold flow control, and `chains` the events that are sent ahead. A failure's message begins
+//! with the promise or rule that was broken.
 
 mod arrivals;
 mod breakers;
+mod chains;
 mod dispatch;
 mod endings;
 mod executors;
@@ -185,6 +187,7 @@ pub struct Checker {
     places: dispatch::Places,
     starts: limits::Starts,
     breakers: breakers::Breakers,
+    chains: chains::Chains,
     turns: turns::Turns,
     weights: BTreeMap<Text, u32>,
     /// The event with which each tenant last came, when it had no other.
@@ -249,7 +252,7 @@ impl Checker {
                 panic!("storage: the input of seq {seq} was given up")
             }
             Fact::Dedupe(DedupeFact::Handled { nonce }) => self.obey(*nonce),
-            Fact::Dedupe(DedupeFact::Recalled { .. }) => self.reach("recalled"),
+            Fact::Dedupe(DedupeFact::Recalled { .. }) => self.reach("id recalled"),
             Fact::Segment(SegmentFact::Merged { .. }) => self.reach("merged"),
             Fact::Event(EventFact::Admitted(_)) | Fact::Event(EventFact::TurnedAway(..)) => {
                 ended = self.arrived(facts)
@@ -285,6 +288,7 @@ impl Checker {
             Fact::Event(EventFact::Dispatched { seq, tenure, batch }) => {
                 self.dispatched(*seq, *tenure, *batch)
             }
+            Fact::Chain(fact) => self.chain_changed(fact),
             Fact::Event(EventFact::Returned { seq, how, .. }) => self.returned(*seq, *how),
             Fact::Event(EventFact::Cancelling(seq)) => self.event_mut(*seq).cancelling = true,
             Fact::Event(EventFact::Interrupting(seq)) => self.interrupting(*seq),
@@ -332,12 +336,14 @@ impl Checker {
         self.group.agrees_with(&self.state);
         self.breakers_agree();
         self.weights_agree();
+        self.chains_are_allowed();
         // A journal that is short of room keeps the rest for the commits that free it.
         let journal = broker.stream(Asset::Journal);
         let has_room = journal.bytes < journal.cap() / 2;
         if has_room && !self.resigning.contains(&**self.state.leadership().coordinator()) {
             self.nothing_waits_needlessly();
             self.nothing_outdated_runs_on();
+            self.chains_give_way();
         }
         self.note_who_is_ready();
     }

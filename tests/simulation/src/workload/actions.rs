@@ -18,7 +18,7 @@ use crate::{
 /// How often a slow action has an effect.
 const EFFECT_EVERY: Duration = Duration::from_millis(100);
 
-pub fn handlers(plan: &Plan, calls: &Calls) -> Handlers {
+pub fn handlers(plan: &Plan, machine: usize, calls: &Calls) -> Handlers {
     let (strain, habits, calls) = (plan.strain, plan.habits, calls.clone());
     Handlers::default().with(HANDLER, move |task| {
         let now = host::simulated().map_or(STORM, |host| host.uptime());
@@ -26,21 +26,24 @@ pub fn handlers(plan: &Plan, calls: &Calls) -> Handlers {
             Habits { failing: 100, slow: 0, long_output: 100 }
         } else if strain == Strain::Downtime && DOWNTIME.contains(&now) {
             Habits { failing: 100, slow: 0, long_output: 0 }
+        } else if strain == Strain::BusyKeys && now < STORM {
+            Habits { failing: habits.failing / 8, slow: habits.slow / 10, long_output: 0 }
         } else if now < STORM && strain != Strain::Failures && !strain.is_crowd() {
             habits
         } else {
             Habits { failing: 0, slow: 0, long_output: 0 }
         };
-        act(task, habits, calls.clone())
+        act(task, habits, machine, calls.clone())
     })
 }
 
-async fn act(task: Task, habits: Habits, calls: Calls) -> Result<(), Failure> {
+async fn act(task: Task, habits: Habits, machine: usize, calls: Calls) -> Result<(), Failure> {
     let (mut dice, action) = (Dice::new(nonce()), describe(&task));
     let (fence, started) = (action.fence, action.clone());
     calls.push(move |world| {
         trace!(world, "seq {} starts with fence {fence}", started.seq);
         world.check.action_started(&started);
+        world.upset_chain(machine, &started);
     });
     let slow = dice.percent(habits.slow);
     let asked = serde_json::from_slice(task.body()).ok().and_then(|it: Payload| it.lasts);

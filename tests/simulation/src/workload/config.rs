@@ -66,6 +66,7 @@ const RULES: &[&[&str]] = &[
     &["backlog = 1", "backlog = 3"],
     &["interrupt = true"],
     &[BREAKER],
+    &["run_ahead = 2", "run_ahead = 10"],
     &[r#"grace = "1s""#, r#"grace = "4s""#],
     // Twice, so that routes often share one.
     LIMITS,
@@ -73,7 +74,7 @@ const RULES: &[&[&str]] = &[
 ];
 
 /// The pairs that the parser refuses.
-const CLASHES: [(&str, &str); 7] = [
+const CLASHES: [(&str, &str); 8] = [
     ("coalesce", "batch"),
     ("debounce", "batch"),
     ("lock", "batch"),
@@ -81,6 +82,7 @@ const CLASHES: [(&str, &str); 7] = [
     ("interrupt", "batch"),
     ("interrupt", "lock"),
     ("interrupt", "idempotent"),
+    ("run_ahead", "idempotent"),
 ];
 
 /// The keys whose templates intake renders. It may do so before a reload and admit the event after
@@ -130,6 +132,11 @@ pub fn files(strain: Strain, dice: &mut Dice) -> Files {
             let guard = dice.pick(&[BREAKER, LIMITS[0], LIMITS[1], LIMITS[2]]);
             let attempts = dice.pick(&["attempts = 1", "attempts = 3"]);
             (vec![guard, attempts, BACKOFF], rules(dice, None))
+        }
+        Strain::BusyKeys => {
+            let ahead = dice.pick(&["", "run_ahead = 3", "run_ahead = 20"]);
+            let other = ["", TENANT, PRIORITY, "pinned = true", r#"on_failure = "block""#];
+            (vec![ahead, dice.pick(&other), "attempts = 3", BACKOFF], rules(dice, None))
         }
         Strain::Ordinary | Strain::Absence | Strain::Misspelling => {
             (rules(dice, None), rules(dice, None))

@@ -40,7 +40,7 @@ impl World {
         });
     }
 
-    fn install(&mut self, file: String) {
+    pub(super) fn install(&mut self, file: String) {
         trace!(self, "the config is now:\n{file}");
         self.reload(config::parse(&file));
     }

@@ -54,6 +54,7 @@ impl World {
                 let payloads = (0..12).map(|at| Payload { account: at % 2, ..Payload::default() });
                 world.spread(payloads.collect());
             }),
+            Strain::BusyKeys => self.plan_busy_keys(),
             Strain::Backlog => {
                 let pause = Command::Pause(Target::Key("k0".into()));
                 self.after(Duration::from_secs(1), |world| world.command(pause));
@@ -118,7 +119,7 @@ impl World {
     }
 
     /// Sends each to `r0` on a key of its own.
-    fn spread(&mut self, payloads: Vec<Payload>) {
+    pub(super) fn spread(&mut self, payloads: Vec<Payload>) {
         for payload in payloads {
             let event = self.event("r0", payload, 0);
             self.publish_directly(Event { key: Some(format!("c{}", event.id)), ..event });
@@ -160,7 +161,7 @@ impl World {
         }
     }
 
-    fn event(&mut self, source: &str, payload: Payload, padding: usize) -> Event {
+    pub(super) fn event(&mut self, source: &str, payload: Payload, padding: usize) -> Event {
         self.workload.ids += 1;
         let serial = self.workload.ids;
         Event {
@@ -176,7 +177,7 @@ impl World {
     }
 
     /// A sender that finds no ingest, or is refused, gives up.
-    fn post(&mut self, events: Vec<Event>, is_first_delivery: bool) {
+    pub(super) fn post(&mut self, events: Vec<Event>, is_first_delivery: bool) {
         let Some(ingest) = self.ingest.clone() else { return };
         self.workload.requests += 1;
         let place = is_first_delivery.then_some(self.workload.requests);

@@ -99,6 +99,8 @@ tables! {
         backlog: Count<1, 1_000_000_000>,
         /// As `coalesce`, and a newer event also stops the running one.
         interrupt: Bool,
+        /// How many of a key's events may have started with no stored result; 1 by default.
+        run_ahead: Count<1, 1000>,
         /// The pause between a key's runs.
         cooldown: Duration,
         /// Template: a duration, or the time at which the event is due.

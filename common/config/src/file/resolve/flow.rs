@@ -59,6 +59,11 @@ impl Resolver<'_> {
             // An executor of the first release would run the action without telling it the tenant.
             rule.executor_protocol = rule.executor_protocol.max(Protocol::CURRENT);
         }
+        rule.run_ahead = lane.run_ahead.get().filter(|&most| most > 1);
+        if rule.run_ahead.is_some() && !rule.run.idempotent {
+            let hint = "after a lost executor, events that ran ahead run again; keep one";
+            self.refuse(&lane.run_ahead, "`idempotent = false`", hint);
+        }
         if rule.interrupt {
             let conflicts = [
                 (!rule.run.idempotent, "`idempotent = false`", "such an action is never cut short"),

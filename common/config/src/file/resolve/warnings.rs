@@ -31,6 +31,12 @@ impl Resolver<'_> {
                 let message = "`batch.wait` does nothing, since a batch of 1 is always full";
                 self.warn(&keys.lane.batch, message, "remove `wait`, or raise `size`");
             }
+            if let Some(key) = rule.run_ahead.and(rule.prevents_chains()) {
+                let message = format!(
+                    "`run_ahead` does nothing, since under `{key}` a key's events are sent one at a time"
+                );
+                self.warn(&keys.lane.run_ahead, message, "keep one");
+            }
             if rule.on_done.as_ref().is_some_and(|next| endless.contains(&next.source)) {
                 let depth = rules.loop_depth;
                 let message = format!(
