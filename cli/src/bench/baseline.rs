@@ -15,6 +15,7 @@ use async_nats::jetstream::{
     consumer::{PullConsumer, pull},
     stream,
 };
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
 use keylane_service::broker::Expect;
 use tokio::{net::TcpStream, process::Command, sync::mpsc, task::JoinSet};
@@ -54,6 +55,12 @@ async fn consumers(rig: &Rig, partitions: u64, max_ack_pending: i64) -> Result<V
     Ok(try_join_all(consumers).await?)
 }
 
+/// Makes a plain stream, and returns a subject of it.
+pub async fn plain_stream(rig: &Rig) -> Result<String> {
+    consumers(rig, 0, 0).await?;
+    Ok(subject(&rig.broker, 0))
+}
+
 /// Events a second from a pipelined acked publish into consumers that ack each. With `ordered`
 /// each consumer has one message out at a time, which is how JetStream alone keeps order.
 pub async fn relay(
@@ -62,6 +69,19 @@ pub async fn relay(
     partitions: u64,
     ordered: bool,
     work: Duration,
+) -> Result<f64> {
+    let body = load::body("");
+    relay_bodies(rig, events, partitions, ordered, work, |_| body.clone()).await
+}
+
+/// As [`relay`], with the body that `body` gives for each id.
+pub async fn relay_bodies(
+    rig: &Rig,
+    events: &EventRange,
+    partitions: u64,
+    ordered: bool,
+    work: Duration,
+    body: impl Fn(u64) -> Bytes,
 ) -> Result<f64> {
     let (done, mut finished) = mpsc::channel(1);
     let (left, mut consuming) = (Arc::new(AtomicU64::new(events.count())), JoinSet::new());
@@ -83,7 +103,8 @@ pub async fn relay(
     }
     let start = Instant::now();
     let to = |id| subject(&rig.broker, events.key(id) % partitions);
-    load::publish(&rig.broker, events.ids.clone(), load::body(""), to).await?;
+    let messages = events.ids.clone().map(|id| load::message(to(id), id, body(id)));
+    load::publish_all(&rig.broker, messages).await?;
     tokio::select! {
         _ = finished.recv() => Ok(events.count() as f64 / start.elapsed().as_secs_f64()),
         Some(ended) = consuming.join_next() => Err(ended?.err().context("a consumer ended early")?),
@@ -114,7 +135,7 @@ pub async fn relay_latencies(rig: &Rig, count: u64, pause: Duration) -> Result<V
 
 /// Requests a second through an HTTP server that makes one acked publish for each.
 pub async fn bare_ingest(rig: &mut Rig, events: &EventRange, connections: u64) -> Result<f64> {
-    consumers(rig, 0, 0).await?;
+    plain_stream(rig).await?;
     let addr = rig.start(Role::BareIngest).await?.address()?;
     let start = Instant::now();
     load::post(addr, connections, events, |_, _| "/".into()).await?;

@@ -2,21 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use keylane_model::subjects::Asset;
 
 use super::{
     baseline::{self, SPAWNS_AT_ONCE},
     check::History,
     flags::Load,
-    flow, growth,
+    flow,
+    github::{self, Push},
+    growth,
     load::{self, EventRange},
     python,
     report::Row,
-    rig::Rig,
+    rig::{CLOCK_TICK, Rig},
     worker::{Role, SLOW_ACTION},
-    workload::{NOTHING, PROBE, probe, publish, routes},
+    workload::{NOTHING, PROBE, probe, publish, publish_pushes, routes},
 };
+use crate::services::CONCURRENCY;
 
 const CONNECTIONS: u64 = 64;
 const PARTITIONS: u64 = 16;
@@ -46,6 +49,18 @@ pub enum Case {
     Exec,
     /// Every event on one key
     HotKey,
+    /// The same, with run_ahead = 100
+    RunAhead,
+    /// NATS in, default flags, an http action
+    HttpAction,
+    /// NATS in, default flags, a publish action
+    PublishAction,
+    /// HTTP in, default flags, a publish action, with a broker that syncs before it acks
+    PublishFsync,
+    /// A `when` and a templated key on a 10 KB body like GitHub's
+    Github,
+    /// Events for each second of the coordinator's CPU
+    Ceiling,
     /// A Python worker with tasks = 32, beside a Rust handler
     Worker,
     /// A Python worker with tasks = 1, beside starting a process for each event
@@ -80,6 +95,12 @@ impl Case {
             Self::Latency => "Idle latency",
             Self::Exec => "exec true",
             Self::HotKey => "One hot key",
+            Self::RunAhead => "One hot key, run_ahead = 100",
+            Self::HttpAction => "NATS in, http action, default flags",
+            Self::PublishAction => "NATS in, publish action, default flags",
+            Self::PublishFsync => "HTTP in, publish action, default flags, fsync",
+            Self::Github => "10 KB body, when and key",
+            Self::Ceiling => "The coordinator's ceiling",
             Self::Worker => "Python worker, tasks = 32",
             Self::WorkerSerial => "Python worker, tasks = 1",
             Self::Tenants => "Many tenants",
@@ -91,7 +112,7 @@ impl Case {
     }
 
     pub fn syncs(self) -> bool {
-        matches!(self, Self::HttpFsync | Self::IngestFsync)
+        matches!(self, Self::HttpFsync | Self::IngestFsync | Self::PublishFsync)
     }
 
     pub fn needs_own_broker(self) -> bool {
@@ -124,12 +145,43 @@ impl Case {
                 let row = self.pipeline(rig, load, &events(50_000), r#"handler = "slow""#).await?;
                 row.beside("16 partitions, max_ack_pending = 1", partitioned)
             }
-            Self::HotKey => {
+            Self::HotKey | Self::RunAhead => {
                 let events = |usual| EventRange { keys: 1, ..events(usual) };
                 let consumer =
                     baseline::relay(rig, &events(8_000), 1, true, Duration::ZERO).await?;
-                let row = self.pipeline(rig, load, &events(3_000), NOTHING).await?;
+                let (usual, rule) =
+                    if self == Self::HotKey { (10_000, "") } else { (60_000, "run_ahead = 100") };
+                let row =
+                    self.pipeline(rig, load, &events(usual), &format!("{NOTHING}\n{rule}")).await?;
                 row.beside("one consumer, max_ack_pending = 1", consumer)
+            }
+            Self::HttpAction | Self::PublishAction | Self::PublishFsync => {
+                let relay = relay(rig, if self.syncs() { 5_000 } else { 100_000 }).await?;
+                rig.reset().await?;
+                let action = if self == Self::HttpAction {
+                    let addr = rig.start(Role::Target).await?.address()?;
+                    format!("http = {{ url = 'http://{addr}/' }}")
+                } else {
+                    format!("publish = {{ subject = '{}' }}", baseline::plain_stream(rig).await?)
+                };
+                let load = Load { concurrency: CONCURRENCY, ..*load };
+                let events = events(if self.syncs() { 20_000 } else { 50_000 });
+                self.measure(rig, &load, &events, &action).await?.beside("relay", relay)
+            }
+            Self::Github => {
+                let (events, push) = (events(15_000), Push::new());
+                let body = |id| push.body(events.key(id));
+                let relay =
+                    baseline::relay_bodies(rig, &events, 1, false, Duration::ZERO, body).await?;
+                let route = format!("{NOTHING}{}", github::RULES);
+                self.pipeline(rig, load, &events, &route).await?.beside("relay", relay)
+            }
+            Self::Ceiling => {
+                let events = events(200_000);
+                self.pipeline(rig, load, &events, NOTHING).await?;
+                let cpu = rig.cpu_of(|role| role == Role::Coordinator);
+                let cpu = cpu.context("CPU time can be measured only on Linux")?.max(CLOCK_TICK);
+                Row::new(self.title(), "/CPU s", events.count() as f64 / cpu.as_secs_f64())
             }
             Self::Exec => {
                 let events = events(4_000);
@@ -180,15 +232,29 @@ impl Case {
         action: &str,
     ) -> Result<Row> {
         rig.reset().await?;
+        self.measure(rig, load, events, action).await
+    }
+
+    /// Starts the services, sends the events, and waits for their outcomes.
+    async fn measure(
+        self,
+        rig: &mut Rig,
+        load: &Load,
+        events: &EventRange,
+        action: &str,
+    ) -> Result<Row> {
         rig.configure(&routes(events, action))?;
         rig.start(Role::Coordinator).await?;
         let ingest = match self {
-            Self::Http | Self::HttpFsync => Some(rig.start(Role::Ingest).await?.address()?),
+            Self::Http | Self::HttpFsync | Self::PublishFsync => {
+                Some(rig.start(Role::Ingest).await?.address()?)
+            }
             _ => None,
         };
         let (broker, mut history) = (rig.broker.clone(), History::follow(&rig.broker).await?);
         let send = async || match ingest {
             Some(addr) => load::post(addr, CONNECTIONS, events, path).await,
+            None if self == Self::Github => publish_pushes(&broker, events).await,
             None => publish(&broker, events).await,
         };
         let start_executors = async |rig: &mut Rig| {

@@ -15,7 +15,8 @@ pub struct Load {
     pub routes: u32,
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=100))]
     pub executors: u32,
-    /// Of each executor, except in the cases `exec` and `worker-serial`, where they share 32
+    /// Of each executor, except in the cases `exec` and `worker-serial`, where they share 32,
+    /// and those with an `http` or `publish` action, where it is the executor's default
     #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub concurrency: u32,
     /// Publish everything before the executors start

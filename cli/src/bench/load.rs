@@ -43,13 +43,27 @@ pub fn body(text: impl std::fmt::Display) -> Bytes {
     format!(r#"{{"text":"{text:<0$}"}}"#, BODY_BYTES - r#"{"text":""}"#.len()).into()
 }
 
-/// Publishes with many messages in flight, and checks every ack.
+/// A message's subject, headers and body.
+pub type Message = (String, HeaderMap, Bytes);
+
+pub fn message(subject: String, id: u64, body: Bytes) -> Message {
+    let mut headers = HeaderMap::new();
+    headers.insert("Keylane-Id", id.to_string());
+    (subject, headers, body)
+}
+
+/// Publishes one message for each id.
 pub async fn publish(
     broker: &Broker,
     ids: Range<u64>,
     body: Bytes,
     subject: impl Fn(u64) -> String,
 ) -> Result<()> {
+    publish_all(broker, ids.map(|id| message(subject(id), id, body.clone()))).await
+}
+
+/// Publishes with many messages in flight, and checks every ack.
+pub async fn publish_all(broker: &Broker, messages: impl Iterator<Item = Message>) -> Result<()> {
     let (client, mut unacked) = (broker.client().nats(), 0);
     let inbox = async_nats::Subject::from(client.new_inbox());
     let mut acks = client.subscribe(inbox.clone()).await?;
@@ -64,16 +78,12 @@ pub async fn publish(
         };
         tokio::time::timeout(PATIENCE, all).await.context("the broker stopped acking")?
     };
-    for id in ids {
+    for (subject, headers, body) in messages {
         if unacked == ACKS_IN_FLIGHT {
             unacked /= 2;
             await_acks(ACKS_IN_FLIGHT - unacked).await?;
         }
-        let mut headers = HeaderMap::new();
-        headers.insert("Keylane-Id", id.to_string());
-        client
-            .publish_with_reply_and_headers(subject(id), inbox.clone(), headers, body.clone())
-            .await?;
+        client.publish_with_reply_and_headers(subject, inbox.clone(), headers, body).await?;
         unacked += 1;
     }
     await_acks(unacked).await

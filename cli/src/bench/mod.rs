@@ -6,6 +6,7 @@ mod cases;
 mod check;
 mod flags;
 mod flow;
+mod github;
 mod growth;
 mod load;
 mod python;

@@ -21,7 +21,7 @@ use crate::{args::Global, pipeline, services::NatsServer};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 /// The unit in which Linux reports CPU time.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
+pub const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 pub struct Rig {
     pub broker: Broker,
@@ -81,6 +81,7 @@ impl Rig {
         let (arguments, ready): (_, &[_]) = match role {
             Role::Ingest => ("ingest".into(), &["listening"]),
             Role::BareIngest => ("bare-ingest".into(), &["listening"]),
+            Role::Target => ("target".into(), &["listening"]),
             Role::Coordinator => ("coordinator".into(), &["active", "standing by"]),
             Role::Executor { concurrency } => {
                 (format!("executor {concurrency}"), &["holding slot"])
@@ -110,9 +111,13 @@ impl Rig {
         Ok(self.workers.last_mut().expect("just pushed"))
     }
 
-    /// The CPU time that all workers have used so far, if the system reports it.
+    /// The CPU time that Keylane's own workers have used so far, if the system reports it.
     pub fn cpu(&self) -> Option<Duration> {
-        self.workers.iter().map(Worker::cpu).sum()
+        self.cpu_of(|role| role != Role::Target)
+    }
+
+    pub fn cpu_of(&self, which: impl Fn(Role) -> bool) -> Option<Duration> {
+        self.workers.iter().filter(|worker| which(worker.role)).map(Worker::cpu).sum()
     }
 
     /// Ends the workers and removes every stream.

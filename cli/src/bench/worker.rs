@@ -34,8 +34,12 @@ pub struct WorkerArgs {
 pub enum Role {
     Ingest,
     Coordinator,
-    Executor { concurrency: u32 },
+    Executor {
+        concurrency: u32,
+    },
     BareIngest,
+    /// What an `http` action calls.
+    Target,
 }
 
 pub async fn work(global: &Global, args: WorkerArgs) -> Result<()> {
@@ -69,6 +73,9 @@ pub async fn work(global: &Global, args: WorkerArgs) -> Result<()> {
             .await
         }
         Role::BareIngest => bare_ingest(service).await,
+        Role::Target => {
+            serve(Router::new().route("/", post(async |_: Bytes| StatusCode::OK))).await
+        }
     }
 }
 
@@ -98,8 +105,11 @@ async fn bare_ingest(service: Service) -> Result<()> {
     }
     let broker = Broker::connect(&service.config(), "bench").await?;
     let subject = baseline_names::subject(&broker, 0).into();
+    serve(Router::new().route("/", post(store)).with_state((broker, subject))).await
+}
+
+async fn serve(router: Router) -> Result<()> {
     let listener = TcpListener::bind(std::net::SocketAddr::from(ANY_PORT)).await?;
     tracing::info!(addr = %listener.local_addr()?, "listening");
-    Ok(axum::serve(listener, Router::new().route("/", post(store)).with_state((broker, subject)))
-        .await?)
+    Ok(axum::serve(listener, router).await?)
 }

@@ -4,12 +4,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use keylane_model::{
-    Time,
+    Time, header,
     view::{Query, Status},
 };
-use keylane_service::{broker::Expect, client, clock::wall_clock};
+use keylane_service::{
+    broker::{Broker, Expect},
+    client,
+    clock::wall_clock,
+};
 
 use super::{
+    github::Push,
     load::{self, EventRange},
     rig::{PATIENCE, Rig},
     worker::Role,
@@ -25,10 +30,22 @@ pub fn routes(events: &EventRange, action: &str) -> String {
         .collect()
 }
 
-pub async fn publish(broker: &keylane_service::broker::Broker, events: &EventRange) -> Result<()> {
+pub async fn publish(broker: &Broker, events: &EventRange) -> Result<()> {
     let prefix = broker.subjects().direct("");
     let subject = |id| format!("{prefix}{}.k{}", events.source(id), events.key(id));
     load::publish(broker, events.ids.clone(), load::body(""), subject).await
+}
+
+/// Publishes bodies that hold their keys, which the subjects then do not.
+pub async fn publish_pushes(broker: &Broker, events: &EventRange) -> Result<()> {
+    let push = Push::new();
+    let messages = events.ids.clone().map(|id| {
+        let subject = broker.subjects().direct(&events.source(id));
+        let (subject, mut headers, body) = load::message(subject, id, push.body(events.key(id)));
+        headers.insert(header::CONTENT_TYPE, "application/json");
+        (subject, headers, body)
+    });
+    load::publish_all(broker, messages).await
 }
 
 /// Sends one event to the route `probe`, and returns how long its action took to start.

@@ -7,5 +7,6 @@ mod nats_server;
 mod single;
 
 pub use dev::{DevArgs, dev};
+pub use flags::CONCURRENCY;
 pub use nats_server::NatsServer;
 pub use single::{CoordinatorArgs, ExecutorArgs, IngestArgs, coordinator, executor, ingest};
