@@ -29,13 +29,13 @@ async fn so_does_each_case_of_flow_control() {
 #[tokio::test]
 async fn so_does_each_case_as_users_run_it() {
     let pipeline = Pipeline::without_broker(RECORDED).await;
-    let cases = "bench run-ahead http-action publish-action publish-fsync github ceiling";
+    let cases = "bench bundles run-ahead http-action publish-action publish-fsync github ceiling";
     let args = Vec::from_iter(cases.split(' ').chain(["--runs", "1", "--size", "1"]));
     let rows = pipeline.json(&args).await;
     let figures =
         rows.as_array().unwrap().iter().flat_map(|row| [&row["keylane"], &row["baseline"]]);
     // The ceiling has no baseline.
-    assert_eq!(figures.filter(|figure| figure.as_f64() > Some(0.0)).count(), 11, "{rows}");
+    assert_eq!(figures.filter(|figure| figure.as_f64() > Some(0.0)).count(), 13, "{rows}");
 }
 
 #[tokio::test]

@@ -11,13 +11,13 @@ use super::{
     flags::Load,
     flow,
     github::{self, Push},
-    growth,
+    growth, ids,
     load::{self, EventRange},
     python,
     report::Row,
     rig::{CLOCK_TICK, Rig},
     worker::{Role, SLOW_ACTION},
-    workload::{NOTHING, PROBE, probe, publish, publish_pushes, routes},
+    workload::{NOTHING, PROBE, probe, publish, publish_bundles, publish_pushes, routes},
 };
 use crate::services::CONCURRENCY;
 
@@ -51,6 +51,8 @@ pub enum Case {
     HotKey,
     /// The same, with run_ahead = 100
     RunAhead,
+    /// NATS in, 100 events a message
+    Bundles,
     /// NATS in, default flags, an http action
     HttpAction,
     /// NATS in, default flags, a publish action
@@ -73,6 +75,8 @@ pub enum Case {
     Flood,
     /// Memory, snapshots, takeover and cold start with a large state
     State,
+    /// Memory, disk, speed and cold start with 10 million ids
+    Ids,
     /// Memory and disk under a steady load
     Steady,
 }
@@ -107,6 +111,8 @@ impl Case {
             Self::Limits => "Many blocked events",
             Self::Flood => "Beside a flood",
             Self::State => "Large state",
+            Self::Bundles => "NATS in, 100 events a message",
+            Self::Ids => "Many ids",
             Self::Steady => "Steady load",
         }
     }
@@ -168,6 +174,10 @@ impl Case {
                 let events = events(if self.syncs() { 20_000 } else { 50_000 });
                 self.measure(rig, &load, &events, &action).await?.beside("relay", relay)
             }
+            Self::Bundles => {
+                let relay = relay(rig, 100_000).await?;
+                self.pipeline(rig, load, &events(200_000), NOTHING).await?.beside("relay", relay)
+            }
             Self::Github => {
                 let (events, push) = (events(15_000), Push::new());
                 let body = |id| push.body(events.key(id));
@@ -219,6 +229,7 @@ impl Case {
             Self::Limits => return flow::limits(rig, load).await,
             Self::Flood => return flow::flood(rig, load).await,
             Self::State => return growth::state(rig, load).await,
+            Self::Ids => return ids::many(rig, load).await,
             Self::Steady => return growth::steady(rig, load).await,
         };
         Ok(vec![row])
@@ -255,6 +266,7 @@ impl Case {
         let send = async || match ingest {
             Some(addr) => load::post(addr, CONNECTIONS, events, path).await,
             None if self == Self::Github => publish_pushes(&broker, events).await,
+            None if self == Self::Bundles => publish_bundles(&broker, events).await,
             None => publish(&broker, events).await,
         };
         let start_executors = async |rig: &mut Rig| {

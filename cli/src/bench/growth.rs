@@ -8,7 +8,6 @@ use keylane_model::subjects::Asset;
 use super::{
     check::History,
     flags::Load,
-    load,
     load::EventRange,
     report::Row,
     rig::Rig,
@@ -18,19 +17,13 @@ use super::{
 };
 
 const MIB: f64 = (1 << 20) as f64;
-const IDS_PER_MESSAGE: u64 = 1000;
 /// After this long, the coordinator has offloaded its inputs and returned freed memory.
 const SETTLE: Duration = Duration::from_secs(6);
 const STEADY_RATE: u64 = 2000;
 const STEADY_SAMPLES: u32 = 10;
 
-/// The route `ids` leaves only dedupe ids in the state, because all its events have the same value.
 /// Events of `r0` keep waiting, because no executor serves its pool.
 const STATE_ROUTES: &str = r#"
-[routes.ids]
-split = "body"
-changed = "same"
-handler = "nothing"
 [routes.r0]
 pool = "none"
 handler = "nothing"
@@ -47,35 +40,18 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
         rig.start(role).await?;
     }
     workload::probe(rig).await?;
-    let mut memory = settled_memory(rig).await?;
+    let memory = settled_memory(rig).await?;
     let mut rows = Vec::new();
     for ((name, _), worker) in services.iter().zip(&rig.workers) {
         rows.push(Row::new(format!("Idle {name}"), "MiB", worker.memory()? / MIB));
     }
-    let mut grown = async |rig: &Rig, what: String, count: u64| {
-        let before = std::mem::replace(&mut memory, settled_memory(rig).await?);
-        anyhow::Ok(Row::new(what, "bytes", (memory - before) / count as f64))
-    };
-
-    let messages = load.events(1_000_000).div_ceil(IDS_PER_MESSAGE);
-    let (ids, mut history) = (messages * IDS_PER_MESSAGE, History::follow(&rig.broker).await?);
-    let elements = serde_json::to_vec(&vec![0; IDS_PER_MESSAGE as usize])?.into();
-    let send =
-        load::publish(&rig.broker, 0..messages, elements, |_| rig.broker.subjects().direct("ids"));
-    tokio::try_join!(send, history.read(ids, |_| Ok(())))?;
-    rows.push(grown(rig, format!("Each of {ids} ids"), ids).await?);
 
     let events = EventRange { ids: 0..load.events(100_000), keys: load.keys.into(), routes: 1 };
     workload::publish(&rig.broker, &events).await?;
-    workload::admitted(rig, 1 + ids + events.count()).await?;
-    rows.push(
-        grown(rig, format!("Each of {} waiting events", events.count()), events.count()).await?,
-    );
-
-    let stalls = rig.workers[0].log().into_iter().filter_map(|line| line["stall_ms"].as_f64());
-    rows.extend(
-        stalls.reduce(f64::max).map(|stall| Row::new("Longest stall for a snapshot", "ms", stall)),
-    );
+    workload::admitted(rig, 1 + events.count()).await?;
+    let each = (settled_memory(rig).await? - memory) / events.count() as f64;
+    rows.push(Row::new(format!("Each of {} waiting events", events.count()), "bytes", each));
+    rows.extend(longest_stall(rig));
     let start = Instant::now();
     rig.start(Role::Coordinator).await?;
     rows.push(Row::new("Cold start, until standing by", "s", start.elapsed().as_secs_f64()));
@@ -86,7 +62,12 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-async fn settled_memory(rig: &Rig) -> Result<f64> {
+pub fn longest_stall(rig: &mut Rig) -> Option<Row> {
+    let stalls = rig.workers[0].log().into_iter().filter_map(|line| line["stall_ms"].as_f64());
+    stalls.reduce(f64::max).map(|stall| Row::new("Longest stall for a snapshot", "ms", stall))
+}
+
+pub async fn settled_memory(rig: &Rig) -> Result<f64> {
     tokio::time::sleep(SETTLE).await;
     rig.workers[0].memory()
 }

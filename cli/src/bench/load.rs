@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use futures_util::{StreamExt, future::try_join_all};
-use keylane_service::broker::Broker;
+use keylane_service::{broker::Broker, sender::MANY_EVENTS};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -49,6 +49,12 @@ pub type Message = (String, HeaderMap, Bytes);
 pub fn message(subject: String, id: u64, body: Bytes) -> Message {
     let mut headers = HeaderMap::new();
     headers.insert("Keylane-Id", id.to_string());
+    (subject, headers, body)
+}
+
+/// Says that the message's body holds many events.
+pub fn bundle((subject, mut headers, body): Message) -> Message {
+    headers.insert("Content-Type", MANY_EVENTS);
     (subject, headers, body)
 }
 

@@ -8,6 +8,7 @@ mod flags;
 mod flow;
 mod github;
 mod growth;
+mod ids;
 mod load;
 mod python;
 mod report;
@@ -83,7 +84,7 @@ async fn measure(
     args: &Args,
     bar: &indicatif::ProgressBar,
 ) -> Result<Vec<Row>> {
-    let runs = if matches!(case, Case::State | Case::Steady) { 1 } else { args.runs };
+    let runs = if matches!(case, Case::State | Case::Ids | Case::Steady) { 1 } else { args.runs };
     let mut rows = Vec::new();
     for _ in 0..runs {
         rows.push(case.run(rig, &args.load).await?);

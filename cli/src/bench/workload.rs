@@ -36,6 +36,22 @@ pub async fn publish(broker: &Broker, events: &EventRange) -> Result<()> {
     load::publish(broker, events.ids.clone(), load::body(""), subject).await
 }
 
+/// Publishes them a hundred to a message, all to the first route.
+pub async fn publish_bundles(broker: &Broker, events: &EventRange) -> Result<()> {
+    let body = String::from_utf8(load::body("").into())?;
+    let line =
+        |id| format!("{{\"key\":\"k{}\",\"id\":\"{id}\",\"body\":{body}}}\n", events.key(id));
+    let messages = events.ids.clone().step_by(100).map(|first| {
+        let lines: String = (first..events.ids.end.min(first + 100)).map(line).collect();
+        load::bundle(load::message(
+            broker.subjects().direct(&events.source(0)),
+            first,
+            lines.into(),
+        ))
+    });
+    load::publish_all(broker, messages).await
+}
+
 /// Publishes bodies that hold their keys, which the subjects then do not.
 pub async fn publish_pushes(broker: &Broker, events: &EventRange) -> Result<()> {
     let push = Push::new();

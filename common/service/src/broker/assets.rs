@@ -199,7 +199,9 @@ impl Broker {
     /// Does so once, on a server that has them, so that an operator can turn them off again.
     async fn allow_atomic_batches(&self, mut inbox: Value) {
         let has_them = |client: &Client| is_at_least(&client.server_info().version, "2.12.0");
-        if !inbox["metadata"][ATOMIC].is_null() || !matches!(self.client(), Link::Nats(client) if has_them(client)) {
+        if !inbox["metadata"][ATOMIC].is_null()
+            || !matches!(self.client(), Link::Nats(client) if has_them(client))
+        {
             return;
         }
         (inbox["allow_atomic"], inbox["metadata"][ATOMIC]) = (true.into(), "true".into());
