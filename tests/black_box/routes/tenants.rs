@@ -27,6 +27,12 @@ async fn a_small_tenant_takes_the_next_room_beside_a_flood() {
     ]);
     assert_eq!(tenants, expected);
     assert_eq!(rig.json(&["tenants", "--limit", "1"]).await, json!([expected[0]]));
+    // An event is in the state at once, but gets its turn only after the commit in flight.
+    eventually("the small tenant's turn", || async {
+        let why = rig.json(&["why", "big499"]).await["events"][0]["obstacle"].to_string();
+        if why.contains("small") { Ok(()) } else { Err(why) }
+    })
+    .await;
     rig.run(&["why", "big499"]).await.expect(0).says("tenant big").says(r#""small" is next"#);
     gate.open();
 
