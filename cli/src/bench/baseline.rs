@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::{
     self,
     consumer::{PullConsumer, pull},
-    stream,
+    stream::{self, StorageType},
 };
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
@@ -30,7 +30,12 @@ use super::{
 pub const SPAWNS_AT_ONCE: u32 = 32;
 
 /// A plain stream, with one pull consumer for each partition.
-async fn consumers(rig: &Rig, partitions: u64, max_ack_pending: i64) -> Result<Vec<PullConsumer>> {
+async fn consumers(
+    rig: &Rig,
+    storage: StorageType,
+    partitions: u64,
+    max_ack_pending: i64,
+) -> Result<Vec<PullConsumer>> {
     let link = rig.broker.fork("bench").await?;
     let context = jetstream::with_prefix(
         link.client().nats().clone(),
@@ -40,6 +45,7 @@ async fn consumers(rig: &Rig, partitions: u64, max_ack_pending: i64) -> Result<V
         name: stream_name(&link),
         subjects: vec![subject(&link, "*")],
         max_bytes: 256 << 20,
+        storage,
         num_replicas: rig.replicas().into(),
         ..Default::default()
     };
@@ -55,9 +61,10 @@ async fn consumers(rig: &Rig, partitions: u64, max_ack_pending: i64) -> Result<V
     Ok(try_join_all(consumers).await?)
 }
 
-/// Makes a plain stream, and returns a subject of it.
+/// Makes a stream for actions to publish to, and returns a subject of it. It is in memory, since on
+/// a broker that syncs, a sync for each action would be all that is measured.
 pub async fn plain_stream(rig: &Rig) -> Result<String> {
-    consumers(rig, 0, 0).await?;
+    consumers(rig, StorageType::Memory, 0, 0).await?;
     Ok(subject(&rig.broker, 0))
 }
 
@@ -85,7 +92,9 @@ pub async fn relay_bodies(
 ) -> Result<f64> {
     let (done, mut finished) = mpsc::channel(1);
     let (left, mut consuming) = (Arc::new(AtomicU64::new(events.count())), JoinSet::new());
-    for consumer in consumers(rig, partitions, if ordered { 1 } else { 10_000 }).await? {
+    for consumer in
+        consumers(rig, StorageType::File, partitions, if ordered { 1 } else { 10_000 }).await?
+    {
         let mut messages = consumer.stream().max_messages_per_batch(2000).messages().await?;
         let (left, done) = (left.clone(), done.clone());
         consuming.spawn(async move {
@@ -113,7 +122,8 @@ pub async fn relay_bodies(
 
 /// The times from publish to delivery, of events sent one at a time.
 pub async fn relay_latencies(rig: &Rig, count: u64, pause: Duration) -> Result<Vec<Duration>> {
-    let mut messages = consumers(rig, 1, 10_000).await?.remove(0).messages().await?;
+    let mut messages =
+        consumers(rig, StorageType::File, 1, 10_000).await?.remove(0).messages().await?;
     let (to, mut latencies) = (subject(&rig.broker, 0), Vec::new());
     for _ in 0..count {
         tokio::time::sleep(pause).await;
