@@ -120,7 +120,9 @@ impl World {
     fn look(&mut self) {
         if self.now > self.calm_from {
             self.check.keeps_moving(&self.broker, self.now - self.calm_from);
-            if self.workload.pending == 0 {
+            // After lost writes, a spool can still bring work once the run has seemed to be over.
+            let rests = self.workload.finishing && self.check.has_finished(&self.broker);
+            if self.workload.pending == 0 && !rests {
                 let status = async |broker| client::query(&broker, &Query::Status).await.ok();
                 self.request(status, Self::follow_advice);
             }
@@ -159,7 +161,7 @@ impl World {
             );
         }
         let is_idle = self.workload.pending == 0 && status.waiting + status.running == 0;
-        if is_idle && self.check.has_finished(&self.broker) {
+        if is_idle && !self.workload.finishing && self.check.has_finished(&self.broker) {
             self.finish(status);
         }
     }
@@ -176,9 +178,9 @@ impl World {
     /// Ends the run, unless a request that was still on its way brings more work.
     fn finish(&mut self, status: Status) {
         let (admitted, lingers) = (self.check.admitted(), self.plan.lingers);
-        self.workload.pending += 1;
+        self.workload.finishing = true;
         self.after(if lingers { SWEEP } else { TIDYING }, move |world| {
-            world.workload.pending -= 1;
+            world.workload.finishing = false;
             if world.check.admitted() == admitted && world.check.has_finished(&world.broker) {
                 let may_have_orphans = world.workload.disturbed && !lingers;
                 world.check.at_the_end(&world.broker, &status, may_have_orphans);

@@ -17,8 +17,10 @@ pub struct Workload {
     pub operator: Option<Broker>,
     pub ids: u64,
     pub requests: u64,
-    /// Requests that senders have yet to make, and the operator's that have yet to end.
+    /// The operator's requests that have yet to end.
     pub pending: u32,
+    /// All work seems to have ended, and the last deletions are awaited.
+    pub finishing: bool,
     /// The operator has replayed the dead letters that the storm left.
     pub replayed: bool,
     /// A fault has struck or a message was lost, which may have left orphans.
@@ -29,9 +31,20 @@ impl Workload {
     pub fn new(plan: &Plan, dice: &mut Dice) -> Self {
         let files = config::files(plan.strain, dice);
         let first = config::parse(&files.first);
-        let (operator, ids, requests, pending, replayed, disturbed) = Default::default();
+        let (operator, ids, requests, pending, finishing, replayed, disturbed) = Default::default();
         let config = first.clone();
-        Self { files, first, config, operator, ids, requests, pending, replayed, disturbed }
+        Self {
+            files,
+            first,
+            config,
+            operator,
+            ids,
+            requests,
+            pending,
+            finishing,
+            replayed,
+            disturbed,
+        }
     }
 
     pub fn has_edge_pool(&self) -> bool {
