@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use keylane_config::Config;
 use keylane_model::subjects::Asset;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     api::StreamInfo,
@@ -23,6 +24,8 @@ const UNCAPPED: &str = "keylane.uncapped";
 /// The server reports a stream as gone before it removes its folder, and a stream that is created
 /// in between loses its files for good.
 const DELETION: Duration = Duration::from_secs(1);
+/// Longer than a cluster's nodes take to report the room that they have set aside.
+const REPORTED_WITHIN: Duration = Duration::from_secs(20);
 /// The streams that a broker has kept give up room only once the caps of those that it has lost
 /// have been halved this often.
 const SPARED_HALVINGS: u32 = 2;
@@ -81,7 +84,7 @@ impl Broker {
         for asset in Asset::ALL.into_iter().filter(|&asset| asset != Asset::Journal) {
             if self.existing(asset).await?.is_none() {
                 let cap = caps::cap(asset, config, halvings);
-                let created = self.create(self.settings(asset, config, cap)).await;
+                let created = self.create_after_probe(self.settings(asset, config, cap)).await;
                 created.map_err(|error| match lacks_room(&error) {
                     true => no_room(
                         &error,
@@ -93,6 +96,19 @@ impl Broker {
             }
         }
         Ok(())
+    }
+
+    /// A cluster places streams by its nodes' last reports, which may still count JOURNAL's probe.
+    async fn create_after_probe(&self, settings: Value) -> Result<(), BrokerError> {
+        let deadline = Instant::now() + REPORTED_WITHIN;
+        loop {
+            let created = self.create(settings.clone()).await;
+            let may_be_stale = |error| lacks_room(error) && error.code() == Some(code::NO_PEERS);
+            if !created.as_ref().is_err_and(may_be_stale) || Instant::now() > deadline {
+                return created;
+            }
+            tokio::time::sleep(REPORTED_WITHIN / 40).await;
+        }
     }
 
     /// For a service that is running: creates deleted streams again, once their deletion is over.
