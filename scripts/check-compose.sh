@@ -52,6 +52,7 @@ scripts/test-images.sh "$name" "$keylane" "${KEYLANE_NATS_SERVER:-$(scripts/nats
 compose up --detach
 NATS_URL=nats://$(compose port nats-1 4222)
 export NATS_URL
+eventually "an active coordinator" "$keylane" status
 eventually "an executor" holds_slots 1
 for service in coordinator-1 coordinator-2; do
     console=$(compose port "$service" 7071)
