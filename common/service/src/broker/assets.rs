@@ -105,6 +105,7 @@ impl Broker {
         for (name, value) in configured_settings(asset, config) {
             apply_setting(&mut settings, name, value);
         }
+        self.allow_atomic_batches(asset, &mut settings);
         settings
     }
 
@@ -189,26 +190,27 @@ impl Broker {
                     tracing::info!(stream, setting = name, old, new = value, "stream changed");
                 }
             }
-            if asset == Asset::Inbox {
-                self.allow_atomic_batches(settings).await;
+            // Keylane itself needs none, so a refusal fails nothing.
+            if self.allow_atomic_batches(asset, &mut settings)
+                && let Err(error) = self.write_stream("UPDATE", settings).await
+            {
+                tracing::info!(%error, "INBOX takes no atomic batches");
             }
         }
         Ok(())
     }
 
-    /// Does so once, on a server that has them, so that an operator can turn them off again.
-    async fn allow_atomic_batches(&self, mut inbox: Value) {
+    /// Does so for INBOX on a server that has them, and only once, so that an operator can turn them
+    /// off again. Returns whether it changed the settings.
+    fn allow_atomic_batches(&self, asset: Asset, settings: &mut Value) -> bool {
         let has_them = |client: &Client| is_at_least(&client.server_info().version, "2.12.0");
-        if !inbox["metadata"][ATOMIC].is_null()
-            || !matches!(self.client(), Link::Nats(client) if has_them(client))
-        {
-            return;
+        let is_due = asset == Asset::Inbox
+            && settings["metadata"][ATOMIC].is_null()
+            && matches!(self.client(), Link::Nats(client) if has_them(client));
+        if is_due {
+            (settings["allow_atomic"], settings["metadata"][ATOMIC]) = (true.into(), "true".into());
         }
-        (inbox["allow_atomic"], inbox["metadata"][ATOMIC]) = (true.into(), "true".into());
-        // Keylane itself needs none, and a cluster refuses while some of its nodes are older.
-        if let Err(error) = self.write_stream("UPDATE", inbox).await {
-            tracing::info!(%error, "INBOX takes no atomic batches");
-        }
+        is_due
     }
 
     /// Removes the pipeline's streams with all that they hold, and returns their names.
