@@ -64,10 +64,11 @@ async fn a_service_follows_the_link_to_the_folder_that_it_was_started_in() {
         fs::rename(pipeline.path("new-link"), pipeline.path("current")).unwrap();
     };
     release("one");
-    let [_, executor] = ["coordinator", "executor"].map(|service| {
+    let [coordinator, executor] = ["coordinator", "executor"].map(|service| {
         let (mut command, current) = (pipeline.command(&[service]), pipeline.path("current"));
         pipeline.launch(command.current_dir(&current).env("PWD", &current))
     });
+    coordinator.logged("active").await;
     executor.slot().await;
 
     release("two");
