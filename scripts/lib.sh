@@ -37,6 +37,17 @@ need_from_conda() {
     PATH=$prefix/bin:$PATH
 }
 
+# Installs scripts/python-tools.txt into one environment, and sets $python_tools to its programs' folder.
+# That stays off PATH, where its Python would hide the system's packages.
+need_from_pypi() {
+    python_tools=$target/tools/python/bin
+    cmp -s scripts/python-tools.txt "$python_tools/installed.txt" && return
+    need_package python3-venv
+    /usr/bin/python3 -m venv --clear "$target/tools/python"
+    "$python_tools/pip" install -q -r scripts/python-tools.txt >&2
+    cp scripts/python-tools.txt "$python_tools/installed.txt"
+}
+
 # Sets $keylane to the binary under test, and builds it if none is named.
 need_keylane() {
     [ -n "${KEYLANE_TEST_BINARY:-}" ] || cargo build --locked

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Lints the programs that the examples, the benchmark and the tests have in other languages, and
-# checks the types of all but the tests'.
+# checks the types of all but the tests' worker.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/lib.sh
@@ -13,6 +13,9 @@ git ls-files '*.py' | xargs flake8 --max-line-length 110
 # One at a time, since they are separate programs. Debian's Python has Debian's psycopg.
 git ls-files '*.py' ':!tests' |
     xargs -n 1 mypy --strict --python-executable /usr/bin/python3 --cache-dir "$target/mypy"
+need_from_pypi
+mypy --strict --python-executable "$python_tools/python3" --cache-dir "$target/mypy-tools" \
+    tests/black_box/executor/collector.py
 
 # Only Debian's own node knows where Debian keeps modules.
 export NODE_PATH="${NODE_PATH:+$NODE_PATH:}/usr/share/nodejs:/usr/lib/nodejs"

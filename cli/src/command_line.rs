@@ -5,7 +5,9 @@ use clap::{Parser, Subcommand};
 use crate::{
     args::{Format, Global},
     bench,
-    commands::{controls, dead, destroy, dry_run, group, lanes, limits, send, show, tail, tenants},
+    commands::{
+        controls, dead, destroy, dry_run, group, lanes, limits, logs, send, show, tail, tenants,
+    },
     services,
 };
 
@@ -45,6 +47,8 @@ pub enum Command {
     Tenants(tenants::Args),
     /// Tell one event's life: arrival, attempts, outcomes and body
     Show(show::Args),
+    /// Print the whole output of an attempt of a command or worker, or follow it
+    Logs(logs::Args),
     /// Follow outcomes as they happen
     Tail(tail::Args),
     #[command(flatten)]

@@ -95,6 +95,7 @@ async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Limits(args) => limits::run(global, args).await,
         Command::Tenants(args) => tenants::run(global, args).await,
         Command::Show(args) => show::run(global, args).await,
+        Command::Logs(args) => logs::run(global, args).await,
         Command::Tail(args) => tail::run(global, args).await,
         Command::Control(control) => controls::run(global, control).await,
         Command::Dead(command) => dead::run(global, command).await,

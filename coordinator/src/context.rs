@@ -1,6 +1,6 @@
 //! The connections, clock and retry helpers that every part of the coordinator shares.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, atomic::AtomicU64};
 
 use keylane_core::journal::Now;
 use keylane_model::{Text, subjects::Asset};
@@ -8,6 +8,7 @@ use keylane_service::{
     broker::{Broker, BrokerError, Expect, Retry},
     clock::wall_clock,
     service::Service,
+    telemetry::Tracer,
 };
 use tokio::time::Instant;
 
@@ -23,6 +24,7 @@ pub struct Context {
     pub journal_checked: AtomicU64,
     pub failures: Failures,
     pub indexes: SegmentIndexes,
+    pub tracer: Arc<Tracer>,
     started: Instant,
 }
 
@@ -31,6 +33,7 @@ impl Context {
         let broker = Broker::open(&service.config(), "coordinator").await?;
         let journal = broker.fork("journal").await?;
         Ok(Self {
+            tracer: Tracer::start(&service, "coordinator"),
             name,
             service,
             broker,

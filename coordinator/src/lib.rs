@@ -19,6 +19,7 @@ mod intake;
 mod job;
 mod leader;
 mod lifecycle;
+mod log_stream;
 mod metrics;
 mod outbox;
 mod rules;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use keylane_model::Text;
 use keylane_service::service::Service;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    context::Context, leader, metrics, rules::RulesFile, standby, storage::commit::Deposed,
+    context::Context, leader, log_stream, metrics, rules::RulesFile, standby,
+    storage::commit::Deposed,
 };
 
 pub async fn run(service: Service, name: Text) -> anyhow::Result<()> {
@@ -19,6 +21,14 @@ pub async fn run(service: Service, name: Text) -> anyhow::Result<()> {
     };
     let context = Arc::new(context);
     context.broker.announce(&context.service, "coordinator", &context.name);
+    let _logs = AbortOnDropHandle::new(tokio::spawn(log_stream::keep(context.clone())));
+    let served = serve(&context).await;
+    context.tracer.finish().await;
+    served
+}
+
+async fn serve(context: &Arc<Context>) -> anyhow::Result<()> {
+    let drain = &context.service.drain;
     let Some(mut file) = drain.run_until_cancelled(RulesFile::new(context.clone())).await else {
         return Ok(());
     };
@@ -26,13 +36,13 @@ pub async fn run(service: Service, name: Text) -> anyhow::Result<()> {
     let mut lost_writes = None;
     loop {
         let Some(won) = drain
-            .run_until_cancelled(standby::until_elected(&context, &mut file, &mut lost_writes))
+            .run_until_cancelled(standby::until_elected(context, &mut file, &mut lost_writes))
             .await
         else {
             return Ok(());
         };
         let (leader, claim) = won?;
-        match leader::lead(&context, &mut file, leader, claim, lost_writes.take()).await? {
+        match leader::lead(context, &mut file, leader, claim, lost_writes.take()).await? {
             None => return Ok(()),
             Some(Deposed::ByAnother) => tracing::warn!("another coordinator took over"),
             Some(Deposed::ByLostWrites(detail)) => {

@@ -29,6 +29,7 @@ mod guard;
 mod lease;
 mod library;
 mod lifecycle;
+mod logs;
 mod metrics;
 mod name;
 mod service;

@@ -97,10 +97,14 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
             executor.runner.survivors.adopt(&executor.broker, &executor.offer_changed)
         );
     };
-    tokio::select! {
+    let Runner { logs, tracer, .. } = &executor.runner;
+    let _shipper = AbortOnDropHandle::new(tokio::spawn(logs.clone().run(executor.broker.clone())));
+    let served = tokio::select! {
         served = executor.serve() => served,
         () = upkeep => unreachable!("upkeep never ends"),
-    }
+    };
+    tokio::join!(logs.finish(), tracer.finish());
+    served
 }
 
 fn check(options: &Options, slots: Option<u32>) -> Result<(), UsageError> {

@@ -70,7 +70,10 @@ pub fn has_program(name: &str) -> bool {
 pub fn python(module: &str) -> Option<String> {
     let script = format!("import sys, {module}; print(sys.executable)");
     // The system's own has the system's packages, and starts sooner than a version manager's.
-    let found = ["/usr/bin/python3", "python3"].into_iter().find_map(|program| {
+    // What only PyPI has is in the environment that `.ci/run` makes.
+    let tools = env::current_exe().unwrap().ancestors().nth(3).unwrap().join("tools/python");
+    let programs = ["/usr/bin/python3".into(), tools.join("bin/python3"), "python3".into()];
+    let found = programs.into_iter().find_map(|program| {
         let output = Command::new(program).args(["-c", &script]).output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
     });

@@ -101,7 +101,7 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
         }
         if let Some(last) = event.earlier.last().filter(|last| !last.output.trim().is_empty()) {
             output::field("output", format!("of attempt {}", last.attempt));
-            output::quote(&last.output);
+            output::quote_output(&last.output);
         }
     }
     let hidden = (lane.running + lane.waiting).saturating_sub(telling.len() as u64);

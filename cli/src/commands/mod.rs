@@ -8,6 +8,7 @@ pub mod dry_run;
 pub mod group;
 pub mod lanes;
 pub mod limits;
+pub mod logs;
 pub mod manual;
 pub mod send;
 pub mod show;

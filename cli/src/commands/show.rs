@@ -81,7 +81,7 @@ fn print_attempt(attempt: &Attempt) {
     let error = if error.is_empty() { String::new() } else { format!(": {error}") };
     let story = format!("{at} on slot {slot}, fence {fence}, took {took}{error}");
     output::field(&format!("attempt {}", attempt.attempt), story);
-    output::quote(&attempt.output);
+    output::quote_output(&attempt.output);
 }
 
 fn print_outcome(outcome: &Outcome) {

@@ -5,4 +5,7 @@ mod listing;
 mod terminal;
 
 pub use listing::{PagedList, table};
-pub use terminal::{Tone, error, field, json, json_line, line, note, progress, quote, raw, toned};
+pub use terminal::{
+    Tone, error, field, json, json_line, line, note, progress, quote, quote_output, raw, styled,
+    toned,
+};

@@ -8,8 +8,13 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use keylane_model::text::{printable, printable_json};
-use keylane_service::process::write_stderr;
+use keylane_service::{
+    logs::{Span, Style, spans},
+    process::write_stderr,
+};
 use serde::Serialize;
+
+const BAR: &str = "    | ";
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -31,8 +36,25 @@ pub(super) fn paint(text: &str, tone: Tone, stream: &impl IsTerminal) -> String 
         Tone::Caution => "33",
         Tone::Faint => "2",
     };
-    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    if plain || !stream.is_terminal() { text.into() } else { format!("\x1b[{code}m{text}\x1b[0m") }
+    if has_colour(stream) { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+}
+
+fn has_colour(stream: &impl IsTerminal) -> bool {
+    let is_set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    is_set("NO_COLOR").is_none()
+        && (stream.is_terminal() || is_set("CLICOLOR_FORCE").is_some_and(|value| value != "0"))
+}
+
+/// An action's output for stdout, in its own colours. None of them lasts beyond it.
+pub fn styled<'a>(spans: impl IntoIterator<Item = &'a Span>) -> String {
+    let (has_colour, mut text) = (has_colour(&io::stdout()), String::new());
+    for span in spans {
+        match has_colour && span.style != Style::default() {
+            true => text.extend([&span.style.escape(), &span.text, "\x1b[0m"]),
+            false => text.push_str(&span.text),
+        }
+    }
+    text
 }
 
 /// Writes text that is already escaped. If the reader has closed the pipe, as `head` does, the
@@ -65,12 +87,27 @@ pub fn field(name: &str, value: impl Display) {
     toned(&[(Tone::Faint, &format!("  {name:<9} ")), (Tone::Plain, &value.to_string())]);
 }
 
-/// Prints a body or an action's output with a bar before each line, so that nobody mistakes it for
-/// Keylane's own output.
+/// Prints a body or a result with a bar before each line, so that nobody mistakes it for Keylane's
+/// own output.
 pub fn quote(text: &str) {
     for line in text.trim_end().lines() {
-        toned(&[(Tone::Faint, "    | "), (Tone::Plain, &line.replace('\t', "    "))]);
+        toned(&[(Tone::Faint, BAR), (Tone::Plain, &line.replace('\t', "    "))]);
     }
+}
+
+/// As [`quote`], for an action's output: its colours are shown, and its other escapes dropped.
+pub fn quote_output(output: &str) {
+    let mut lines = vec![Vec::new()];
+    for Span { text, style } in spans(output) {
+        for (index, part) in text.split('\n').enumerate() {
+            lines.extend((index > 0).then(Vec::new));
+            let line = lines.last_mut().expect("it begins with one");
+            Span::append(line, &part.replace('\t', "    "), style);
+        }
+    }
+    while lines.pop_if(|line| line.iter().all(|span| span.text.trim().is_empty())).is_some() {}
+    let bar = paint(BAR, Tone::Faint, &io::stdout());
+    lines.iter().for_each(|line| raw(&format!("{bar}{}\n", styled(line))));
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {

@@ -25,6 +25,8 @@ pub struct Config {
     pub nats_in_file: Nats,
     pub ingest: Ingest,
     pub console_token: Option<Secret>,
+    /// The base URL of an OpenTelemetry collector.
+    pub otlp: Option<String>,
     pub sources: BTreeMap<Text, Source>,
     pub rules: Rules,
     /// The action of each route and of each group's steps. A route with `group` has no entry.
@@ -33,6 +35,13 @@ pub struct Config {
     pub warnings: Vec<Finding>,
     /// Templates that fail on every event. They fail `check`, but a service runs the other routes.
     pub defects: Vec<Finding>,
+}
+
+impl Config {
+    /// Whether any action has a log.
+    pub fn keeps_logs(&self) -> bool {
+        self.actions.values().any(|action| action.log.is_some())
+    }
 }
 
 impl Default for Config {
@@ -48,6 +57,7 @@ impl Default for Config {
             nats_in_file: Nats::default(),
             ingest: Ingest::default(),
             console_token: None,
+            otlp: None,
             sources: BTreeMap::new(),
             rules: Rules::default(),
             actions: BTreeMap::new(),
@@ -197,6 +207,8 @@ pub struct Action {
     /// `None` under `idempotent = false`.
     pub timeout: Option<Duration>,
     pub stop_signal: StopSignal,
+    /// The most output that is kept of one attempt, in bytes. `None` if it has no log.
+    pub log: Option<u64>,
 }
 
 /// The signal that asks a command to stop.

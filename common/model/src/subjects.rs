@@ -39,6 +39,23 @@ impl Asset {
     }
 }
 
+/// A stream that the pipeline can do without. Its feature is off while the broker has no room for it,
+/// or grants no permission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OptionalAsset {
+    Logs,
+}
+
+impl OptionalAsset {
+    pub const ALL: [OptionalAsset; 1] = [OptionalAsset::Logs];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            OptionalAsset::Logs => "LOGS",
+        }
+    }
+}
+
 /// The names of one pipeline. Wherever a method takes a token, `*` gives the wildcard.
 #[derive(Clone, Debug)]
 pub struct Subjects {
@@ -73,6 +90,23 @@ impl Subjects {
         }
     }
 
+    pub fn optional_stream(&self, asset: OptionalAsset) -> String {
+        format!("{}_{}", self.name, asset.label())
+    }
+
+    /// A subject of that stream.
+    pub fn optional(&self, asset: OptionalAsset, rest: impl std::fmt::Display) -> String {
+        match asset {
+            OptionalAsset::Logs => self.under(format_args!("object.logs.{rest}")),
+        }
+    }
+
+    /// The name of every stream that the pipeline may have.
+    pub fn streams(&self) -> impl Iterator<Item = String> {
+        let optional = OptionalAsset::ALL.map(|asset| self.optional_stream(asset));
+        Asset::ALL.map(|asset| self.stream(asset)).into_iter().chain(optional)
+    }
+
     /// Whether `pattern` matches anything that the pipeline itself sends or is sent.
     pub fn is_own(&self, pattern: &str) -> bool {
         let plumbing = ["_INBOX.", "$JS.API.", "$JS.ACK.", "$JS.>", "$JS.*"];
@@ -85,7 +119,8 @@ impl Subjects {
         }
         let stored = Asset::ALL.into_iter().flat_map(|asset| self.captured_by(asset));
         let live = [self.out("*", "*"), self.under("reply.*"), self.query(), self.presence()];
-        stored.chain(live).any(|own| overlap(pattern, &own))
+        let optional = OptionalAsset::ALL.map(|asset| self.optional(asset, ">"));
+        stored.chain(optional).chain(live).any(|own| overlap(pattern, &own))
     }
 
     /// Where any NATS client publishes an event.

@@ -13,6 +13,7 @@ use keylane_model::{
     view::Status,
     wire::{Control, Lease, LeaseState},
 };
+use keylane_service::telemetry::EventTrace;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -366,6 +367,9 @@ impl<'a> ActiveLeader<'a> {
             Effect::Finished { number, finished, location } => {
                 let input =
                     self.cache.take(finished.outcome.seq).or_else(|| self.loader.cached(location));
+                if let Some(input) = &input {
+                    EventTrace::record_unattempted(&self.context.tracer, &finished.outcome, input);
+                }
                 self.queries.note_outcome(&finished);
                 if finished.outcome.started.is_some() {
                     self.backpressure.count_run();

@@ -38,6 +38,8 @@ pub(super) struct RouteAction {
     pub sends_payload: bool,
     pub metrics: RouteMetrics,
     pub log: AttemptLog,
+    /// The most that is kept of an attempt's output, if it has a log.
+    pub log_bytes: Option<u64>,
 }
 
 impl Catalog {
@@ -153,6 +155,7 @@ fn compile(
         reads_body: action.uses_body(),
         log: AttemptLog::new(is_command, has_breaker),
         action,
+        log_bytes: source.log,
         timeout: source.timeout,
         stop_signal: source.stop_signal,
         passed: match &source.kind {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use keylane_config::template::action::Value;
-use keylane_model::{limits::OUTPUT_BYTES, text};
+use keylane_model::{limits::OUTPUT_BYTES, text, wire::Verdict};
 use rustix::io::Errno;
 use tracing::info;
 
@@ -22,7 +22,8 @@ use super::{
     survivors::Survivors,
 };
 use crate::{
-    guard::{ExitReason, Guards, Launch, StartError, Urgency},
+    guard::{ExitReason, Guards, Launch, Observer, StartError, Urgency},
+    logs::{Cleaner, LogWriter},
     tenure::Tenure,
 };
 
@@ -32,6 +33,7 @@ pub(super) struct Command<'a> {
     pub dir: PathBuf,
     pub inherited: &'a Environment,
     pub reservation: Option<Reservation>,
+    pub log: Option<LogWriter>,
     pub guards: &'a Arc<Guards>,
     pub survivors: &'a Survivors,
     pub tenure: &'a Arc<Tenure>,
@@ -44,7 +46,8 @@ impl Command<'_> {
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
     ) -> Result<AttemptEnd, AttemptEnd> {
-        let Self { argv, env: own, dir, inherited, reservation, guards, survivors, tenure } = self;
+        let Self { argv, env: own, dir, inherited, reservation, log, guards, survivors, tenure } =
+            self;
         let mut env = inherited.changes.clone();
         env.push(("PWD".into(), Some(dir.clone().into())));
         for (name, value) in context.variables() {
@@ -68,6 +71,7 @@ impl Command<'_> {
             env,
             keep,
             keeps_stdout: task.keeps_result,
+            log: log.as_ref().map(|log| log.bytes),
             stop: stops.method(),
             bequest: (!task.idempotent).then(|| survivors.bequest(task, tenure, secrets)).flatten(),
             is_worker: false,
@@ -86,22 +90,64 @@ impl Command<'_> {
             Urgency::AfterGrace
         };
         let (deadline, leased) = stops.lease();
-        let (stdin, taken) = (context.payload.bytes, || drop(reservation));
-        let (exit, keeper) = guards.run(launch, stdin, taken, deadline, leased, stop).await;
-        if let Some(keeper) = keeper {
-            let (guards, tenure, number) = (guards.clone(), tenure.clone(), task.number);
-            tokio::spawn(tenure.keepers.clone().track_future(async move {
-                tenure.reported(number).await;
-                guards.confirm_stored(keeper).await;
-            }));
-        }
-        Ok(match &exit.reason {
+        let mut running = Running { reservation, log: log.map(|log| (log, secrets.cleaner())) };
+        let stdin = context.payload.bytes;
+        let (exit, keeper) = guards.run(launch, stdin, &mut running, deadline, leased, stop).await;
+        running.reservation = None;
+        let end = match &exit.reason {
             ExitReason::NotStarted(StartError::System(errno)) => explain(*errno, &program, &dir),
             ExitReason::NotStarted(StartError::Other(why)) => {
                 AttemptEnd::failed(format!("cannot run {program:?}: {why}"))
             }
             _ => exit::attempt_end(exit, stop_reason),
-        })
+        };
+        let Some(mut keeper) = keeper else {
+            running.end_log(end.verdict, &end.error);
+            return Ok(end);
+        };
+        let (guards, tenure, number) = (guards.clone(), tenure.clone(), task.number);
+        let (verdict, error) = (end.verdict, end.error.clone());
+        tokio::spawn(tenure.keepers.clone().track_future(async move {
+            // A log that lacks the end of the output gets no end, which tells its readers so.
+            if keeper.read_output(|dropped, piece| running.output(dropped, piece)).await {
+                running.end_log(verdict, &error);
+            }
+            if keeper.has_exit {
+                tenure.reported(number).await;
+            }
+            guards.release(keeper).await;
+        }));
+        Ok(end)
+    }
+}
+
+/// What the executor holds for a command that runs.
+struct Running {
+    /// For its stdin.
+    reservation: Option<Reservation>,
+    log: Option<(LogWriter, Cleaner)>,
+}
+
+impl Running {
+    fn end_log(self, verdict: Verdict, error: &str) {
+        if let Some((mut log, mut cleaner)) = self.log {
+            log.write(&cleaner.finish());
+            log.end(verdict, error);
+        }
+    }
+}
+
+impl Observer for Running {
+    fn stdin_taken(&mut self) {
+        self.reservation = None;
+    }
+
+    fn output(&mut self, dropped: u64, piece: &[u8]) {
+        let Some((log, cleaner)) = &mut self.log else { return };
+        if dropped > 0 {
+            log.skip(dropped + cleaner.note_gap());
+        }
+        log.write(&cleaner.feed(piece));
     }
 }
 

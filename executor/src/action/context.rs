@@ -3,8 +3,9 @@
 use bytes::Bytes;
 use keylane_config::PassedHeaders;
 use keylane_model::{Digest, Event, text, wire::Task};
+use keylane_service::telemetry::w3c;
 
-use super::{input::Payload, trace};
+use super::input::Payload;
 
 /// A variable, and the header that says the same.
 type VariableAndHeader = (&'static str, &'static str);
@@ -131,8 +132,8 @@ impl ActionContext<'_> {
     /// The sender's headers that are passed on. A value that is not valid in a header is left out.
     fn relayed(&self) -> impl Iterator<Item = (VariableAndHeader, String)> {
         let as_sent = self.payload.label.is_none();
-        let parent = trace::parent(self.event);
-        let with_parent = |name| parent.and_then(|_| trace::list(self.event, name));
+        let parent = w3c::parent(self.event);
+        let with_parent = |name| parent.and_then(|_| w3c::list(self.event, name));
         let encoding = self.event.header("content-encoding").filter(|_| as_sent);
         let values = [
             (TRACEPARENT, parent.map(String::from)),

@@ -19,7 +19,6 @@ mod secrets;
 mod split_cache;
 mod stop;
 mod survivors;
-mod trace;
 mod worker;
 
 pub(crate) use runner::Runner;

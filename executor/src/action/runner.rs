@@ -17,6 +17,7 @@ use keylane_model::{
 use keylane_service::{
     broker::Broker,
     service::{Service, UsageError},
+    telemetry::{EventTrace, Tracer},
 };
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
@@ -36,7 +37,11 @@ use super::{
     survivors::Survivors,
     worker::Workers,
 };
-use crate::{guard::Guards, tenure::Tenure};
+use crate::{
+    guard::Guards,
+    logs::{LogShipper, LogWriter},
+    tenure::Tenure,
+};
 
 pub(crate) struct Runner {
     catalog: RwLock<Arc<Catalog>>,
@@ -47,6 +52,8 @@ pub(crate) struct Runner {
     bodies: Bodies,
     guards: Arc<Guards>,
     pub survivors: Survivors,
+    pub logs: Arc<LogShipper>,
+    pub tracer: Arc<Tracer>,
     /// Of the running attempts that have a `grace`.
     graces: DashMap<Fence, Duration>,
     workers: Workers,
@@ -85,6 +92,8 @@ impl Runner {
             bodies: Bodies::new(broker),
             guards: Arc::default(),
             survivors: Survivors::default(),
+            logs: Arc::default(),
+            tracer: Tracer::start(service, "executor"),
             graces: DashMap::new(),
             http: http::HttpClient::default(),
             publisher: publish::Publisher::new(broker),
@@ -137,13 +146,22 @@ impl Runner {
         let mut secrets = Secrets::default();
         let began = Instant::now();
         let route = catalog.route(&task.route);
+        let trace = EventTrace::of_task(&self.tracer, task);
         if let Some(grace) = task.grace {
             self.graces.insert(task.fence, grace);
         }
         let mut ended = match route {
             Some(route) => {
                 let stops = StopConditions::new(task, route, tenure, cancel, &self.abort);
-                let attempt = self.attempt(task, &catalog, route, tenure, &stops, &mut secrets);
+                let attempt = self.attempt(
+                    task,
+                    &catalog,
+                    route,
+                    tenure,
+                    &stops,
+                    &mut secrets,
+                    trace.as_deref(),
+                );
                 match AssertUnwindSafe(attempt).catch_unwind().await {
                     Ok(Ok(ended) | Err(ended)) => ended,
                     Err(panic) => AttemptEnd::failed(handler::describe_panic(&*panic)),
@@ -162,10 +180,14 @@ impl Runner {
             route.metrics.record(result.verdict, took);
             route.log.write(task, &result, took);
         }
+        if let Some(trace) = trace {
+            trace.record_attempt(task, tenure.slot, &result);
+        }
         result
     }
 
     /// Returns `Err` if the attempt ended before its action began.
+    #[allow(clippy::too_many_arguments, reason = "each is borrowed from `run` for its own use")]
     async fn attempt(
         &self,
         task: &Task,
@@ -174,9 +196,14 @@ impl Runner {
         tenure: &Arc<Tenure>,
         stops: &StopConditions<'_>,
         secrets: &mut Secrets,
+        trace: Option<&EventTrace<'_>>,
     ) -> Result<AttemptEnd, AttemptEnd> {
         let input = stops.before_start(self.bodies.load(task, route, stops.slot())).await?;
-        let LoadedInput { action, event, payload, batch_ids, reservation } = input;
+        let LoadedInput { action, mut event, payload, batch_ids, reservation } = input;
+        if let Some(trace) = trace {
+            trace.make_parent_of_action(task, &mut event);
+        }
+        let log = |shared| LogWriter::new(&self.logs, task, route.log_bytes?, shared);
         let (pipeline, slot) = (self.broker.subjects().name(), stops.slot());
         let context = ActionContext { pipeline, task, event: &event, batch_ids, slot, payload };
         let (inherited, guards, survivors) = (&catalog.environment, &self.guards, &self.survivors);
@@ -186,6 +213,7 @@ impl Runner {
             dir,
             inherited,
             reservation,
+            log: log(false),
             guards,
             survivors,
             tenure,
@@ -205,8 +233,9 @@ impl Runner {
                 let argv = vec!["/bin/sh".into(), "-c".into(), script];
                 Box::pin(command(argv, env, dir, reservation).run(context, stops, secrets)).await
             }
-            Action::Worker(_) => {
-                Box::pin(self.workers.run(context, reservation, tenure, stops)).await
+            Action::Worker(ref worker) => {
+                let shared = worker.tasks > 1;
+                Box::pin(self.workers.run(context, reservation, log(shared), tenure, stops)).await
             }
             Action::Http { url, method, headers, body, sign } => {
                 let request =

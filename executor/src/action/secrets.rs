@@ -4,11 +4,12 @@ use std::{ops::Range, sync::Arc};
 
 use keylane_config::{ActionKind, Secret, template::action::Value};
 use keylane_model::{ActionResult, Fence, Seq, limits::OUTPUT_BYTES, text, wire::TaskResult};
+use keylane_service::logs::plain;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::end::AttemptEnd;
+use crate::logs::{Cleaner, MASK};
 
-const MASK: &str = "[secret]";
 /// Shorter parts of a secret, such as `Bearer` or `/hook`, are not masked by themselves.
 const SHORTEST_PART: usize = 8;
 
@@ -81,6 +82,11 @@ impl Secrets {
         TaskResult { number, seq, fence, verdict, error, output, timed_out, result, quick: false }
     }
 
+    /// Masks them in a log.
+    pub fn cleaner(&self) -> Cleaner {
+        Cleaner::new(&self.0)
+    }
+
     pub fn exposed(&self) -> Vec<String> {
         self.0.iter().map(|secret| secret.expose_secret().into()).collect()
     }
@@ -100,6 +106,13 @@ impl Secrets {
                 false => masked.push_str(&String::from_utf8_lossy(&raw[at..at + run.len()])),
             }
             at += run.len();
+        }
+        // Colours inside a secret would keep it from being found, but not from being read.
+        if !self.0.is_empty() && masked.contains('\x1b') {
+            let plain = plain(&masked);
+            if self.find(plain.as_bytes()).next().is_some() {
+                return self.mask(plain.as_bytes(), bytes);
+            }
         }
         text::tail(&masked, bytes).to_owned()
     }
@@ -137,6 +150,7 @@ mod tests {
         let secrets = knowing("Bearer s3cr3t-t0ken");
         let output = b"sent Bearer s3cr3t-t0ken, bad Bearer: s3cr3t-t0ken\xff";
         assert_eq!(secrets.mask(output, 100), "sent [secret], bad Bearer: [secret]\u{fffd}");
+        assert_eq!(secrets.mask(b"s3cr3t-\x1b[31mt0ken\x1b[m", 100), "[secret]");
     }
 
     #[test]

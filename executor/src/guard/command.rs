@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use super::{
+    backlog::Backlog,
     protocol::{Exit, ExitReason, Launch, StopMethod},
     tree::{self, ProcessTree},
     worker_pipes,
@@ -36,6 +37,8 @@ pub(super) struct RunningCommand {
     head: Option<Vec<u8>>,
     tail: Vec<u8>,
     keep: usize,
+    /// For its log, if it has one.
+    pub backlog: Option<Backlog>,
 }
 
 impl RunningCommand {
@@ -81,6 +84,7 @@ impl RunningCommand {
             head: launch.keeps_stdout.then(Vec::new),
             tail: Vec::new(),
             keep: launch.keep,
+            backlog: launch.log.map(Backlog::new),
         })
     }
 
@@ -124,7 +128,7 @@ impl RunningCommand {
         if bytes.is_empty() {
             self.output = None;
         }
-        self.add_to_tail(bytes);
+        self.note_written(bytes);
     }
 
     fn note_stdout(&mut self, bytes: &[u8]) {
@@ -134,10 +138,13 @@ impl RunningCommand {
         if let Some(head) = &mut self.head {
             head.extend_from_slice(&bytes[..bytes.len().min(RESULT_BYTES + 1 - head.len())]);
         }
-        self.add_to_tail(bytes);
+        self.note_written(bytes);
     }
 
-    fn add_to_tail(&mut self, bytes: &[u8]) {
+    fn note_written(&mut self, bytes: &[u8]) {
+        if let Some(backlog) = &mut self.backlog {
+            backlog.push(bytes);
+        }
         self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(self.keep)..]);
         self.tail.drain(..self.tail.len().saturating_sub(self.keep));
     }

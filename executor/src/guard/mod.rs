@@ -7,9 +7,11 @@
 //! - An idempotent command and its descendants are stopped when the deadline passes or the executor
 //!   is gone: at once, unless they have a `grace`.
 //! - Any other command is stopped only on request. Its guard keeps its exit until that is stored.
+//! - A guard never waits for its executor while a command runs, so output delays no deadline.
 //! - What a command left behind after exiting 0 is never signalled, and may go on writing. That
 //!   does not hold for a worker, whose exit says nothing of its tasks.
 
+mod backlog;
 mod bequest;
 mod command;
 mod pool;
@@ -19,7 +21,7 @@ mod tree;
 mod worker_pipes;
 
 pub(crate) use bequest::Survivor;
-pub(crate) use pool::{Guards, reap_as_init};
+pub(crate) use pool::{Guards, Observer, reap_as_init};
 pub use process::run_guard_if_asked;
 pub(crate) use protocol::{
     Bequest, DEFAULT_GRACE, Exit, ExitReason, Launch, StartError, StopMethod, Urgency,

@@ -15,7 +15,8 @@ use tokio::{
     process::{Child, Command},
     signal::unix::{SignalKind, signal},
     sync::watch,
-    time::{Instant, sleep},
+    task::yield_now,
+    time::{Instant, sleep, timeout},
 };
 use tracing::error;
 
@@ -31,6 +32,9 @@ use super::{
 
 /// How long an idle guard is kept, at least.
 const IDLE: Duration = Duration::from_secs(5);
+
+/// How long the next piece of an ended command's output is waited for.
+const SILENCE: Duration = Duration::from_secs(10);
 
 /// The allocator's settings that are 0 in a guard. The first saves it 4 MiB of huge pages. The second
 /// returns a large stdin to the system once it is freed, although the guard then goes to sleep.
@@ -48,11 +52,38 @@ pub(crate) struct GuardHandle {
     child: Child,
 }
 
-/// A guard that keeps the exit of its command.
+/// A guard whose command has ended, and which still keeps its exit or the rest of its output.
 pub(crate) struct Keeper {
     guard: GuardHandle,
     reusable: bool,
+    pub has_exit: bool,
+    has_output: bool,
 }
+
+impl Keeper {
+    /// Passes on the rest of the output. Returns false if some of it never came.
+    pub async fn read_output(&mut self, mut output: impl FnMut(u64, &[u8])) -> bool {
+        while self.has_output {
+            match timeout(SILENCE, self.guard.socket.receive()).await {
+                Ok(Some((GuardReply::Output { dropped }, piece))) => output(dropped, &piece),
+                Ok(Some((GuardReply::OutputEnded, _))) => self.has_output = false,
+                Ok(_) | Err(_) => return false,
+            }
+            yield_now().await;
+        }
+        true
+    }
+}
+
+/// Is told of a command while it runs.
+pub(crate) trait Observer {
+    /// The guard is rid of a stdin that did not fit its pipe.
+    fn stdin_taken(&mut self) {}
+    /// Takes a piece of the output, before which `dropped` bytes were lost.
+    fn output(&mut self, _dropped: u64, _piece: &[u8]) {}
+}
+
+impl Observer for () {}
 
 impl Guards {
     pub fn are_available() -> bool {
@@ -67,19 +98,18 @@ impl Guards {
     }
 
     /// Runs a command to its end, and stops it when `stop` completes. If `leased`, it dies at
-    /// the deadline. `stdin` is dropped once the guard has it, and `stdin_taken` is called once the
-    /// guard is rid of it too. A command with a bequest also returns its guard, which keeps the exit
-    /// until [`Self::confirm_stored`].
+    /// the deadline. `stdin` is dropped once the guard has it. A guard that keeps something of the
+    /// command is returned too, for [`Self::release`].
     pub async fn run(
         &self,
         mut launch: Launch,
         stdin: Bytes,
-        stdin_taken: impl FnOnce(),
+        observer: &mut impl Observer,
         mut deadline: watch::Receiver<Duration>,
         leased: bool,
         stop: impl Future<Output = Urgency>,
     ) -> (Exit, Option<Keeper>) {
-        let has_bequest = launch.bequest.is_some();
+        let has_exit = launch.bequest.is_some();
         launch
             .env
             .splice(..0, ALLOCATOR_SETTINGS.map(|name| (name.into(), std::env::var_os(name))));
@@ -93,30 +123,36 @@ impl Guards {
         };
         drop((request, stdin));
         let mut stop = std::pin::pin!(stop);
-        let (mut stopping, mut stdin_taken) = (false, Some(stdin_taken));
+        let mut stopping = false;
         loop {
+            // Output comes last, so that a flood of it delays no renewal and no stop.
             let request = tokio::select! {
                 biased;
-                answer = guard.socket.receive() => match answer {
-                    Some((GuardReply::StdinTaken, _)) => {
-                        stdin_taken.take().into_iter().for_each(|taken| taken());
-                        continue;
-                    }
-                    Some((GuardReply::Ended { exit, reusable }, _)) => {
-                        if has_bequest {
-                            return (exit, Some(Keeper { guard, reusable }));
-                        } else if reusable {
-                            self.idle().push((guard, Instant::now()));
-                        }
-                        return (exit, None);
-                    }
-                    Some((GuardReply::Ready, _)) | None => break,
-                },
                 Ok(()) = deadline.changed(), if leased => GuardRequest::Deadline(*deadline.borrow()),
                 urgency = &mut stop, if !stopping => {
                     stopping = true;
                     GuardRequest::Stop(urgency)
                 }
+                answer = guard.socket.receive() => match answer {
+                    Some((GuardReply::StdinTaken, _)) => {
+                        observer.stdin_taken();
+                        continue;
+                    }
+                    Some((GuardReply::Output { dropped }, piece)) => {
+                        observer.output(dropped, &piece);
+                        yield_now().await;
+                        continue;
+                    }
+                    Some((GuardReply::Ended { exit, reusable, has_output }, _)) => {
+                        if has_exit || has_output {
+                            return (exit, Some(Keeper { guard, reusable, has_exit, has_output }));
+                        } else if reusable {
+                            self.idle().push((guard, Instant::now()));
+                        }
+                        return (exit, None);
+                    }
+                    Some((GuardReply::Ready | GuardReply::OutputEnded, _)) | None => break,
+                },
             };
             // If the guard is gone, the next read notices.
             let _ = guard.socket.send(&request, &[]).await;
@@ -129,8 +165,10 @@ impl Guards {
         (ExitReason::Unguarded.into(), None)
     }
 
-    pub async fn confirm_stored(&self, Keeper { mut guard, reusable }: Keeper) {
-        if guard.socket.send(&GuardRequest::Stored, &[]).await.is_ok() && reusable {
+    /// Call it once the exit is stored, if the guard has one.
+    pub async fn release(&self, Keeper { mut guard, reusable, has_exit, has_output }: Keeper) {
+        let is_told = !has_exit || guard.socket.send(&GuardRequest::Stored, &[]).await.is_ok();
+        if is_told && reusable && !has_output {
             self.idle().push((guard, Instant::now()));
         }
     }

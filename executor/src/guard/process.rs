@@ -14,15 +14,16 @@ use rustix::process::Signal;
 use tokio::{
     signal::unix::{self, SignalKind},
     sync::watch,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
+    backlog::{self, Backlog},
     bequest,
     command::RunningCommand,
     protocol::{
-        ARGUMENT, Bequest, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES,
+        ARGUMENT, Bequest, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES,
         StartError, Urgency,
     },
 };
@@ -98,7 +99,8 @@ async fn serve() -> io::Result<()> {
             }
             Err(error) => {
                 let exit = ExitReason::NotStarted(error).into();
-                guard.socket.send(&GuardReply::Ended { exit, reusable: true }, &[]).await?;
+                let ended = GuardReply::Ended { exit, reusable: true, has_output: false };
+                guard.socket.send(&ended, &[]).await?;
             }
         }
     }
@@ -141,8 +143,9 @@ impl Guard {
         let exit = running.take_exit(reason, &mut self.buffer);
         ended.send_replace(must_confirm.then(|| exit.clone()));
         let reusable = !running.reap() && !running.has_writers();
-        let _ = self.socket.send(&GuardReply::Ended { exit, reusable }, &[]).await;
+        let backlog = running.backlog.take();
         let confirming = async {
+            let _ = report(&mut self.socket, exit, reusable, backlog).await;
             let Some(offering) = offering else { return };
             while let Some((request, _)) = self.socket.receive().await {
                 if let GuardRequest::Stored = request {
@@ -161,6 +164,22 @@ impl Guard {
         reusable
     }
 
+    /// Queues a piece of output if one is due and the executor has taken the last. Returns when to
+    /// call it again.
+    fn pass_on_output(&mut self, running: &mut RunningCommand) -> Option<Instant> {
+        running.backlog.take_if(|_| self.executor_gone.is_cancelled());
+        let backlog = running.backlog.as_mut()?;
+        if backlog.due? <= Instant::now() {
+            if !self.socket.has_queued()
+                && let Some((dropped, piece)) = backlog.take()
+            {
+                self.socket.queue(&GuardReply::Output { dropped }, &piece);
+            }
+            backlog.pause();
+        }
+        backlog.due
+    }
+
     /// Returns when the command has ended, along with any descendants that must not outlive it.
     async fn watch(&mut self, running: &mut RunningCommand, leased: bool) -> ExitReason {
         // Set once the command is being stopped: the reason to report, and when SIGKILL is due.
@@ -168,6 +187,7 @@ impl Guard {
         let mut sweep = Box::pin(sleep(Duration::ZERO));
         loop {
             let (mut stop, mut lapse) = (None, false);
+            let output_due = self.pass_on_output(running);
             tokio::select! {
                 biased;
                 request = self.socket.receive(), if !self.executor_gone.is_cancelled() => match request {
@@ -187,9 +207,10 @@ impl Guard {
                 () = &mut sweep, if stopping.is_some() => {
                     sweep.as_mut().reset(Instant::now() + SWEEP);
                 }
+                Some(()) = async { sleep_until(output_due?).await; Some(()) } => continue,
                 () = running.pump(&mut self.buffer) => {
                     if running.close_stdin_if_written() {
-                        let _ = self.socket.send(&GuardReply::StdinTaken, &[]).await;
+                        self.socket.queue(&GuardReply::StdinTaken, &[]);
                     }
                     continue;
                 }
@@ -232,6 +253,26 @@ impl Guard {
             stopping = Some((reason, kill_at));
         }
     }
+}
+
+/// Sends the exit ahead of all but one piece of the output, so that no log delays a result.
+async fn report(
+    socket: &mut GuardSocket,
+    exit: Exit,
+    reusable: bool,
+    mut backlog: Option<Backlog>,
+) -> io::Result<()> {
+    if let Some((dropped, piece)) = backlog.as_mut().and_then(Backlog::take) {
+        socket.queue(&GuardReply::Output { dropped }, &piece);
+    }
+    let rest = backlog.filter(|backlog| !backlog.is_empty());
+    socket.send(&GuardReply::Ended { exit, reusable, has_output: rest.is_some() }, &[]).await?;
+    let Some(mut rest) = rest else { return Ok(()) };
+    while let Some((dropped, piece)) = rest.take() {
+        sleep(backlog::PAUSE).await;
+        socket.send(&GuardReply::Output { dropped }, &piece).await?;
+    }
+    socket.send(&GuardReply::OutputEnded, &[]).await
 }
 
 /// Discards the output of processes that the command left running, so that they do not get SIGPIPE.

@@ -30,6 +30,8 @@ pub(crate) struct Launch {
     pub keep: usize,
     /// Whether the start of stdout is kept too, apart from stderr.
     pub keeps_stdout: bool,
+    /// The size of its log, if its whole output is to be passed on.
+    pub log: Option<u64>,
     pub stop: StopMethod,
     pub bequest: Option<Bequest>,
     /// It gets the pipes that its guard was started with, in place of stdin and output.
@@ -90,7 +92,14 @@ pub(super) enum GuardReply {
     Ended {
         exit: Exit,
         reusable: bool,
+        /// The rest of its output follows, up to [`Self::OutputEnded`].
+        has_output: bool,
     },
+    /// The frame's payload is a piece of the output, before which so many bytes were dropped.
+    Output {
+        dropped: u64,
+    },
+    OutputEnded,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,11 +147,13 @@ impl From<io::Error> for StartError {
 pub(super) struct GuardSocket {
     stream: UnixStream,
     unread: BytesMut,
+    /// Frames that were queued.
+    unsent: BytesMut,
 }
 
 impl From<UnixStream> for GuardSocket {
     fn from(stream: UnixStream) -> Self {
-        Self { stream, unread: BytesMut::new() }
+        Self { stream, unread: BytesMut::new(), unsent: BytesMut::new() }
     }
 }
 
@@ -152,15 +163,34 @@ impl GuardSocket {
         Ok(UnixStream::from_std(stream)?.into())
     }
 
+    /// Sends what is queued, and then this frame.
     pub async fn send(&mut self, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
+        self.queue_head(message, payload.len())?;
+        let mut frames = Buf::chain(std::mem::take(&mut self.unsent), payload);
+        self.stream.write_all_buf(&mut frames).await
+    }
+
+    /// Never waits. The frame goes out during the next [`Self::receive`] or [`Self::send`].
+    pub fn queue(&mut self, message: &impl Serialize, payload: &[u8]) {
+        if self.queue_head(message, payload.len()).is_ok() {
+            self.unsent.extend_from_slice(payload);
+        }
+    }
+
+    pub fn has_queued(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    fn queue_head(&mut self, message: &impl Serialize, payload_bytes: usize) -> io::Result<()> {
         // Both ends are the same program, or agree on the version in a bequest's address, so a
         // message needs no format.
         let mut encoded = Vec::new();
         codec::write_into(message, &mut encoded)?;
-        let message = &encoded[..];
-        let lengths = [message.len(), payload.len()].map(|length| (length as u64).to_be_bytes());
-        let mut frame = Buf::chain(lengths.as_flattened(), message).chain(payload);
-        self.stream.write_all_buf(&mut frame).await
+        let lengths = [encoded.len(), payload_bytes].map(|length| (length as u64).to_be_bytes());
+        self.unsent.reserve(16 + encoded.len());
+        self.unsent.extend_from_slice(lengths.as_flattened());
+        self.unsent.extend_from_slice(&encoded);
+        Ok(())
     }
 
     /// `None` once the other side is gone. Cancelling it loses nothing.
@@ -179,7 +209,18 @@ impl GuardSocket {
                 }
             }
             self.unread.reserve(missing.max(4096));
-            self.stream.read_buf(&mut self.unread).await.ok().filter(|read| *read > 0)?;
+            let (mut reader, mut writer) = self.stream.split();
+            tokio::select! {
+                biased;
+                read = reader.read_buf(&mut self.unread) => {
+                    read.ok().filter(|read| *read > 0)?;
+                }
+                written = writer.write_buf(&mut self.unsent), if !self.unsent.is_empty() => {
+                    if written.is_err() {
+                        self.unsent.clear();
+                    }
+                }
+            }
         }
     }
 }

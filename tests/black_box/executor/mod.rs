@@ -11,6 +11,7 @@ mod inputs;
 mod killers;
 mod leases;
 mod library;
+mod logs;
 mod publish;
 mod reply_to;
 mod results;
@@ -21,6 +22,7 @@ mod state_lock;
 mod stopping;
 #[cfg(target_os = "linux")]
 mod survivors;
+mod traces;
 mod workers;
 
 use std::ops::Deref;

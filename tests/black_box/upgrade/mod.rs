@@ -4,6 +4,7 @@ mod cli;
 mod flow_control;
 mod library;
 mod load;
+mod logs;
 mod rolling;
 mod workers;
 

@@ -273,3 +273,54 @@ async fn a_sender_without_the_permission_is_told_which() {
     let send = spawn_as(&pipeline, &broker, "sender", &["send", "job", "--body", "x"]);
     send.exited().await.expect(1).says("permission").says("keylane.in.job");
 }
+
+const LOGGED: &str = "routes.job.exec = ['echo', 'said']";
+
+#[tokio::test]
+async fn the_documented_permissions_cover_logs() {
+    let broker = broker_without(("", "")).await;
+    let pipeline = Pipeline::new(&broker.url(), LOGGED).await;
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    start("coordinator").logged("active").await;
+    start("executor");
+    pipeline.publish("job", "web", "one", "").await;
+    pipeline.stream("LOGS").await;
+
+    let logs = spawn_as(&pipeline, &broker, "operator", &["logs", "one", "-f"]);
+    assert_eq!(logs.exited().await.expect(0).stdout, "said\n");
+    pipeline.configure(&format!("history = '1h'\n{LOGGED}"));
+    let age = || async { super::settings(&pipeline, "LOGS").await.max_age.as_secs() == 3600 };
+    eventually("logs to be kept as long as outcomes", age).await;
+    let violations = broker.process().logs("Violation");
+    assert!(violations.is_empty(), "{violations:#?}");
+}
+
+#[tokio::test]
+async fn under_the_released_permissions_commands_run_and_each_service_says_once_that_logs_are_off()
+{
+    let broker = broker_granting(|user, right| documented(RELEASED, user, right)).await;
+    let pipeline = Pipeline::new(&broker.url(), LOGGED).await;
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    let coordinator = start("coordinator");
+    coordinator.logged("active").await;
+    let executor = start("executor");
+
+    for id in ["first", "second", "third"] {
+        pipeline.publish("job", "web", id, "").await;
+        assert_eq!(pipeline.outcome(id).await.output.as_deref(), Some("said\n"));
+        executor.mentioned("keylane.object.logs.>").await;
+    }
+
+    let logs = spawn_as(&pipeline, &broker, "operator", &["logs", "first"]);
+    logs.exited().await.expect(1).says("permission").says("keylane_LOGS");
+    coordinator.mentioned("no logs are kept").await;
+    for service in [executor, coordinator] {
+        service.stop().await;
+        assert_eq!(
+            service.stderr().matches("denies a permission").count(),
+            1,
+            "{}",
+            service.stderr()
+        );
+    }
+}

@@ -35,6 +35,19 @@ async fn a_limit_on_unacknowledged_messages_is_respected() {
 }
 
 #[tokio::test]
+async fn with_no_room_for_logs_commands_run_and_the_coordinator_says_why() {
+    for (quota, cure) in [("{ max_streams: 8 }", "max_streams"), ("{ max_file: 240MB }", "quota")] {
+        let (_broker, pipeline) = in_account(quota).await;
+        pipeline.configure("routes.job.exec = ['echo', 'said']");
+        let (coordinator, _) = (pipeline.coordinator().await, pipeline.executor("first").await);
+
+        pipeline.run(&["send", "job", "--body", "", "--wait"]).await.expect(0).says("said");
+
+        assert!(coordinator.mentioned("no logs are kept").await.line.contains(cure));
+    }
+}
+
+#[tokio::test]
 async fn too_little_storage_is_named() {
     refused(&in_account("{ max_file: 10MB }").await.1, &["quota", "MiB of storage"]).await;
 }

@@ -152,8 +152,8 @@ impl Pipeline {
         command.args(args).current_dir(self.dir()).stdin(Stdio::null());
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy().to_uppercase();
-            if text.starts_with("KEYLANE_") || text.starts_with("NATS_") || text.ends_with("_PROXY")
-            {
+            let prefixes = ["KEYLANE_", "NATS_", "OTEL_", "CLICOLOR"];
+            if prefixes.iter().any(|it| text.starts_with(it)) || text.ends_with("_PROXY") {
                 command.env_remove(name);
             }
         }

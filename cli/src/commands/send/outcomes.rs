@@ -17,7 +17,7 @@ pub fn is_dead(outcome: &Outcome) -> bool {
 
 pub fn print_outcome(outcome: &Outcome) {
     describe::print_outcome("", outcome);
-    output::quote(outcome.output.as_deref().unwrap_or_default());
+    output::quote_output(outcome.output.as_deref().unwrap_or_default());
 }
 
 /// Waits for outcomes, and prints a note while no coordinator answers.

@@ -75,6 +75,22 @@ fn a_template_that_always_fails_is_a_defect_and_one_that_may_is_warned_of() {
 }
 
 #[test]
+fn only_commands_and_workers_have_a_log_and_only_an_http_url_names_a_collector() {
+    let log = |keys: &str| parse(&format!("routes.a = {{ {keys} }}")).actions["a"].log;
+    assert_eq!(log("shell = 'a'"), Some(10 << 20));
+    assert_eq!(log("worker = ['a'], log = '1MiB'"), Some(1 << 20));
+    assert_eq!((log("exec = ['a'], log = false"), log("handler = 'a'")), (None, None));
+    assert_refused(
+        "",
+        &[
+            ("routes.a = { handler = 'a', log = true }", "needs `exec`"),
+            ("routes.a = { shell = 'a', log = '1KiB' }", "64"),
+            ("telemetry.otlp = 'localhost:4318'", "not an HTTP URL"),
+        ],
+    );
+}
+
+#[test]
 fn only_an_idempotent_action_runs_ahead() {
     assert_eq!(parse(&format!("{ROUTE}\nrun_ahead = 100")).rules.routes["a"].run_ahead, Some(100));
     let cases = [("run_ahead = 2\nidempotent = false", "run again"), ("run_ahead = 0", "1000")];

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use async_nats::Client;
 use keylane_config::Config;
-use keylane_model::{limits::MIN_PAYLOAD, subjects::Asset};
+use keylane_model::{
+    limits::MIN_PAYLOAD,
+    subjects::{Asset, OptionalAsset},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -133,7 +136,10 @@ impl Broker {
         })
     }
 
-    async fn info_if_any(&self, stream: &str) -> Result<Option<StreamInfo>, BrokerError> {
+    pub(super) async fn info_if_any(
+        &self,
+        stream: &str,
+    ) -> Result<Option<StreamInfo>, BrokerError> {
         match self.stream_info(stream).await {
             Ok(info) => Ok(Some(info)),
             Err(error) if error.code() == Some(code::STREAM_NOT_FOUND) => Ok(None),
@@ -141,7 +147,7 @@ impl Broker {
         }
     }
 
-    fn is_ours(&self, info: &StreamInfo) -> bool {
+    pub(super) fn is_ours(&self, info: &StreamInfo) -> bool {
         info.config["metadata"][OWNER] == self.subjects().name()
     }
 
@@ -181,15 +187,7 @@ impl Broker {
             let Some(StreamInfo { config: mut settings, .. }) = self.existing(asset).await? else {
                 continue;
             };
-            for (name, value) in configured_settings(asset, config) {
-                let applied = settings["metadata"][format!("keylane.{name}")].as_str();
-                if applied != Some(&value.to_string()) {
-                    let (stream, old) = (self.subjects().stream(asset), settings[name].to_string());
-                    apply_setting(&mut settings, name, value);
-                    self.write_stream("UPDATE", settings.clone()).await?;
-                    tracing::info!(stream, setting = name, old, new = value, "stream changed");
-                }
-            }
+            self.apply_changes(asset, config, &mut settings).await?;
             // Keylane itself needs none, so a refusal fails nothing.
             if self.allow_atomic_batches(asset, &mut settings)
                 && let Err(error) = self.write_stream("UPDATE", settings).await
@@ -197,10 +195,30 @@ impl Broker {
                 tracing::info!(%error, "INBOX takes no atomic batches");
             }
         }
+        self.tune_optional(config).await
+    }
+
+    /// Updates a stream with each of `asset`'s configured settings that has changed.
+    pub(super) async fn apply_changes(
+        &self,
+        asset: Asset,
+        config: &Config,
+        settings: &mut Value,
+    ) -> Result<(), BrokerError> {
+        for (name, value) in configured_settings(asset, config) {
+            let applied = settings["metadata"][format!("keylane.{name}")].as_str();
+            if applied != Some(&value.to_string()) {
+                let old = settings[name].to_string();
+                apply_setting(settings, name, value);
+                self.write_stream("UPDATE", settings.clone()).await?;
+                let stream = settings["name"].as_str();
+                tracing::info!(stream, setting = name, old, new = value, "stream changed");
+            }
+        }
         Ok(())
     }
 
-    /// Does so for INBOX on a server that has them, and only once, so that an operator can turn them
+    /// Turns on atomic batches for INBOX on a server that has them, and only once, so that an operator can turn them
     /// off again. Returns whether it changed the settings.
     fn allow_atomic_batches(&self, asset: Asset, settings: &mut Value) -> bool {
         let has_them = |client: &Client| is_at_least(&client.server_info().version, "2.12.0");
@@ -216,8 +234,14 @@ impl Broker {
     /// Removes the pipeline's streams with all that they hold, and returns their names.
     pub async fn destroy(&self) -> Result<Vec<String>, BrokerError> {
         let mut removed = Vec::new();
-        for stream in Asset::ALL.map(|asset| self.subjects().stream(asset)) {
-            if self.info_if_any(&stream).await?.is_some_and(|info| self.is_ours(&info)) {
+        let optional = OptionalAsset::ALL.map(|asset| self.subjects().optional_stream(asset));
+        for stream in self.subjects().streams() {
+            let info = match self.info_if_any(&stream).await {
+                // Permissions that were granted for an earlier release do not cover it.
+                Err(BrokerError::Denied(_)) if optional.contains(&stream) => None,
+                info => info?,
+            };
+            if info.is_some_and(|info| self.is_ours(&info)) {
                 self.api::<Value>(&format!("STREAM.DELETE.{stream}"), Value::Null).await?;
                 removed.push(stream);
             }

@@ -4,13 +4,21 @@
 //! journal needs to drain it. On a small broker or account all caps are halved until they fit.
 
 use keylane_config::Config;
-use keylane_model::{ObjectStore, subjects::Asset};
+use keylane_model::{
+    ObjectStore,
+    subjects::{Asset, OptionalAsset},
+};
+use serde_json::Value;
+
+use super::error::{BrokerError, code};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// The most times that the caps are halved.
 pub const MOST_HALVINGS: u32 = 6;
+/// Metadata of JOURNAL: how often the default caps were halved to fit.
+pub const HALVINGS: &str = "keylane.halvings";
 
 pub fn cap(asset: Asset, config: &Config, halvings: u32) -> u64 {
     let inbox = config.nats.inbox_size;
@@ -41,4 +49,28 @@ pub fn total(config: &Config, halvings: u32) -> u64 {
 /// the `usual` cap only where an operator had raised that.
 pub fn least(bytes: u64, usual: u64) -> u64 {
     if bytes > usual { bytes + bytes / 4 } else { usual.min(2 * bytes) }
+}
+
+/// It is not part of the [`total`]: such a stream takes only room that the others have left.
+pub fn of_optional(asset: OptionalAsset, halvings: u32) -> u64 {
+    match asset {
+        OptionalAsset::Logs => GIB >> halvings,
+    }
+}
+
+pub fn halvings_of(journal: &Value) -> u32 {
+    let halvings = journal["metadata"][HALVINGS].as_str().and_then(|text| text.parse().ok());
+    MOST_HALVINGS.min(halvings.unwrap_or(0))
+}
+
+pub fn lacks_room(error: &BrokerError) -> bool {
+    match error {
+        BrokerError::Api { code: code::NO_PEERS, description } => description.contains("storage"),
+        _ => matches!(
+            error.code(),
+            Some(
+                code::NO_STORAGE | code::ACCOUNT_FULL | code::SERVER_FULL | code::STREAM_TOO_LARGE
+            )
+        ),
+    }
 }

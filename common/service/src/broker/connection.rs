@@ -65,7 +65,7 @@ impl Broker {
             return Ok(Self::over(link, nats, subjects, events.into(), Arc::default()));
         }
         let servers = servers(nats)?;
-        let events = Arc::new(Events::default());
+        let events = Arc::new(Events::of(subjects));
         let (listener, name) = (events.clone(), format!("{} {purpose}", subjects.name()));
         let silence = Arc::default();
         let (chooser, watcher, watched) = (Arc::clone(&silence), events.clone(), name.clone());

@@ -6,6 +6,7 @@ use std::{
 };
 
 use async_nats::{Event, Server, ServerAddr, ServerError};
+use keylane_model::subjects::{OptionalAsset, Subjects};
 use tokio::sync::watch;
 
 use super::{error::BrokerError, refusal};
@@ -21,9 +22,20 @@ pub(super) struct Events {
     pub refusal: watch::Sender<Option<String>>,
     /// How often connecting to each node had failed at the last look.
     pub failures: Mutex<HashMap<ServerAddr, usize>>,
+    /// Parts of the subjects of optional streams. A denial there is no error, and is reported by the
+    /// feature that it turns off.
+    pub optional: Vec<String>,
 }
 
 impl Events {
+    pub fn of(subjects: &Subjects) -> Self {
+        let parts = OptionalAsset::ALL.map(|asset| {
+            [format!(".{}\"", subjects.optional_stream(asset)), subjects.optional(asset, "")]
+        });
+        let optional = parts.as_flattened().iter().map(|part| part.to_lowercase()).collect();
+        Self { optional, ..Self::default() }
+    }
+
     pub fn handle(&self, event: Event, purpose: &str) {
         match event {
             Event::Disconnected => self.disconnects.send_modify(|count| *count += 1),
@@ -35,8 +47,9 @@ impl Events {
             Event::ServerError(ServerError::Other(text))
                 if text.to_ascii_lowercase().contains("permissions violation") =>
             {
+                let is_optional = self.optional.iter().any(|it| text.to_lowercase().contains(it));
                 self.denials.send_modify(|(latest, count)| {
-                    if !latest.contains(&text) {
+                    if !is_optional && !latest.contains(&text) {
                         tracing::error!("{}", BrokerError::Denied(text.clone()));
                     }
                     latest.insert(0, text);

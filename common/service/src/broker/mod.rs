@@ -16,6 +16,7 @@ mod handle;
 mod link;
 mod message;
 mod objects;
+mod optional;
 mod presence;
 mod pull;
 mod reader;

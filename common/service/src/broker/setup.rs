@@ -10,13 +10,11 @@ use tokio::time::Instant;
 
 use super::{
     api::StreamInfo,
-    caps,
+    caps::{self, HALVINGS, halvings_of, lacks_room},
     error::{BrokerError, code},
     handle::Broker,
 };
 
-/// Metadata of JOURNAL: how often the default caps were halved to fit.
-const HALVINGS: &str = "keylane.halvings";
 /// Metadata of JOURNAL while its cap is only a test of the room that there is.
 const PROBING: &str = "keylane.probing";
 /// Metadata of a stream that was created again, until its cap is settled.
@@ -37,23 +35,6 @@ fn is_marked(info: &StreamInfo, mark: &str) -> bool {
 /// Returns whether the mark was there.
 fn unmark(settings: &mut Value, mark: &str) -> bool {
     settings["metadata"].as_object_mut().and_then(|all| all.remove(mark)).is_some()
-}
-
-fn halvings_of(journal: &Value) -> u32 {
-    let halvings = journal["metadata"][HALVINGS].as_str().and_then(|text| text.parse().ok());
-    caps::MOST_HALVINGS.min(halvings.unwrap_or(0))
-}
-
-fn lacks_room(error: &BrokerError) -> bool {
-    match error {
-        BrokerError::Api { code: code::NO_PEERS, description } => description.contains("storage"),
-        _ => matches!(
-            error.code(),
-            Some(
-                code::NO_STORAGE | code::ACCOUNT_FULL | code::SERVER_FULL | code::STREAM_TOO_LARGE
-            )
-        ),
-    }
 }
 
 fn no_room(error: &BrokerError, stream: &str, needed: u64) -> BrokerError {
@@ -197,6 +178,7 @@ impl Broker {
         loop {
             let fitted = async {
                 if halvings > usual + SPARED_HALVINGS {
+                    self.shrink_optional(halvings).await;
                     self.shrink(config, &kept, halvings - SPARED_HALVINGS).await?;
                 }
                 self.create_uncapped(config, &lost).await?;

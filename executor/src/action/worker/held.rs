@@ -6,7 +6,10 @@ use bytes::Bytes;
 use keylane_model::wire::Verdict;
 use tokio::{sync::oneshot, time::Instant};
 
-use crate::action::{end::AttemptEnd, stop::StopReason};
+use crate::{
+    action::{end::AttemptEnd, stop::StopReason},
+    logs::LogWriter,
+};
 
 /// How a task ended, as far as its process can tell.
 pub(super) enum TaskEnd {
@@ -31,6 +34,7 @@ pub(super) enum Casualty {
 struct HeldTask {
     /// How many bytes the process is sent before this task's line.
     start: u64,
+    log: Option<LogWriter>,
     reply: oneshot::Sender<TaskEnd>,
     /// Why it was asked to stop, and until when it may answer.
     stop: Option<(StopReason, Instant)>,
@@ -41,6 +45,8 @@ pub(super) struct HeldTasks {
     tasks: BTreeMap<u64, HeldTask>,
     /// The earliest time by which a task that was asked to stop must be answered.
     due: Option<Instant>,
+    /// How many of the tasks have a log.
+    with_logs: usize,
 }
 
 impl HeldTasks {
@@ -48,8 +54,24 @@ impl HeldTasks {
         self.tasks.is_empty()
     }
 
-    pub fn add(&mut self, number: u64, start: u64, reply: oneshot::Sender<TaskEnd>) {
-        self.tasks.insert(number, HeldTask { start, reply, stop: None });
+    pub fn add(
+        &mut self,
+        number: u64,
+        start: u64,
+        log: Option<LogWriter>,
+        reply: oneshot::Sender<TaskEnd>,
+    ) {
+        self.with_logs += usize::from(log.is_some());
+        self.tasks.insert(number, HeldTask { start, log, reply, stop: None });
+    }
+
+    pub fn have_logs(&self) -> bool {
+        self.with_logs > 0
+    }
+
+    /// The oldest task's first.
+    pub fn logs(&mut self) -> impl Iterator<Item = &mut LogWriter> {
+        self.tasks.values_mut().filter_map(|task| task.log.as_mut()).take(self.with_logs)
     }
 
     /// Returns false if the task has been answered or asked already.
@@ -93,6 +115,10 @@ impl HeldTasks {
             }
             None => end,
         };
+        if let Some(log) = task.log {
+            self.with_logs -= 1;
+            log.end(end.verdict, &end.error);
+        }
         let _ = task.reply.send(TaskEnd::Answered(end));
         true
     }
@@ -100,7 +126,7 @@ impl HeldTasks {
     /// Ends every task, once the process is dead. It had read `read` bytes, written `unfinished`
     /// bytes of a line, and last logged `log`.
     pub fn end_all(self, casualty: &Casualty, read: u64, unfinished: usize, log: &Bytes) {
-        for HeldTask { start, reply, stop } in self.tasks.into_values() {
+        for HeldTask { start, log: own_log, reply, stop } in self.tasks.into_values() {
             let was_read = start < read;
             let known = |end: AttemptEnd| TaskEnd::Known(end.with_output(log.clone()));
             let end = match (stop.map(|(reason, _)| reason), casualty) {
@@ -130,6 +156,8 @@ impl HeldTasks {
                     TaskEnd::Unanswered(end.with_output(log.clone()))
                 }
             };
+            let (TaskEnd::Answered(how) | TaskEnd::Known(how) | TaskEnd::Unanswered(how)) = &end;
+            own_log.into_iter().for_each(|log| log.end(how.verdict, &how.error));
             let _ = reply.send(end);
         }
     }

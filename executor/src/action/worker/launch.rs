@@ -65,6 +65,7 @@ impl Setup {
             env,
             keep: 0,
             keeps_stdout: false,
+            log: None,
             stop: binding.stop,
             bequest: None,
             is_worker: true,
@@ -82,7 +83,7 @@ impl Setup {
         let deadline = tenure.deadline.subscribe();
         // A task of its own, so that no traffic on the pipes delays a new deadline.
         let exit = tokio::spawn(async move {
-            guard.run(launch, Bytes::new(), || (), deadline, binding.leased, asked).await.0.reason
+            guard.run(launch, Bytes::new(), &mut (), deadline, binding.leased, asked).await.0.reason
         });
         Ok(Launched { pipes, secrets, stop, exit: AbortOnDropHandle::new(exit) })
     }

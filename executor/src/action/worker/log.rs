@@ -1,4 +1,5 @@
-//! A worker's stdout and stderr: each line goes to the executor's log, and the end into errors.
+//! A worker's stdout and stderr: each line goes to the executor's log and to the logs of the tasks
+//! that it holds, and the end into errors.
 
 use std::time::Duration;
 
@@ -6,12 +7,19 @@ use keylane_model::{Text, limits::OUTPUT_BYTES};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::action::secrets::Secrets;
+use crate::{
+    action::secrets::Secrets,
+    logs::{Cleaner, LogWriter},
+};
 
 /// Of a longer line, only the end is logged.
 const LINE_BYTES: usize = 8 << 10;
 /// More would crowd the executor's own lines out of its log.
 const LINES_A_SECOND: u32 = 1000;
+/// The most that is copied in a second to tasks beyond the first, each copy counting for at least
+/// [`LEAST_COPY`]. Otherwise the work would grow with the square of `tasks`.
+const COPIED_A_SECOND: usize = 4 << 20;
+const LEAST_COPY: usize = 256;
 
 pub(super) struct WorkerLog {
     route: Text,
@@ -22,18 +30,30 @@ pub(super) struct WorkerLog {
     tail: Vec<u8>,
     /// When the current second began, and the lines since.
     second: (Instant, u32),
+    /// In the current second.
+    copied: usize,
+    cleaner: Cleaner,
 }
 
 impl WorkerLog {
     pub fn new(route: Text, process: u64, secrets: Secrets) -> Self {
-        let (line, tail) = Default::default();
-        Self { route, process, secrets, line, tail, second: (Instant::now(), 0) }
+        let (line, tail, copied) = Default::default();
+        let (cleaner, second) = (secrets.cleaner(), (Instant::now(), 0));
+        Self { route, process, secrets, line, tail, second, copied, cleaner }
     }
 
-    pub fn write(&mut self, bytes: &[u8]) {
+    pub fn write<'a>(&mut self, bytes: &[u8], logs: impl Iterator<Item = &'a mut LogWriter>) {
         append(&mut self.tail, bytes, self.secrets.to_keep(OUTPUT_BYTES));
         if self.second.0.elapsed() >= Duration::from_secs(1) {
-            self.second = (Instant::now(), 0);
+            (self.second, self.copied) = ((Instant::now(), 0), 0);
+        }
+        let spans = self.cleaner.feed(bytes);
+        for (index, log) in logs.enumerate() {
+            self.copied += if index > 0 { bytes.len().max(LEAST_COPY) } else { 0 };
+            match index == 0 || self.copied <= COPIED_A_SECOND {
+                true => log.write(&spans),
+                false => log.skip(bytes.len() as u64),
+            }
         }
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             append(&mut self.line, part, self.secrets.to_keep(LINE_BYTES));
@@ -43,7 +63,14 @@ impl WorkerLog {
         }
     }
 
-    pub fn end_line(&mut self) {
+    /// The process has ended.
+    pub fn finish<'a>(&mut self, logs: impl Iterator<Item = &'a mut LogWriter>) {
+        let rest = self.cleaner.finish();
+        logs.for_each(|log| log.write(&rest));
+        self.end_line();
+    }
+
+    fn end_line(&mut self) {
         let (route, process, text) = (&*self.route, self.process, self.line.trim_ascii_end());
         if !text.is_empty() {
             if self.second.1 < LINES_A_SECOND {

@@ -28,6 +28,7 @@ use super::{
 };
 use crate::{
     action::{budget::Reservation, context::ActionContext, end::AttemptEnd, stop::StopConditions},
+    logs::LogWriter,
     metrics,
     tasks::concurrency::{ConcurrencyLimit, LONGEST_WAIT},
     tenure::Tenure,
@@ -138,6 +139,7 @@ impl Pool {
         self: &Arc<Self>,
         context: ActionContext<'_>,
         reservation: Option<Reservation>,
+        log: Option<LogWriter>,
         tenure: &Arc<Tenure>,
         stops: &StopConditions<'_>,
     ) -> Result<AttemptEnd, AttemptEnd> {
@@ -153,7 +155,7 @@ impl Pool {
         drop(context);
         let (reply, mut ended) = oneshot::channel();
         // A process that is gone drops its requests, and with them the reply.
-        let _ = place.requests.send(Request::Run(Job { number, line, reservation, reply }));
+        let _ = place.requests.send(Request::Run(Job { number, line, reservation, log, reply }));
         let ended = tokio::select! {
             biased;
             ended = &mut ended => ended,

@@ -32,6 +32,7 @@ use super::{
 use crate::{
     action::{budget::Reservation, end::AttemptEnd, input::Payload, stop::StopReason},
     guard::{ExitReason, StartError, Urgency, WorkerPipes},
+    logs::LogWriter,
     tenure::Tenure,
 };
 
@@ -40,6 +41,8 @@ const EXITING: Duration = Duration::from_secs(2);
 /// How much of the end of its log explains a process that did not start.
 const LAST_WORDS: usize = 200;
 const READ_BYTES: usize = 16 << 10;
+/// Enough reads to empty a pipe of the usual size.
+const PIPE_READS: usize = (64 << 10) / READ_BYTES;
 /// Enough reads to empty the largest pipe. What a dead worker left running may write for ever.
 const LAST_READS: usize = (1 << 20) / READ_BYTES + 1;
 
@@ -53,6 +56,7 @@ pub(super) struct Job {
     pub line: Bytes,
     /// Held until the line is written.
     pub reservation: Option<Reservation>,
+    pub log: Option<LogWriter>,
     /// If it is dropped unused, the process never saw the task.
     pub reply: oneshot::Sender<TaskEnd>,
 }
@@ -128,8 +132,14 @@ pub(super) async fn run(assignment: Assignment) -> ProcessEnd {
                 requests.drain(..).for_each(|request| process.handle_request(request));
             }
             () = process.outgoing.write() => {}
-            bytes = answers.read() => process.handle_answers(bytes),
-            bytes = log.read() => process.log.write(bytes),
+            bytes = answers.read() => {
+                // What it logged before it answered belongs to the tasks that it answers.
+                if process.held.have_logs() {
+                    log.read_rest(PIPE_READS, |bytes| process.handle_log(bytes));
+                }
+                process.handle_answers(bytes);
+            }
+            bytes = log.read() => process.handle_log(bytes),
             () = async { sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => {
                 process.handle_alarm();
             }
@@ -140,8 +150,8 @@ pub(super) async fn run(assignment: Assignment) -> ProcessEnd {
         process.close_if_done();
     };
     process.stop_accepting();
-    answers.read_rest(|bytes| process.handle_answers(bytes));
-    log.read_rest(|bytes| process.log.write(bytes));
+    log.read_rest(LAST_READS, |bytes| process.handle_log(bytes));
+    answers.read_rest(LAST_READS, |bytes| process.handle_answers(bytes));
     process.end(&reason)
 }
 
@@ -164,7 +174,7 @@ impl Process {
         }
     }
 
-    fn accept(&mut self, Job { number, line, reservation, reply }: Job) {
+    fn accept(&mut self, Job { number, line, reservation, log, reply }: Job) {
         // It is only waiting for its other tasks before it is killed.
         if self.held.due().is_some_and(|due| due <= Instant::now()) {
             self.stop_accepting();
@@ -176,7 +186,11 @@ impl Process {
             self.log.forget_tail();
         }
         let start = self.outgoing.push(line, reservation);
-        self.held.add(number, start, reply);
+        self.held.add(number, start, log, reply);
+    }
+
+    fn handle_log(&mut self, bytes: &[u8]) {
+        self.log.write(bytes, self.held.logs());
     }
 
     /// No bytes mean the end of file.
@@ -288,7 +302,7 @@ impl Process {
     }
 
     fn end(mut self, exit: &ExitReason) -> ProcessEnd {
-        self.log.end_line();
+        self.log.finish(self.held.logs());
         let (read, unfinished) = (self.outgoing.take_back(), self.reader.unfinished());
         let when = match (self.held.any_read(read), unfinished) {
             (false, _) => "",
@@ -358,9 +372,9 @@ impl Incoming {
     }
 
     /// Reads what the pipe holds now, of which the runtime may not have heard yet.
-    fn read_rest(&mut self, mut each: impl FnMut(&[u8])) {
+    fn read_rest(&mut self, reads: usize, mut each: impl FnMut(&[u8])) {
         let Some(pipe) = &self.pipe else { return };
-        for _ in 0..LAST_READS {
+        for _ in 0..reads {
             let Ok(count @ 1..) = rustix::io::read(pipe, &mut self.buffer[..]) else { return };
             each(&self.buffer[..count]);
         }

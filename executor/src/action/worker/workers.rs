@@ -18,6 +18,7 @@ use crate::{
         budget::Reservation, catalog::Catalog, context::ActionContext, end::AttemptEnd,
         stop::StopConditions,
     },
+    logs::LogWriter,
     tenure::Tenure,
 };
 
@@ -62,12 +63,15 @@ impl Workers {
         &self,
         context: ActionContext<'_>,
         reservation: Option<Reservation>,
+        log: Option<LogWriter>,
         tenure: &Arc<Tenure>,
         stops: &StopConditions<'_>,
     ) -> Result<AttemptEnd, AttemptEnd> {
         // A reload may have taken it away while the body was fetched.
         let pool = self.pools().get(&context.task.route).cloned();
-        pool.ok_or_else(AttemptEnd::not_started)?.run(context, reservation, tenure, stops).await
+        pool.ok_or_else(AttemptEnd::not_started)?
+            .run(context, reservation, log, tenure, stops)
+            .await
     }
 
     fn pools(&self) -> RwLockReadGuard<'_, BTreeMap<Text, Arc<Pool>>> {

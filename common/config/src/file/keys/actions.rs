@@ -3,8 +3,8 @@
 use crate::file::{
     table::{choices, tables},
     types::{
-        Count, Duration, Either, List, Map, OneOrMany, Required, Scalar, Secret, TemplateOrSecret,
-        Text,
+        Bool, Count, Duration, Either, List, Map, OneOrMany, Required, Scalar, Secret, Size,
+        TemplateOrSecret, Text,
     },
 };
 
@@ -26,6 +26,8 @@ tables! {
         grace: Duration<1, LONGEST_GRACE>,
         /// The signal that asks a command to stop. Default: TERM.
         stop_signal: SignalChoice,
+        /// The most output kept of one attempt, or false for none. Default: 10MiB.
+        log: Either<Bool, Size<{ 64 << 10 }, { 1 << 30 }>>,
     }
 
     struct BackoffKeys {

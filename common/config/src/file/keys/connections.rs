@@ -1,4 +1,4 @@
-//! The keys of `[nats]`, `[ingest]` and `[console]`.
+//! The keys of `[nats]`, `[ingest]`, `[console]` and `[telemetry]`.
 
 use crate::file::{
     table::tables,
@@ -58,6 +58,11 @@ tables! {
         cert: Required<Text>,
         /// The PEM file of its key.
         key: Required<Text>,
+    }
+
+    struct TelemetryKeys {
+        /// The URL of a collector that takes OTLP over HTTP, such as http://127.0.0.1:4318.
+        otlp: Text,
     }
 
     struct ConsoleKeys {

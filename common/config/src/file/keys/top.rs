@@ -3,7 +3,7 @@
 use keylane_model::Cause;
 
 use super::{
-    connections::{ConsoleKeys, IngestKeys, NatsKeys},
+    connections::{ConsoleKeys, IngestKeys, NatsKeys, TelemetryKeys},
     groups::GroupKeys,
     limits::LimitKeys,
     routes::RouteKeys,
@@ -26,7 +26,7 @@ tables! {
         takeover: Duration<100, HOUR>,
         /// How long an id is remembered after it was last seen. Default: 24h.
         dedupe_window: Duration,
-        /// How long outcomes are kept. Default: 7d.
+        /// How long outcomes and logs are kept. Default: 7d.
         history: Duration<SECOND>,
         /// Where a chain of events that cause each other is cut.
         r#loop: LoopKeys,
@@ -36,6 +36,8 @@ tables! {
         ingest: IngestKeys,
         /// The web console.
         console: ConsoleKeys,
+        /// OpenTelemetry traces.
+        telemetry: TelemetryKeys,
         /// Credentials and bridges. A plain HTTP or NATS source needs no entry.
         sources: Map<SourceKeys>,
         /// Sets of executors.

@@ -1,4 +1,4 @@
-//! `[nats]` and `[ingest]`.
+//! `[nats]`, `[ingest]` and `[telemetry]`.
 
 use keylane_model::text;
 use secrecy::ExposeSecret;
@@ -83,6 +83,15 @@ impl Resolver<'_> {
             spool_size: ingest.spool_size.get().unwrap_or(defaults.spool_size),
             tls: ingest.tls.value().and_then(|tls| self.identity(&tls.cert, &tls.key)),
         }
+    }
+
+    pub(super) fn otlp(&self, key: &Entry<String>) -> Option<String> {
+        let url = key.text()?;
+        if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            let hint = "write http://HOST:4318, the collector's port for OTLP over HTTP";
+            self.wrong_value(key, "`otlp` is not an HTTP URL", hint);
+        }
+        Some(url.into())
     }
 
     fn identity(&self, cert: &Entry<String>, key: &Entry<String>) -> Option<Identity> {

@@ -45,7 +45,7 @@ impl Resolver<'_> {
         if let Some(kind) = self.action(step, &keys.action, None, ScopeKind::Member) {
             config.actions.insert(route, complete_action(kind, &keys.run, idempotent));
         }
-        self.stopping(&keys.run, &keys.action);
+        self.process_keys(&keys.run, &keys.action);
         self.run(&keys.run, idempotent, ScopeKind::Member)
     }
 

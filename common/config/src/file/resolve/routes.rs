@@ -32,7 +32,7 @@ impl Resolver<'_> {
         } else {
             rule.run = self.run(&route.run, idempotent, scope);
             rule.executor_protocol = rule.executor_protocol.max(rule.run.executor_protocol());
-            self.stopping(&route.run, &route.action);
+            self.process_keys(&route.run, &route.action);
             self.lane(route, scope, &mut rule);
             self.flow(&route.lane, scope, &mut rule);
         }

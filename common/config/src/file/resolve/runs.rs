@@ -17,6 +17,7 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+const DEFAULT_LOG: u64 = 10 << 20;
 
 /// Adds what the executor must know about running the action.
 pub(super) fn complete_action(kind: ActionKind, run: &RunKeys, idempotent: bool) -> Action {
@@ -29,15 +30,24 @@ pub(super) fn complete_action(kind: ActionKind, run: &RunKeys, idempotent: bool)
         Some(SignalChoice::Usr1) => StopSignal::Usr1,
         Some(SignalChoice::Usr2) => StopSignal::Usr2,
     };
-    Action { kind, timeout, stop_signal }
+    let has_output =
+        matches!(kind, ActionKind::Exec { .. } | ActionKind::Shell { .. } | ActionKind::Worker(_));
+    let log = match run.log.value() {
+        Some(Either::Left(false)) => None,
+        Some(Either::Left(true)) | None => has_output.then_some(DEFAULT_LOG),
+        Some(&Either::Right(size)) => Some(size),
+    };
+    Action { kind, timeout, stop_signal, log }
 }
 
 impl Resolver<'_> {
-    /// A request or a message is stopped by hanging up, and a handler gets no signal.
-    pub(super) fn stopping(&self, run: &RunKeys, action: &ActionKeys) {
+    /// Refuses the keys that do nothing for this kind of action. A request or a message is stopped
+    /// by hanging up, and a handler gets no signal and has no output of its own.
+    pub(super) fn process_keys(&self, run: &RunKeys, action: &ActionKeys) {
         let ActionKeys { exec, shell, worker, handler, .. } = action;
         self.needs(&run.grace, &[exec, shell, worker, handler]);
         self.needs(&run.stop_signal, &[exec, shell, worker]);
+        self.needs(&run.log, &[exec, shell, worker]);
     }
 
     pub(super) fn run(&self, run: &RunKeys, idempotent: bool, scope: ScopeKind) -> RunRule {

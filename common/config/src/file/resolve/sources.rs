@@ -2,7 +2,7 @@
 
 use croner::Cron;
 use jiff::{Timestamp, tz::TimeZone};
-use keylane_model::subjects::{Asset, Subjects};
+use keylane_model::subjects::Subjects;
 
 use super::resolver::{HEADER_HINT, Resolver, bad_header_name};
 use crate::{
@@ -114,7 +114,7 @@ impl Resolver<'_> {
         if stream.contains(|c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c)) {
             let hint = "give its name, such as ORDERS; a subject goes in `subject`";
             self.wrong_value(key, format!("{stream:?} cannot name a stream"), hint);
-        } else if Asset::ALL.iter().any(|&asset| subjects.stream(asset) == stream) {
+        } else if subjects.streams().any(|own| own == stream) {
             self.wrong_value(key, format!("{stream} is this pipeline's own stream"), FOLLOW_UP);
         }
         Some(Bridge::Stream { stream: stream.into(), filter: self.subject(filter), start })

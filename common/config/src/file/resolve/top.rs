@@ -26,6 +26,7 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
         nats: top.nats.value().map(|nats| resolver.nats(nats)).unwrap_or_default(),
         ingest: top.ingest.value().map(|ingest| resolver.ingest(ingest)).unwrap_or_default(),
         console_token: top.console.value().and_then(|console| resolver.secret(&console.token)),
+        otlp: top.telemetry.value().and_then(|telemetry| resolver.otlp(&telemetry.otlp)),
         rules: Rules {
             dedupe_window: top.dedupe_window.get().unwrap_or(defaults.rules.dedupe_window),
             loop_depth: loops.and_then(|own| own.depth.get()).unwrap_or(defaults.rules.loop_depth),

@@ -7,13 +7,13 @@ use keylane_model::{Event, header};
 const LIST_BYTES: usize = 8192;
 
 /// The event's `traceparent`, if it has just one and that is valid.
-pub(super) fn parent(event: &Event) -> Option<&str> {
+pub fn parent(event: &Event) -> Option<&str> {
     let mut given = values(event, header::TRACEPARENT);
     given.next().filter(|value| is_valid(value) && given.next().is_none())
 }
 
 /// All of its `tracestate` or `baggage` headers as one value.
-pub(super) fn list(event: &Event, name: &str) -> Option<String> {
+pub fn list(event: &Event, name: &str) -> Option<String> {
     let parts = Vec::from_iter(values(event, name).filter(|value| !value.is_empty()));
     // A tab is the one control character that may stand between two members.
     Some(parts.join(",").replace('\t', " ")).filter(|list| list.len() <= LIST_BYTES)
