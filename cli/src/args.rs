@@ -8,7 +8,10 @@ use std::{
 
 use clap::Args;
 use keylane_config::DEFAULT_FILE;
-use keylane_model::{Text, Time, text};
+use keylane_model::{
+    OutcomeKind, Text, Time, text,
+    wire::{Author, OutcomeFilter, REASON_BYTES, Selection},
+};
 use keylane_service::clock::wall_clock;
 
 #[derive(Args)]
@@ -42,6 +45,89 @@ pub struct Format {
     /// Print JSON, for scripts
     #[arg(long)]
     pub json: bool,
+}
+
+/// What every control takes.
+#[derive(Args, Clone)]
+pub struct ControlFlags {
+    /// Why, for the audit
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    reason: Option<Text>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+impl ControlFlags {
+    /// Nothing checks the name, so it is only claimed.
+    pub fn author(&self) -> Author {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let who = variable("KEYLANE_USER").unwrap_or_else(|| {
+            let user = variable("USER").or_else(|| variable("LOGNAME"));
+            let user =
+                user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+            format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
+        });
+        Author { who: who.into(), claimed: true, reason: self.reason.clone() }.bounded()
+    }
+}
+
+/// Picks events in bulk. All that are given must match.
+#[derive(Args)]
+pub struct Select {
+    /// Only this route's
+    #[arg(long, value_parser = key)]
+    route: Option<Text>,
+    /// Only this key's
+    #[arg(long, value_parser = key)]
+    key: Option<Text>,
+    /// Only those whose key starts with this
+    #[arg(long, value_name = "TEXT", value_parser = key)]
+    prefix: Option<Text>,
+    /// Only this tenant's
+    #[arg(long, value_parser = key)]
+    tenant: Option<Text>,
+}
+
+impl From<Select> for Selection {
+    fn from(Select { route, key, prefix, tenant }: Select) -> Self {
+        Self { key, prefix, route, tenant }
+    }
+}
+
+/// Picks ended events.
+#[derive(Args)]
+pub struct SelectEnded {
+    #[command(flatten)]
+    select: Select,
+    /// Only those that ended this way: done, dead or skipped
+    #[arg(long, value_parser = outcome)]
+    outcome: Option<OutcomeKind>,
+    /// Only those that ended since then: an age such as 2h, or a time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Time>,
+    /// Only those that had ended by then
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Time>,
+}
+
+impl SelectEnded {
+    pub fn filter(self, id: Option<Text>) -> anyhow::Result<OutcomeFilter> {
+        let Self { select, outcome, since, until } = self;
+        if since.zip(until).is_some_and(|(since, until)| since > until) {
+            return Err(crate::failure::usage("--since is later than --until; swap them"));
+        }
+        Ok(OutcomeFilter { id, selection: select.into(), outcome, since, until })
+    }
+}
+
+fn outcome(value: &str) -> Result<OutcomeKind, &'static str> {
+    let mut kinds = [OutcomeKind::Done, OutcomeKind::Dead, OutcomeKind::Skipped].into_iter();
+    kinds.find(|kind| kind.as_str() == value).ok_or("give done, dead or skipped")
+}
+
+fn reason(value: &str) -> Result<Text, String> {
+    let fits = (1..=REASON_BYTES).contains(&value.len());
+    fits.then(|| value.into()).ok_or_else(|| format!("give 1 to {REASON_BYTES} bytes"))
 }
 
 /// How much of a long list to print.

@@ -6,7 +6,8 @@ use crate::{
     args::{Format, Global},
     bench,
     commands::{
-        controls, dead, destroy, dry_run, group, lanes, limits, logs, send, show, tail, tenants,
+        audit, controls, dead, destroy, dry_run, group, history, lanes, limits, logs, replay, send,
+        show, tail, tenants,
     },
     services,
 };
@@ -51,8 +52,17 @@ pub enum Command {
     Logs(logs::Args),
     /// Follow outcomes as they happen
     Tail(tail::Args),
+    /// List past outcomes, the newest first
+    History(history::Args),
+    /// List the controls that were given, by whom and why, the newest first
+    Audit(audit::Args),
     #[command(flatten)]
     Control(controls::ControlCommand),
+    /// Run ended events again, on routes that have `keep`
+    ///
+    /// Each keeps its id and joins the end of its key's lane. On a route with `version`, `coalesce`,
+    /// `debounce` or `changed`, one is left alone if a newer event of its key has come since.
+    Replay(replay::Args),
     /// List, replay or drop dead letters
     #[command(subcommand)]
     Dead(dead::Command),

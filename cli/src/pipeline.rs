@@ -1,21 +1,20 @@
 //! How a command reaches a running pipeline.
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use keylane_config::{Config, Secret};
 use keylane_model::{
-    Protocol, ReaderTooOld,
     view::{Query, Reply},
     wire::Command,
 };
-use keylane_service::{broker::Broker, client, client::ClientError, process, service::UsageError};
+use keylane_service::{
+    broker::Broker, client, client::ClientError, controls, process, service::UsageError,
+};
 use serde::de::DeserializeOwned;
 
-use crate::args::Global;
-
-/// How long a missing coordinator is waited for: enough for a standby to take over by default.
-const TAKEOVER: Duration = Duration::from_secs(4);
+use crate::{
+    args::{ControlFlags, Global},
+    output,
+};
 
 pub struct Pipeline {
     pub broker: Broker,
@@ -52,37 +51,16 @@ impl Pipeline {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ClientError> {
-        retry_during_takeover(|| client::query(&self.broker, query)).await
+        client::through_takeover(|| client::query(&self.broker, query)).await
     }
 
     /// Asks what a coordinator of an earlier release may not know, and says so if it does not.
     pub async fn ask_newer<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ClientError> {
-        let answer = self.ask(query).await;
-        if let Err(ClientError::Refused(_)) = answer
-            && client::leader_protocol(&self.broker).await? < Protocol::CURRENT
-        {
-            return Err(ReaderTooOld.into());
-        }
-        answer
+        client::query_newer(&self.broker, query).await
     }
 
-    pub async fn order(&self, command: Command) -> Result<Reply, ClientError> {
-        retry_during_takeover(|| client::command(&self.broker, command.clone())).await
-    }
-}
-
-/// Retries while no coordinator answers. That is safe, because a command that finds no coordinator
-/// has stored nothing.
-async fn retry_during_takeover<T, F: Future<Output = Result<T, ClientError>>>(
-    attempt: impl Fn() -> F,
-) -> Result<T, ClientError> {
-    let start = Instant::now();
-    loop {
-        match attempt().await {
-            Err(ClientError::NoCoordinator(_)) if start.elapsed() < TAKEOVER => {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-            result => return result,
-        }
+    /// Takes every step of a control, with a progress bar if there are several.
+    pub async fn order(&self, command: Command, flags: &ControlFlags) -> Result<Reply> {
+        Ok(controls::run(&self.broker, command, &flags.author(), output::steps()).await?)
     }
 }

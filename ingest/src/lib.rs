@@ -70,9 +70,11 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
         {
             let broker = broker?;
             let (stall, refusals) = (store.stall.clone(), refusals.clone());
+            let config = service.config.clone();
             broker.announce_with(&service, "ingest", &address.to_string(), move |presence| {
                 presence.stall = stall.borrow().clone();
                 presence.refusals = refusals.list(wall_clock());
+                presence.schedules = bridge::schedules(&config.borrow(), wall_clock());
             });
             bridge::run(&service, &broker, &store).await;
         }

@@ -1,15 +1,18 @@
 //! An operator's controls over keys, routes and events.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use keylane_model::{
     Text,
     view::Reply,
-    wire::{Command, Settlement, Target},
+    wire::{Command, Selection, Settlement, Target},
 };
 
 use crate::{
-    args::{self, Format, Global},
+    args::{self, ControlFlags, Format, Global, Select},
+    failure::usage,
     output,
     pipeline::Pipeline,
 };
@@ -17,19 +20,29 @@ use crate::{
 #[derive(Subcommand)]
 pub enum ControlCommand {
     /// Start nothing more for a key or a route; what runs goes on
-    Pause(TargetArgs),
-    /// Undo a pause
-    Resume(TargetArgs),
-    /// Skip an unfinished event, and stop its action if that runs
-    Cancel {
-        /// The event's id
-        #[arg(value_parser = args::key)]
-        id: Text,
+    ///
+    /// A prefix or a tenant can be paused too, and so can what several of these have in common.
+    Pause {
         #[command(flatten)]
-        format: Format,
+        target: TargetArgs,
+        /// Resume by itself after this long, such as 2h
+        #[arg(long = "for", value_name = "DURATION", value_parser = args::duration)]
+        length: Option<Duration>,
     },
-    /// Try a key's event again now, if it is in backoff or blocks the key
-    Retry(KeyArgs),
+    /// Undo a pause; with --prefix, also the pauses of keys that start so
+    Resume(TargetArgs),
+    /// Skip unfinished events, and stop their actions if those run
+    Cancel {
+        /// The event's id; without one, every event that the flags select
+        #[arg(value_parser = args::key)]
+        id: Option<Text>,
+        #[command(flatten)]
+        select: Select,
+        #[command(flatten)]
+        flags: ControlFlags,
+    },
+    /// Try events again now that are in backoff or block their key
+    Retry(TargetArgs),
     /// Clear a key's version and previous value, so that its next event runs
     #[command(group = clap::ArgGroup::new("target").required(true))]
     Forget {
@@ -40,7 +53,7 @@ pub enum ControlCommand {
         #[arg(long, group = "target")]
         lost_ids: bool,
         #[command(flatten)]
-        format: Format,
+        flags: ControlFlags,
     },
     /// Settle a held key, whose action may or may not have taken effect
     Unlock {
@@ -53,16 +66,14 @@ pub enum ControlCommand {
 }
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct TargetArgs {
     /// The key, on every route
-    #[arg(group = "target", value_parser = args::key)]
-    key: Option<Text>,
-    /// A whole route instead
-    #[arg(long, group = "target", value_parser = args::key)]
-    route: Option<Text>,
+    #[arg(value_name = "KEY", conflicts_with = "key", value_parser = args::key)]
+    named_key: Option<Text>,
     #[command(flatten)]
-    format: Format,
+    select: Select,
+    #[command(flatten)]
+    flags: ControlFlags,
 }
 
 #[derive(Args)]
@@ -71,7 +82,7 @@ pub struct KeyArgs {
     #[arg(value_parser = args::key)]
     key: Text,
     #[command(flatten)]
-    format: Format,
+    flags: ControlFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -85,31 +96,52 @@ pub enum Became {
 }
 
 impl TargetArgs {
-    fn command(self, command: fn(Target) -> Command) -> (Command, Format) {
-        let target = self.key.map(Target::Key).or(self.route.map(Target::Route));
-        (command(target.expect("one of the two is required")), self.format)
+    fn command(self, command: impl FnOnce(Target) -> Command) -> Result<(Command, ControlFlags)> {
+        let mut selection = Selection::from(self.select);
+        selection.key = selection.key.or(self.named_key);
+        if selection.is_everything() {
+            return Err(usage("say which: a KEY, --route, --prefix or --tenant"));
+        }
+        Ok((command(selection.into()), self.flags))
     }
 }
 
 pub async fn run(global: &Global, control: ControlCommand) -> Result<()> {
-    let (command, format) = match control {
-        ControlCommand::Pause(args) => args.command(Command::Pause),
-        ControlCommand::Resume(args) => args.command(Command::Resume),
-        ControlCommand::Cancel { id, format } => (Command::Cancel { id }, format),
-        ControlCommand::Retry(KeyArgs { key, format }) => (Command::Retry { key }, format),
-        ControlCommand::Forget { key, format, .. } => {
-            (key.map_or(Command::ForgetLostIds {}, |key| Command::Forget { key }), format)
+    let (command, flags) = match control {
+        ControlCommand::Pause { length: Some(Duration::ZERO), .. } => {
+            return Err(usage(
+                "--for takes a duration above zero; leave it out to pause until `resume`",
+            ));
         }
-        ControlCommand::Unlock { target: KeyArgs { key, format }, settlement } => {
+        ControlCommand::Pause { target, length } => target.command(|target| match length {
+            Some(length) => Command::PauseFor { target, millis: length.as_millis() as u64 },
+            None => Command::Pause(target),
+        })?,
+        ControlCommand::Resume(args) => args.command(Command::Resume)?,
+        ControlCommand::Cancel { id, select, flags } => match (id, Selection::from(select)) {
+            (Some(id), all) if all.is_everything() => (Command::Cancel { id }, flags),
+            (None, all) if all.is_everything() => {
+                return Err(usage("say which: an ID, --route, --key, --prefix or --tenant"));
+            }
+            (id, selection) => (Command::CancelSelected { id, selection, before: None }, flags),
+        },
+        ControlCommand::Retry(args) => args.command(|target| match target {
+            Target::Key(key) => Command::Retry { key },
+            other => Command::RetrySelected { selection: other.selection(), before: None },
+        })?,
+        ControlCommand::Forget { key, flags, .. } => {
+            (key.map_or(Command::ForgetLostIds {}, |key| Command::Forget { key }), flags)
+        }
+        ControlCommand::Unlock { target: KeyArgs { key, flags }, settlement } => {
             let settlement = match settlement {
                 Became::Done => Settlement::Done,
                 Became::Failed => Settlement::Failed,
                 Became::Retry => Settlement::Retry,
             };
-            (Command::Unlock { key, settlement }, format)
+            (Command::Unlock { key, settlement }, flags)
         }
     };
-    report(&Pipeline::connect(global).await?.order(command).await?, format)
+    report(&Pipeline::connect(global).await?.order(command, &flags).await?, flags.format)
 }
 
 /// Prints what a command did. One that was refused, or found nothing to act on, fails.

@@ -15,8 +15,8 @@ use keylane_service::client::ClientError;
 
 use super::controls;
 use crate::{
-    args::{self, Format, Global},
-    output::{self, Tone},
+    args::{self, ControlFlags, Format, Global},
+    output::{self, Tone, describe::with_last_line},
     pipeline::Pipeline,
 };
 
@@ -57,8 +57,11 @@ pub enum Command {
     },
     /// Wait until the group has settled; fails if it halts or time runs out
     Wait {
+        /// The group
+        #[arg(value_parser = args::name)]
+        name: String,
         #[command(flatten)]
-        target: GroupArgs,
+        format: Format,
         /// Give up after this long, such as 10m
         #[arg(long, value_name = "DURATION", value_parser = args::duration)]
         timeout: Option<Duration>,
@@ -71,7 +74,7 @@ pub struct GroupArgs {
     #[arg(value_parser = args::name)]
     name: String,
     #[command(flatten)]
-    format: Format,
+    flags: ControlFlags,
 }
 
 fn scale(value: &str) -> Result<Scale, &'static str> {
@@ -86,14 +89,18 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
             return show(&pipeline, &name, format).await;
         }
         Command::Status { name: None, format } => return list(&pipeline, format).await,
-        Command::Wait { target, timeout } => return wait(&pipeline, target, timeout).await,
+        Command::Wait { name, format, timeout } => {
+            return wait(&pipeline, name, format, timeout).await;
+        }
         Command::Scale { target, scale } => (target, GroupCommand::Scale(scale)),
         Command::Deploy { target, wanted } => (target, GroupCommand::Deploy(wanted)),
         Command::Rollback(target) => (target, GroupCommand::Rollback),
         Command::Replace { target, index } => (target, GroupCommand::Replace(index)),
     };
-    let reply = pipeline.order(wire::Command::Group { group: target.name.into(), command }).await?;
-    controls::report(&reply, target.format)
+    let reply = pipeline
+        .order(wire::Command::Group { group: target.name.into(), command }, &target.flags)
+        .await?;
+    controls::report(&reply, target.flags.format)
 }
 
 async fn view(pipeline: &Pipeline, name: &str) -> Result<GroupView> {
@@ -105,8 +112,13 @@ fn unknown(name: &str) -> anyhow::Error {
     anyhow!("there is no group {name}; `keylane group status` lists them")
 }
 
+/// Why it is halted, if it is.
+pub fn halted(group: &GroupView) -> Option<String> {
+    Some(with_last_line(group.halted.as_ref()?, group.halted_output.as_deref()))
+}
+
 fn state(group: &GroupView) -> String {
-    match &group.halted {
+    match halted(group) {
         Some(why) => format!("halted: {why}"),
         None if group.settled => "settled".into(),
         None => "changing".into(),
@@ -157,7 +169,10 @@ async fn show(pipeline: &Pipeline, name: &str, format: Format) -> Result<()> {
         output::field("rollback", format!("goes to {version}"));
     }
     let rows = group.members.iter().map(|member| {
-        let obstacle = member.obstacle.as_ref().map(|obstacle| obstacle.detail.clone());
+        let obstacle = member.obstacle.as_ref().map(|obstacle| {
+            let failed = matches!(&*obstacle.kind, "backoff" | "blocked");
+            with_last_line(&obstacle.detail, member.output.as_deref().filter(|_| failed))
+        });
         let state = [Some(member.state.clone()), obstacle].into_iter().flatten();
         [
             member.index.to_string(),
@@ -170,8 +185,12 @@ async fn show(pipeline: &Pipeline, name: &str, format: Format) -> Result<()> {
     Ok(())
 }
 
-async fn wait(pipeline: &Pipeline, target: GroupArgs, timeout: Option<Duration>) -> Result<()> {
-    let GroupArgs { name, format } = target;
+async fn wait(
+    pipeline: &Pipeline,
+    name: String,
+    format: Format,
+    timeout: Option<Duration>,
+) -> Result<()> {
     let start = Instant::now();
     let late = || timeout.is_some_and(|timeout| start.elapsed() >= timeout);
     let mut group = view(pipeline, &name).await?;
@@ -206,7 +225,7 @@ async fn wait(pipeline: &Pipeline, target: GroupArgs, timeout: Option<Duration>)
         output::json(&view(pipeline, &name).await?)?;
     }
     let summary = printable(&summary(&group)).into_owned();
-    match &group.halted {
+    match &halted(&group) {
         Some(why) => bail!("{summary}, halted: {}; {}", printable(why), ways_on(&name)),
         None if !group.settled => bail!("timed out; {summary}. See `keylane group status {name}`"),
         None if format.json => {}

@@ -54,7 +54,7 @@ pub async fn keys(global: &Global, args: KeysArgs) -> Result<()> {
                 lane.waiting.to_string(),
                 lane.running.to_string(),
                 front.map(|event| describe::age(event.received)).unwrap_or_default(),
-                front.map(|event| describe::gist(&describe::state(event))).unwrap_or_default(),
+                front.map(brief_state).unwrap_or_default(),
             ]
         })?;
         let Some(last) = page.rows.last().filter(|_| page.more && listing.wanted() > 0) else {
@@ -63,6 +63,12 @@ pub async fn keys(global: &Global, args: KeysArgs) -> Result<()> {
         };
         after = Some(last.key.clone());
     }
+}
+
+fn brief_state(event: &EventView) -> String {
+    let ends = event.obstacle.as_ref().filter(|it| it.kind == "paused").and_then(|it| it.until);
+    let ends = ends.map(|until| format!(", until {}", describe::clock(until)));
+    describe::gist(&describe::state(event)) + &ends.unwrap_or_default()
 }
 
 pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()> {
@@ -74,6 +80,7 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
     let paused = if lane.paused { ", paused" } else { "" };
     let counts = format!(": {} running, {} waiting{paused}", lane.running, lane.waiting);
     output::toned(&[(Tone::Strong, &lane.key), (Tone::Plain, &counts)]);
+    lane.pauses.iter().for_each(|pause| output::field("pause", describe::pause(pause)));
     if lane.events.is_empty() {
         return explain_empty(&pipeline).await;
     }
@@ -115,7 +122,7 @@ pub async fn why(global: &Global, WhyArgs { key, format }: WhyArgs) -> Result<()
 /// An event that is in no lane has ended, or has not been admitted yet.
 async fn explain_empty(pipeline: &Pipeline) -> Result<()> {
     let status: Status = pipeline.ask(&Query::Status).await?;
-    output::line("Nothing waits. `keylane tail --key KEY` shows how its latest events ended.");
+    output::line("Nothing waits. `keylane history --key KEY` shows how its events ended.");
     if status.unread > 0 {
         let unread = describe::count(status.unread, "message");
         output::line(format!("The inbox holds {unread} not yet read, of any key."));

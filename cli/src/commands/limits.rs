@@ -11,7 +11,7 @@ use keylane_service::clock::wall_clock;
 
 use super::controls;
 use crate::{
-    args::{self, Format, Global},
+    args::{self, ControlFlags, Format, Global},
     failure::usage,
     output::{
         self, Tone,
@@ -43,7 +43,7 @@ enum Command {
         #[arg(value_parser = args::key)]
         name: Text,
         #[command(flatten)]
-        format: Format,
+        flags: ControlFlags,
     },
 }
 
@@ -52,9 +52,9 @@ pub async fn run(global: &Global, Args { name, format, command }: Args) -> Resul
         return Err(usage("the name comes last: `keylane limits reset NAME`"));
     }
     let pipeline = Pipeline::connect(global).await?;
-    if let Some(Command::Reset { name, format: own }) = command {
-        let reply = pipeline.order(wire::Command::ResetLimit { name }).await?;
-        return controls::report(&reply, Format { json: format.json || own.json });
+    if let Some(Command::Reset { name, flags }) = command {
+        let reply = pipeline.order(wire::Command::ResetLimit { name }, &flags).await?;
+        return controls::report(&reply, Format { json: format.json || flags.format.json });
     }
     let limits: Vec<LimitView> = pipeline.ask_newer(&Query::Limits { name: name.clone() }).await?;
     if let Some(name) = name.as_ref().filter(|_| limits.is_empty()) {

@@ -5,6 +5,7 @@ use keylane_model::{
     Attempt, Outcome, Text, masking,
     view::{EventView, InputView, Life, Query},
 };
+use keylane_service::client::ClientError;
 
 use crate::{
     args::{self, Format, Global},
@@ -15,9 +16,12 @@ use crate::{
     pipeline::Pipeline,
 };
 
+/// Anything shorter is more likely a mistake than the start of an id.
+const SHORTEST_START: usize = 4;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The event's id
+    /// The event's id, or the start of a recent one
     #[arg(value_parser = args::key)]
     id: Text,
     #[command(flatten)]
@@ -27,6 +31,15 @@ pub struct Args {
 pub async fn run(global: &Global, Args { id, format }: Args) -> Result<()> {
     let pipeline = Pipeline::connect(global).await?;
     let mut life: Life = pipeline.ask(&Query::Show { id: id.clone() }).await?;
+    // A script that waits for an id must not be given another that starts with it.
+    if life.unfinished.is_empty()
+        && life.outcomes.is_empty()
+        && !format.json
+        && let Some(whole) = complete(&pipeline, &id).await?
+    {
+        life = pipeline.ask(&Query::Show { id: whole }).await?;
+    }
+    let id = life.id.clone();
     // A coordinator of release 0.1 masks nothing.
     for (name, value) in life.arrival.iter_mut().flat_map(|arrival| &mut arrival.headers) {
         *value = masking::header_value(name, value);
@@ -56,6 +69,22 @@ pub async fn run(global: &Global, Args { id, format }: Args) -> Result<()> {
     life.outcomes.iter().for_each(print_outcome);
     life.unfinished.iter().for_each(print_unfinished);
     Ok(())
+}
+
+/// The one recent id that starts so.
+async fn complete(pipeline: &Pipeline, start: &Text) -> Result<Option<Text>> {
+    let prefix: Text = start.trim_end_matches('…').into();
+    if prefix.len() < SHORTEST_START {
+        return Ok(None);
+    }
+    let mut ids: Vec<Text> = match pipeline.ask_newer(&Query::Ids { prefix }).await {
+        Err(ClientError::TooOld(_)) => return Ok(None),
+        ids => ids?,
+    };
+    if ids.len() > 1 {
+        bail!("several recent ids start with {start:?}, such as {ids:?}; give more of one");
+    }
+    Ok(ids.pop())
 }
 
 fn print_arrival(arrival: &InputView) {

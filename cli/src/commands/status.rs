@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use keylane_model::{
     Text,
-    view::{Query, ServiceView, Status},
+    view::{PauseView, Query, ServiceView, Status},
+    wire::Target,
 };
 
 use super::{group, limits};
@@ -123,7 +124,24 @@ fn concerns(status: &Status) -> Vec<String> {
     if breakers.next().is_some() {
         concerns.push("more breakers are open; see `keylane limits`".into());
     }
-    if !status.paused_keys.is_empty() {
+    for own in &status.groups {
+        let name = &own.name;
+        concerns.extend(group::halted(own).map(|why| {
+            format!("the group {name} is halted: {why}; see `keylane group status {name}`")
+        }));
+    }
+    let is_key = |pause: &&PauseView| matches!(pause.selection.clone().into(), Target::Key(_));
+    let (keys, others): (Vec<_>, Vec<_>) = status.pauses.iter().partition(is_key);
+    let shown = others.into_iter().chain(keys.iter().copied().take(SHOWN));
+    concerns.extend(shown.map(|it| format!("{}; `{}` ends that", describe::pause(it), it.remedy)));
+    if keys.len() > SHOWN {
+        concerns.push("more keys are paused; `keylane status --json` lists them".into());
+    }
+    // A coordinator of release 0.1 knows only what is paused.
+    for route in status.routes.iter().filter(|route| route.paused && status.pauses.is_empty()) {
+        concerns.push(format!("route {:?} is paused; see `keylane resume`", route.route));
+    }
+    if status.pauses.is_empty() && !status.paused_keys.is_empty() {
         concerns.push(format!("paused: {}; see `keylane resume`", some_of(&status.paused_keys)));
     }
     if status.dead > 0 {
@@ -195,4 +213,11 @@ fn tables(status: &Status) {
         output::table(["EXECUTOR", "POOL", "SLOT", "RUNNING", "FOR"], rows);
     });
     section(&status.groups, group::table);
+    section(&status.schedules, |schedules| {
+        let rows = schedules.iter().map(|own| {
+            let next = own.next.map_or("never".into(), describe::moment);
+            [own.source.to_string(), own.cron.clone(), own.timezone.clone(), next]
+        });
+        output::table(["SCHEDULE", "CRON", "TIMEZONE", "NEXT"], rows);
+    });
 }

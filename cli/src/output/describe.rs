@@ -5,9 +5,9 @@ use std::time::Duration;
 use jiff::{Timestamp, tz::TimeZone};
 use keylane_model::{
     Outcome, OutcomeKind, Time, text,
-    view::{EventView, Obstacle},
+    view::{EventView, Obstacle, PauseView},
 };
-use keylane_service::clock::wall_clock;
+use keylane_service::{clock::wall_clock, logs::spans};
 
 use super::terminal::{Tone, field, toned};
 
@@ -56,6 +56,31 @@ pub fn gist(text: &str) -> String {
     let text = text.trim();
     let start = text::head(text.lines().next().unwrap_or_default(), 120);
     if start.len() < text.len() { format!("{start}…") } else { start.into() }
+}
+
+/// An error, with the last line that its action printed.
+pub fn with_last_line(error: &str, output: Option<&str>) -> String {
+    let plain = String::from_iter(spans(output.unwrap_or_default()).into_iter().map(|it| it.text));
+    let mut lines = plain.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+    match lines.next_back().filter(|line| !error.contains(line)) {
+        Some(line) if !error.is_empty() => format!("{error}: {}", gist(line)),
+        Some(_) | None => error.into(),
+    }
+}
+
+/// Why an event is not done, on one line.
+pub fn detail(outcome: &Outcome) -> String {
+    let output = outcome.output.as_deref().filter(|_| outcome.outcome == OutcomeKind::Dead);
+    with_last_line(&gist(outcome.detail.as_deref().unwrap_or_default()), output)
+}
+
+/// Such as `route "deploy" is paused since …, until …, by ann (claimed): "a freeze"`.
+pub fn pause(PauseView { selection, author, since, until, .. }: &PauseView) -> String {
+    let mut text = format!("{selection} is paused");
+    text.extend(since.map(|since| format!(" since {}", clock(since))));
+    text.extend(until.map(|until| format!(", until {}", moment(until))));
+    text.extend(author.as_ref().map(|author| format!(", by {author}")));
+    text
 }
 
 /// `done`, or `dead (failed)`.
@@ -116,6 +141,13 @@ pub fn print_remedy(obstacle: &Obstacle) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_gets_the_last_line_of_output_as_plain_text() {
+        let output = "building\n\x1b[31merror: no disk\x1b[0m\n\n";
+        assert_eq!(with_last_line("exit status 1", Some(output)), "exit status 1: error: no disk");
+        assert_eq!(with_last_line("exit status 1", Some(" \n")), "exit status 1");
+    }
 
     #[test]
     fn a_span_keeps_its_two_largest_units() {

@@ -6,6 +6,6 @@ mod terminal;
 
 pub use listing::{PagedList, table};
 pub use terminal::{
-    Tone, error, field, json, json_line, line, note, progress, quote, quote_output, raw, styled,
-    toned,
+    Tone, error, field, json, json_line, line, note, progress, quote, quote_output, raw, steps,
+    styled, toned,
 };

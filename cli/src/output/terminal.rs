@@ -9,6 +9,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use keylane_model::text::{printable, printable_json};
 use keylane_service::{
+    controls::Progress,
     logs::{Span, Style, spans},
     process::write_stderr,
 };
@@ -143,4 +144,18 @@ pub fn progress(total: Option<u64>) -> ProgressBar {
         bar.enable_steady_tick(Duration::from_millis(100));
     }
     bar.with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Shows a control's progress from the first call on, until it is dropped.
+pub fn steps() -> impl FnMut(Progress) {
+    let mut shown: Option<ProgressBar> = None;
+    move |Progress { done, total }| {
+        shown.take_if(|bar| bar.length().is_some() != total.is_some());
+        let bar = shown.get_or_insert_with(|| progress(total));
+        total.into_iter().for_each(|total| bar.set_length(total));
+        bar.set_position(done);
+        bar.set_message(
+            total.map_or(format!("{done} so far"), |total| format!("{done} of {total}")),
+        );
+    }
 }

@@ -53,6 +53,12 @@ impl Default for Rules {
     }
 }
 
+impl Rules {
+    pub fn longest_keep(&self) -> Option<Duration> {
+        self.routes.values().filter_map(|rule| rule.keep).max()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RouteRule {
@@ -148,6 +154,9 @@ pub struct RouteRule {
     /// Whether the action's whole result is kept.
     #[serde(skip_serializing_if = "is_default")]
     pub result: bool,
+    /// How long its ended events can be replayed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep: Option<Duration>,
 }
 
 impl RouteRule {

@@ -44,14 +44,16 @@ impl Asset {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OptionalAsset {
     Logs,
+    Kept,
 }
 
 impl OptionalAsset {
-    pub const ALL: [OptionalAsset; 1] = [OptionalAsset::Logs];
+    pub const ALL: [OptionalAsset; 2] = [OptionalAsset::Logs, OptionalAsset::Kept];
 
     pub fn label(self) -> &'static str {
         match self {
             OptionalAsset::Logs => "LOGS",
+            OptionalAsset::Kept => "KEPT",
         }
     }
 }
@@ -98,6 +100,7 @@ impl Subjects {
     pub fn optional(&self, asset: OptionalAsset, rest: impl std::fmt::Display) -> String {
         match asset {
             OptionalAsset::Logs => self.under(format_args!("object.logs.{rest}")),
+            OptionalAsset::Kept => self.under(format_args!("object.kept.{rest}")),
         }
     }
 

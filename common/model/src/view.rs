@@ -2,15 +2,17 @@
 //! ever added. Texts may hold a sender's control characters.
 
 mod flow;
+mod past;
 
 pub use flow::{BreakerView, LimitValueView, LimitView, TenantView};
+pub use past::{AuditEntry, HistoryPage, KeptPage, KeptView};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Attempt, Fence, Outcome, Protocol, Seq, Text, Time,
     stall::Stall,
     wire::{
-        DeadFilter,
+        Author, Command, DeadFilter, OutcomeFilter, Selection,
         replay::{LetterView, ReplayCounts},
     },
 };
@@ -44,6 +46,19 @@ pub enum Query {
     Limits { name: Option<Text> },
     /// `Page<TenantView>`, those with the most unfinished events first.
     Tenants { limit: usize },
+    /// [`HistoryPage`]
+    History {
+        #[serde(default)]
+        filter: OutcomeFilter,
+        limit: usize,
+        from: Option<u64>,
+    },
+    /// [`KeptPage`]. It takes no notice of the filter's `outcome`.
+    Kept { filter: OutcomeFilter, from: Option<u64> },
+    /// `Page<AuditEntry>`, the newest first. `before` is an entry's number.
+    Audit { since: Option<Time>, before: Option<u64>, limit: usize },
+    /// `Vec<Text>`: up to ten recent ids that start so.
+    Ids { prefix: Text },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -111,6 +126,31 @@ pub struct Status {
     /// How many tenants have unfinished events.
     #[serde(default)]
     pub tenants: u64,
+    /// Those of routes and selections, and of the first hundred keys.
+    #[serde(default)]
+    pub pauses: Vec<PauseView>,
+    /// Those that the running ingests have.
+    #[serde(default)]
+    pub schedules: Vec<ScheduleView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PauseView {
+    pub selection: Selection,
+    /// This and `since` are missing for a pause that release 0.1 made.
+    pub author: Option<Author>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+    /// The command that ends it, quoted for a shell.
+    pub remedy: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScheduleView {
+    pub source: Text,
+    pub cron: String,
+    pub timezone: String,
+    pub next: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -172,6 +212,9 @@ pub struct GroupView {
     pub ready: u32,
     /// Which member halted the group, and why.
     pub halted: Option<String>,
+    /// The end of the output of the action that halted it.
+    #[serde(default)]
+    pub halted_output: Option<String>,
     /// Where `rollback` goes.
     pub settled_version: Option<Text>,
     pub members: Vec<MemberView>,
@@ -186,6 +229,9 @@ pub struct MemberView {
     pub state: String,
     /// Why its start or stop is not running.
     pub obstacle: Option<Obstacle>,
+    /// The end of the output of that step's last attempt, if it failed.
+    #[serde(default)]
+    pub output: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -229,6 +275,8 @@ pub struct Presence {
     /// What an ingest has refused lately.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schedules: Vec<ScheduleView>,
 }
 
 /// The requests to one source that were refused with one HTTP status.
@@ -279,6 +327,9 @@ pub struct KeyView {
     pub waiting: u64,
     pub running: u64,
     pub paused: bool,
+    /// Those that hold all of its events, or any of the listed ones.
+    #[serde(default)]
+    pub pauses: Vec<PauseView>,
     /// The front of its lane, in order.
     pub events: Vec<EventView>,
 }
@@ -371,6 +422,9 @@ pub struct Reply {
     /// Of `Replay`: the letters that were left alone, or in a dry run all of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub letters: Vec<LetterView>,
+    /// Of a control that takes several steps: the next one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<Box<Command>>,
 }
 
 impl Reply {
@@ -378,6 +432,28 @@ impl Reply {
     pub fn with_counts(self, counts: ReplayCounts) -> Self {
         let (changed, message) = (counts.changed(), counts.message());
         Self { ok: counts.dry_run || changed > 0, changed, message, replay: Some(counts), ..self }
+    }
+
+    /// The reply to a whole control, of which this is the earlier steps'. `control` is its
+    /// [name](Command::name).
+    pub fn and(mut self, mut step: Self, control: &str) -> Self {
+        self.letters.append(&mut step.letters);
+        step.letters = self.letters;
+        if let Some(mut counts) = self.replay {
+            counts.merge(step.replay.unwrap_or_default());
+            return step.with_counts(counts);
+        }
+        let changed = self.changed + step.changed;
+        let message = match control {
+            _ if self.changed == 0 => return step,
+            _ if step.changed == 0 => self.message,
+            "cancel" => format!("cancelled {changed} events, or is stopping those that run"),
+            "retry" => format!("retrying {changed} events"),
+            "resume" => format!("ended {changed} pauses"),
+            "dead drop" => format!("dropped {changed} dead letters"),
+            _ => format!("made {changed} changes"),
+        };
+        Self { ok: true, changed, message, ..step }
     }
 }
 

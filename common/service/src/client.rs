@@ -9,7 +9,7 @@ use keylane_model::{
     Outcome, Protocol, ReaderTooOld,
     limits::PACK_BYTES,
     view::{Awaited, Query, Reply},
-    wire::{Command, Control},
+    wire::{Control, Request},
 };
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
@@ -25,6 +25,8 @@ const LAST: u8 = b'.';
 const ANSWER_BYTES: usize = 64 << 20;
 /// How long a command waits for the leader to trim a full CONTROL.
 const ROOM_WITHIN: Duration = Duration::from_secs(10);
+/// How long a missing coordinator is waited for: enough for a standby to take over by default.
+const TAKEOVER: Duration = Duration::from_secs(4);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -97,15 +99,46 @@ pub async fn leader_protocol(broker: &Broker) -> Result<Protocol, ClientError> {
     }
 }
 
-/// Has a command carried out and journaled, and returns what it did.
-pub async fn command(broker: &Broker, command: Command) -> Result<Reply, ClientError> {
+/// Retries while no coordinator answers. That is safe, because a command that finds no coordinator
+/// has stored nothing.
+pub async fn through_takeover<T, F: Future<Output = Result<T, ClientError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, ClientError> {
+    let start = Instant::now();
+    loop {
+        match attempt().await {
+            Err(ClientError::NoCoordinator(_)) if start.elapsed() < TAKEOVER => {
+                sleep(Duration::from_millis(100)).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Asks what a coordinator of an earlier release may not know, and says so if it does not.
+pub async fn query_newer<T: DeserializeOwned>(
+    broker: &Broker,
+    question: &Query,
+) -> Result<T, ClientError> {
+    let answer = through_takeover(|| query(broker, question)).await;
+    if let Err(ClientError::Refused(_)) = answer
+        && leader_protocol(broker).await? < Protocol::CURRENT
+    {
+        return Err(ReaderTooOld.into());
+    }
+    answer
+}
+
+/// Has one command carried out and journaled, and returns what it did. [`crate::controls`] takes
+/// every step of a control.
+pub async fn command(broker: &Broker, request: Request) -> Result<Reply, ClientError> {
     // This also fails with no coordinator, when a stored command would take effect at some
     // surprising later time.
     let leader = leader_protocol(broker).await?;
     let token = nonce();
     let subject = broker.subjects().reply(token);
     let mut replies = subscribe(broker, subject.clone()).await?;
-    let message = Control::Command { token, command }.encode_for(leader)?;
+    let message = Control::Request { token, request: Box::new(request) }.encode_for(leader)?;
     let (commands, deadline) = (broker.subjects().commands(), Instant::now() + ROOM_WITHIN);
     while let Err(error) = broker.store(&commands, message.clone(), Expect::Anything).await {
         if !error.is_full() || Instant::now() > deadline {

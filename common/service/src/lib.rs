@@ -7,6 +7,7 @@ pub mod blocking;
 pub mod broker;
 pub mod client;
 pub mod clock;
+pub mod controls;
 pub mod host;
 pub mod logs;
 pub mod process;

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use keylane_model::{
     Digest, Fence, Member, ObjectRef, Rules, Seq, Step, TenureId, Text, Time,
-    wire::{Capacity, Command, Lease, TaskResult},
+    wire::{Author, Capacity, Command, Lease, Request, TaskResult},
 };
 
 use crate::{
     admission::{admit, arrival::Arrival},
-    controls::{commands, replay::Replies},
+    controls::{commands, pauses, replay::Replies, reruns},
     decider::Decider,
     dedupe::{ids::DedupeFact, outlook::Outlook, seen::Seen},
     effect::Effect,
@@ -18,7 +18,11 @@ use crate::{
     incidents::IncidentKind,
     lanes::record::{InputLocation, InputRef},
     leadership::{LeadershipFact, Position},
-    outcomes::{dead_letters::DeadLetterFact, unpublished::Published},
+    outcomes::{
+        dead_letters::DeadLetterFact,
+        keeping::{Ended, KeepFact},
+        unpublished::Published,
+    },
     replays::replayer,
     rules::reload,
     scheduler::dispatch::Scheduler,
@@ -56,8 +60,8 @@ pub struct Core {
     /// The segments of ids that intake waits for, and that the broker no longer has.
     lost_segments: BTreeSet<u64>,
     outlook: Outlook,
-    /// For ids, keys and dead letters: the evictions last reported, and when.
-    caps_reported: [(u64, Option<Time>); 3],
+    /// For ids, keys, dead letters and events to be kept: the evictions last reported, and when.
+    caps_reported: [(u64, Option<Time>); 4],
 }
 
 impl Core {
@@ -136,6 +140,7 @@ impl Core {
             .deadline(self.state(), now)
             .into_iter()
             .chain(self.replays.deadline(self.state(), now))
+            .chain(self.state().pauses().first_to_end().map(|(at, _)| *at))
             .min()
     }
 
@@ -144,6 +149,10 @@ impl Core {
         if std::mem::take(&mut self.must_rewind) {
             self.decider.record(Fact::Rewound);
             self.caps_reported.iter_mut().for_each(|(_, when)| *when = None);
+            self.scheduler.review_all();
+        }
+        pauses::end_due(&mut self.decider);
+        if self.decider.take_review() {
             self.scheduler.review_all();
         }
         self.replays.settle(&mut self.decider);
@@ -275,13 +284,29 @@ impl Core {
         leases::handle_forgotten(&mut self.decider, lease);
     }
 
+    /// A command that does not say who gave it.
     pub fn handle_command(&mut self, token: u64, command: Command) {
-        commands::handle_command(
+        self.handle_request(token, Request { command, author: Author::unknown(), run: token });
+    }
+
+    /// These ended events are in KEPT, or will never be.
+    pub fn handle_kept(&mut self, seqs: Vec<Seq>) {
+        self.decider.record(KeepFact::Released(seqs));
+    }
+
+    /// Answers the first replay that the state was asked for. `read` holds the first few of its events
+    /// with their inputs stored, each `None` if it is lost; or else why none could be read.
+    pub fn rerun(&mut self, token: u64, read: Result<Vec<Option<Ended>>, String>) {
+        reruns::admit(&mut self.decider, token, read);
+    }
+
+    pub fn handle_request(&mut self, token: u64, request: Request) {
+        commands::handle_request(
             &mut self.decider,
             &mut self.replays,
             &self.lost_segments,
             token,
-            command,
+            request,
         );
     }
 
@@ -367,6 +392,7 @@ impl Core {
             "ids were forgotten within their dedupe window, so their duplicates would run",
             "keys' versions and previous values were forgotten",
             "of the oldest dead letters were dropped",
+            "ended events were not kept for `replay`, since KEPT took them too slowly",
         ];
         for (at, count) in evictions(self.state()).into_iter().enumerate() {
             let (reported, when) = self.caps_reported[at];
@@ -379,6 +405,11 @@ impl Core {
     }
 }
 
-fn evictions(state: &State) -> [u64; 3] {
-    [state.segments().evicted(), state.memory().evicted_keys(), state.dead_letters().evicted()]
+fn evictions(state: &State) -> [u64; 4] {
+    [
+        state.segments().evicted(),
+        state.memory().evicted_keys(),
+        state.dead_letters().evicted(),
+        state.keeping().missed(),
+    ]
 }

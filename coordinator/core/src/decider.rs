@@ -16,11 +16,12 @@ pub struct Decider {
     /// Decided and applied, but not yet taken for a commit.
     facts: Vec<Fact>,
     changes: Changes,
+    wants_review: bool,
 }
 
 impl Decider {
     pub fn new(state: State, now: Time) -> Self {
-        Self { state, now, facts: Vec::new(), changes: Changes::default() }
+        Self { state, now, facts: Vec::new(), changes: Changes::default(), wants_review: false }
     }
 
     pub fn state(&self) -> &State {
@@ -71,6 +72,15 @@ impl Decider {
     /// Has the scheduler look at these events again.
     pub fn touch(&mut self, seqs: impl IntoIterator<Item = Seq>) {
         self.changes.touched.extend(seqs);
+    }
+
+    /// Has the scheduler look at every event again, a few thousand in each step.
+    pub fn review_all(&mut self) {
+        self.wants_review = true;
+    }
+
+    pub fn take_review(&mut self) -> bool {
+        std::mem::take(&mut self.wants_review)
     }
 
     pub fn has_touched(&self) -> bool {

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keylane_model::{ObjectRef, Protocol, Seq, TenureId, Text, view::Reply, wire::Order};
+use keylane_model::{
+    ObjectRef, Protocol, Seq, TenureId, Text,
+    view::{AuditEntry, Reply},
+    wire::Order,
+};
 
 use crate::{
     incidents::IncidentKind,
@@ -42,6 +46,8 @@ pub enum Effect {
         kind: IncidentKind,
         detail: String,
     },
+    /// A control, or one more of its steps, was answered.
+    Audited(Box<AuditEntry>),
 }
 
 /// Where a tenure's orders go, and what its executor can read.

@@ -8,6 +8,7 @@ use keylane_model::{Rules, Seq, TenureId, Text, Time, codec, wire::Capacity};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    audit::AuditFact,
     dedupe::ids::DedupeFact,
     groups::all::GroupFact,
     incidents::IncidentFact,
@@ -19,9 +20,10 @@ use crate::{
     leadership::LeadershipFact,
     limits::{all::LimitFact, key::LimitKey},
     outcomes::{
-        dead_letters::DeadLetterFact, ending::Ending, follow_ups::FollowUpFact,
+        dead_letters::DeadLetterFact, ending::Ending, follow_ups::FollowUpFact, keeping::KeepFact,
         reply_lists::ReplyListFact, results::ResultFact, unpublished::Published,
     },
+    pauses::PauseFact,
     replays::ledger::ReplayFact,
     rules::{memory::MemoryFact, routes::RouteFact},
     segments::all::SegmentFact,
@@ -61,6 +63,9 @@ pub enum Fact {
     ReplyList(ReplyListFact),
     Segment(SegmentFact),
     Chain(ChainFact),
+    Audit(AuditFact),
+    Pause(PauseFact),
+    Keep(KeepFact),
 }
 
 /// A step in an event's life. Most of these change several parts of the state.
@@ -157,6 +162,9 @@ macro_rules! from_parts {
 }
 
 from_parts!(
+    Audit(AuditFact),
+    Pause(PauseFact),
+    Keep(KeepFact),
     Segment(SegmentFact),
     Chain(ChainFact),
     Limit(LimitFact),

@@ -11,6 +11,7 @@
 //! This crate is internal to Keylane and has no stable API.
 
 mod admission;
+mod audit;
 mod collections;
 mod controls;
 mod core;
@@ -25,6 +26,7 @@ mod lanes;
 mod leadership;
 mod limits;
 mod outcomes;
+mod pauses;
 mod replays;
 mod rules;
 #[cfg(test)]
@@ -53,7 +55,8 @@ pub use self::{
         dead_letters::DeadLetterFact,
         draft::Draft,
         finished::Finished,
-        index::{MESSAGES_SEARCHED, outcome_key},
+        index::{MESSAGES_SEARCHED, key_ranges, outcome_key},
+        keeping::Ended,
         reply_lists::{ListEntry, ReplyList},
     },
     rules::routes::RouteFact,

@@ -11,9 +11,11 @@ use axum::{
 };
 use keylane_model::{
     view::{Query, Reply},
-    wire::Command,
+    wire::{Author, Command, Request},
 };
-use keylane_service::{broker::Broker, client, client::ClientError, service::Service};
+use keylane_service::{
+    broker::Broker, client, client::ClientError, random::nonce, service::Service,
+};
 use serde_json::{json, value::RawValue};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
@@ -96,6 +98,6 @@ async fn command(
 ) -> Result<Json<Reply>, Failure> {
     let Json(command) = command?;
     let (broker, _permit) = relay.acquire().await?;
-    tracing::info!(?command, "command from the console");
-    Ok(Json(client::command(broker, command).await?))
+    let author = Author { who: "console".into(), claimed: false, reason: None };
+    Ok(Json(client::command(broker, Request { command, author, run: nonce() }).await?))
 }

@@ -8,6 +8,11 @@ interface Page<T> {
   more: boolean;
 }
 
+interface HistoryPage {
+  rows: Outcome[];
+  next: number | null;
+}
+
 interface Status {
   name: string;
   coordinator: string;

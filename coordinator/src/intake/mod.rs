@@ -9,6 +9,7 @@ pub mod inbox;
 mod prepare;
 mod render;
 pub mod replay;
+pub mod reruns;
 pub mod screener;
 mod shares;
 mod stream_reader;

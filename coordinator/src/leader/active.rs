@@ -10,7 +10,8 @@ use keylane_core::{
 use keylane_model::{
     Rules,
     subjects::Asset,
-    view::Status,
+    text::printable,
+    view::{AuditEntry, Status},
     wire::{Control, Lease, LeaseState},
 };
 use keylane_service::telemetry::EventTrace;
@@ -37,6 +38,7 @@ use crate::{
         inbox,
         inbox::InboxUpdate,
         replay::Replayer,
+        reruns::Rerunner,
         screener::{Admission, Findings, Screener},
     },
     metrics,
@@ -66,6 +68,7 @@ pub struct ActiveLeader<'a> {
     pub outbox: Outbox,
     pub maintenance: Maintenance,
     pub replayer: Replayer,
+    pub rerunner: Rerunner,
     pub follow_ups: FollowUpRenderer,
     pub screener: Screener,
     pub queries: Queries,
@@ -105,6 +108,7 @@ impl<'a> ActiveLeader<'a> {
             maintenance: Maintenance::new(context, &loader, &mut workers),
             replayer: Replayer::new(loader.clone(), routing.subscribe()),
             follow_ups: FollowUpRenderer::new(loader.clone(), routing.subscribe()),
+            rerunner: Rerunner::new(loader.clone()),
             screener: Screener::new(context.clone()),
             queries: Queries::new(context.clone(), loader.clone()),
             context: context.clone(),
@@ -224,6 +228,7 @@ impl<'a> ActiveLeader<'a> {
             self.rules = rules.clone();
             self.routing.send_replace(Arc::new(Routing::new(rules)));
             tracing::info!(config = rules.fingerprint(), "rules in force");
+            self.maintenance.archiver.follow_rules(self.leader.state());
         }
     }
 
@@ -346,6 +351,7 @@ impl<'a> ActiveLeader<'a> {
         self.maintenance.start_due(&mut self.leader, &self.cache);
         // What waits in the screener is still due by the state, and would be rendered twice.
         let state = self.leader.state();
+        self.rerunner.start_if_due(state);
         if !matches!(self.screener.waiting(), Some(Admission::Replays(_))) {
             self.replayer.start_if_due(state);
         }
@@ -379,10 +385,35 @@ impl<'a> ActiveLeader<'a> {
                 {
                     self.follow_ups.keep_original(number, input);
                 }
+                let seq = finished.outcome.seq;
+                if let Some(input) =
+                    input.as_ref().filter(|_| state.keeping().record(seq).is_some())
+                {
+                    self.maintenance.archiver.hold_input(seq, input);
+                }
                 let result = state.results().of(number).cloned();
                 self.outbox.publish_outcome(Outgoing { finished, input, result });
             }
             Effect::Reply { token, reply } => self.outbox.reply(token, &reply),
+            Effect::Audited(entry) => {
+                let AuditEntry { number, author, control, target, ok, changed, effect, .. } =
+                    *entry;
+                let (who, reason) =
+                    (printable(&author.who), author.reason.as_deref().map(printable));
+                let (who, claimed, reason) = (&*who, author.claimed, reason.as_deref());
+                tracing::info!(
+                    number,
+                    who,
+                    claimed,
+                    control,
+                    on = target,
+                    reason,
+                    ok,
+                    changed,
+                    effect,
+                    "control"
+                );
+            }
             Effect::Delete(object) => self.outbox.delete(object),
             Effect::Noticed { kind, detail } => {
                 metrics::incidents(kind).increment(1);

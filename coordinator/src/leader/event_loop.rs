@@ -107,6 +107,10 @@ pub async fn lead(
             replayed = active.replayer.finished(), if screens && active.leader.takes_control() => {
                 active.admit(Admission::Replays(replayed?));
             }
+            restored = active.rerunner.finished(), if takes_input && active.leader.takes_follow_ups() => {
+                let restored = restored?;
+                active.leader.decide(context.now(), |core| restored.admit(core));
+            }
             rendered = active.follow_ups.finished(), if screens && takes_input && active.leader.takes_follow_ups() => {
                 active.admit(Admission::FollowUps(rendered?));
             }

@@ -4,6 +4,7 @@ mod active;
 mod bridges;
 mod configurer;
 mod event_loop;
+mod history;
 mod maintenance;
 mod queries;
 mod refusals;

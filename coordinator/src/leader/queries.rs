@@ -12,23 +12,26 @@ use keylane_model::{
     Outcome, Protocol,
     stall::Stall,
     subjects::Asset,
-    view::{Presence, Query, Sample, ServiceView, Status, StorageView},
+    view::{PAGE_ROWS, Presence, Query, Sample, ServiceView, Status, StorageView},
 };
 use keylane_service::{broker::ANNOUNCE_EVERY, client};
 use serde::Serialize;
-use tokio::task::JoinSet;
+use tokio::{sync::Semaphore, task::JoinSet};
 
-use super::{bridges, refusals, show};
+use super::{bridges, history, refusals, show};
 use crate::{
     context::Context,
     outbox::publish,
-    storage::{input_loader::InputLoader, usage::StreamUsage},
+    storage::{input_loader::InputLoader, kept, usage::StreamUsage},
 };
 
 const RECENT_OUTCOMES: usize = 50;
 const SAMPLES: usize = 900;
 const SERVICES: usize = 10_000;
 const ANSWERS_AT_ONCE: usize = 256;
+/// Searches of a stream share the leader's connection, and may share its thread.
+const SEARCHES_AT_ONCE: usize = 4;
+const SEARCH_WAITS: Duration = Duration::from_secs(2);
 /// The share of a cap at which `status` warns.
 const NEARLY_FULL: f64 = 0.9;
 
@@ -36,6 +39,7 @@ pub struct Queries {
     context: Arc<Context>,
     loader: Arc<InputLoader>,
     answering: JoinSet<()>,
+    searches: Arc<Semaphore>,
     services: BTreeMap<u64, (Presence, Duration)>,
     /// What the leader last found wrong with itself.
     stalls: Vec<Stall>,
@@ -55,6 +59,7 @@ impl Queries {
             context,
             loader,
             answering: JoinSet::new(),
+            searches: Arc::new(Semaphore::new(SEARCHES_AT_ONCE)),
             services,
             stalls: Vec::new(),
             warning: None,
@@ -125,6 +130,9 @@ impl Queries {
         }));
         status.services.sort_by(|a, b| (&a.service, &a.name).cmp(&(&b.service, &b.name)));
         let presences = self.services.values().map(|(presence, _)| presence);
+        let schedules = presences.clone().flat_map(|presence| &presence.schedules);
+        let schedules = BTreeMap::from_iter(schedules.map(|it| (&it.source, it.clone())));
+        status.schedules = schedules.into_values().collect();
         status.refusals = refusals::sum(presences.clone());
         status.warnings.extend(refusals::warnings(&status.refusals, status.now));
         status.warnings.extend(bridges::warnings(presences, core.state().routes().rules()));
@@ -185,6 +193,27 @@ impl Queries {
             Ok(Query::Limits { name }) => self.reply(to, core.views().limits(name.as_deref())),
             Ok(Query::Tenants { limit }) => self.reply(to, core.views().tenants(limit)),
             Ok(Query::Samples) => self.reply(to, self.samples.clone()),
+            Ok(Query::Audit { since, before, limit }) => {
+                self.reply(to, core.views().audit(since, before, limit));
+            }
+            Ok(Query::History { filter, limit, from }) => {
+                let (context, state) = (self.context.clone(), core.state().clone());
+                self.search(to, async move {
+                    history::page(&context, &state, &filter, limit, from).await
+                });
+            }
+            Ok(Query::Kept { filter, from }) => {
+                let (context, state) = (self.context.clone(), core.state().clone());
+                self.search(to, async move { kept::page(&context, &state, &filter, from).await });
+            }
+            Ok(Query::Ids { prefix }) => {
+                let known = core.views().ids_starting(&prefix).take(PAGE_ROWS).collect();
+                let context = self.context.clone();
+                self.search(
+                    to,
+                    async move { history::ids_starting(&context, &prefix, known).await },
+                );
+            }
             Ok(Query::Show { id }) => {
                 let (loader, state) = (self.loader.clone(), core.state().clone());
                 let (life, input) = core.views().life(&id);
@@ -195,6 +224,21 @@ impl Queries {
                 });
             }
         }
+    }
+
+    fn search<T: Serialize + Send + 'static, E: ToString>(
+        &mut self,
+        to: String,
+        search: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) {
+        let (context, searches) = (self.context.clone(), self.searches.clone());
+        self.answering.spawn(async move {
+            let answer = match tokio::time::timeout(SEARCH_WAITS, searches.acquire()).await {
+                Ok(_turn) => search.await.map_err(|error| error.to_string()),
+                Err(_) => Err("too many searches are under way; try again".into()),
+            };
+            reply(context, to, answer).await;
+        });
     }
 
     fn reply(&mut self, to: String, answer: impl Serialize + Send + 'static) {

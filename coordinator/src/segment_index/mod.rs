@@ -28,6 +28,13 @@ impl SegmentIndex {
         Some(page * PAGE_BLOCKS + self.pages[page].block_of(key)?)
     }
 
+    /// The last block that begins at or before this key, whatever the filters say.
+    pub fn block_before(&self, key: u128) -> Option<usize> {
+        let page = self.firsts.partition_point(|&first| first <= prefix(key)).checked_sub(1)?;
+        let block = self.pages[page].firsts().partition_point(|&first| first <= prefix(key));
+        Some(page * PAGE_BLOCKS + block - 1)
+    }
+
     /// The prefix of the block's first key, if there is such a block.
     pub fn first_of(&self, block: usize) -> Option<u64> {
         self.pages.get(block / PAGE_BLOCKS)?.firsts().get(block % PAGE_BLOCKS).copied()

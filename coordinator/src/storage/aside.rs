@@ -43,7 +43,7 @@ pub type NewObject = (u64, Bytes);
 pub enum Purpose {
     /// The parts of a new event that INBOX does not hold as they are needed.
     Intake,
-    /// Inputs that leave INBOX or the journal.
+    /// Inputs that leave INBOX or the journal, or come back from KEPT.
     Offload,
     /// The elements of a dead letter that its route now splits.
     Replay,

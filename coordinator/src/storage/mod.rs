@@ -6,6 +6,8 @@ pub mod history;
 pub mod inbox;
 pub mod input_cache;
 pub mod input_loader;
+pub mod kept;
+pub mod key_walk;
 pub mod lost_writes;
 pub mod offload;
 pub mod orphans;

@@ -7,7 +7,8 @@ use croner::{
     parser::{CronParser, FixedTimeRule},
 };
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
-use keylane_model::{Body, Event, Time, header};
+use keylane_config::{Bridge, Config};
+use keylane_model::{Body, Event, Time, header, view::ScheduleView};
 use keylane_service::{broker::BrokerError, clock::wall_clock};
 
 use super::{context::BridgeContext, lease::Cursor};
@@ -15,6 +16,8 @@ use super::{context::BridgeContext, lease::Cursor};
 /// The clock may be set, or the machine suspended, while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const MOST_COUNTED: usize = 10_000;
+/// How many schedules an ingest tells `status` of.
+const MOST_ANNOUNCED: usize = 200;
 /// A clock that moves by more than this between two looks has been set.
 const CLOCK_JUMP: Duration = Duration::from_secs(3);
 
@@ -106,6 +109,20 @@ impl CronSchedule {
             ..Event::default()
         }
     }
+}
+
+/// Each of the config's schedules, with its first tick after `now`.
+pub(crate) fn schedules(config: &Config, now: Time) -> Vec<ScheduleView> {
+    let views = config.sources.iter().filter_map(|(source, own)| {
+        let Some(Bridge::Cron { schedule, timezone }) = &own.bridge else { return None };
+        Some(ScheduleView {
+            source: source.clone(),
+            cron: schedule.clone(),
+            timezone: timezone.clone(),
+            next: CronSchedule::new(schedule, timezone).ok()?.next_after(now),
+        })
+    });
+    views.take(MOST_ANNOUNCED).collect()
 }
 
 pub(super) async fn run(

@@ -16,6 +16,7 @@ mod subject;
 use std::collections::BTreeMap;
 
 use context::BridgeContext;
+pub(crate) use cron::schedules;
 use futures_util::future::join_all;
 use keylane_config::Bridge;
 use keylane_model::Text;

@@ -1,10 +1,13 @@
 //! The commands, and what all services' processes share: reloads, logs and the admin port.
 
+mod audit;
 mod config;
 mod controls;
 mod dev;
 mod groups;
+mod history;
 mod process;
+mod replay;
 mod reports;
 mod send;
 mod stalled_logs;

@@ -4,7 +4,7 @@
 use async_nats::jetstream::{kv, stream};
 use keylane_tests::{Broker, Pipeline, Process, RECORDED, eventually, repository};
 
-const USERS: [&str; 5] = ["ingest", "coordinator", "executor", "sender", "operator"];
+const USERS: [&str; 6] = ["ingest", "coordinator", "executor", "sender", "operator", "reader"];
 const DOCUMENTED: &str = "docs/broker.md";
 const RELEASED: &str = "tests/black_box/user_broker/released_permissions.md";
 
@@ -18,7 +18,8 @@ pub(crate) fn documented(page: &str, user: &str, right: &str) -> Vec<String> {
     });
     let subjects: Vec<_> =
         cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).flat_map(expand).collect();
-    assert!(!subjects.is_empty(), "the page lets {user} {right} nothing");
+    // The release documented no reader.
+    assert!(!subjects.is_empty() || user == "reader", "the page lets {user} {right} nothing");
     subjects
 }
 
@@ -323,4 +324,55 @@ async fn under_the_released_permissions_commands_run_and_each_service_says_once_
             service.stderr()
         );
     }
+}
+
+#[tokio::test]
+async fn a_reader_sees_every_report_and_can_change_nothing() {
+    let broker = broker_without(("", "")).await;
+    let pipeline = Pipeline::new(&broker.url(), &format!("{LOGGED}\nroutes.job.keep = '1h'")).await;
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    let run = async |user, line: &str| {
+        spawn_as(&pipeline, &broker, user, &Vec::from_iter(line.split(' '))).exited().await
+    };
+    start("coordinator").logged("active").await;
+    start("executor");
+    pipeline.stream("LOGS").await;
+    pipeline.publish("job", "web", "one", "").await;
+    pipeline.outcome("one").await;
+
+    let reports =
+        "status,keys,why web,show one,history,audit,dead list,limits,tenants,group status";
+    for report in reports.split(',').chain(["logs one", "replay one --dry-run"]) {
+        run("reader", report).await.expect(0);
+    }
+    let tail = spawn_as(&pipeline, &broker, "reader", &["tail"]);
+    run("operator", "replay one").await.expect(0);
+    eventually("tail to show both", || async { tail.stdout().matches("id=one").count() == 2 })
+        .await;
+    let violations = broker.process().logs("Violation");
+    assert!(violations.is_empty(), "{violations:#?}");
+
+    for control in ["pause web", "replay one"] {
+        run("reader", control).await.expect(1).says("permission");
+    }
+    run("reader", "send job --body x").await.expect(1).says("permission");
+    assert_eq!(pipeline.json(&["audit"]).await.as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn under_the_released_permissions_nothing_is_kept_and_status_says_why() {
+    let broker = broker_granting(|user, right| documented(RELEASED, user, right)).await;
+    let pipeline = Pipeline::new(&broker.url(), &format!("{RECORDED}keep = '1h'")).await;
+    let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
+    let coordinator = start("coordinator");
+    coordinator.logged("active").await;
+    start("executor");
+    pipeline.send_to(&start("ingest")).await;
+
+    pipeline.post("job", "web", "large", vec![b'x'; 1 << 20]).await;
+
+    coordinator.mentioned("ended events are not kept").await;
+    pipeline.emptied("BODIES").await;
+    pipeline.run(&["status"]).await.expect(0).says("not kept");
+    pipeline.run(&["replay", "large"]).await.expect(1).says("keylane_KEPT");
 }

@@ -106,6 +106,12 @@ impl TryFrom<current::Control> for Control {
             current::Control::Command { token, command } => {
                 Self::Command { token, command: downgrade(&command).ok_or(ReaderTooOld)? }
             }
+            // Release 0.1 has no audit. A name can go unsaid, but not a reason that was typed.
+            current::Control::Request { token, request } => {
+                let command =
+                    downgrade(&request.command).filter(|_| request.author.reason.is_none());
+                Self::Command { token, command: command.ok_or(ReaderTooOld)? }
+            }
             current::Control::Rules { rules, capacity } => Self::Rules {
                 rules: downgrade(&rules).ok_or(ReaderTooOld)?,
                 capacity: downgrade(&capacity).ok_or(ReaderTooOld)?,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::command::Command;
+use super::{command::Command, request::Request};
 use crate::{ActionResult, Fence, Protocol, Rules, Seq, TenureId, Text, codec, stored_record};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,12 @@ pub enum Control {
         rules: Rules,
         #[serde(with = "codec::json")]
         capacity: Capacity,
+    },
+    /// A `Command` that says who gave it.
+    Request {
+        token: u64,
+        #[serde(with = "codec::json")]
+        request: Box<Request>,
     },
 }
 

@@ -10,11 +10,17 @@ mod command;
 pub(crate) mod control;
 mod formats;
 pub mod replay;
+mod request;
 mod route_room;
+mod selection;
 pub mod still_running;
 pub(crate) mod work;
 
-pub use command::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target};
+pub use command::{
+    Command, DeadFilter, GroupCommand, KeptPlace, RERUN_EVENTS, Rerun, Scale, Settlement, Target,
+};
 pub use control::{Capacity, Control, Holding, Lease, LeaseState, TaskResult, Verdict};
+pub use request::{Author, REASON_BYTES, Request};
 pub use route_room::RouteRoom;
+pub use selection::{OutcomeFilter, Selection};
 pub use work::{After, Order, Previous, Task, Work};

@@ -50,6 +50,9 @@ pub struct ReplayCounts {
     pub overtaken: u64,
     pub unsure: u64,
     pub lost: u64,
+    /// They are kept events, and not dead letters.
+    #[serde(skip_serializing_if = "crate::codec::is_default")]
+    pub kept: bool,
 }
 
 impl ReplayCounts {
@@ -83,12 +86,13 @@ impl ReplayCounts {
     }
 
     pub fn message(self) -> String {
-        let Self { dry_run, replayed, queued, overtaken, unsure, lost } = self;
+        let Self { dry_run, replayed, queued, overtaken, unsure, lost, kept } = self;
+        let noun = if kept { "event" } else { "dead letter" };
         let (replay, leave) =
             if dry_run { ("would replay", "would leave") } else { ("replayed", "left") };
         let plural = if replayed == 1 { "" } else { "s" };
         let parts = [
-            (true, format!("{replay} {replayed} dead letter{plural}")),
+            (true, format!("{replay} {replayed} {noun}{plural}")),
             (
                 queued > 0,
                 format!("{queued} more must be rendered again first, and stay if overtaken"),

@@ -54,7 +54,7 @@ pub fn least(bytes: u64, usual: u64) -> u64 {
 /// It is not part of the [`total`]: such a stream takes only room that the others have left.
 pub fn of_optional(asset: OptionalAsset, halvings: u32) -> u64 {
     match asset {
-        OptionalAsset::Logs => GIB >> halvings,
+        OptionalAsset::Logs | OptionalAsset::Kept => GIB >> halvings,
     }
 }
 

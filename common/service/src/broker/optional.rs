@@ -1,5 +1,7 @@
 //! The streams that a pipeline can do without. Nothing that goes wrong here stops a service.
 
+use std::time::Duration;
+
 use keylane_config::Config;
 use keylane_model::subjects::{Asset, OptionalAsset};
 use serde_json::Value;
@@ -18,6 +20,7 @@ const MOST_HALVINGS: u32 = caps::MOST_HALVINGS + 1;
 fn is_wanted(asset: OptionalAsset, config: &Config) -> bool {
     match asset {
         OptionalAsset::Logs => config.keeps_logs(),
+        OptionalAsset::Kept => config.rules.longest_keep().is_some(),
     }
 }
 
@@ -61,6 +64,20 @@ impl Broker {
         }
     }
 
+    /// Has the stream drop its messages at this age.
+    pub async fn set_age(&self, asset: OptionalAsset, age: Duration) -> Result<(), BrokerError> {
+        let stream = self.subjects().optional_stream(asset);
+        let info = self.stream_info(&stream).await?;
+        let (is_ours, mut settings) = (self.is_ours(&info), info.config);
+        // The server refuses an age below the stream's window for duplicates.
+        let age = age.max(Duration::from_secs(1)).as_nanos().min(i64::MAX as u128) as u64;
+        if is_ours && settings["max_age"] != age {
+            settings["max_age"] = age.into();
+            self.api::<Value>(&format!("STREAM.UPDATE.{stream}"), settings).await?;
+        }
+        Ok(())
+    }
+
     fn optional_settings(&self, asset: OptionalAsset, config: &Config, halvings: u32) -> Value {
         // Like HISTORY, it drops its oldest messages, by size and by age.
         let mut settings =
@@ -72,6 +89,8 @@ impl Broker {
                 settings["max_msgs_per_subject"] = 1.into();
                 settings["max_msgs"] = LOG_PAGES.into();
             }
+            // Only the leader knows the rules in force, and it sets the age.
+            OptionalAsset::Kept => settings["max_age"] = 0.into(),
         }
         settings
     }
@@ -85,7 +104,11 @@ impl Broker {
     pub(super) async fn tune_optional(&self, config: &Config) -> Result<(), BrokerError> {
         for asset in OptionalAsset::ALL.into_iter().filter(|&asset| is_wanted(asset, config)) {
             if let Some(mut settings) = self.settings_in_force(asset).await {
-                self.apply_changes(Asset::History, config, &mut settings).await?;
+                let like = match asset {
+                    OptionalAsset::Logs => Asset::History,
+                    OptionalAsset::Kept => Asset::Work,
+                };
+                self.apply_changes(like, config, &mut settings).await?;
             }
         }
         Ok(())

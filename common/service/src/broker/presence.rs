@@ -41,6 +41,7 @@ impl Broker {
             revision: service.config().rules.revision,
             stall: None,
             refusals: Vec::new(),
+            schedules: Vec::new(),
             bridges: bridges(&service.config()),
         };
         tokio::spawn(service.drain.clone().run_until_cancelled_owned(async move {

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use keylane_model::{Reason, Seq, Text, view::Reply, wire::Settlement};
+use keylane_model::{
+    Reason, Seq, Text,
+    view::{PAGE_ROWS, Reply},
+    wire::{Command, Selection, Settlement},
+};
 
-use super::reply::{count, did, refused};
+use super::reply::{NOTHING_SELECTED, count, did, refused};
 use crate::{
     decider::Decider,
     fact::EventFact,
@@ -18,9 +22,60 @@ use crate::{
     tasks::{links, results::end},
 };
 
-pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
+/// How many events one step of a bulk control looks at.
+const EVENTS_SEARCHED: usize = 50_000;
+
+/// One page of the selected events below `before`, and the `before` of the next. The newest come
+/// first, so that a bulk cancel lets none start that it has yet to reach.
+fn page(
+    state: &State,
+    selection: &Selection,
+    before: Option<Seq>,
+    wanted: impl Fn(Seq, &Record) -> bool,
+) -> (BTreeSet<Seq>, Option<Seq>) {
+    let mut found = BTreeSet::new();
+    let mut events =
+        state.lanes().events().below(before.unwrap_or(Seq::MAX)).enumerate().peekable();
+    while let Some((searched, (seq, record))) = events.next() {
+        if record.is_in(selection, state.routes()) && wanted(*seq, record) {
+            found.insert(*seq);
+        }
+        if found.len() == PAGE_ROWS || searched == EVENTS_SEARCHED {
+            return (found, events.peek().map(|_| *seq));
+        }
+    }
+    (found, None)
+}
+
+pub fn cancel(decider: &mut Decider, id: &Text, selection: &Selection) -> Reply {
+    let state = decider.state();
+    let is_selected = |&seq: &Seq| {
+        state.lanes().event(seq).is_some_and(|record| record.is_in(selection, state.routes()))
+    };
+    let named = state.events_named(id).filter(is_selected).collect();
+    let among = if selection.is_everything() { String::new() } else { format!(" and {selection}") };
+    cancel_each(decider, named, format!("no unfinished event has the id {id:?}{among}"))
+}
+
+pub fn cancel_selected(decider: &mut Decider, selection: Selection, before: Option<Seq>) -> Reply {
+    if selection.is_everything() {
+        return refused(NOTHING_SELECTED);
+    }
+    let state = decider.state();
+    // An earlier page may have reached another event of its batch.
+    let is_stopping = |seq| {
+        let progress = state.lanes().task_of(seq).and_then(|(_, task)| task.progress.as_ref());
+        before.is_some() && progress.is_some_and(|it| it.cancelling && it.batch.is_some())
+    };
+    let (seqs, before) = page(state, &selection, before, |seq, _| !is_stopping(seq));
+    let reply = cancel_each(decider, seqs, format!("no unfinished event has {selection}"));
+    let next = before.map(|_| Box::new(Command::CancelSelected { id: None, selection, before }));
+    Reply { next, ..reply }
+}
+
+/// `nothing` is the refusal if there is no such event.
+fn cancel_each(decider: &mut Decider, named: BTreeSet<Seq>, nothing: String) -> Reply {
     let lanes = decider.state().lanes();
-    let named = BTreeSet::from_iter(decider.state().events_named(id));
     let tasks = BTreeSet::from_iter(named.iter().filter_map(|&seq| Some(lanes.task_of(seq)?.0)));
     let (mut ended, mut stopping, mut others, mut held) = (0, 0, 0, Vec::new());
     let mut recalled = 0;
@@ -67,7 +122,7 @@ pub fn cancel(decider: &mut Decider, id: &Text) -> Reply {
     ];
     let message = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
     match ended + stopping + recalled {
-        0 if message.is_empty() => refused(format!("no unfinished event has the id {id:?}")),
+        0 if message.is_empty() => refused(nothing),
         0 => refused(message),
         changed => did(changed, message),
     }
@@ -84,6 +139,23 @@ fn in_phase(state: &State, key: &Text, wanted: impl Fn(Phase) -> bool) -> Vec<Se
     seqs.filter(|&seq| state.lanes().event(seq).and_then(phase).is_some_and(&wanted)).collect()
 }
 
+fn can_run(state: &State, seq: Seq) -> bool {
+    let lanes = state.lanes();
+    let has_input =
+        |&seq: &Seq| lanes.event(seq).is_some_and(|it| it.location != InputLocation::Gone);
+    let is_whole = |it: &Record| !it.is_flawed() && it.batch().iter().all(has_input);
+    has_input(&seq) && lanes.event(seq).is_some_and(is_whole)
+}
+
+fn can_retry(phase: Phase) -> bool {
+    matches!(phase, Phase::Retrying { .. } | Phase::Blocked)
+}
+
+fn force(decider: &mut Decider, seq: Seq) {
+    decider.record(EventFact::Retried(seq));
+    decider.record(EventFact::Forced(seq));
+}
+
 /// Has the events run again, and says what they still wait for, if anything.
 fn run_again(
     decider: &mut Decider,
@@ -91,12 +163,7 @@ fn run_again(
     mut seqs: Vec<Seq>,
 ) -> Result<(usize, &'static str), String> {
     let lanes = decider.state().lanes();
-    let has_input =
-        |&seq: &Seq| lanes.event(seq).is_some_and(|it| it.location != InputLocation::Gone);
-    seqs.retain(|seq| {
-        let can_run = |it: &Record| !it.is_flawed() && it.batch().iter().all(has_input);
-        has_input(seq) && lanes.event(*seq).is_some_and(can_run)
-    });
+    seqs.retain(|&seq| can_run(decider.state(), seq));
     let Some(first) = seqs.first().and_then(|&seq| lanes.event(seq)) else {
         return Err(format!(
             "what blocks key {key:?} cannot run as it is; `keylane unlock --as failed` makes it a \
@@ -107,6 +174,7 @@ fn run_again(
         [LimitKey::Route(first.route)].into_iter().chain(named_limits(decider.state(), first));
     let when = match limits.find_map(|key| headroom(decider.state(), &key, decider.now).err()) {
         _ if lanes.is_paused(key) => "once the key is resumed",
+        _ if decider.state().is_paused(first) => "once its pause has ended",
         Some(Hold::RoutePaused) => "once its route is resumed",
         Some(Hold::RouteRemoved) => "once its route is back in the config",
         Some(Hold::Breaker(_)) => "once its breaker allows",
@@ -115,15 +183,11 @@ fn run_again(
         }
         None => "now",
     };
-    for &seq in &seqs {
-        decider.record(EventFact::Retried(seq));
-        decider.record(EventFact::Forced(seq));
-    }
+    seqs.iter().for_each(|&seq| force(decider, seq));
     Ok((seqs.len(), when))
 }
 
 pub fn retry(decider: &mut Decider, key: &Text) -> Reply {
-    let can_retry = |phase| matches!(phase, Phase::Retrying { .. } | Phase::Blocked);
     let seqs = in_phase(decider.state(), key, can_retry);
     if seqs.is_empty() {
         return refused(format!(
@@ -136,6 +200,22 @@ pub fn retry(decider: &mut Decider, key: &Text) -> Reply {
         }
         Err(why) => refused(why),
     }
+}
+
+pub fn retry_selected(decider: &mut Decider, selection: Selection, before: Option<Seq>) -> Reply {
+    if selection.is_everything() {
+        return refused(NOTHING_SELECTED);
+    }
+    let state = decider.state();
+    let wanted =
+        |seq, record: &Record| record.phase().is_some_and(can_retry) && can_run(state, seq);
+    let (seqs, before) = page(state, &selection, before, wanted);
+    seqs.iter().for_each(|&seq| force(decider, seq));
+    let reply = match seqs.len() {
+        0 => refused(format!("nothing with {selection} is in backoff, or is blocked and can run")),
+        events => did(events, format!("retrying {}", count(events, "event"))),
+    };
+    Reply { next: before.map(|_| Box::new(Command::RetrySelected { selection, before })), ..reply }
 }
 
 pub fn unlock(decider: &mut Decider, key: &Text, settlement: Settlement) -> Reply {

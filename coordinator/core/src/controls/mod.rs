@@ -7,5 +7,7 @@ mod groups;
 mod ids;
 mod keys;
 mod limits;
+pub mod pauses;
 pub mod replay;
 mod reply;
+pub mod reruns;

@@ -14,12 +14,11 @@ use keylane_model::{
 
 use super::{
     dead_letters::{NO_MATCH, bounded},
-    reply::refused,
+    reply::{answer, refused},
 };
 use crate::{
     admission::arrival::Arrival,
     decider::Decider,
-    effect::Effect,
     outcomes::dead_letters::DeadLetter,
     replays::{
         replayer::{self, Settled},
@@ -56,7 +55,7 @@ impl Replies {
     pub fn replay(&mut self, decider: &mut Decider, token: u64, filter: DeadFilter) {
         let Page { letters, older, rest, remaining } = page(decider.state(), filter.clone());
         if letters.is_empty() {
-            return decider.emit([Effect::Reply { token, reply: refused(NO_MATCH) }]);
+            return answer(decider, token, refused(NO_MATCH));
         }
         let mut unanswered = Unanswered {
             token,
@@ -107,8 +106,7 @@ impl Replies {
         };
         for open in self.unanswered.extract_if(.., is_due) {
             let counts = ReplayCounts { queued: open.queued.len() as u64, ..open.counts };
-            decider
-                .emit([Effect::Reply { token: open.token, reply: open.reply.with_counts(counts) }]);
+            answer(decider, open.token, open.reply.with_counts(counts));
         }
     }
 }

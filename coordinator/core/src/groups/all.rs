@@ -89,9 +89,15 @@ impl Groups {
     }
 
     /// `may_have_run` says whether the step's action may have run.
-    pub(crate) fn end_step(&mut self, member: &Member, ending: &Ending, may_have_run: bool) {
+    pub(crate) fn end_step(
+        &mut self,
+        member: &Member,
+        ending: &Ending,
+        may_have_run: bool,
+        output: &str,
+    ) {
         if let Some(group) = self.by_name.get_mut(&member.group) {
-            group.end(member.index, ending, may_have_run);
+            group.end(member.index, ending, may_have_run, output);
         }
     }
 

@@ -13,6 +13,8 @@ pub struct Group {
     pub version: Text,
     pub settled_version: Option<Text>,
     pub halted: Option<String>,
+    /// The end of the output of the action that halted it.
+    pub halted_output: Option<String>,
     pub members: BTreeMap<u32, MemberState>,
     hosts: Hosts,
 
@@ -29,7 +31,7 @@ pub struct Group {
 
 stored_record!(
     Group { count, version, members, hosts }
-    optional { 1: settled_version, 2: halted }
+    optional { 1: settled_version, 2: halted, 3: halted_output }
     derived { absent, starting, up, outdated, stopping, failed }
 );
 
@@ -102,7 +104,7 @@ impl Group {
     }
 
     pub(super) fn resume(&mut self) {
-        self.halted = None;
+        (self.halted, self.halted_output) = (None, None);
     }
 
     pub(super) fn settle(&mut self) {
@@ -130,7 +132,7 @@ impl Group {
     }
 
     /// `may_have_run` says whether the step's action may have run.
-    pub(super) fn end(&mut self, index: u32, ending: &Ending, may_have_run: bool) {
+    pub(super) fn end(&mut self, index: u32, ending: &Ending, may_have_run: bool, output: &str) {
         let Some(member) = self.members.get(&index).cloned() else { return };
         let starting = matches!(member.phase, MemberPhase::Starting(_));
         let phase = match ending.reason {
@@ -142,6 +144,7 @@ impl Group {
                 let why = ending.detail.as_deref().unwrap_or(reason.as_str());
                 self.halted =
                     Some(format!("member {index} failed to {step} at {}: {why}", member.version));
+                self.halted_output = (!output.is_empty()).then(|| output.into());
                 Some(MemberPhase::Failed)
             }
         };

@@ -227,6 +227,7 @@ impl Leader {
                 self.core.handle_lease(&lease);
             }
             Some(Control::Command { token, command }) => self.core.handle_command(token, command),
+            Some(Control::Request { token, request }) => self.core.handle_request(token, *request),
             Some(Control::Rules { rules, capacity }) => self.core.configure(rules, capacity),
             None => {}
         }

@@ -5,11 +5,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use keylane_model::{
     Attempt, Cause, Fence, Member, ObjectRef, ObjectStore, Reason, Seq, TenureId, Text, Time,
-    stored_record, text, wire::Previous,
+    stored_record, text,
+    wire::{Previous, Selection},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{limits::key::LimitKey, rules::route::RouteId, tasks::suspects::Isolation};
+use crate::{
+    limits::key::LimitKey,
+    rules::{route::RouteId, routes::Routes},
+    tasks::suspects::Isolation,
+};
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -333,6 +338,10 @@ impl Record {
 
     pub fn tenant(&self) -> Option<&Text> {
         self.details().tenant.as_ref()
+    }
+
+    pub fn is_in(&self, selection: &Selection, routes: &Routes) -> bool {
+        selection.matches(routes.name(self.route), &self.key, self.tenant().map(|it| &**it))
     }
 
     pub fn limits(&self) -> &[LimitKey] {

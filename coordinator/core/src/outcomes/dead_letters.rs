@@ -129,13 +129,16 @@ impl DeadLetters {
             true => Box::new(self.letters.below(before)),
             false => Box::new(self.letters.from(after.next())),
         };
-        letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(|(seq, letter)| {
-            let outcome = &letter.finished.outcome;
-            filter.id.as_ref().is_none_or(|id| *id == outcome.id)
-                && filter.route.as_ref().is_none_or(|route| *route == outcome.route)
-                && filter.since.is_none_or(|since| outcome.finished >= since)
-                && (Safeguard::AsideRoom.holds() || !self.is_recalled(*seq))
-        })
+        let selection = filter.selection();
+        letters.take_while(move |(seq, _)| after < *seq && *seq < before).filter(
+            move |(seq, letter)| {
+                let outcome = &letter.finished.outcome;
+                filter.id.as_ref().is_none_or(|id| *id == outcome.id)
+                    && selection.matches(&outcome.route, &outcome.key, outcome.tenant.as_deref())
+                    && filter.since.is_none_or(|since| outcome.finished >= since)
+                    && (Safeguard::AsideRoom.holds() || !self.is_recalled(*seq))
+            },
+        )
     }
 
     /// Returns the letter that the fact removed.

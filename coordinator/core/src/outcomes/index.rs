@@ -1,6 +1,7 @@
-//! The part of the state that says where recent outcomes are in HISTORY. Older ones are in segments.
+//! The part of the state that says where recent outcomes are in HISTORY, by id and by key.
+//! Older ones are in segments.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::RangeInclusive};
 
 use keylane_model::{Outcome, Reason, stored_record, text};
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,31 @@ pub const MESSAGES_SEARCHED: u64 = 2000;
 /// Duplicates have keys of their own, so that a flood of them cannot hide their original.
 pub fn outcome_key(id: &str, is_duplicate: bool) -> u128 {
     u128::from(xxh3_64_with_seed(id.as_bytes(), is_duplicate.into())) << 64
+}
+
+/// A segment keeps only so many entries under one number. So a key's entries are numbered by its
+/// hash and, in the low bits, by the *span* of HISTORY that they are for, which also sorts them by age.
+const SPAN_MESSAGES: u64 = 128;
+const SPAN_MASK: u64 = (1 << 20) - 1;
+
+fn key_hash(key: &str) -> u64 {
+    xxh3_64_with_seed(key.as_bytes(), 2) & !SPAN_MASK
+}
+
+fn span(message: u64) -> u64 {
+    (message / SPAN_MESSAGES) & SPAN_MASK
+}
+
+/// Where the key's entries are whose last message is among these, the newest range first. The
+/// numbers of spans wrap around, so there may be two.
+pub fn key_ranges(key: &str, messages: RangeInclusive<u64>) -> Vec<RangeInclusive<u128>> {
+    let at = |span: u64| u128::from(key_hash(key) | span) << 64;
+    let (first, last) = messages.into_inner();
+    let first = first.max(last.saturating_sub(SPAN_MASK * SPAN_MESSAGES));
+    match (span(first), span(last)) {
+        (first, last) if first <= last => vec![at(first)..=at(last)],
+        (first, last) => vec![at(0)..=at(last), at(first)..=at(SPAN_MASK)],
+    }
 }
 
 /// By key and last message, the newest first: how many messages may hold the outcome.
@@ -36,9 +62,13 @@ impl Places {
 pub struct OutcomeIndex {
     recent: Places,
     frozen: Option<Places>,
+    /// The index has every key of the messages after this one.
+    keyed_after: Option<u64>,
+    /// How many of the recent entries are for keys.
+    recent_keys: u64,
 }
 
-stored_record!(OutcomeIndex { recent, frozen });
+stored_record!(OutcomeIndex { recent, frozen } optional { 1: keyed_after, 2: recent_keys });
 
 impl OutcomeIndex {
     /// The newest first.
@@ -47,8 +77,25 @@ impl OutcomeIndex {
         both.flat_map(move |places| places.entries_from(key).take_while(move |it| it.key == key))
     }
 
+    /// In no certain order.
+    pub fn within(&self, keys: RangeInclusive<u128>) -> impl Iterator<Item = Entry> {
+        let (first, last) = keys.into_inner();
+        let both = std::iter::once(&self.recent).chain(&self.frozen);
+        both.flat_map(move |places| places.entries_from(first).take_while(move |it| it.key <= last))
+    }
+
+    /// Up to this message of HISTORY, only reading finds a key's outcomes.
+    pub fn keyed_after(&self) -> u64 {
+        self.keyed_after.unwrap_or(u64::MAX)
+    }
+
+    pub(crate) fn forget_keys(&mut self, until: u64) {
+        self.keyed_after = self.keyed_after.map(|after| after.max(until));
+    }
+
+    /// Those for ids, or for keys if there are more of them.
     pub(crate) fn recent_count(&self) -> u64 {
-        self.recent.0.len() as u64
+        self.recent_keys.max(self.recent.0.len() as u64 - self.recent_keys)
     }
 
     pub(crate) fn frozen(&self) -> Option<&Places> {
@@ -64,7 +111,17 @@ impl OutcomeIndex {
     ) {
         // A HISTORY that lost its end, or was made anew, uses its sequences again.
         let messages = if last > after { last - after } else { last }.min(MESSAGES_SEARCHED);
+        let keyed_after = self.keyed_after.get_or_insert(after);
+        if last <= after {
+            *keyed_after = last - messages;
+        }
+        let mut previous = None;
         for outcome in outcomes {
+            if previous.replace(&outcome.key) != Some(&outcome.key) {
+                let key = key_hash(&outcome.key) | span(last);
+                let known = self.recent.0.insert((key, Reverse(last)), messages as u16);
+                self.recent_keys += u64::from(known.is_none());
+            }
             let message = text::message_of_element(&outcome.id);
             let message = message.filter(|_| routes[routes.id(&outcome.route)].has_split);
             for id in message.into_iter().chain([&*outcome.id]) {
@@ -76,9 +133,26 @@ impl OutcomeIndex {
 
     pub(crate) fn freeze(&mut self) {
         self.frozen = Some(std::mem::take(&mut self.recent));
+        self.recent_keys = 0;
     }
 
     pub(crate) fn drop_frozen(&mut self) {
         self.frozen = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_s_ranges_hold_each_of_its_entries_where_the_spans_wrap_around() {
+        let wrap = (SPAN_MASK + 1) * SPAN_MESSAGES;
+        let place = |message| {
+            let entry = u128::from(key_hash("web") | span(message)) << 64;
+            key_ranges("web", wrap - 300..=wrap + 300).iter().position(|it| it.contains(&entry))
+        };
+        let places = [wrap + 500, wrap + 300, wrap, wrap - 1, wrap - 300, wrap - 500].map(place);
+        assert_eq!(places, [None, Some(0), Some(0), Some(1), Some(1), None]);
     }
 }

@@ -6,6 +6,7 @@ pub mod ending;
 pub mod finished;
 pub mod follow_ups;
 pub mod index;
+pub mod keeping;
 pub mod reply_lists;
 pub mod results;
 pub mod unpublished;

@@ -80,11 +80,11 @@ fn replay_as_it_was(decider: &mut Decider, queued: Queued, standing: Standing) -
         return take(decider, queued, standing);
     };
     let settled = take(decider, queued, Standing::Current);
-    admit_as_it_was(decider, record, queued);
+    admit_as_it_was(decider, record, queued.age, queued.force);
     settled
 }
 
-fn admit_as_it_was(decider: &mut Decider, record: Record, Queued { age, force, .. }: Queued) {
+pub fn admit_as_it_was(decider: &mut Decider, record: Record, age: Seq, force: bool) {
     let state = decider.state();
     let details = Details {
         delayed_until: None,

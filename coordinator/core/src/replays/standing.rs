@@ -2,11 +2,15 @@
 
 use std::cmp::Ordering;
 
-use keylane_model::{Reason, RouteRule, Seq, Time, plan::Version, wire::replay::Standing};
+use keylane_model::{
+    Reason, RouteRule, Seq, Time,
+    plan::Version,
+    wire::replay::{LetterView, Standing},
+};
 
 use crate::{
     lanes::record::{InputLocation, Record},
-    outcomes::dead_letters::DeadLetter,
+    outcomes::{dead_letters::DeadLetter, keeping::Ended},
     rules::{key_memory::KeyMemory, route::RouteId},
     state::State,
 };
@@ -56,6 +60,21 @@ pub fn of_letter(state: &State, seq: Seq, letter: &DeadLetter) -> Standing {
         return Standing::Current;
     }
     by_age(state, record.route, &record.key, record.age(seq))
+}
+
+pub fn of_kept(state: &State, Ended { seq, route, record, .. }: &Ended) -> LetterView {
+    let standing = match state.routes().find(route) {
+        // It is from a journal that was lost, so its age says nothing.
+        Some(id)
+            if *seq > state.lanes().last_seq() && only_newest_counts(&state.routes()[id].rule) =>
+        {
+            Standing::Unsure
+        }
+        Some(id) => by_age(state, id, &record.key, record.age(*seq)),
+        None => Standing::Lost,
+    };
+    let (id, key, route) = (record.id.clone(), record.key.clone(), route.clone());
+    LetterView { id, key, route, seq: *seq, standing }
 }
 
 /// Of an event that was rendered again. Returns its age too, which a higher version raises.

@@ -1,6 +1,8 @@
 //! Stories of the core, one rule or promise each, told through a [`World`](world::World).
 
+mod audit;
 mod blocking;
+mod bulk;
 mod chains;
 mod clocks;
 mod controls;
@@ -11,6 +13,7 @@ mod graces;
 mod groups;
 mod ids;
 mod intake;
+mod kept;
 mod lanes;
 mod limits;
 mod loops;

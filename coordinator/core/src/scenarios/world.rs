@@ -11,7 +11,8 @@ use keylane_model::{
     Body, Event, Input, Outcome, Protocol, Rules, TenureId, Text, Time, codec,
     view::{Obstacle, Reply, Status},
     wire::{
-        Capacity, Command, Holding, Lease, LeaseState, Order, RouteRoom, Task, TaskResult, Verdict,
+        Author, Capacity, Command, Holding, Lease, LeaseState, Order, Request, RouteRoom, Task,
+        TaskResult, Verdict,
     },
 };
 
@@ -173,6 +174,7 @@ impl World {
                 Effect::Reply { reply, .. } => self.reply = Some(reply),
                 Effect::Arrived { .. }
                 | Effect::Left(_)
+                | Effect::Audited(_)
                 | Effect::Delete(_)
                 | Effect::Noticed { .. } => {}
             }
@@ -365,6 +367,24 @@ impl World {
         }
         self.commit();
         self.reply.take().expect("each command gets a reply")
+    }
+
+    /// A control of ann's, whose steps are all taken. Returns the reply to each.
+    pub fn request(&mut self, command: Command, reason: Option<&str>) -> Vec<Reply> {
+        let author = Author { who: "ann".into(), claimed: true, reason: reason.map(Into::into) };
+        let (run, mut next, mut replies) = (self.tokens + 1, Some(command), Vec::new());
+        while let Some(command) = next.take() {
+            self.tokens += 1;
+            self.core.handle_request(self.tokens, Request { command, author: author.clone(), run });
+            self.advance("0s");
+            replies.extend(self.reply.take());
+            next = replies.last().and_then(|reply| reply.next.as_deref().cloned());
+        }
+        replies
+    }
+
+    pub fn take_reply(&mut self) -> Option<Reply> {
+        self.reply.take()
     }
 
     pub fn running(&self) -> String {

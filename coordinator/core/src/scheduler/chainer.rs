@@ -99,6 +99,7 @@ impl Chainer {
                 && next.details().delayed_until.is_none_or(|at| at <= now)
                 && next.location != InputLocation::Gone
                 && !next.is_flawed()
+                && state.pauses().holding(next, state.routes()).next().is_none()
         };
         let most = most.min(linked + MOST_LINKS.saturating_sub(state.chains().links()));
         let mut bytes = 0;

@@ -39,7 +39,8 @@ pub enum WaitReason {
     Chained,
     Held,
     Blocked,
-    KeyPaused,
+    /// By a pause of its key, or a broad one.
+    Paused,
     GroupHalted,
     Behind(Seq),
     Until(Timer, Time),
@@ -84,7 +85,7 @@ impl WaitReason {
     pub fn can_expire(self) -> bool {
         match self {
             Self::Running | Self::InBatch | Self::Chained | Self::Held | Self::Blocked => false,
-            Self::KeyPaused | Self::GroupHalted | Self::Behind(_) | Self::Until(..) => true,
+            Self::Paused | Self::GroupHalted | Self::Behind(_) | Self::Until(..) => true,
         }
     }
 }
@@ -121,8 +122,8 @@ pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readine
         at.filter(|&at| at > now).map(|at| Readiness::Waiting(WaitReason::Until(timer, at)))
     };
     let waiting = checked.err().or_else(|| {
-        if state.lanes().is_paused(&record.key) {
-            Some(Readiness::Waiting(WaitReason::KeyPaused))
+        if state.is_paused(record) {
+            Some(Readiness::Waiting(WaitReason::Paused))
         } else if retry_at.is_some() || !record.is_in_lane() {
             until(Timer::Backoff, retry_at)
         } else {

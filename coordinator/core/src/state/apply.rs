@@ -44,6 +44,16 @@ impl State {
                 changes.openings.limits.push(key.clone());
                 changes.openings.stalled |= breaker.open.is_some();
             }
+            Fact::Audit(fact) => {
+                let answered = parts.audit.apply(fact, parts.routes.capacity(), now);
+                changes.effects.extend(answered.map(|entry| Effect::Audited(Box::new(entry))));
+            }
+            Fact::Pause(fact) => parts.pauses.apply(fact, now),
+            Fact::Keep(fact) => {
+                for ended in parts.keeping.apply(fact) {
+                    self.release_unless_needed(ended.seq, &ended.record, changes);
+                }
+            }
             Fact::Tenant(fact) => parts.tenants.apply(fact),
             Fact::Memory(fact) => parts.memory.apply(fact, &parts.routes, now),
             Fact::Dedupe(fact) => parts.dedupe.apply(fact, &parts.routes, now),

@@ -12,6 +12,9 @@ impl State {
         parts.dead_letters.rebuild();
         parts.groups.rebuild();
         parts.results.rebuild();
+        parts.audit.rebuild();
+        parts.pauses.rebuild();
+        parts.keeping.rebuild();
         parts.reply_lists.rebuild();
         let events = || parts.lanes.events().iter().map(|(seq, record)| (*seq, record));
         parts
@@ -32,7 +35,11 @@ impl State {
         let mut inputs = Inputs::default();
         let originals = parts.follow_ups.originals();
         let originals = originals.filter(|(seq, _)| parts.dead_letters.get(*seq).is_none());
-        let owners = events().chain(parts.dead_letters.records()).chain(originals);
+        let unstored = parts.keeping.unstored().map(|ended| (ended.seq, &ended.record));
+        let unstored = unstored.filter(|(seq, _)| {
+            parts.dead_letters.get(*seq).is_none() && parts.follow_ups.original(*seq).is_none()
+        });
+        let owners = events().chain(parts.dead_letters.records()).chain(originals).chain(unstored);
         owners.for_each(|(seq, it)| inputs.keep(seq, it));
         Self { parts, priorities, inputs }
     }
@@ -55,6 +62,9 @@ impl State {
         assert_eq!(self.priorities.derived(), rebuilt.priorities.derived(), "the priorities");
         assert_eq!(self.results().bytes(), rebuilt.results().bytes(), "the results' bytes");
         assert_eq!(self.reply_lists().weight(), rebuilt.reply_lists().weight(), "the lists' bytes");
+        assert_eq!(self.audit().bytes(), rebuilt.audit().bytes(), "the audit's bytes");
+        assert_eq!(self.pauses().derived(), rebuilt.pauses().derived(), "the pauses' indexes");
+        assert_eq!(self.keeping().weight(), rebuilt.keeping().weight(), "what is to be kept");
         for outcomes in self.results().outcomes() {
             let is_unpublished = self.unpublished().get(*outcomes.end()).is_some();
             assert!(

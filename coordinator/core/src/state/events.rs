@@ -15,6 +15,7 @@ use crate::{
         ending::Ending,
         finished::Finished,
         follow_ups::{FollowUpFact, OwnFields},
+        keeping::Ended,
         reply_lists::ListEntry,
     },
 };
@@ -75,13 +76,42 @@ impl State {
     pub(super) fn end(&mut self, seq: Seq, ending: &Ending, changes: &mut Changes) {
         let Some(mut record) = self.remove(seq, changes) else { return };
         if let Some(member) = &record.details().member {
-            self.parts.groups.end_step(member, ending, record.is_touched());
+            let output = record.progress.as_ref().map_or("", |progress| &progress.last.output);
+            self.parts.groups.end_step(member, ending, record.is_touched(), output);
         }
         let progress = record.progress.take();
-        self.finish(seq, record, progress.as_deref(), ending, None, changes);
+        self.finish_and_keep(seq, record, progress.as_deref(), ending, changes);
         for &seq in progress.iter().filter_map(|progress| progress.batch.as_ref()).flatten() {
             if let Some(record) = self.remove(seq, changes) {
-                self.finish(seq, record, progress.as_deref(), ending, None, changes);
+                self.finish_and_keep(seq, record, progress.as_deref(), ending, changes);
+            }
+        }
+    }
+
+    fn finish_and_keep(
+        &mut self,
+        seq: Seq,
+        record: Record,
+        progress: Option<&Progress>,
+        ending: &Ending,
+        changes: &mut Changes,
+    ) {
+        let route = &self.routes()[record.route];
+        let can_run_again = || !record.is_flawed() && record.location != InputLocation::Gone;
+        let kept = (route.rule.keep.is_some() && can_run_again()).then(|| {
+            let mut record = record.clone();
+            record.details.iter_mut().for_each(|details| details.waits.clear());
+            let (route, outcome, finished) = (route.name.clone(), ending.kind(), self.now());
+            let number = self.unpublished().next_number();
+            Ended { seq, number, route, outcome, finished, record }
+        });
+        self.finish(seq, record, progress, ending, None, changes);
+        if let Some(ended) = kept {
+            let (is_owned, capacity) = (self.input_owner(seq).is_some(), self.routes().capacity());
+            if self.parts.keeping.add(ended, capacity)
+                && let Some(record) = self.parts.keeping.record(seq).filter(|_| !is_owned)
+            {
+                self.inputs.keep(seq, record);
             }
         }
     }
@@ -93,6 +123,7 @@ impl State {
         self.inputs.keep(seq, &record);
         self.parts.dead_letters.relocate(seq, location);
         self.parts.follow_ups.relocate(seq, location);
+        self.parts.keeping.relocate(seq, location);
         self.parts.lanes.update(seq, &mut changes.touched, |old| *old = record);
     }
 

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use keylane_model::{
     Fence, Seq, TenureId, Text, Time,
     plan::NO_URL_KEY,
-    wire::{Order, Task},
+    view::KeptView,
+    wire::{Order, OutcomeFilter, Task},
 };
 
 use crate::{
+    audit::Audit,
     dedupe::{digests, ids::Dedupe},
     effect::{Address, Effect},
     groups::all::Groups,
@@ -23,9 +25,16 @@ use crate::{
     leadership::Leadership,
     limits::all::Limits,
     outcomes::{
-        dead_letters::DeadLetters, draft::Draft, follow_ups::FollowUps, index::OutcomeIndex,
-        reply_lists::ReplyLists, results::Results, unpublished::Unpublished,
+        dead_letters::DeadLetters,
+        draft::Draft,
+        follow_ups::FollowUps,
+        index::OutcomeIndex,
+        keeping::{Ended, Keeping},
+        reply_lists::ReplyLists,
+        results::Results,
+        unpublished::Unpublished,
     },
+    pauses::Pauses,
     replays::{ledger::Ledger, standing},
     rules::{memory::Memory, routes::Routes},
     segments::all::Segments,
@@ -64,6 +73,9 @@ pub struct Parts {
     pub reply_lists: ReplyLists,
     pub segments: Segments,
     pub outcome_index: OutcomeIndex,
+    pub audit: Audit,
+    pub pauses: Pauses,
+    pub keeping: Keeping,
 }
 
 macro_rules! readers {
@@ -94,7 +106,10 @@ impl State {
         results: Results,
         reply_lists: ReplyLists,
         segments: Segments,
-        outcome_index: OutcomeIndex
+        outcome_index: OutcomeIndex,
+        audit: Audit,
+        pauses: Pauses,
+        keeping: Keeping
     );
 
     pub fn inputs(&self) -> &Inputs {
@@ -118,11 +133,18 @@ impl State {
             >= self.routes().capacity().waiting_bytes
     }
 
-    /// The unfinished event, dead letter or follow-up that needs this input.
+    /// The unfinished event, dead letter, follow-up or event to be kept that needs this input.
     pub fn input_owner(&self, seq: Seq) -> Option<&Record> {
         (self.lanes().event(seq))
             .or_else(|| Some(&self.dead_letters().get(seq)?.record))
             .or_else(|| self.follow_ups().original(seq))
+            .or_else(|| self.keeping().record(seq))
+    }
+
+    /// Whether a pause of its key or a broad one holds the event. That of a route is a limit's.
+    pub(crate) fn is_paused(&self, record: &Record) -> bool {
+        self.lanes().is_paused(&record.key)
+            || self.pauses().holding(record, self.routes()).next().is_some()
     }
 
     /// The unfinished events that have this id, or were split from the message that had it.
@@ -134,6 +156,28 @@ impl State {
                 || (record.message_id() == Some(id) && self.routes()[record.route].has_split)
         });
         BTreeSet::from_iter(own.chain(others.map(|(seq, _)| seq))).into_iter()
+    }
+
+    /// The events to write to KEPT. Their outcomes are published, so their ends are committed.
+    pub fn due_to_keep(&self) -> impl Iterator<Item = &Ended> {
+        let published = self.unpublished().published().count;
+        self.keeping().unstored().filter(move |ended| ended.number < published)
+    }
+
+    /// The event as a replay lists it, if it matches and its route's `keep` has not run out.
+    pub fn kept_view(
+        &self,
+        (message, ended): (u64, &Ended),
+        filter: &OutcomeFilter,
+        now: Time,
+    ) -> Option<KeptView> {
+        let keep = self.routes().rules().routes.get(&ended.route)?.keep?;
+        (ended.matches(filter) && now.since(ended.finished) <= keep).then(|| KeptView {
+            event: standing::of_kept(self, ended),
+            message,
+            age: ended.record.age(ended.seq),
+            outcome: ended.outcome,
+        })
     }
 
     /// The follow-ups that wait, in the order in which they must be admitted.

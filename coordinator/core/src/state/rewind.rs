@@ -14,9 +14,11 @@ use crate::{
 
 impl State {
     pub(super) fn rewind(&mut self) {
-        let Parts { now, routes, memory, dedupe, segments, lanes, limits, .. } = &mut self.parts;
+        let Parts { now, routes, memory, dedupe, segments, lanes, limits, pauses, .. } =
+            &mut self.parts;
         routes.rewind(*now);
         limits.rewind(*now);
+        pauses.rewind(*now);
         memory.rewind(routes, *now);
         dedupe.rewind(*now);
         segments.rewind(*now);

@@ -55,5 +55,8 @@ sections!(
     "results": results,
     "reply_lists": reply_lists,
     "segments": segments,
-    "outcome_index": outcome_index
+    "outcome_index": outcome_index,
+    "audit": audit,
+    "pauses": pauses,
+    "keeping": keeping
 );

@@ -23,6 +23,10 @@ impl State {
             SegmentFact::Frozen(Table::Outcomes) => outcome_index.freeze(),
             SegmentFact::Sealed { table: Table::Ids, .. } => dedupe.drop_frozen(),
             SegmentFact::Sealed { table: Table::Outcomes, .. } => outcome_index.drop_frozen(),
+            SegmentFact::Dropped { table: Table::Outcomes, name, .. } => {
+                let dropped = segments.of(Table::Outcomes).iter().find(|it| it.name == *name);
+                dropped.into_iter().for_each(|segment| outcome_index.forget_keys(segment.until));
+            }
             SegmentFact::Merged { .. } | SegmentFact::Dropped { .. } => {}
         }
         segments.apply(fact, *now, &mut changes.released);

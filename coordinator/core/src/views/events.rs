@@ -14,6 +14,7 @@ const LANE_ROWS: usize = 20;
 const LANE_ROWS_IN_LIST: usize = 5;
 /// Bounds the count of a key's running events, which only a shared lane can reach.
 const STARTED_COUNTED: usize = 10_000;
+const IDS_SEARCHED: usize = 50_000;
 
 fn page<T>(mut rows: impl Iterator<Item = T>, limit: usize) -> Page<T> {
     Page { rows: rows.by_ref().take(limit.min(PAGE_ROWS)).collect(), more: rows.next().is_some() }
@@ -53,12 +54,15 @@ impl Views<'_> {
         let unfinished =
             lane.map_or(0, |lane| lane.events().len() as u64) + u64::from(step.is_some());
         let seqs = step.into_iter().chain(lane.iter().flat_map(|lane| lane.events()).copied());
+        let seqs = Vec::from_iter(seqs.take(rows));
         KeyView {
             key: key.clone(),
             waiting: unfinished - running,
             running,
             paused: self.state.lanes().is_paused(key),
-            events: seqs.take(rows).filter_map(|seq| self.event(seq)).collect(),
+            pauses: self
+                .pauses_on(key, seqs.iter().filter_map(|&seq| self.state.lanes().event(seq))),
+            events: seqs.into_iter().filter_map(|seq| self.event(seq)).collect(),
         }
     }
 
@@ -87,6 +91,15 @@ impl Views<'_> {
             priority: record.details().priority,
             earlier: earlier.cloned().collect(),
         })
+    }
+
+    /// The ids that start so among the newest unfinished events, dead letters and unpublished outcomes.
+    pub fn ids_starting(&self, prefix: &str) -> impl Iterator<Item = Text> {
+        let events = self.state.lanes().events().iter().rev().map(|(_, record)| &record.id);
+        let letters = self.state.dead_letters().letters().iter().rev().map(|(_, it)| &it.record.id);
+        let ended = self.state.unpublished().iter().map(|finished| &finished.outcome.id);
+        let ids = events.take(IDS_SEARCHED).chain(letters.take(IDS_SEARCHED)).chain(ended);
+        ids.filter(move |id| id.starts_with(prefix)).cloned()
     }
 
     /// What the state knows of an id, and where its input is. The rest is in HISTORY.

@@ -1,11 +1,13 @@
 //! The state as operators see it. No view costs more than a page of rows, however much waits.
 
 mod context;
+mod controls;
 mod crowding;
 mod events;
 mod ids;
 mod limits;
 mod obstacle;
+mod shell;
 mod status;
 
 pub use context::Views;

@@ -1,8 +1,12 @@
 //! Why an event is not running, in words, with the command that clears it.
 
-use keylane_model::{Seq, Time, view::Obstacle, wire::still_running};
+use keylane_model::{
+    Seq, Time,
+    view::Obstacle,
+    wire::{Selection, still_running},
+};
 
-use super::context::Views;
+use super::{context::Views, shell::argument};
 use crate::{
     lanes::record::Record,
     limits::{
@@ -28,23 +32,6 @@ fn until(at: Time, obstacle: Obstacle) -> Obstacle {
 
 fn cleared_by(command: String, obstacle: Obstacle) -> Obstacle {
     Obstacle { remedy: Some(format!("keylane {command}")), ..obstacle }
-}
-
-/// A sender's text as the last argument of a command that an operator will paste into a shell.
-fn argument(text: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@+,".contains(c);
-    let quoted = if text.chars().all(plain) {
-        text.to_owned()
-    } else if text.chars().any(char::is_control) {
-        let escaped = text.bytes().map(|byte| match plain(byte.into()) {
-            true => char::from(byte).to_string(),
-            false => format!("\\x{byte:02x}"),
-        });
-        format!("$'{}'", escaped.collect::<String>())
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    };
-    if text.starts_with('-') { format!("-- {quoted}") } else { quoted }
 }
 
 /// `key` is already an [`argument`].
@@ -125,8 +112,12 @@ impl Views<'_> {
                     format!("it blocks its key, since attempt {attempt} was its last: {error}");
                 cleared_by(format!("retry {key}"), obstacle("blocked", detail))
             }
-            WaitReason::KeyPaused => {
-                cleared_by(format!("resume {key}"), obstacle("paused", "its key is paused"))
+            WaitReason::Paused if self.state.lanes().is_paused(&record.key) => {
+                self.paused("its key", Selection::of_key(record.key.clone()))
+            }
+            WaitReason::Paused => {
+                let selection = self.state.pauses().holding(record, self.state.routes()).next()?;
+                self.paused(&selection.to_string(), selection.clone())
             }
             WaitReason::GroupHalted => {
                 let group = record.details().member.as_ref().map_or("", |member| &member.group);
@@ -154,6 +145,13 @@ impl Views<'_> {
         })
     }
 
+    fn paused(&self, what: &str, selection: Selection) -> Obstacle {
+        let pause = self.pause(selection);
+        let by = pause.author.map(|author| format!(" by {author}")).unwrap_or_default();
+        let found = obstacle("paused", format!("{what} is paused{by}"));
+        Obstacle { until: pause.until, remedy: Some(pause.remedy), ..found }
+    }
+
     /// The executor that says that a held event's action is still running.
     pub(super) fn witness(&self, record: &Record) -> Option<&Tenure> {
         let fence = record.progress.as_ref().filter(|_| record.is_unaccounted())?.last.fence;
@@ -174,7 +172,12 @@ impl Views<'_> {
             ),
             false => detail,
         };
-        let remedy = match self.obstacle(seq) {
+        let ahead = self.obstacle(seq);
+        if let Some(pause) = ahead.as_ref().filter(|it| it.kind == "paused") {
+            let detail = format!("{detail}, and {}", pause.detail);
+            return Some(Obstacle { kind: "behind".into(), detail, ..pause.clone() });
+        }
+        let remedy = match ahead {
             // These end by themselves, and no command ends them sooner.
             Some(Obstacle { kind, .. }) if matches!(&*kind, "grace" | "still_running") => None,
             Some(Obstacle { remedy: Some(remedy), .. }) => Some(remedy),
@@ -232,10 +235,7 @@ impl Views<'_> {
                 let detail = format!("{limit} is no longer in the config; add it again, or cancel");
                 obstacle("removed", detail)
             }
-            Hold::RoutePaused => {
-                let paused = obstacle("paused", format!("{limit} is paused"));
-                cleared_by(format!("resume --route {name}"), paused)
-            }
+            Hold::RoutePaused => return self.paused(&limit, Selection::of_route(name.clone())),
             Hold::Results => {
                 let detail = format!(
                     "{limit} waits, since too many results wait for HISTORY or for their follow-ups"
@@ -334,18 +334,5 @@ impl Views<'_> {
                 obstacle("no_room", format!("every executor of pool {pool} is full")),
             ),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::argument;
-
-    #[test]
-    fn a_key_in_a_remedy_stays_one_argument() {
-        assert_eq!(argument("web-1"), "web-1");
-        assert_eq!(argument("it's $(x)"), r"'it'\''s $(x)'");
-        assert_eq!(argument("a\nb"), r"$'a\x0ab'");
-        assert_eq!(argument("--all"), "-- --all");
     }
 }

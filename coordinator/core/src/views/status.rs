@@ -82,6 +82,7 @@ impl Views<'_> {
                 .take(LISTED)
                 .map(|(key, ())| key.clone())
                 .collect(),
+            pauses: self.pauses(LISTED),
             fights: state.incidents().fights().collect(),
             incidents: state.incidents().latest().collect(),
             warnings: (warnings.into_iter().flatten().map(String::from))
@@ -197,6 +198,10 @@ impl Views<'_> {
                 MemberPhase::Failed => "failed",
             }),
             obstacle: group.step(index).and_then(|seq| self.obstacle(seq)),
+            output: (group.step(index))
+                .and_then(|seq| self.state.lanes().event(seq)?.progress.as_ref())
+                .map(|progress| progress.last.output.clone())
+                .filter(|output| !output.is_empty()),
         });
         Some(GroupView {
             name: name.clone(),
@@ -205,6 +210,7 @@ impl Views<'_> {
             settled: group.is_settled(),
             ready: group.ready(),
             halted: group.halted.clone(),
+            halted_output: group.halted_output.clone(),
             settled_version: group.settled_version.clone(),
             members: members.collect(),
         })

@@ -1,5 +1,6 @@
 //! The leader's background work. Each part owns its state, and this file only connects them.
 
+mod archiver;
 mod lease_auditor;
 mod offloader;
 mod orphan_sweeper;
@@ -22,6 +23,7 @@ use tokio::{
 };
 
 use self::{
+    archiver::{Archived, Archiver},
     lease_auditor::{Audited, LeaseAuditor},
     offloader::Offloader,
     orphan_sweeper::OrphanSweeper,
@@ -48,6 +50,7 @@ pub enum Completed {
     Listing(ObjectListing),
     Survey(Surveyed),
     Segment(Written),
+    Archive(Archived),
 }
 
 pub struct Maintenance {
@@ -61,6 +64,7 @@ pub struct Maintenance {
     sweeper: OrphanSweeper,
     keeper: RoomKeeper,
     segments: SegmentKeeper,
+    pub archiver: Archiver,
 }
 
 impl Maintenance {
@@ -85,6 +89,7 @@ impl Maintenance {
             sweeper: OrphanSweeper::new(listings, loader.clone()),
             keeper: RoomKeeper::new(loader.clone()),
             segments: SegmentKeeper::new(context.clone()),
+            archiver: Archiver::new(loader.clone()),
             trim_points,
             usage,
         }
@@ -118,6 +123,7 @@ impl Maintenance {
     pub fn start_due(&mut self, leader: &mut Leader, cache: &InputCache) {
         let now = self.context.now();
         self.segments.seal_if_due(leader, now);
+        self.archiver.start_if_due(leader.core(now), now.elapsed);
         let now = now.elapsed;
         self.auditor.start_if_due(leader, now);
         self.snapshotter.request_if_due(leader, now);
@@ -135,6 +141,7 @@ impl Maintenance {
             offloaded = self.offloader.finished() => offloaded.map(Completed::Offload),
             surveyed = self.keeper.finished() => surveyed.map(Completed::Survey),
             written = self.segments.finished() => written.map(Completed::Segment),
+            archived = self.archiver.finished() => archived.map(Completed::Archive),
             Ok(()) = self.usage.changed() => Ok(Completed::Measurement),
             Some(listing) = self.sweeper.next_listing() => Ok(Completed::Listing(listing)),
         }
@@ -156,6 +163,9 @@ impl Maintenance {
                 self.segments.handle_measured(leader, &usage, now);
             }
             Completed::Segment(written) => self.segments.finish(written, leader.core(now), now),
+            Completed::Archive(archived) => {
+                self.archiver.finish(archived, leader.core(now), now.elapsed)
+            }
             Completed::Survey(found) => {
                 self.keeper.finish(found, leader.core(now), cache, now.elapsed)
             }

@@ -63,7 +63,9 @@ impl Checker {
                 }
             }
             Control::Lease(lease) => self.lease_stored(lease),
-            Control::Command { token, command } => {
+            Control::Command { .. } => panic!("a command does not say who gave it"),
+            Control::Request { token, request } => {
+                let command = &request.command;
                 if let Command::Cancel { id } = command {
                     self.executors.cancelled.insert(id.clone());
                 }

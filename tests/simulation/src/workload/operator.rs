@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use keylane_config::Config;
 use keylane_model::{
     view::{KeyView, PAGE_ROWS, Page, Query, Status},
-    wire::{Command, DeadFilter, GroupCommand, Scale, Settlement, Target},
+    wire::{Author, Command, DeadFilter, GroupCommand, Request, Scale, Settlement, Target},
 };
 use keylane_service::{broker::Broker, client};
 
@@ -107,8 +107,9 @@ impl World {
 
     pub(super) fn command(&mut self, command: Command) {
         let asked = command.clone();
+        let request = Request { command, author: Author::unknown(), run: 0 };
         self.request(
-            async |broker| client::command(&broker, command).await,
+            async |broker| client::command(&broker, request).await,
             move |world, reply| {
                 trace!(world, "{asked:?} is answered with {reply:?}");
                 let is_replay = matches!(asked, Command::Replay(_)) && reply.is_ok();

@@ -117,6 +117,8 @@ tables! {
         idempotent: Bool,
         /// Keep the action's whole result, up to 64 KiB, in the outcome.
         result: Bool,
+        /// How long ended events are kept whole, for `keylane replay`.
+        keep: Duration,
     }
 
     struct DebounceKeys {

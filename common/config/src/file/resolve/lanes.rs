@@ -29,6 +29,7 @@ impl Resolver<'_> {
         rule.cooldown = lane.cooldown.get();
         rule.delay = self.delay(&lane.delay, scope);
         rule.expire = lane.expire.get();
+        rule.keep = lane.keep.get();
         rule.contention = lane.contention.value().and_then(|keys| self.contention(keys, scope));
         rule.pinned = lane.pinned.get().unwrap_or(false);
         rule.block = lane.on_failure.get() == Some(OnFailureChoice::Block);

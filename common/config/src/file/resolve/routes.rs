@@ -39,8 +39,12 @@ impl Resolver<'_> {
         self.follow_ups(route, &mut rule);
         let name = Text::from(at.name.as_str());
         if let Some(kind) = kind {
-            // Release 0.1 would give events with the same id the same `Idempotency-Key`.
-            if matches!(kind, ActionKind::Worker(_)) || rule.dedupe != DedupeRule::Route {
+            // Release 0.1 would give events with the same id the same `Idempotency-Key`, and
+            // a replayed success its old one.
+            if matches!(kind, ActionKind::Worker(_))
+                || rule.dedupe != DedupeRule::Route
+                || rule.keep.is_some()
+            {
                 rule.executor_protocol = rule.executor_protocol.max(Protocol::CURRENT);
             }
             config.actions.insert(name.clone(), complete_action(kind, &route.run, idempotent));

@@ -12,9 +12,8 @@ import {
 const ROWS = 50;
 /** Events that a lane draws. */
 const CARS = 16;
-/** The newest dead letters that are searched for a key, and the outcomes that are shown of it. */
-const LETTERS = 100;
-const OUTCOMES = 10;
+/** A page of a key's history. */
+const OUTCOMES = 20;
 
 /**
  * The event that explains the lane: the first that waits for more than its turn, else the front.
@@ -94,20 +93,16 @@ export function verdict(event, status, more) {
     h("div.buttons", {}, clearControls(event), resume, more));
 }
 
-/**
- * Outcomes are not indexed by key, so these are only the key's among the latest of all.
- * @param {string} name
- */
+/** @param {string} name */
 export async function latestOutcomes(name) {
-  const [recent, letters] = await Promise.all([ask.recent(), ask.dead({}, LETTERS)]);
-  const bySeq = new Map([...recent, ...letters.rows].filter((own) => own.key === name).map((own) => [own.seq, own]));
-  return [...bySeq.values()].sort((a, b) => b.seq - a.seq).slice(0, OUTCOMES);
+  return (await ask.history(name, null, OUTCOMES)).rows;
 }
 
 /** @type {Draw} */
 export async function key(params, coming) {
   const name = params.get("key") || "";
-  const [status, view, outcomes] = await Promise.all([coming, ask.why(name), latestOutcomes(name)]);
+  const from = Number(params.get("from")) || null;
+  const [status, view, past] = await Promise.all([coming, ask.why(name), ask.history(name, from, OUTCOMES)]);
   const event = telling(view);
   const unseen = view.waiting + view.running - view.events.length;
   const rows = view.events.map((own) => ({
@@ -127,7 +122,8 @@ export async function key(params, coming) {
       ? table(["Event.lead", "Route.word", "Arrived.when", "Why.wide", "Controls.controls"], rows)
       : empty("Nothing waits on this key", "Every event that was admitted for it has ended."),
     unseen > 0 && `and ${count(unseen)} more behind these`),
-    outcomes.length > 0 && card("Among the latest outcomes and dead letters", outcomeTable(outcomes)),
+    past.rows.length > 0 && card("History", outcomeTable(past.rows)),
+    pager(!!from && href("key", { key: name }), !!past.next && href("key", { key: name, from: String(past.next) })),
   ];
   return { title: `Key ${name}`, content };
 }
