@@ -8,11 +8,15 @@
 const AHEAD: usize = 2048;
 /// Executors count as quick when at least this many actions end in one tick.
 const QUICK: usize = 500;
+/// From this many, they may be quick, and slow only because a burst takes the leader's time.
+const PERHAPS_QUICK: usize = 50;
 
 #[derive(Default)]
 pub struct Backpressure {
     this_tick: usize,
     last_tick: usize,
+    /// Whether a batch was admitted since the last commit.
+    has_admitted: bool,
 }
 
 impl Backpressure {
@@ -24,10 +28,20 @@ impl Backpressure {
         self.last_tick = std::mem::take(&mut self.this_tick);
     }
 
-    /// Intake is held only if the `cached` events will have run within ten ticks.
+    pub fn note_admission(&mut self) {
+        self.has_admitted = true;
+    }
+
+    pub fn note_commit(&mut self) {
+        self.has_admitted = false;
+    }
+
+    /// Intake is held only if the `cached` events will have run within ten ticks. Until that is
+    /// known it gets one batch for each commit, or a burst would be in before the first tick ends.
     pub fn holds_intake(&self, cached: usize) -> bool {
         let rate = self.last_tick.max(self.this_tick);
-        rate >= QUICK && (AHEAD..AHEAD + 10 * rate).contains(&cached)
+        let drains_soon = rate >= QUICK && cached < AHEAD + 10 * rate;
+        cached >= AHEAD && (drains_soon || (rate >= PERHAPS_QUICK && self.has_admitted))
     }
 }
 
@@ -47,6 +61,17 @@ mod tests {
             [false, true, false]
         );
         backpressure.tick();
+        assert!(!backpressure.holds_intake(AHEAD));
+    }
+
+    #[test]
+    fn executors_that_may_be_quick_let_one_batch_into_each_commit() {
+        let mut backpressure = Backpressure::default();
+        backpressure.note_admission();
+        assert!(!backpressure.holds_intake(AHEAD));
+        (0..PERHAPS_QUICK).for_each(|_| backpressure.count_run());
+        assert_eq!([AHEAD - 1, AHEAD].map(|it| backpressure.holds_intake(it)), [false, true]);
+        backpressure.note_commit();
         assert!(!backpressure.holds_intake(AHEAD));
     }
 }

@@ -236,6 +236,7 @@ impl<'a> ActiveLeader<'a> {
         let now = self.context.now();
         match update {
             InboxUpdate::Arrivals(arrivals, position) => {
+                self.backpressure.note_admission();
                 self.admit(Admission::Inbox(arrivals, position))
             }
             InboxUpdate::Gap(detail) => {
@@ -328,6 +329,7 @@ impl<'a> ActiveLeader<'a> {
     /// Does all that a stored commit allows, without waiting for any of it.
     fn handle_commit(&mut self, committed: Committed) {
         self.configurer.handle_commit(&committed);
+        self.backpressure.note_commit();
         let Committed {
             effects, inbox, inbox_floor, control, snapshots, to_snapshot, written, ..
         } = committed;

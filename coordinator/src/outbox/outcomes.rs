@@ -1,17 +1,23 @@
 //! Stores outcomes in HISTORY, then sends them to the live feed and to senders that wait for them.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_nats::Subject;
 use bytes::Bytes;
 use keylane_core::Finished;
 use keylane_model::{ActionResult, Input, Outcome, OutcomeKind, Reason, Text, limits::PACK_BYTES};
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, timeout_at},
+};
 
 use super::{answers::Answerer, publish::best_effort};
 use crate::{context::Context, metrics::OutcomeMetrics};
 
 const OUTCOMES_PER_FLUSH: usize = 1024;
+/// No task waits for HISTORY, so fewer outcomes than this are written at most once in [`FLUSH_GAP`].
+const SMALL_FLUSH: usize = 64;
+const FLUSH_GAP: Duration = Duration::from_millis(10);
 const DEAD_LOGGED_A_MINUTE: u32 = 20;
 
 pub struct Outgoing {
@@ -22,6 +28,10 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
+    fn is_awaited(&self) -> bool {
+        !self.finished.waits.is_empty() || !self.finished.lists.is_empty()
+    }
+
     fn with_result(&self) -> Cow<'_, Outcome> {
         match &self.result {
             Some(result) => Cow::Owned(self.finished.outcome.0.clone().with_result(result)),
@@ -41,7 +51,10 @@ pub async fn publish(
     let (history, mut metrics) = (subjects.history(), OutcomeMetrics::default());
     let (mut outgoing, mut log) = (Vec::new(), OutcomeLog::default());
     let mut feeds = BTreeMap::<(Text, OutcomeKind), Subject>::new();
+    let mut next_flush = Instant::now();
     while queue.recv_many(&mut outgoing, OUTCOMES_PER_FLUSH).await > 0 {
+        gather(&mut queue, &mut outgoing, next_flush).await;
+        next_flush = Instant::now() + FLUSH_GAP;
         let mut rest = &outgoing[..];
         while !rest.is_empty() {
             let (lines, ends) = pack(rest);
@@ -58,7 +71,7 @@ pub async fn publish(
                 start = end;
                 log.outcome(outcome);
                 metrics.count(outcome);
-                if !finished.waits.is_empty() || !finished.lists.is_empty() {
+                if one.is_awaited() {
                     answerer.answer(finished, one.with_result().into_owned()).await;
                 }
             }
@@ -69,6 +82,19 @@ pub async fn publish(
         }
         outgoing.clear();
     }
+}
+
+/// Adds to a small flush until `by`, unless a sender waits for one of its outcomes.
+async fn gather(
+    queue: &mut mpsc::UnboundedReceiver<Outgoing>,
+    outgoing: &mut Vec<Outgoing>,
+    by: Instant,
+) {
+    while outgoing.len() < SMALL_FLUSH
+        && Instant::now() < by
+        && !outgoing.iter().any(Outgoing::is_awaited)
+        && let Ok(1..) = timeout_at(by, queue.recv_many(outgoing, OUTCOMES_PER_FLUSH)).await
+    {}
 }
 
 /// Encodes as many outcomes as fit in one message, as JSON lines. Also returns where each line

@@ -10,7 +10,7 @@ use std::{
 pub use self::page::{Page, prefix};
 
 /// Every page but a segment's last has this many blocks.
-pub const PAGE_BLOCKS: usize = 128;
+pub const PAGE_BLOCKS: usize = 256;
 
 pub struct SegmentIndex {
     /// The first key of each page, apart from the pages so that a search stays in the CPU's cache.

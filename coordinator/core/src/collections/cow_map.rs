@@ -1,69 +1,57 @@
 //! An ordered map whose clone shares its entries, so that a snapshot stalls nothing.
 //!
-//! Entries sit in short sorted leaves that are copied on first write. The persistent maps on offer
-//! leave their nodes a third to a half empty, which ten million ids cannot afford.
+//! It is a tree of three levels. Entries sit in short sorted leaves, and leaves in branches; both are
+//! copied on first write. The persistent maps on offer leave their nodes a third to a half empty,
+//! which ten million entries cannot afford.
 
-use std::{
-    borrow::Borrow,
-    collections::{BTreeMap, VecDeque},
-    fmt,
-    marker::PhantomData,
-    ops::Bound::{Included, Unbounded},
-    sync::Arc,
-};
+use std::{borrow::Borrow, collections::VecDeque, fmt, marker::PhantomData, sync::Arc};
 
-use keylane_model::Seq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::SerializeSeq};
 
+use super::search::{Finger, Key, Path, search};
+
 const LEAF: usize = 64;
+/// Tests fill a few leaves, and must still split branches.
+const BRANCH: usize = if cfg!(test) { 4 } else { 128 };
 /// Leaves grow by this many entries rather than by doubling. Its multiples suit the allocator.
 const GROWTH: usize = 8;
 
 /// A ring buffer, since events mostly leave in the order in which they came.
 type Leaf<K, V> = Arc<VecDeque<(K, V)>>;
+/// Each child stands behind a lower bound of its keys. None is empty.
+type Children<K, Child> = Vec<(K, Child)>;
+type Branch<K, V> = Arc<Children<K, Leaf<K, V>>>;
 
 #[derive(Clone, Debug)]
 pub struct CowMap<K, V> {
-    /// By a lower bound of their keys. None is empty.
-    leaves: BTreeMap<K, Leaf<K, V>>,
+    branches: Children<K, Branch<K, V>>,
     len: usize,
+    last_found: Finger,
 }
 
 impl<K, V> Default for CowMap<K, V> {
     fn default() -> Self {
-        Self { leaves: BTreeMap::new(), len: 0 }
+        Self { branches: Vec::new(), len: 0, last_found: Finger::default() }
     }
 }
 
-fn search<K: Borrow<Q>, V, Q: Ord + ?Sized>(
-    leaf: &VecDeque<(K, V)>,
-    key: &Q,
-) -> Result<usize, usize> {
-    leaf.binary_search_by(|(own, _)| own.borrow().cmp(key))
+/// The child that has the key, or would get it.
+fn child_for<K: Borrow<Q>, Q: Key + ?Sized, C>(children: &[(K, C)], key: &Q) -> usize {
+    search(children.len(), |at| children[at].0.borrow(), key)
+        .unwrap_or_else(|above| above.saturating_sub(1))
 }
 
-/// Seqs are given out one by one and mostly leave in order, so a seq's distance from the last of its
-/// leaf is usually its distance in entries. That spares a search, which misses the CPU's cache.
-fn search_seq<V>(leaf: &VecDeque<(Seq, V)>, seq: Seq) -> Option<usize> {
-    let behind = leaf.back()?.0.0.checked_sub(seq.0)?;
-    let least = (leaf.len() - 1).saturating_sub(behind as usize);
-    if leaf[least].0 == seq { Some(least) } else { search(leaf, &seq).ok() }
-}
-
-impl<V: Clone> CowMap<Seq, V> {
-    /// As [`Self::get`], but faster where few seqs are missing.
-    pub fn at(&self, seq: Seq) -> Option<&V> {
-        let (_, leaf) = self.leaves.range(..=seq).next_back()?;
-        search_seq(leaf, seq).map(|at| &leaf[at].1)
+impl<K: Key + Clone, V: Clone> CowMap<K, V> {
+    fn of_leaves(leaves: impl Iterator<Item = (K, Leaf<K, V>)>) -> Self {
+        let (mut map, mut leaves) = (Self::default(), leaves.peekable());
+        while let Some((bound, _)) = leaves.peek() {
+            let (bound, branch) = (bound.clone(), Vec::from_iter(leaves.by_ref().take(BRANCH)));
+            map.len += branch.iter().map(|(_, leaf)| leaf.len()).sum::<usize>();
+            map.branches.push((bound, Arc::new(branch)));
+        }
+        map
     }
 
-    pub fn at_mut(&mut self, seq: Seq) -> Option<&mut V> {
-        let (_, leaf) = self.leaves.range_mut(..=seq).next_back()?;
-        search_seq(leaf, seq).map(|at| &mut Arc::make_mut(leaf)[at].1)
-    }
-}
-
-impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -72,19 +60,44 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
         self.len == 0
     }
 
-    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
+    fn at(&self, path: Path) -> Option<&(K, V)> {
+        self.branches.get(path.branch)?.1.get(path.leaf)?.1.get(path.entry)
+    }
+
+    /// Where the key is, or else where it belongs.
+    fn find<Q: Key + ?Sized>(&self, key: &Q) -> Result<Path, Path>
+    where
+        K: Borrow<Q>,
+    {
+        if self.is_empty() {
+            return Err(Path::default());
+        }
+        let last = self.last_found.get();
+        if self.at(last).is_some_and(|(own, _)| own.borrow() == key) {
+            return Ok(last);
+        }
+        let branch = child_for(&self.branches, key);
+        let leaves = &self.branches[branch].1;
+        let leaf = child_for(leaves, key);
+        let entries = &*leaves[leaf].1;
+        let found = search(entries.len(), |at| entries[at].0.borrow(), key);
+        let path = Path { branch, leaf, entry: found.unwrap_or_else(|at| at) };
+        self.last_found.set(path);
+        if found.is_ok() { Ok(path) } else { Err(path) }
+    }
+
+    pub fn get<Q: Key + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
     {
         self.entry(key).map(|(_, value)| value)
     }
 
-    pub fn entry<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&(K, V)>
+    pub fn entry<Q: Key + ?Sized>(&self, key: &Q) -> Option<&(K, V)>
     where
         K: Borrow<Q>,
     {
-        let (_, leaf) = self.leaves.range((Unbounded, Included(key))).next_back()?;
-        search(leaf, key).ok().map(|at| &leaf[at])
+        self.at(self.find(key).ok()?)
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
@@ -92,96 +105,130 @@ impl<K: Ord + Clone, V: Clone> CowMap<K, V> {
     }
 
     pub fn entry_mut(&mut self, key: &K) -> Option<(&K, &mut V)> {
-        let (_, leaf) = self.leaves.range_mut(..=key).next_back()?;
-        let at = search(leaf, key).ok()?;
-        let (key, value) = &mut Arc::make_mut(leaf)[at];
+        let path = self.find(key).ok()?;
+        let (key, value) = self.at_mut(path);
         Some((key, value))
     }
 
+    fn at_mut(&mut self, path: Path) -> &mut (K, V) {
+        let leaves = Arc::make_mut(&mut self.branches[path.branch].1);
+        &mut Arc::make_mut(&mut leaves[path.leaf].1)[path.entry]
+    }
+
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
-        let leaf = match self.leaves.range_mut(..=&key).next_back() {
-            Some((_, leaf)) => leaf,
-            None => {
-                let first = self.leaves.pop_first().map(|(_, leaf)| leaf).unwrap_or_default();
-                self.leaves.entry(key.clone()).or_insert(first)
-            }
+        let path = match self.find(&key) {
+            Ok(path) => return Some(std::mem::replace(&mut self.at_mut(path).1, value)),
+            Err(path) => path,
         };
-        let leaf = Arc::make_mut(leaf);
-        let is_last = leaf.back().is_none_or(|(last, _)| *last < key);
-        let at = match if is_last { Err(leaf.len()) } else { search(leaf, &key) } {
-            Ok(at) => return Some(std::mem::replace(&mut leaf[at].1, value)),
-            Err(at) => at,
-        };
+        if self.is_empty() {
+            self.branches.push((key.clone(), Arc::new(vec![(key.clone(), Leaf::default())])));
+        }
         self.len += 1;
-        if leaf.len() < LEAF {
-            if leaf.len() == leaf.capacity() {
-                leaf.reserve_exact(GROWTH);
+        let (branch_bound, leaves) = &mut self.branches[path.branch];
+        let leaves = Arc::make_mut(leaves);
+        let (leaf_bound, leaf) = &mut leaves[path.leaf];
+        if path.entry == 0 {
+            for bound in [branch_bound, leaf_bound].into_iter().filter(|bound| key < **bound) {
+                *bound = key.clone();
             }
-            leaf.insert(at, (key, value));
-            return None;
         }
-        // When keys are added in ascending order, keep the old leaf full and start a new one.
-        let half = if at == LEAF { LEAF } else { LEAF / 2 };
-        let mut upper = VecDeque::with_capacity(LEAF - half + GROWTH);
-        upper.extend(leaf.drain(half..));
-        match at.checked_sub(half) {
-            Some(at) => upper.insert(at, (key, value)),
-            None => leaf.insert(at, (key, value)),
+        if let Some(upper) = insert_or_split(Arc::make_mut(leaf), path.entry, (key, value)) {
+            leaves.insert(path.leaf + 1, (upper[0].0.clone(), Arc::new(upper)));
+            if leaves.len() > BRANCH {
+                let upper = leaves.split_off(BRANCH / 2);
+                self.branches.insert(path.branch + 1, (upper[0].0.clone(), Arc::new(upper)));
+            }
         }
-        leaf.shrink_to(leaf.len().next_multiple_of(GROWTH));
-        self.leaves.insert(upper[0].0.clone(), Arc::new(upper));
         None
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
-        let (bound, leaf) = self.leaves.range_mut(..=key).next_back()?;
-        let at = search(leaf, key).ok()?;
-        let leaf = Arc::make_mut(leaf);
-        let (_, value) = leaf.remove(at)?;
+        let path = self.find(key).ok()?;
+        let leaves = Arc::make_mut(&mut self.branches[path.branch].1);
+        let leaf = Arc::make_mut(&mut leaves[path.leaf].1);
+        let (_, value) = leaf.remove(path.entry)?;
         self.len -= 1;
         if leaf.is_empty() {
-            let bound = bound.clone();
-            self.leaves.remove(&bound);
-        } else if leaf.capacity() > leaf.len() + 2 * GROWTH {
+            leaves.remove(path.leaf);
+            if leaves.is_empty() {
+                self.branches.remove(path.branch);
+            }
+        } else if leaf.capacity() > 2 * (leaf.len() + GROWTH) {
             leaf.shrink_to((leaf.len() + 1).next_multiple_of(GROWTH));
         }
         Some(value)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &(K, V)> {
-        self.leaves.values().flat_map(|leaf| leaf.iter())
+        in_branches(&self.branches)
     }
 
     /// The entries from `start` on.
     pub fn from(&self, start: K) -> impl Iterator<Item = &(K, V)> {
-        let first = self.leaves.range(..=&start).next_back().map_or(&start, |(bound, _)| bound);
-        let entries = self.leaves.range(first.clone()..).flat_map(|(_, leaf)| leaf.iter());
-        entries.skip_while(move |(key, _)| *key < start)
+        let Path { branch, leaf, entry } = self.find(&start).unwrap_or_else(|path| path);
+        self.branches.get(branch).into_iter().flat_map(move |(_, leaves)| {
+            let rest =
+                in_leaves(&leaves[leaf + 1..]).chain(in_branches(&self.branches[branch + 1..]));
+            leaves[leaf].1.range(entry..).chain(rest)
+        })
     }
 
     /// The entries below `end`, downwards.
     pub fn below(&self, end: K) -> impl Iterator<Item = &(K, V)> {
-        let entries = self.leaves.range(..end.clone()).flat_map(|(_, leaf)| leaf.iter());
-        entries.rev().skip_while(move |(key, _)| *key >= end)
+        let Path { branch, leaf, entry } = self.find(&end).unwrap_or_else(|path| path);
+        self.branches.get(branch).into_iter().flat_map(move |(_, leaves)| {
+            let rest = in_branches(&self.branches[..branch]).chain(in_leaves(&leaves[..leaf]));
+            rest.chain(leaves[leaf].1.range(..entry)).rev()
+        })
     }
 
     /// Frees each leaf as it goes, so that a large map is never held twice.
-    pub fn convert<W>(self, convert: impl Fn(V) -> W) -> CowMap<K, W> {
-        let leaves = self.leaves.into_iter().map(|(bound, leaf)| {
+    pub fn convert<W: Clone>(self, convert: impl Fn(V) -> W) -> CowMap<K, W> {
+        let leaves = self.branches.into_iter().flat_map(|(_, it)| Arc::unwrap_or_clone(it));
+        CowMap::of_leaves(leaves.map(|(bound, leaf)| {
             let entries = Arc::unwrap_or_clone(leaf).into_iter();
             (bound, Arc::new(entries.map(|(key, value)| (key, convert(value))).collect()))
-        });
-        CowMap { leaves: leaves.collect(), len: self.len }
+        }))
     }
 
     /// `change` must keep each entry's meaning, since only its own copy sees the change.
     pub fn for_each_mut(&mut self, mut change: impl FnMut(&mut V)) {
-        let entries = self.leaves.values_mut().flat_map(Arc::make_mut);
+        let leaves = self.branches.iter_mut().flat_map(|(_, leaves)| Arc::make_mut(leaves));
+        let entries = leaves.flat_map(|(_, leaf)| Arc::make_mut(leaf));
         entries.for_each(|(_, value)| change(value));
     }
 }
 
-impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Serialize for CowMap<K, V> {
+fn in_leaves<K, V>(leaves: &[(K, Leaf<K, V>)]) -> impl DoubleEndedIterator<Item = &(K, V)> {
+    leaves.iter().flat_map(|(_, leaf)| leaf.iter())
+}
+
+fn in_branches<K, V>(branches: &[(K, Branch<K, V>)]) -> impl DoubleEndedIterator<Item = &(K, V)> {
+    branches.iter().flat_map(|(_, leaves)| in_leaves(leaves))
+}
+
+/// Returns the upper part of a leaf that was full.
+fn insert_or_split<T>(leaf: &mut VecDeque<T>, at: usize, entry: T) -> Option<VecDeque<T>> {
+    if leaf.len() < LEAF {
+        if leaf.len() == leaf.capacity() {
+            leaf.reserve_exact(GROWTH);
+        }
+        leaf.insert(at, entry);
+        return None;
+    }
+    // When keys are added in ascending order, keep the old leaf full and start a new one.
+    let (half, capacity) = if at == LEAF { (LEAF, LEAF) } else { (LEAF / 2, LEAF / 2 + GROWTH) };
+    let mut upper = VecDeque::with_capacity(capacity);
+    upper.extend(leaf.drain(half..));
+    match at.checked_sub(half) {
+        Some(at) => upper.insert(at, entry),
+        None => leaf.insert(at, entry),
+    }
+    leaf.shrink_to(leaf.len().next_multiple_of(GROWTH));
+    Some(upper)
+}
+
+impl<K: Key + Clone + Serialize, V: Clone + Serialize> Serialize for CowMap<K, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut entries = serializer.serialize_seq(Some(self.len))?;
         self.iter().try_for_each(|entry| entries.serialize_element(entry))?;
@@ -189,7 +236,7 @@ impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Serialize for CowMap<K, V
     }
 }
 
-impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Deserialize<'de>
+impl<'de, K: Key + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Deserialize<'de>
     for CowMap<K, V>
 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -199,7 +246,7 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Deseri
 
 struct Entries<K, V>(PhantomData<(K, V)>);
 
-impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> de::Visitor<'de>
+impl<'de, K: Key + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> de::Visitor<'de>
     for Entries<K, V>
 {
     type Value = CowMap<K, V>;
@@ -209,7 +256,7 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> de::Vi
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-        let (mut leaves, mut len) = (Vec::new(), 0);
+        let mut leaves = Vec::new();
         loop {
             // Leave some room, or else the first inserts would split every leaf.
             let mut leaf: Vec<(K, V)> = Vec::with_capacity(LEAF - GROWTH);
@@ -218,21 +265,22 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> de::Vi
                 leaf.push(entry);
             }
             let Some((bound, _)) = leaf.first() else { break };
-            len += leaf.len();
             leaves.push((bound.clone(), Arc::new(leaf.into())));
         }
-        Ok(CowMap { leaves: leaves.into_iter().collect(), len })
+        Ok(CowMap::of_leaves(leaves.into_iter()))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use keylane_model::codec;
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
-    fn entries<'a>(entries: impl Iterator<Item = (&'a u16, &'a usize)>) -> Vec<(u16, usize)> {
+    fn entries<'a>(entries: impl Iterator<Item = (&'a u64, &'a usize)>) -> Vec<(u64, usize)> {
         entries.map(|(key, value)| (*key, *value)).collect()
     }
 
@@ -246,8 +294,8 @@ mod tests {
 
         #[test]
         fn it_acts_like_a_btree_and_its_clones_stay_as_they_were(
-            steps in prop::collection::vec((0..4u8, 0..600u16), 1000),
-            bound in 0..600u16,
+            steps in prop::collection::vec((0..4u8, 0..600u64), 1000),
+            bound in 0..600u64,
         ) {
             let (mut map, mut model) = (CowMap::default(), BTreeMap::new());
             let mut clones = Vec::new();
@@ -276,17 +324,18 @@ mod tests {
                 prop_assert_eq!(below, entries(model.range(..bound).rev()));
             }
         }
+    }
 
-        #[test]
-        fn a_seq_is_found_however_many_around_it_are_missing(
-            removed in prop::collection::vec(0..300u64, 0..600),
-        ) {
-            let mut map = CowMap::default();
-            (0..300).for_each(|seq| _ = map.insert(Seq(seq), seq));
-            removed.into_iter().for_each(|seq| _ = map.remove(&Seq(seq)));
-            for seq in (0..310).map(Seq) {
-                prop_assert_eq!(map.at(seq), map.get(&seq));
-            }
+    #[test]
+    fn it_can_be_emptied_from_either_end_and_filled_again_from_the_other() {
+        let (mut map, keys) = (CowMap::default(), Vec::from_iter(0..1000u64));
+        for order in [keys.clone(), Vec::from_iter(keys.iter().rev().copied())] {
+            order.iter().for_each(|&key| assert_eq!(map.insert(key, key), None));
+            order[..700].iter().for_each(|key| assert_eq!(map.remove(key), Some(*key)));
+            order[..700].iter().rev().for_each(|&key| assert_eq!(map.insert(key, key), None));
+            assert!(map.iter().map(|(key, _)| key).eq(&keys));
+            order.iter().for_each(|key| assert_eq!(map.remove(key), Some(*key)));
+            assert_eq!((map.len(), map.from(0).count(), map.below(1000).count()), (0, 0, 0));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{iter, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeSeq};
 
-use super::cow_map::CowMap;
+use super::{cow_map::CowMap, search::Key};
 
 /// Each write also moves this many waiting changes into the main map, which spreads that cost.
 const SETTLED_PER_WRITE: usize = 4;
@@ -26,7 +26,7 @@ impl<K, V> Default for LayeredMap<K, V> {
     }
 }
 
-impl<K: Ord + Copy, V: Clone> LayeredMap<K, V> {
+impl<K: Key + Copy, V: Clone> LayeredMap<K, V> {
     pub fn convert<W: Clone + From<V>>(self) -> LayeredMap<K, W> {
         LayeredMap {
             settled: Arc::new(Arc::unwrap_or_clone(self.settled).convert(W::from)),
@@ -79,7 +79,7 @@ impl<K: Ord + Copy, V: Clone> LayeredMap<K, V> {
     }
 }
 
-fn write<K: Ord + Copy, V: Clone>(map: &mut CowMap<K, V>, key: K, value: Option<V>) -> bool {
+fn write<K: Key + Copy, V: Clone>(map: &mut CowMap<K, V>, key: K, value: Option<V>) -> bool {
     match value {
         Some(value) => map.insert(key, value).is_some(),
         None => map.remove(&key).is_some(),
@@ -108,7 +108,7 @@ fn merge<'a, K: Ord + 'a, V: 'a>(
     })
 }
 
-impl<K: Ord + Copy + Serialize, V: Clone + Serialize> Serialize for LayeredMap<K, V> {
+impl<K: Key + Copy + Serialize, V: Clone + Serialize> Serialize for LayeredMap<K, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut entries = serializer.serialize_seq(Some(self.len))?;
         self.iter().try_for_each(|entry| entries.serialize_element(&entry))?;
@@ -116,7 +116,7 @@ impl<K: Ord + Copy + Serialize, V: Clone + Serialize> Serialize for LayeredMap<K
     }
 }
 
-impl<'de, K: Ord + Copy + Deserialize<'de>, V: Clone + Deserialize<'de>> Deserialize<'de>
+impl<'de, K: Key + Copy + Deserialize<'de>, V: Clone + Deserialize<'de>> Deserialize<'de>
     for LayeredMap<K, V>
 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -137,7 +137,7 @@ mod tests {
     #[test]
     fn a_write_copies_nothing_that_a_clone_shares_and_later_ones_settle_it() {
         let mut map = LayeredMap::default();
-        map.set(1u8, Some('a'));
+        map.set(1u64, Some('a'));
         let snapshot = map.clone();
         map.set(2, Some('b'));
         map.set(1, None);
@@ -158,7 +158,7 @@ mod tests {
 
         #[test]
         fn it_acts_like_a_btree_whether_or_not_a_clone_is_alive(
-            steps in prop::collection::vec((0..3u8, 0..200u16), 1000),
+            steps in prop::collection::vec((0..3u8, 0..200u64), 1000),
         ) {
             let (mut map, mut model) = (LayeredMap::default(), BTreeMap::new());
             let mut snapshot = None;
@@ -172,7 +172,7 @@ mod tests {
                 if step % 90 == 0 && snapshot.is_none() {
                     snapshot = Some((map.clone(), model.clone()));
                 } else if let Some((map, model)) = snapshot.take_if(|_| step % 80 == 0) {
-                    let decoded: LayeredMap<u16, usize> = codec::read(&codec::encode_as(1, &map, 0)[1..]).unwrap();
+                    let decoded: LayeredMap<u64, usize> = codec::read(&codec::encode_as(1, &map, 0)[1..]).unwrap();
                     prop_assert_eq!(decoded.len(), model.len());
                     prop_assert!(decoded.iter().eq(&model));
                 }

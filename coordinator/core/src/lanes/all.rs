@@ -48,7 +48,7 @@ impl Lanes {
     }
 
     pub fn event(&self, seq: Seq) -> Option<&Record> {
-        self.events.at(seq)
+        self.events.get(&seq)
     }
 
     pub fn by_key(&self) -> &CowMap<Text, Lane> {
@@ -129,8 +129,9 @@ impl Lanes {
                 let rule = &routes[next.route].rule;
                 rule.batch.is_some() || rule.supersedes()
             };
-            touched
-                .extend(lane.next().filter(|&next| self.events.at(next).is_some_and(looks_behind)));
+            touched.extend(
+                lane.next().filter(|&next| self.events.get(&next).is_some_and(looks_behind)),
+            );
         }
         self.weight += record.weight();
         self.blocked += u64::from(record.is_flawed());
@@ -176,7 +177,7 @@ impl Lanes {
         touched: &mut Vec<Seq>,
         change: impl FnOnce(&mut Record) -> T,
     ) -> Option<T> {
-        let record = self.events.at_mut(seq)?;
+        let record = self.events.get_mut(&seq)?;
         let before = record.phase();
         self.weight -= record.weight();
         let result = change(record);
@@ -227,7 +228,7 @@ impl Lanes {
         touched: &mut Vec<Seq>,
     ) -> Vec<Seq> {
         let Some(lane) = self.by_key.get_mut(key) else { return Vec::new() };
-        let Some(first) = lane.next().and_then(|seq| self.events.at(seq)) else {
+        let Some(first) = lane.next().and_then(|seq| self.events.get(&seq)) else {
             return Vec::new();
         };
         let batch = Vec::from_iter(lane.waiting().skip(1).take(behind));
@@ -243,7 +244,7 @@ impl Lanes {
         self.update(seq, touched, |record| {
             record.details.get_or_insert_default().flaw = Some(Box::new(flaw.clone()));
         });
-        if let Some(record) = self.events.at(seq) {
+        if let Some(record) = self.events.get(&seq) {
             self.blocked += 1;
             self.aliases.insert(seq, record);
         }
@@ -262,7 +263,7 @@ impl Lanes {
     }
 
     pub(crate) fn set_newest(&mut self, seq: Seq, touched: &mut Vec<Seq>) {
-        if let Some(record) = self.events.at(seq)
+        if let Some(record) = self.events.get(&seq)
             && let Some(lane) = self.by_key.get_mut(&record.key)
         {
             touched.extend(lane.set_newest(record.route, seq));

@@ -3,7 +3,7 @@
 use keylane_model::Text;
 use serde::{Deserialize, Serialize};
 
-use crate::rules::route::RouteId;
+use crate::{collections::Key, rules::route::RouteId};
 
 /// An event that has to reserve its limits does so in this order, from the narrowest to the widest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub enum LimitKey {
     /// A named limit without `per`.
     Whole(Text),
 }
+
+impl Key for LimitKey {}
 
 impl LimitKey {
     /// The name of its `[limits]` table, if it has one.

@@ -7,7 +7,7 @@ use keylane_model::{Outcome, Reason, stored_record, text};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{collections::CowMap, rules::routes::Routes, segments::segment::Entry};
+use crate::{collections::CowList, rules::routes::Routes, segments::segment::Entry};
 
 /// The most messages that one entry stands for. Only outcomes that were still unpublished can be
 /// written ahead of a given one, and they fit in this many.
@@ -43,14 +43,19 @@ pub fn key_ranges(key: &str, messages: RangeInclusive<u64>) -> Vec<RangeInclusiv
     }
 }
 
-/// By key and last message, the newest first: how many messages may hold the outcome.
+/// An entry's key, its last message, and how many messages may hold the outcome. They are sorted only
+/// when they are read, which is far rarer than an outcome.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Places(CowMap<(u64, Reverse<u64>), u16>);
+pub struct Places(CowList<(u64, u64, u16)>);
 
 impl Places {
-    pub fn entries_from(&self, key: u128) -> impl Iterator<Item = Entry> {
-        let entries = self.0.from(((key >> 64) as u64, Reverse(u64::MAX)));
-        entries.map(|&((key, Reverse(until)), messages)| Entry {
+    /// By key, and then the newest first.
+    pub fn within(&self, keys: RangeInclusive<u128>) -> impl Iterator<Item = Entry> + use<> {
+        let is_within = |(key, ..): &(u64, u64, u16)| keys.contains(&(u128::from(*key) << 64));
+        let mut found = Vec::from_iter(self.0.iter().copied().filter(is_within));
+        found.sort_unstable_by_key(|&(key, until, messages)| (key, Reverse((until, messages))));
+        found.dedup_by_key(|&mut (key, until, _)| (key, until));
+        found.into_iter().map(|(key, until, messages)| Entry {
             key: u128::from(key) << 64,
             until,
             place: messages.into(),
@@ -73,15 +78,13 @@ stored_record!(OutcomeIndex { recent, frozen } optional { 1: keyed_after, 2: rec
 impl OutcomeIndex {
     /// The newest first.
     pub fn find(&self, key: u128) -> impl Iterator<Item = Entry> {
-        let both = std::iter::once(&self.recent).chain(&self.frozen);
-        both.flat_map(move |places| places.entries_from(key).take_while(move |it| it.key == key))
+        self.within(key..=key)
     }
 
     /// In no certain order.
     pub fn within(&self, keys: RangeInclusive<u128>) -> impl Iterator<Item = Entry> {
-        let (first, last) = keys.into_inner();
         let both = std::iter::once(&self.recent).chain(&self.frozen);
-        both.flat_map(move |places| places.entries_from(first).take_while(move |it| it.key <= last))
+        both.flat_map(move |places| places.within(keys.clone()))
     }
 
     /// Up to this message of HISTORY, only reading finds a key's outcomes.
@@ -119,14 +122,14 @@ impl OutcomeIndex {
         for outcome in outcomes {
             if previous.replace(&outcome.key) != Some(&outcome.key) {
                 let key = key_hash(&outcome.key) | span(last);
-                let known = self.recent.0.insert((key, Reverse(last)), messages as u16);
-                self.recent_keys += u64::from(known.is_none());
+                self.recent.0.push((key, last, messages as u16));
+                self.recent_keys += 1;
             }
-            let message = text::message_of_element(&outcome.id);
-            let message = message.filter(|_| routes[routes.id(&outcome.route)].has_split);
+            let has_split = routes[routes.id(&outcome.route)].has_split;
+            let message = has_split.then(|| text::message_of_element(&outcome.id)).flatten();
             for id in message.into_iter().chain([&*outcome.id]) {
                 let key = outcome_key(id, outcome.reason == Some(Reason::Duplicate));
-                self.recent.0.insert(((key >> 64) as u64, Reverse(last)), messages as u16);
+                self.recent.0.push(((key >> 64) as u64, last, messages as u16));
             }
         }
     }

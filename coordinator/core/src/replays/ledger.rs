@@ -6,7 +6,7 @@ use keylane_model::{Digest, Seq, stored_record};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    collections::{CowMap, LayeredMap},
+    collections::{CowMap, Key, LayeredMap},
     lanes::{all::Lanes, record::Record},
     rules::{route::RouteId, routes::Routes},
 };
@@ -32,6 +32,8 @@ pub struct Queued {
     pub letter: Seq,
     pub force: bool,
 }
+
+impl Key for Queued {}
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Newest {

@@ -157,6 +157,11 @@ impl Lines {
 
     /// The queue whose turn it is.
     pub fn first(&self, line: LineId) -> Option<QueueId> {
+        if let (1, Some((&((level_id, _), ..), &only))) =
+            (self.queues.len(), self.queues.first_key_value())
+        {
+            return (level_id.0 == line).then_some(only);
+        }
         let level_id = self.level_to_serve(line)?;
         let known = TenantTurn::Known(0, 0);
         let known_is_due = self.levels[&level_id].new_tenants_in_a_row + 1 >= KNOWN_TENANT_EVERY;
@@ -173,18 +178,25 @@ impl Lines {
     pub fn serve(&mut self, spot: &mut Spot, weight: u32) -> Charge {
         let (id, ticket) = (spot.account, self.ticket());
         let (level_id, line) = (id.0, id.0.0);
-        let queue = self.queues.remove(&(id, spot.route, spot.ticket)).expect("it is in line");
-        spot.ticket = ticket;
-        self.queues.insert((id, spot.route, ticket), queue);
+        // A queue that is alone needs no new ticket, since whatever joins it gets a later one.
+        let is_alone = self.queues.len() == 1;
+        if !is_alone {
+            let queue = self.queues.remove(&(id, spot.route, spot.ticket)).expect("it is in line");
+            spot.ticket = ticket;
+            self.queues.insert((id, spot.route, ticket), queue);
+        }
 
-        if self.highest(line) == Some(level_id) && self.ages(line).nth(1).is_some() {
+        if !is_alone && self.highest(line) == Some(level_id) && self.ages(line).nth(1).is_some() {
             *self.passed_over.entry(line).or_default() += 1;
         } else {
             self.passed_over.remove(&line);
         }
         let level = self.levels.get_mut(&level_id).expect("it has this account");
-        self.levels_by_age.remove(&(line, level.waiting_since.replace(ticket).unwrap_or_default()));
-        self.levels_by_age.insert((line, ticket), level_id.1);
+        if !is_alone {
+            let since = level.waiting_since.replace(ticket).unwrap_or_default();
+            self.levels_by_age.remove(&(line, since));
+            self.levels_by_age.insert((line, ticket), level_id.1);
+        }
 
         let account = self.accounts.get_mut(&id).expect("it has this queue");
         account.usage = match account.turn {

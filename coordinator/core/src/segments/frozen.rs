@@ -16,7 +16,7 @@ impl Frozen {
     pub fn entries(&self) -> Box<dyn Iterator<Item = Entry> + '_> {
         match &self.0 {
             FrozenEntries::Ids(ids) => Box::new(ids.iter().filter_map(|(id, it)| it.entry(id))),
-            FrozenEntries::Outcomes(places) => Box::new(places.entries_from(0)),
+            FrozenEntries::Outcomes(places) => Box::new(places.within(0..=u128::MAX)),
         }
     }
 

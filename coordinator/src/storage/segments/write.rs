@@ -13,7 +13,7 @@ use crate::{
     segment_index::{PAGE_BLOCKS, Page, SegmentIndex, prefix},
 };
 
-const BLOCK_ENTRIES: usize = 512;
+const BLOCK_ENTRIES: usize = 256;
 /// How many of an id's places in HISTORY a segment keeps.
 pub const PLACES_OF_ID: usize = 128;
 /// Enough for a whole page, even if each block runs over to keep a key's entries together.
