@@ -78,7 +78,11 @@ pub enum Command {
     #[command(hide = true)]
     BenchWorker(bench::WorkerArgs),
     /// Print the config's JSON Schema, for editors
-    Schema,
+    Schema {
+        /// Instead, print the OpenAPI document of /in/ and /api/v1/
+        #[arg(long)]
+        openapi: bool,
+    },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page

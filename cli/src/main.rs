@@ -106,7 +106,7 @@ async fn run(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Init => config::init(global),
         Command::Check(format) => config::check(global, format),
         Command::Try(args) => dry_run::run(global, args),
-        Command::Schema => config::schema(),
+        Command::Schema { openapi } => config::schema(openapi),
         Command::Completions { shell } => manual::completions(Cli::command(), shell),
         Command::Bench(args) => bench::run(global, args).await,
         Command::BenchWorker(args) => bench::work(global, args).await,

@@ -7,7 +7,7 @@
 //!
 //! `standby` keeps the state current until this process is elected. `leader` is then the one task
 //! that holds the core: `intake` feeds it, and `outbox` sends out what it has committed. All four
-//! use `storage` for what is kept in the broker. `console` serves the web console.
+//! use `storage` for what is kept in the broker. `console` serves the web console and the API.
 //!
 //! This crate is internal to Keylane and has no stable API.
 
@@ -28,7 +28,7 @@ mod stalls;
 mod standby;
 mod storage;
 
-pub use console::console;
+pub use console::{console, openapi};
 use keylane_service::service::Service;
 
 pub struct Options {

@@ -25,6 +25,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
 pub use bridge::remove_bridge_consumers;
+pub use http::openapi_paths;
 use keylane_service::{clock::wall_clock, service::Service};
 use spool::Spool;
 use store::Store;

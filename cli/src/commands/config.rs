@@ -66,6 +66,13 @@ fn findings(findings: &[Finding]) -> Vec<Value> {
     findings.iter().map(json).collect()
 }
 
-pub fn schema() -> Result<()> {
-    output::json(&keylane_config::schema())
+pub fn schema(openapi: bool) -> Result<()> {
+    if !openapi {
+        return output::json(&keylane_config::schema());
+    }
+    let mut document = keylane_coordinator::openapi();
+    for (path, methods) in keylane_ingest::openapi_paths() {
+        document["paths"][path] = methods;
+    }
+    output::json(&document)
 }

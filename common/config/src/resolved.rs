@@ -24,7 +24,8 @@ pub struct Config {
     /// The settings in the file. They differ from `nats` once a flag has overridden that.
     pub nats_in_file: Nats,
     pub ingest: Ingest,
-    pub console_token: Option<Secret>,
+    /// Who may use the console and the API. `console.token` is the user [`User::CONSOLE`].
+    pub users: Vec<User>,
     /// The base URL of an OpenTelemetry collector.
     pub otlp: Option<String>,
     pub sources: BTreeMap<Text, Source>,
@@ -56,7 +57,7 @@ impl Default for Config {
             nats: Nats::default(),
             nats_in_file: Nats::default(),
             ingest: Ingest::default(),
-            console_token: None,
+            users: Vec::new(),
             otlp: None,
             sources: BTreeMap::new(),
             rules: Rules::default(),
@@ -65,6 +66,24 @@ impl Default for Config {
             defects: Vec::new(),
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct User {
+    pub name: Text,
+    pub tokens: Vec<Secret>,
+    pub role: Role,
+}
+
+impl User {
+    pub const CONSOLE: &str = "console";
+}
+
+/// Each may do what those before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Read,
+    Operate,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,13 +2,16 @@
 
 use std::borrow::Cow;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Fence, Seq, Text, Time};
 
 const BODY_BYTES: usize = 1 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum OutcomeKind {
     Done,
@@ -27,7 +30,9 @@ impl OutcomeKind {
 }
 
 /// Why an event is not done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     Failed,
@@ -78,8 +83,9 @@ impl Reason {
     }
 }
 
-/// One dispatch that did not end its event. It is also stored by position, so it cannot gain fields.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One dispatch that did not end its event.
+// It is also stored by position, so it cannot gain fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub attempt: u32,
     pub slot: u32,
@@ -90,7 +96,7 @@ pub struct Attempt {
     pub output: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     pub id: Text,
     pub key: Text,

@@ -1,10 +1,13 @@
 //! What a service can read.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Rises with each release that adds something to a message between services. A service announces
 /// its own, and writes to another only what that one's protocol has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Protocol(pub u8);
 
 impl Protocol {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Time, subjects::Asset};
@@ -9,7 +10,7 @@ use crate::{Time, subjects::Asset};
 /// How long something must stand still before it is reported.
 pub const STALLED_AFTER: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Stall {
     /// What stands still: `commit`, `intake`, `dispatch`, `history` or `spool`.
     pub kind: String,

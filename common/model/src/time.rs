@@ -1,8 +1,9 @@
 //! A point in time as plain data, so that the core needs no clock.
 
-use std::{fmt, ops::Add, time::Duration};
+use std::{borrow::Cow, fmt, ops::Add, time::Duration};
 
 use jiff::fmt::temporal::DateTimePrinter;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// Microseconds since 1970. RFC 3339 in JSON. Arithmetic saturates.
@@ -42,6 +43,16 @@ impl Add<Duration> for Time {
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text())
+    }
+}
+
+impl JsonSchema for Time {
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "format": "date-time" })
     }
 }
 

@@ -6,6 +6,7 @@ mod past;
 
 pub use flow::{BreakerView, LimitValueView, LimitView, TenantView};
 pub use past::{AuditEntry, HistoryPage, KeptPage, KeptView};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -38,7 +39,7 @@ pub enum Query {
     Group { name: Text },
     /// `Vec<Outcome>`: the latest few, oldest first.
     Recent,
-    /// `Vec<Sample>`: one a second, since this coordinator became active, for up to 15 minutes.
+    /// `Vec<Sample>`: one a second, for the last 15 minutes.
     Samples,
     /// [`Protocol`]: what the coordinator reads. Release 0.1 refuses this question.
     Protocol,
@@ -59,16 +60,21 @@ pub enum Query {
     Audit { since: Option<Time>, before: Option<u64>, limit: usize },
     /// `Vec<Text>`: up to ten recent ids that start so.
     Ids { prefix: Text },
+    /// `Vec<Sample>`: one a minute, for the last day.
+    Minutes,
+    /// `Option<RouteDetail>`
+    Route { name: Text },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 pub struct Page<T> {
     pub rows: Vec<T>,
     /// Whether rows follow the last one.
     pub more: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub name: String,
     /// The active coordinator.
@@ -134,7 +140,7 @@ pub struct Status {
     pub schedules: Vec<ScheduleView>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PauseView {
     pub selection: Selection,
     /// This and `since` are missing for a pause that release 0.1 made.
@@ -145,7 +151,7 @@ pub struct PauseView {
     pub remedy: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ScheduleView {
     pub source: Text,
     pub cron: String,
@@ -153,7 +159,7 @@ pub struct ScheduleView {
     pub next: Option<Time>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct IdOutlook {
     /// How many ids can be remembered, over all routes.
     pub cap: u64,
@@ -163,7 +169,7 @@ pub struct IdOutlook {
     pub window_held_seconds: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SlotView {
     pub pool: Text,
     pub slot: u32,
@@ -174,7 +180,7 @@ pub struct SlotView {
     pub since: Time,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PoolView {
     /// `_unknown` sums the pools that are not configured and never had an executor.
     pub pool: Text,
@@ -184,7 +190,7 @@ pub struct PoolView {
     pub runnable: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RouteView {
     pub route: Text,
     pub source: Text,
@@ -199,9 +205,12 @@ pub struct RouteView {
     pub removed: bool,
     /// Executors that can run it.
     pub executors: u32,
+    /// Whether it has `keep`, so that its ended events can be replayed.
+    #[serde(default)]
+    pub keeps: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GroupView {
     pub name: Text,
     /// The desired count and version.
@@ -220,7 +229,7 @@ pub struct GroupView {
     pub members: Vec<MemberView>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MemberView {
     pub index: u32,
     pub version: Text,
@@ -234,7 +243,7 @@ pub struct MemberView {
     pub output: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fight {
     pub route: Text,
     pub key: Text,
@@ -243,7 +252,7 @@ pub struct Fight {
     pub last: Time,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Incident {
     /// `writes_lost`, `lease_lost`, `stale_result`, `unreadable`, `cap` or `breaker`.
     pub kind: String,
@@ -280,7 +289,7 @@ pub struct Presence {
 }
 
 /// The requests to one source that were refused with one HTTP status.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
     /// `_unknown` sums the sources that the config does not name.
     pub source: Text,
@@ -302,7 +311,7 @@ fn first_release() -> String {
     "0.1.0".into()
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceView {
     pub service: String,
     pub name: String,
@@ -314,14 +323,14 @@ pub struct ServiceView {
     pub protocol: Option<Protocol>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StorageView {
     pub stream: String,
     pub bytes: u64,
     pub cap: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KeyView {
     pub key: Text,
     pub waiting: u64,
@@ -335,7 +344,7 @@ pub struct KeyView {
 }
 
 /// An unfinished event on one route.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventView {
     pub id: Text,
     pub key: Text,
@@ -352,7 +361,7 @@ pub struct EventView {
     pub priority: i64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunningView {
     pub attempt: u32,
     pub pool: Text,
@@ -361,7 +370,7 @@ pub struct RunningView {
     pub started: Time,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Obstacle {
     /// `behind`, `backoff`, `paused`, `held`, `blocked`, `removed`, `delay`, `debounce`, `batch`,
     /// `cooldown`, `concurrency`, `rate`, `breaker`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
@@ -375,7 +384,7 @@ pub struct Obstacle {
 }
 
 /// One id's life over all routes. Both lists are empty for an id that is not known.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Life {
     pub id: Text,
     pub unfinished: Vec<EventView>,
@@ -384,7 +393,7 @@ pub struct Life {
     pub arrival: Option<InputView>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct InputView {
     pub source: String,
     pub subject: Option<String>,
@@ -394,16 +403,38 @@ pub struct InputView {
     pub body_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Sample {
     pub at: Time,
-    /// Since the sample before.
+    /// How many seconds were counted in it.
+    #[serde(default = "one_second")]
+    pub seconds: u32,
+    /// In those seconds.
     pub arrived: u64,
     pub finished: u64,
     pub waiting: u64,
     pub running: u64,
     /// The mean time from arrival to first dispatch, of the events that started.
     pub wait_ms: f64,
+}
+
+fn one_second() -> u32 {
+    1
+}
+
+/// A route with its rules in force. Its action is known only to executors.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RouteDetail {
+    #[serde(flatten)]
+    pub figures: RouteView,
+    pub rules: Vec<RuleView>,
+}
+
+/// A key of the config, with its value as TOML.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RuleView {
+    pub key: String,
+    pub value: String,
 }
 
 /// What a command really did.

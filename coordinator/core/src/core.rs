@@ -9,6 +9,7 @@ use keylane_model::{
 
 use crate::{
     admission::{admit, arrival::Arrival},
+    charts::Point,
     controls::{commands, pauses, replay::Replies, reruns},
     decider::Decider,
     dedupe::{ids::DedupeFact, outlook::Outlook, seen::Seen},
@@ -380,6 +381,11 @@ impl Core {
     /// Lets a standby claim at once.
     pub fn resign(&mut self) {
         self.decider.record(LeadershipFact::Resigned);
+    }
+
+    /// Adds one second's figures to the charts.
+    pub fn chart(&mut self, point: Point) {
+        self.decider.record(Fact::Charted(point));
     }
 
     /// Frees what has expired and reports caps that were hit. Call it about once a second.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     audit::AuditFact,
+    charts::Point,
     dedupe::ids::DedupeFact,
     groups::all::GroupFact,
     incidents::IncidentFact,
@@ -66,6 +67,8 @@ pub enum Fact {
     Audit(AuditFact),
     Pause(PauseFact),
     Keep(KeepFact),
+    /// One second's figures.
+    Charted(Point),
 }
 
 /// A step in an event's life. Most of these change several parts of the state.

@@ -12,6 +12,7 @@
 
 mod admission;
 mod audit;
+mod charts;
 mod collections;
 mod controls;
 mod core;
@@ -42,6 +43,7 @@ mod views;
 
 pub use self::{
     admission::arrival::{Arrival, StoredInput},
+    charts::Point,
     core::Core,
     dedupe::{digests, ids::DedupeFact, seen::SeenAt},
     effect::{Address, Changes, Effect},

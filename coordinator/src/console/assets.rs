@@ -22,12 +22,18 @@ const FILES: &[(&str, &str)] = files![
     "icon.svg",
     "main.js",
     "parts.js",
+    "past.js",
+    "pauses.js",
+    "pages/audit.js",
     "pages/dead.js",
     "pages/event.js",
     "pages/groups.js",
+    "pages/history.js",
     "pages/keys.js",
     "pages/limits.js",
+    "pages/log.js",
     "pages/overview.js",
+    "pages/routes.js",
     "pages/search.js",
 ];
 

@@ -1,4 +1,4 @@
-//! Who may use the console.
+//! Who may use the console and the API.
 //!
 //! The token travels in a header that the page's script sets, never in a cookie. So a browser never
 //! sends it on behalf of another site, even one that points its own name at this address.
@@ -11,12 +11,15 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use keylane_config::Config;
+use keylane_config::{Config, Role, User};
 use keylane_model::text::decode_header;
 use secrecy::ExposeSecret;
 use tokio::sync::watch;
 
-use super::{api::Failure, assets};
+use super::{
+    api::{Caller, Failure},
+    assets,
+};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; base-uri 'none'; form-action 'none'; \
@@ -49,7 +52,10 @@ impl Refusal {
                  Open it as localhost, or set token under [console] in the config.",
             ),
             Self::ForeignSite => (StatusCode::FORBIDDEN, "Another site may not use the console."),
-            Self::WrongToken => (StatusCode::UNAUTHORIZED, "The console needs its token."),
+            Self::WrongToken => (
+                StatusCode::UNAUTHORIZED,
+                "Give a token from [console] in the config, as a Bearer token.",
+            ),
             Self::UnreadableToken => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 "The console's token cannot be read. Check token under [console] in the config.",
@@ -64,39 +70,81 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 impl Guard {
-    fn admit(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn admit(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
         let config = self.config.borrow().clone();
-        let Some(token) = &config.console_token else {
+        if config.users.is_empty() {
             return match self.loopback {
                 false => Err(Refusal::Off),
-                true if is_local(headers) => Ok(()),
+                true if is_local(headers) => {
+                    Ok(Caller { name: User::CONSOLE.into(), role: Role::Operate })
+                }
                 true => Err(Refusal::ForeignHost),
             };
-        };
-        // The token is read on each request, so that its file can be rotated.
-        let token = token.read().map_err(|_| Refusal::UnreadableToken)?;
-        let expected = blake3::hash(token.expose_secret().as_bytes());
+        }
         let offered = text(headers, "authorization").and_then(|value| value.split_once(' '));
-        match offered {
-            // Comparing hashes takes constant time. The page escapes characters that a header
-            // cannot hold, so the decoded form is accepted too.
-            Some((scheme, offered))
-                if scheme.eq_ignore_ascii_case("bearer")
-                    && [offered, &decode_header(offered)]
-                        .iter()
-                        .any(|form| blake3::hash(form.as_bytes()) == expected) =>
-            {
-                Ok(())
+        let offered = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        identify(&config.users, offered.map(|(_, token)| token))
+    }
+}
+
+/// Tokens are read on each request, so that their files can be rotated. One that cannot be read
+/// locks out nobody else.
+fn identify(users: &[User], offered: Option<&str>) -> Result<Caller, Refusal> {
+    // Comparing hashes takes constant time. The page escapes characters that a header cannot hold,
+    // so the decoded form is accepted too.
+    let hash = |token: &str| blake3::hash(token.as_bytes());
+    let offered = offered.map(|token| [hash(token), hash(&decode_header(token))]);
+    let (mut found, mut has_readable) = (Vec::new(), false);
+    for user in users {
+        for token in user.tokens.iter().filter_map(|token| token.read().ok()) {
+            has_readable = true;
+            if offered.is_some_and(|forms| forms.contains(&hash(token.expose_secret()))) {
+                found.push(user);
             }
-            _ => Err(Refusal::WrongToken),
         }
     }
+    // Two files may hold the same token by mistake, which must not promote a reader.
+    match found.into_iter().min_by_key(|user| user.role) {
+        Some(user) => Ok(Caller { name: user.name.clone(), role: user.role }),
+        None if has_readable => Err(Refusal::WrongToken),
+        None => Err(Refusal::UnreadableToken),
+    }
+}
+
+/// Whether a proxy, a tunnel or a CDN adds headers of this name. Each vendor has its own, so they
+/// are known by their words.
+fn is_from_proxy(name: &str) -> bool {
+    const WORDS: [&str; 19] = [
+        "via",
+        "ip",
+        "clientip",
+        "real",
+        "remote",
+        "original",
+        "originating",
+        "host",
+        "proto",
+        "scheme",
+        "cdn",
+        "cf",
+        "cloudfront",
+        "amzn",
+        "azure",
+        "envoy",
+        "varnish",
+        "ngrok",
+        "tailscale",
+    ];
+    name != "host"
+        && name.split(['-', '_']).any(|word| {
+            WORDS.contains(&word) || word.starts_with("forward") || word.starts_with("prox")
+        })
 }
 
 /// Whether the request names a loopback host and came through no proxy. Any other name could belong
 /// to a site that points it at loopback (DNS rebinding).
 fn is_local(headers: &HeaderMap) -> bool {
-    let proxied = ["forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
+    let proxied = headers.keys().any(|name| is_from_proxy(name.as_str()));
     let authority = text(headers, "host").and_then(|host| host.parse::<Authority>().ok());
     !proxied
         && authority.is_some_and(|authority| {
@@ -117,13 +165,20 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
     }
 }
 
-pub(super) async fn api(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+pub(super) async fn api(
+    State(guard): State<Arc<Guard>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let admitted = match is_same_origin(request.headers()) {
         true => guard.admit(request.headers()),
         false => Err(Refusal::ForeignSite),
     };
     match admitted {
-        Ok(()) => next.run(request).await,
+        Ok(caller) => {
+            request.extensions_mut().insert(caller);
+            next.run(request).await
+        }
         Err(refusal) => refusal.failure().into_response(),
     }
 }
@@ -135,7 +190,7 @@ pub(super) async fn page(
     next: Next,
 ) -> Response {
     match guard.admit(request.headers()) {
-        Ok(()) => next.run(request).await,
+        Ok(_) => next.run(request).await,
         // The page itself asks for the token.
         Err(Refusal::WrongToken) => {
             (StatusCode::UNAUTHORIZED, next.run(request).await).into_response()
@@ -165,4 +220,24 @@ pub(super) async fn add_security_headers(mut response: Response) -> Response {
         headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use keylane_config::Secret;
+
+    use super::*;
+
+    #[test]
+    fn a_shared_token_gets_the_lesser_role_and_an_unreadable_one_locks_out_nobody_else() {
+        let user = |name: &str, role, token| User { name: name.into(), tokens: vec![token], role };
+        let users = [
+            user("gone", Role::Operate, Secret::File("/no/such/token".into())),
+            user("ann", Role::Operate, Secret::Literal("same".into())),
+            user("bob", Role::Read, Secret::Literal("same".into())),
+        ];
+        assert!(identify(&users, Some("same")).is_ok_and(|caller| &*caller.name == "bob"));
+        assert!(matches!(identify(&users, Some("")), Err(Refusal::WrongToken)));
+        assert!(matches!(identify(&users[..1], Some("same")), Err(Refusal::UnreadableToken)));
+    }
 }

@@ -301,7 +301,7 @@ impl<'a> ActiveLeader<'a> {
             let seconds = status.routes.len() / ROUTES_PER_SECOND;
             (status, seconds)
         });
-        self.queries.sample(&status, now);
+        self.queries.sample(&status, &mut self.leader, now);
         self.shown = seconds.checked_sub(1).map(|seconds| (status, seconds));
     }
 

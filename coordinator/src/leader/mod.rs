@@ -8,6 +8,7 @@ mod history;
 mod maintenance;
 mod queries;
 mod refusals;
+mod route_rules;
 mod show;
 mod stall_watch;
 

@@ -7,18 +7,21 @@ use std::{
 };
 
 use async_nats::Message;
-use keylane_core::{Core, Finished, journal::Now};
+use keylane_core::{
+    Core, Finished, Point,
+    journal::{Leader, Now},
+};
 use keylane_model::{
     Outcome, Protocol,
     stall::Stall,
     subjects::Asset,
-    view::{PAGE_ROWS, Presence, Query, Sample, ServiceView, Status, StorageView},
+    view::{PAGE_ROWS, Presence, Query, RouteDetail, ServiceView, Status, StorageView},
 };
 use keylane_service::{broker::ANNOUNCE_EVERY, client};
 use serde::Serialize;
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use super::{bridges, history, refusals, show};
+use super::{bridges, history, refusals, route_rules, show};
 use crate::{
     context::Context,
     outbox::publish,
@@ -26,7 +29,6 @@ use crate::{
 };
 
 const RECENT_OUTCOMES: usize = 50;
-const SAMPLES: usize = 900;
 const SERVICES: usize = 10_000;
 const ANSWERS_AT_ONCE: usize = 256;
 /// Searches of a stream share the leader's connection, and may share its thread.
@@ -45,16 +47,13 @@ pub struct Queries {
     stalls: Vec<Stall>,
     warning: Option<String>,
     recent: VecDeque<Arc<Finished>>,
-    samples: VecDeque<Sample>,
-    /// This and the next two fields count from the last sample.
-    arrived: u64,
-    finished: u64,
-    waited: (Duration, u32),
+    /// What is not in the charts yet.
+    point: Point,
 }
 
 impl Queries {
     pub fn new(context: Arc<Context>, loader: Arc<InputLoader>) -> Self {
-        let (services, recent, samples, waited) = Default::default();
+        let (services, recent, point) = Default::default();
         Self {
             context,
             loader,
@@ -64,10 +63,7 @@ impl Queries {
             stalls: Vec::new(),
             warning: None,
             recent,
-            samples,
-            arrived: 0,
-            finished: 0,
-            waited,
+            point,
         }
     }
 
@@ -84,14 +80,15 @@ impl Queries {
     }
 
     pub fn note_arrivals(&mut self, count: u64) {
-        self.arrived += count;
+        self.point.arrived += count;
     }
 
     pub fn note_outcome(&mut self, finished: &Arc<Finished>) {
-        self.finished += 1;
+        self.point.finished += 1;
         let Outcome { received, started, earlier, .. } = &*finished.outcome;
         if let Some(started) = earlier.first().map(|first| first.started).or(*started) {
-            self.waited = (self.waited.0 + started.since(*received), self.waited.1 + 1);
+            self.point.waited = self.point.waited.saturating_add(started.since(*received));
+            self.point.started += 1;
         }
         if self.recent.len() == RECENT_OUTCOMES {
             self.recent.pop_front();
@@ -100,20 +97,13 @@ impl Queries {
     }
 
     /// Adds a point to the console's charts. It is called once a second.
-    pub fn sample(&mut self, status: &Status, now: Now) {
+    pub fn sample(&mut self, status: &Status, leader: &mut Leader, now: Now) {
         self.services.retain(|_, (_, seen)| now.elapsed < *seen + 4 * ANNOUNCE_EVERY);
-        let (waited, started) = std::mem::take(&mut self.waited);
-        if self.samples.len() == SAMPLES {
-            self.samples.pop_front();
+        self.point.seconds += 1;
+        (self.point.waiting, self.point.running) = (status.waiting, status.running);
+        if leader.chart(self.point) {
+            self.point = Point::default();
         }
-        self.samples.push_back(Sample {
-            at: now.wall,
-            arrived: std::mem::take(&mut self.arrived),
-            finished: std::mem::take(&mut self.finished),
-            waiting: status.waiting,
-            running: status.running,
-            wait_ms: (waited / started.max(1)).as_secs_f64() * 1000.0,
-        });
     }
 
     pub fn status(&self, core: &Core, storage: &StreamUsage) -> Status {
@@ -192,7 +182,15 @@ impl Queries {
             Ok(Query::Protocol) => self.reply(to, Protocol::CURRENT),
             Ok(Query::Limits { name }) => self.reply(to, core.views().limits(name.as_deref())),
             Ok(Query::Tenants { limit }) => self.reply(to, core.views().tenants(limit)),
-            Ok(Query::Samples) => self.reply(to, self.samples.clone()),
+            Ok(Query::Samples) => self.reply(to, core.state().charts().seconds(core.state().now())),
+            Ok(Query::Minutes) => self.reply(to, core.state().charts().minutes(core.state().now())),
+            Ok(Query::Route { name }) => {
+                let rule = core.state().routes().by_name().find(|route| route.name == name);
+                let rules =
+                    rule.map(|route| route_rules::describe(&route.rule)).unwrap_or_default();
+                let figures = core.views().routes().into_iter().find(|view| view.route == name);
+                self.reply(to, figures.map(|figures| RouteDetail { figures, rules }));
+            }
             Ok(Query::Audit { since, before, limit }) => {
                 self.reply(to, core.views().audit(since, before, limit));
             }

@@ -44,12 +44,13 @@ impl Environment {
 
 fn all_secrets(config: &Config) -> impl Iterator<Item = &Secret> {
     let nats = &config.nats_in_file;
-    let single = [&nats.nkey, &nats.user, &nats.password, &nats.token, &config.console_token];
+    let single = [&nats.nkey, &nats.user, &nats.password, &nats.token];
     let sources = config.sources.values().flat_map(|source| {
         source.tokens.iter().chain(source.verify.iter().flat_map(|verify| &verify.secrets))
     });
     let actions = config.actions.values().flat_map(|action| secrets::of_action(&action.kind));
-    let lists = nats.urls.iter().chain(&config.ingest.tokens);
+    let users = config.users.iter().flat_map(|user| &user.tokens);
+    let lists = nats.urls.iter().chain(&config.ingest.tokens).chain(users);
     single.into_iter().flatten().chain(lists).chain(sources).chain(actions)
 }
 

@@ -57,3 +57,29 @@ async fn kept_events_run_again_whole_and_in_order_after_a_takeover() {
     let age = pipeline.stream("KEPT").await.cached_info().config.max_age;
     assert_eq!(age.as_secs(), 7 * 24 * 3600);
 }
+
+#[tokio::test]
+async fn a_full_kept_drops_its_oldest_events_and_holds_up_nothing() {
+    let (_broker, pipeline) = super::running(&format!("{RECORDED}keep = '1h'")).await;
+    let replay = async |id: &str| pipeline.run(&["replay", id]).await;
+    pipeline.publish("job", "web", "oldest", "x").await;
+    let mut kept = pipeline.stream("KEPT").await.cached_info().config.clone();
+    kept.max_bytes = 1 << 20;
+    pipeline.jetstream().await.update_stream(kept).await.unwrap();
+
+    let events = (0..60).map(|n| (format!("key-{n}"), format!("filler-{n}")));
+    pipeline.publish_all("job", events, "x".repeat(50 << 10)).await;
+    pipeline.wait_for_outcomes(61, |it| it.outcome == OutcomeKind::Done).await;
+    pipeline.publish("job", "web", "newest", "whole").await;
+    pipeline.outcome("newest").await;
+
+    replay("newest").await.expect(0).says("replayed 1 event");
+    assert_eq!(
+        pipeline.receiver().wait_for(2, |call| call.id == "newest").await[1].text(),
+        "whole"
+    );
+    replay("oldest").await.expect(1).says("no kept event");
+    assert!(pipeline.stream_state("KEPT").await.bytes <= 1 << 20);
+    pipeline.emptied("ASIDE").await;
+    assert_eq!(pipeline.json(&["status"]).await["warnings"], serde_json::json!([]));
+}

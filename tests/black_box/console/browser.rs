@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use keylane_tests::{Port, Process, Signal, eventually, http, in_time};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -78,6 +79,36 @@ impl Browser {
     pub async fn click(&self, within: &str, label: &str) {
         let path = format!("{within}//*[self::a or self::button][text()='{label}']");
         self.act_on(&path, "click", json!({})).await;
+    }
+
+    /// Presses a control, and agrees when it asks.
+    pub async fn control(&self, within: &str, label: &str) {
+        self.click(within, label).await;
+        self.click("//dialog", label).await;
+    }
+
+    /// Waits until a JavaScript expression is true.
+    pub async fn until(&self, condition: &str) {
+        eventually(condition, || async { self.eval(condition).await == true }).await;
+    }
+
+    pub async fn go_to(&self, page: &str) {
+        self.eval(&format!("location.hash = '#/{page}'")).await;
+    }
+
+    pub async fn choose(&self, name: &str, option: &str) {
+        let path = format!("//select[@name='{name}']/option[text()='{option}']");
+        self.act_on(&path, "click", json!({})).await;
+    }
+
+    /// Saves a picture of the page if `KEYLANE_SCREENSHOTS` names a folder.
+    pub async fn shoot(&self, name: &str) {
+        let Ok(folder) = std::env::var("KEYLANE_SCREENSHOTS") else { return };
+        let command =
+            json!({ "cmd": "Page.captureScreenshot", "params": { "captureBeyondViewport": true } });
+        let shot = self.call("/goog/cdp/execute", command).await.unwrap();
+        let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+        std::fs::write(format!("{folder}/{name}.png"), png).unwrap();
     }
 
     pub async fn type_into(&self, id: &str, text: &str) {

@@ -40,8 +40,19 @@ async fn on_loopback_other_sites_and_hosts_are_refused() {
         ("host", "other.example"),
         ("host", "127.0.0.1.other.example"),
         ("x-forwarded-for", "192.0.2.1"),
+        ("x-real-ip", "192.0.2.1"),
+        ("via", "1.1 proxy"),
+        ("x-forwarded-host", "other.example"),
+        ("x-forwarded-proto", "https"),
+        ("forwarded", "for=192.0.2.1"),
+        ("cf-connecting-ip", "192.0.2.1"),
+        ("true-client-ip", "192.0.2.1"),
+        ("x-original-uri", "/"),
+        ("x-envoy-external-address", "192.0.2.1"),
     ] {
-        for request in [query(&url), post(&url, "command", PAUSE)] {
+        let newer =
+            [http().get(format!("{url}/api/v1/status")), post(&url, "v1/keys/web/pause", "{}")];
+        for request in newer.into_iter().chain([query(&url), post(&url, "command", PAUSE)]) {
             assert_eq!(answer(request.header(name, value)).await.0, 403, "{name}: {value}");
         }
     }

@@ -43,7 +43,7 @@ async fn an_open_breaker_is_found_from_the_overview_and_reset() {
     assert_eq!(browser.eval("document.querySelectorAll('main img, main b').length").await, 0);
     assert_eq!(pipeline.receiver().ids(), ["first"]);
 
-    browser.click("//main//tr", "Reset").await;
+    browser.control("//main//tr", "Reset").await;
     assert_eq!(pipeline.outcome("second").await.outcome, OutcomeKind::Done);
     browser.sees("closed").await;
 

@@ -1,9 +1,13 @@
-//! The web console: in a real browser, and its guards over plain HTTP.
+//! The web console: in a real browser, and its API and guards over plain HTTP.
 
+mod api;
 mod browser;
+mod buttons;
 mod guards;
 mod limits;
+mod on_call;
 mod pages;
+mod types;
 
 use keylane_tests::Process;
 

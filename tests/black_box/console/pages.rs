@@ -21,7 +21,7 @@ async fn a_dead_letter_is_found_shown_as_text_and_replayed() {
     let Some(browser) = Browser::start().await else { return skip(MISSING) };
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
-    pipeline.receiver().answer(|_| Answer::status(422).body(format!("output {MARKUP}\x1b[2J")));
+    pipeline.receiver().answer(|_| Answer::status(422).body(format!("output {MARKUP}\x1b[2J\x07")));
     let services = pipeline.start_all().await;
     let body = format!(r#"{{"total":10.50,"note":"{MARKUP}"}}"#);
     for id in ["order#1", "order#2"] {
@@ -32,7 +32,7 @@ async fn a_dead_letter_is_found_shown_as_text_and_replayed() {
     browser.open(&console_url(&services.coordinator).await).await;
     assert_only_text(&browser).await;
     browser.press(&format!("/order#1{ENTER}")).await;
-    browser.sees(&format!("output {MARKUP}\\u{{1b}}[2J")).await;
+    browser.sees(&format!("output {MARKUP}\\u{{7}}")).await;
     browser.sees(r#""total": 10.50"#).await;
     assert_only_text(&browser).await;
     browser.click("//nav", "Dead letters").await;
@@ -40,7 +40,7 @@ async fn a_dead_letter_is_found_shown_as_text_and_replayed() {
     assert_only_text(&browser).await;
 
     pipeline.receiver().answer(|_| Answer::ok());
-    browser.click(&format!("{ROW}[contains(., 'order#1')]"), "Replay").await;
+    browser.control(&format!("{ROW}[contains(., 'order#1')]"), "Replay").await;
     let done = pipeline.wait_for_outcomes(1, |outcome| outcome.outcome == OutcomeKind::Done).await;
     assert_eq!(&*done[0].id, "order#1");
     assert_eq!(pipeline.receiver().calls()[2].text(), body);
@@ -55,6 +55,10 @@ async fn a_dead_letter_is_found_shown_as_text_and_replayed() {
     browser.sees("1,101 events kept").await;
     browser.click("//main", "Next page").await;
     browser.sees("lost-1000").await;
+    browser.click("//main", "no route").await;
+    browser.sees("lost-1099").await;
+    browser.click("//main", "All routes").await;
+    browser.until("location.hash === '#/dead' && !document.querySelector('.choices [href*=route][aria-current]')").await;
     browser.click("//main", "Drop all").await;
     browser.click("//dialog", "Drop all").await;
     browser.sees("No dead letters").await;
@@ -82,14 +86,14 @@ async fn a_standby_signs_in_steers_keys_and_says_when_it_is_cut_off() {
     browser.type_into("token", &format!("wrong{ENTER}")).await;
     browser.sees("That token is not").await;
     browser.type_into("token", &format!("sésame 100%{ENTER}")).await;
-    browser.click("//main", "Pause").await;
+    browser.control("//main", "Pause").await;
     browser.sees("Resume").await;
 
     pipeline.post("job", "web", "waits", "{}").await;
     browser.click("//nav", "Keys").await;
     browser.sees("1 key with unfinished events").await;
     assert_eq!(pipeline.receiver().ids(), [] as [&str; 0]);
-    browser.click(&format!("{ROW}[contains(., 'paused')]"), "Resume").await;
+    browser.control(&format!("{ROW}[contains(., 'paused')]"), "Resume").await;
     assert_eq!(pipeline.outcome("waits").await.outcome, OutcomeKind::Done);
 
     broker.stop().await;
@@ -171,7 +175,7 @@ async fn an_overtaken_letter_is_replayed_only_after_a_warning() {
     browser.click("//main", "Replay all").await;
     browser.click("//dialog", "Replay all").await;
     browser.sees("left 1 alone, overtaken").await;
-    browser.click(ROW, "Replay").await;
+    browser.control(ROW, "Replay").await;
     browser.sees("back to an older state").await;
     assert_eq!(pipeline.receiver().ids(), ["old", "new"]);
     browser.click("//dialog", "Replay anyway").await;

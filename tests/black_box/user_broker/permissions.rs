@@ -277,18 +277,27 @@ async fn a_sender_without_the_permission_is_told_which() {
 
 const LOGGED: &str = "routes.job.exec = ['echo', 'said']";
 
+async fn from_api(coordinator: &Process, path: &str) -> (u16, String) {
+    coordinator.admin(&format!("/api/v1/{path}")).await
+}
+
 #[tokio::test]
 async fn the_documented_permissions_cover_logs() {
     let broker = broker_without(("", "")).await;
     let pipeline = Pipeline::new(&broker.url(), LOGGED).await;
     let start = |service| spawn_as(&pipeline, &broker, service, &[service]);
-    start("coordinator").logged("active").await;
+    let coordinator = start("coordinator");
+    coordinator.logged("active").await;
     start("executor");
     pipeline.publish("job", "web", "one", "").await;
     pipeline.stream("LOGS").await;
 
     let logs = spawn_as(&pipeline, &broker, "operator", &["logs", "one", "-f"]);
     assert_eq!(logs.exited().await.expect(0).stdout, "said\n");
+    assert!(from_api(&coordinator, "logs?id=one").await.1.contains(r#""key":"web""#));
+    assert_eq!(from_api(&coordinator, "history").await.0, 200);
+    let url = format!("http://{}/api/v1/keys/web/pause", coordinator.addr("admin").await);
+    assert_eq!(keylane_tests::http().post(url).send().await.unwrap().status(), 200);
     pipeline.configure(&format!("history = '1h'\n{LOGGED}"));
     let age = || async { super::settings(&pipeline, "LOGS").await.max_age.as_secs() == 3600 };
     eventually("logs to be kept as long as outcomes", age).await;
@@ -324,6 +333,22 @@ async fn under_the_released_permissions_commands_run_and_each_service_says_once_
             service.stderr()
         );
     }
+}
+
+#[tokio::test]
+async fn under_the_released_permissions_the_api_names_what_it_lacks() {
+    let broker = broker_granting(|user, right| documented(RELEASED, user, right)).await;
+    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
+    let coordinator = spawn_as(&pipeline, &broker, "coordinator", &["coordinator"]);
+    coordinator.logged("active").await;
+    for (path, subject) in
+        [("status", "keylane.query"), ("audit", "keylane.query"), ("logs", "keylane_LOGS")]
+    {
+        let (status, answer) = from_api(&coordinator, path).await;
+        assert!(status == 501 && answer.contains(subject), "{status} {answer}");
+    }
+    coordinator.stop().await;
+    assert_eq!(coordinator.logs("keylane.query").len(), 1);
 }
 
 #[tokio::test]

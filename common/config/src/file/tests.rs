@@ -167,6 +167,7 @@ fn settings_and_sources_are_resolved() {
         spool_size = "1 MB"
         [console]
         token = { env = "ADMIN" }
+        users.ann.token = ["new", "old"]
         [sources.signed]
         verify = { scheme = "hmac", header = "X-Sig", secret = ["a", "b"] }
         [sources.orders]
@@ -199,7 +200,12 @@ fn settings_and_sources_are_resolved() {
     assert_eq!(config.nats, nats);
     assert_eq!(config.ingest.tokens, [Secret::Env("OLD".into()), Secret::Env("NEW".into())]);
     assert_eq!((config.ingest.max_body, config.ingest.spool_size), (1000, 1_000_000));
-    assert_eq!(config.console_token, Some(Secret::Env("ADMIN".into())));
+    let users = config.users.iter().map(|user| (&*user.name, user.role, user.tokens.len()));
+    assert_eq!(
+        Vec::from_iter(users),
+        [("console", crate::Role::Operate, 1), ("ann", crate::Role::Read, 2)]
+    );
+    assert_eq!(config.users[0].tokens, [Secret::Env("ADMIN".into())]);
     assert_eq!(Vec::from_iter(&config.rules.sealed), [&"signed".into()]);
     let verify = config.sources["signed"].verify.as_ref().unwrap();
     assert_eq!(
@@ -306,7 +312,9 @@ fn no_report_shows_a_secret() {
         "[ingest]\ntoken = { value = 'hunter2' }",
         "[ingest]\nhunter2",
         "[ingest]\nopen = 5 # was hunter2",
-        "[console]\ntoken = ['hunter2']",
+        "[console]\ntoken = ['hunter2', 5]",
+        "[console]\ntoken = 'hunter2'\nusers.ann = { token = 'hunter2' }",
+        "[console.users]\nann = 'hunter2'",
         "nats = 'nats://me:hunter2@host'",
         "[nats]\nurl = 'http://me:hunter2@host'",
         "[sources.a]\nverify = { scheme = 'githb', secret = 'a, b = # hunter2' }",
@@ -340,6 +348,10 @@ fn wrong_settings_are_refused() {
             ("[ingest]\ntoken = { env = '$A' }", "no $"),
             ("[ingest]\ntls = { cert = 'c' }", "`key` is missing"),
             ("[nats]\nurl = 'nats://a,nats://'", "not a NATS URL"),
+            ("[console.users.ann]\nrole = 'read'", "`token` is missing"),
+            ("[console.users.ann]\ntoken = 'a'\nrole = 'admin'", "operate"),
+            ("[console.users.console]\ntoken = 'a'", "another name"),
+            ("[console.users]\na.token = 'x'\nb.token = ['y', 'x']", "the same token"),
             ("[nats]\npassword = 'a'", "needs `user`"),
             ("[nats]\ncreds = 'a'\ntoken = 'b'", "one way to sign in"),
             ("[nats]\ntls = { cert = 'c' }", "needs `key`"),

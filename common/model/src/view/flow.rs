@@ -1,11 +1,12 @@
 //! Limits and tenants, as `keylane limits` and `keylane tenants` show them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Text, Time};
 
 /// A named limit, or a route's own `concurrency`, `rate` and `breaker`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LimitView {
     pub name: Text,
     /// `limit` or `route`.
@@ -29,7 +30,7 @@ pub struct LimitView {
 }
 
 /// One allowance. A limit without `per` has just one, with no `value`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LimitValueView {
     pub value: Option<Text>,
     pub running: u64,
@@ -38,7 +39,7 @@ pub struct LimitValueView {
     pub breaker: Option<BreakerView>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BreakerView {
     /// `closed`, `open` or `ramping`.
     pub state: String,
@@ -50,7 +51,7 @@ pub struct BreakerView {
 }
 
 /// A tenant that has unfinished events.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TenantView {
     pub tenant: Text,
     pub weight: u32,

@@ -1,5 +1,6 @@
 //! What has happened: outcomes, kept events and controls.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
 };
 
 /// One question reads only so much, so a page may be short or empty although more follow.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryPage {
     /// The newest first.
     pub rows: Vec<Outcome>,
@@ -38,7 +39,7 @@ pub struct KeptView {
 }
 
 /// One control.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
     /// Counts the pipeline's controls, from 1.
     pub number: u64,

@@ -1,5 +1,6 @@
-//! An operator's controls. The console posts them as JSON.
+//! An operator's controls. `/api/command` takes them as JSON.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::selection::{OutcomeFilter, Selection};
@@ -108,7 +109,7 @@ impl From<Selection> for Target {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Settlement {
     Done,

@@ -1,11 +1,12 @@
 //! What a replay says of its dead letters. This is public JSON: fields are only ever added.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Seq, Text};
 
 /// Whether a dead letter may be replayed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     Current,
@@ -30,7 +31,7 @@ impl Standing {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LetterView {
     pub id: Text,
     pub key: Text,
@@ -40,7 +41,7 @@ pub struct LetterView {
 }
 
 /// What a replay did with its letters, or in a dry run would do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ReplayCounts {
     pub dry_run: bool,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -22,8 +23,9 @@ pub struct Request {
     pub run: u64,
 }
 
-/// This is public JSON, and also stored by position, so it cannot gain fields.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Who gave a control, and why.
+// This is public JSON, and also stored by position, so it cannot gain fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Author {
     pub who: Text,
     /// Nobody has checked the name.

@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
     escapes::EscapeFilter,
@@ -11,7 +12,9 @@ use super::{
 };
 
 /// A place in a log. The default is its start. As text it is safe in a URL.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String", extend("pattern" = "^[0-9]+-[0-9]+$"))]
 pub struct Cursor {
     pub(super) page: u64,
     pub(super) offset: u64,
@@ -34,13 +37,21 @@ impl FromStr for Cursor {
     }
 }
 
+impl TryFrom<String> for Cursor {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
 impl Serialize for Cursor {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Part {
     /// It may begin or end inside a line.
@@ -49,14 +60,13 @@ pub enum Part {
     Dropped { dropped: u64 },
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Excerpt {
     pub log: LogInfo,
     pub parts: Vec<Part>,
-    /// For [`read_before`](super::LogStore::read_before). `None` at the log's start, and in what
-    /// was read forwards.
+    /// The place to read before. There is none at the log's start, nor in what was read forwards.
     pub earlier: Option<Cursor>,
-    /// For [`read_from`](super::LogStore::read_from).
+    /// The place to read on from.
     pub next: Cursor,
     /// Whether more than this is stored already. If not, and the log has its `end`, that was all.
     pub more: bool,

@@ -3,14 +3,18 @@
 use std::{fmt, str::FromStr};
 
 use keylane_model::{Digest, Fence, Text, Time};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Key, id, route, attempt, fence and start.
 const TOKENS: usize = 6;
 
 /// Names one attempt's log. It is safe in a URL and in a subject.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String")]
+#[schemars(extend("pattern" = r"^([0-9a-fA-F]{1,16}\.){5}[0-9a-fA-F]{1,16}$"))]
 pub struct LogName(String);
 
 /// Picks logs. A field that is `None` matches all.

@@ -4,6 +4,7 @@ use keylane_model::{
     Fence, Text, Time,
     subjects::{OptionalAsset, Subjects},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::name::{LogFilter, LogName};
@@ -12,7 +13,7 @@ use super::name::{LogFilter, LogName};
 pub const PAGE_BYTES: usize = 16 << 10;
 
 /// Whose log it is. Its texts may hold a sender's control characters.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogInfo {
     pub name: LogName,
     pub id: Text,
@@ -37,7 +38,7 @@ impl LogInfo {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogEnd {
     pub at: Time,
     /// `None` if the attempt succeeded.

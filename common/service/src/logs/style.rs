@@ -3,10 +3,11 @@
 use std::fmt::Write;
 
 use keylane_model::codec::is_default;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// Text in one style. It holds no control character but line feeds and tabs.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Span {
     pub text: String,
     #[serde(flatten)]
@@ -24,7 +25,7 @@ impl Span {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Style {
     #[serde(skip_serializing_if = "is_default")]
     pub fg: Option<Color>,
@@ -40,7 +41,7 @@ pub struct Style {
     pub underline: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Color {
     /// In a terminal's palette of 256, whose first 16 are the usual colours and their bright forms.

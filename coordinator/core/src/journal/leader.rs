@@ -22,7 +22,8 @@ use super::{
     room::{JournalSize, Room},
 };
 use crate::{
-    admission::arrival::Arrival, core::Core, effect::Effect, leadership::Position, state::State,
+    admission::arrival::Arrival, charts::Point, core::Core, effect::Effect, leadership::Position,
+    state::State,
 };
 
 /// Past these limits the leader takes no more input, which then waits in the broker.
@@ -262,6 +263,15 @@ impl Leader {
     /// The first `count` outcomes ever are in HISTORY, the last of them at `history_seq`.
     pub fn handle_published(&mut self, count: u64, history_seq: u64) {
         self.unhurried(|core| core.handle_published(count, history_seq));
+    }
+
+    /// Returns whether JOURNAL had room for the point. Call it after [`Self::tick`].
+    pub fn chart(&mut self, point: Point) -> bool {
+        let has_room = self.takes_control();
+        if has_room {
+            self.unhurried(|core| core.chart(point));
+        }
+        has_room
     }
 
     fn unhurried(&mut self, decide: impl FnOnce(&mut Core)) {

@@ -4,6 +4,7 @@ mod audit;
 mod blocking;
 mod bulk;
 mod chains;
+mod charts;
 mod clocks;
 mod controls;
 mod dead_letters;

@@ -48,6 +48,7 @@ impl State {
                 let answered = parts.audit.apply(fact, parts.routes.capacity(), now);
                 changes.effects.extend(answered.map(|entry| Effect::Audited(Box::new(entry))));
             }
+            Fact::Charted(point) => parts.charts.apply(point, parts.routes.capacity(), now),
             Fact::Pause(fact) => parts.pauses.apply(fact, now),
             Fact::Keep(fact) => {
                 for ended in parts.keeping.apply(fact) {

@@ -11,6 +11,7 @@ use keylane_model::{
 
 use crate::{
     audit::Audit,
+    charts::Charts,
     dedupe::{digests, ids::Dedupe},
     effect::{Address, Effect},
     groups::all::Groups,
@@ -76,6 +77,7 @@ pub struct Parts {
     pub audit: Audit,
     pub pauses: Pauses,
     pub keeping: Keeping,
+    pub charts: Charts,
 }
 
 macro_rules! readers {
@@ -109,7 +111,8 @@ impl State {
         outcome_index: OutcomeIndex,
         audit: Audit,
         pauses: Pauses,
-        keeping: Keeping
+        keeping: Keeping,
+        charts: Charts
     );
 
     pub fn inputs(&self) -> &Inputs {

@@ -58,5 +58,6 @@ sections!(
     "outcome_index": outcome_index,
     "audit": audit,
     "pauses": pauses,
-    "keeping": keeping
+    "keeping": keeping,
+    "charts": charts
 );

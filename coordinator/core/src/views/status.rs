@@ -109,7 +109,7 @@ impl Views<'_> {
         })
     }
 
-    fn routes(&self) -> Vec<RouteView> {
+    pub fn routes(&self) -> Vec<RouteView> {
         let routes = self.state.routes().by_name();
         let routes = routes.filter(|route| !route.removed || route.load.unfinished > 0);
         Vec::from_iter(routes.map(|route| RouteView {
@@ -122,6 +122,7 @@ impl Views<'_> {
             skipped: route.skipped,
             paused: route.paused,
             removed: route.removed,
+            keeps: route.rule.keep.is_some(),
             executors: self.state.tenures().values().filter(|it| it.offer.runs(route)).count()
                 as u32,
         }))

@@ -1,4 +1,4 @@
-// The two endpoints, and the token that they may need.
+// The API, and the token that it may need.
 
 const TOKEN = "keylane-token";
 const PATIENCE_MS = 15000;
@@ -33,51 +33,66 @@ export function keepToken(value, remember) {
 }
 
 /**
- * @param {"query" | "command"} endpoint
- * @param {unknown} request
+ * Puts fields into the path, and returns the others. Browsers and proxies rewrite some paths, so any
+ * but a plain name goes in the query.
+ * @param {string} template
+ * @param {object} input
  */
-async function post(endpoint, request) {
-  const headers = new Headers({ "Content-Type": "application/json" });
+function address(template, input) {
+  const [rest, query] = [new Map(Object.entries(input)), new URLSearchParams()];
+  const path = template.replace(/\{(\w+)\}/g, (_, field) => {
+    const name = String(rest.get(field));
+    rest.delete(field);
+    if (/^\w[\w.-]*$/.test(name)) return name;
+    query.set(field, name);
+    return "-";
+  });
+  return { path, query, rest };
+}
+
+/**
+ * @param {string} path
+ * @param {URLSearchParams} query
+ * @param {object} [body] Of a control, which may take any time.
+ */
+async function send(path, query, body) {
+  const headers = new Headers(body && { "Content-Type": "application/json" });
   const secret = token();
   if (secret) headers.set("Authorization", `Bearer ${encodeURIComponent(secret)}`);
   const abort = new AbortController();
-  const timer = setTimeout(() => abort.abort(), PATIENCE_MS);
+  const timer = body ? 0 : setTimeout(() => abort.abort(), PATIENCE_MS);
   let response, answer;
   try {
-    const body = JSON.stringify(request);
-    response = await fetch(`api/${endpoint}`, { method: "POST", headers, body, signal: abort.signal });
+    const request = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal: abort.signal };
+    response = await fetch(`api/v1/${path}?${query}`, request);
     answer = await response.json();
   } catch {
     throw new ApiError(0, "the coordinator that serves this console does not answer");
   } finally {
     clearTimeout(timer);
   }
-  if (!response.ok) throw new ApiError(response.status, answer.error);
+  // A control that was refused says so in its answer.
+  if (!response.ok && response.status !== 409) throw new ApiError(response.status, answer.error);
   return answer;
 }
 
-export const ask = {
-  /** @type {() => Promise<Status>} */
-  status: () => post("query", "status"),
-  /** @type {() => Promise<Sample[]>} */
-  samples: () => post("query", "samples"),
-  /** @type {() => Promise<Outcome[]>} */
-  recent: () => post("query", "recent"),
-  /** @type {(prefix: string | null, after: string | null, limit: number) => Promise<Page<KeyView>>} */
-  keys: (prefix, after, limit) => post("query", { keys: { prefix, after, limit } }),
-  /** @type {(key: string) => Promise<KeyView>} */
-  why: (key) => post("query", { why: { key } }),
-  /** @type {(id: string) => Promise<Life>} */
-  show: (id) => post("query", { show: { id } }),
-  /** @type {(key: string, from: number | null, limit: number) => Promise<HistoryPage>} */
-  history: (key, from, limit) => post("query", { history: { filter: { selection: { key } }, from, limit } }),
-  /** @type {(name: string | null) => Promise<LimitView[]>} */
-  limits: (name) => post("query", { limits: { name } }),
-  /** @type {(limit: number) => Promise<Page<TenantView>>} */
-  tenants: (limit) => post("query", { tenants: { limit } }),
-  /** @type {(filter: DeadFilter, limit: number) => Promise<Page<Outcome>>} */
-  dead: (filter, limit) => post("query", { dead: { filter, limit, newest_first: true } }),
-};
+/**
+ * @template {keyof Api.Reports} P
+ * @param {P} report
+ * @param {Api.Reports[P]["input"]} input
+ * @returns {Promise<Api.Reports[P]["output"]>}
+ */
+export function ask(report, input) {
+  const { path, query, rest } = address(report, input);
+  rest.forEach((value, name) => (value || value === 0) && query.set(name, String(value)));
+  return send(path, query);
+}
 
-/** @type {(command: object) => Promise<Reply>} */
-export const order = (command) => post("command", command);
+/**
+ * @param {Order} control
+ * @returns {Promise<Api.Effect>}
+ */
+export function order(control) {
+  const { path, query, rest } = address(control.path, control.input);
+  return send(path, query, Object.fromEntries(rest));
+}

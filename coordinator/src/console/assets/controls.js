@@ -2,37 +2,52 @@
 
 import { ApiError, order } from "./api.js";
 import { byId, h, patch } from "./dom.js";
-import { capital, count, counted } from "./format.js";
+import { capital } from "./format.js";
 
 /**
+ * @template {keyof Api.Controls} P
  * @param {string} label
- * @param {object} command
- * @param {{confirm?: string, primary?: boolean}} options `confirm` says what cannot be undone.
+ * @param {P} path
+ * @param {Api.Controls[P]["input"]} input
+ * @param {string} effect What the operator is told before it is done.
  */
-export function control(label, command, { confirm, primary } = {}) {
-  const attributes = { type: "button", "data-command": JSON.stringify(command), "data-confirm": confirm };
-  return h(primary ? "button.primary" : "button", attributes, label);
+export function control(label, path, input, effect) {
+  return h("button", { type: "button", "data-command": JSON.stringify({ path, input }), "data-effect": effect }, label);
 }
 
 /**
- * @param {{key: string} | {route: string}} target
+ * Such as: key “web”, route “deploy”.
+ * @param {Partial<Api.Selection>} selection
+ */
+export function inWords(selection) {
+  return Object.entries(selection).flatMap(([name, value]) => (value ? [`${name} “${value}”`] : [])).join(", ");
+}
+
+/** @param {Partial<Api.Selection>} selection */
+export function resumeControl(selection, label = "Resume") {
+  return control(label, "resume", selection, `The pause of the ${inWords(selection)} ends.`);
+}
+
+/**
+ * @param {Partial<Api.Selection>} selection
  * @param {boolean} paused
  */
-export function pauseControl(target, paused) {
-  return paused ? control("Resume", { resume: target }) : control("Pause", { pause: target });
+export function pauseControl(selection, paused) {
+  return paused
+    ? resumeControl(selection)
+    : control("Pause", "pause", selection, `Nothing more starts for the ${inWords(selection)}. What runs goes on.`);
 }
 
 /** @param {string} name Of a limit, or of a route that has a breaker. */
 export function resetControl(name) {
-  return control("Reset", { reset_limit: { name } });
+  return control("Reset", "limits/{name}/reset", { name }, `The breakers of “${name}” close, and its events start.`);
 }
 
 /** @param {string} key */
 export function unlockControls(key) {
-  const unlock = (/** @type {string} */ settlement, /** @type {string} */ effect) =>
-    control(`Unlock as ${settlement}`, { unlock: { key, settlement } }, {
-      confirm: `The action on “${key}” may still be running. Unlock only if you know that it has stopped. ${effect}`,
-    });
+  const unlock = (/** @type {"done" | "failed" | "retry"} */ as, /** @type {string} */ effect) =>
+    control(`Unlock as ${as}`, "keys/{key}/unlock", { key, as },
+      `The action on “${key}” may still be running. Unlock only if you know that it has stopped. ${effect}`);
   return [
     unlock("done", "Its event is recorded as done."),
     unlock("failed", "Its event is recorded as failed."),
@@ -42,47 +57,67 @@ export function unlockControls(key) {
 
 /**
  * What clears the obstacle of an event, where the console can.
- * @param {EventView} event
+ * @param {Api.EventView} event
  * @returns {Child}
  */
 export function clearControls({ key, obstacle }) {
   if (!obstacle) return null;
   if (obstacle.kind === "held") return unlockControls(key);
-  return ["backoff", "blocked"].includes(obstacle.kind) && control("Retry now", { retry: { key } });
+  return ["backoff", "blocked"].includes(obstacle.kind) &&
+    control("Retry now", "keys/{key}/retry", { key }, `The failed events of “${key}” run again at once.`);
 }
 
-/** @param {EventView} event */
-export function cancelControl({ id }) {
-  return control("Cancel", { cancel: { id } }, {
-    confirm: `“${id}” is skipped on every route, and its action is stopped if it is running.`,
-  });
+/** @param {Api.EventView} event */
+export function cancelControl({ id, route }) {
+  return control("Cancel", "events/{id}/cancel", { id, route },
+    `“${id}” is skipped on the route “${route}”, and its action is stopped if it is running.`);
 }
 
-/** @param {Outcome} letter */
+/** @param {Api.Outcome} letter */
 export function deadControls({ id, route, seq }) {
   const filter = { id, route, after: seq - 1, before: seq + 1 };
   return [
-    control("Replay", { replay: filter }),
-    control("Drop", { drop: filter }, { confirm: `The dead letter “${id}” is deleted, and can never be replayed.` }),
+    control("Replay", "dead/replay", filter, `“${id}” joins the end of its key's lane, and runs again.`),
+    control("Drop", "dead/drop", filter, `The dead letter “${id}” is deleted, and can never be replayed.`),
   ];
 }
 
 /**
+ * For an event that has run, on a route with `keep`.
+ * @param {Api.Outcome} outcome
+ * @param {Api.Status} status
+ */
+export function replayControl({ id, key, route, started }, status) {
+  return !!started && status.routes.some((own) => own.route === route && own.keeps) &&
+    control("Replay", "replay", { id, key, route }, `“${id}” joins the end of its key's lane, and runs again.`);
+}
+
+/**
+ * Asks whether to go on, and why.
  * @param {string} label
  * @param {string} text
- * @returns {Promise<boolean>}
+ * @param {Order} command
+ * @returns {Promise<Order | null>} The command with the operator's answers.
  */
-function confirmed(label, text) {
+function confirmed(label, text, { path, input }) {
   const dialog = byId("confirm", HTMLDialogElement);
+  const [reason, length] = [byId("reason", HTMLInputElement), byId("length", HTMLInputElement)];
   patch(byId("confirm-title", HTMLElement), `${label}?`);
   patch(byId("confirm-text", HTMLElement), text);
   patch(byId("confirm-yes", HTMLElement), label);
-  dialog.returnValue = "no";
+  byId("length-field", HTMLElement).hidden = path !== "pause";
+  [reason.value, length.value, dialog.returnValue] = [String(input.reason || ""), "", "no"];
   dialog.showModal();
   return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+    dialog.addEventListener("close", () => {
+      const answers = { reason: reason.value.trim() || undefined, for: length.value.trim() || undefined };
+      resolve(dialog.returnValue === "yes" ? { path, input: { ...input, ...answers } } : null);
+    }, { once: true });
   });
 }
+
+/** The coordinator words its replies for the command line. */
+const FORCE_HINT = "; `--force` runs those too";
 
 let toastTimer = 0;
 
@@ -92,69 +127,61 @@ let toastTimer = 0;
  */
 function toast(tone, text) {
   const place = byId("toast", HTMLElement);
-  patch(place, h(`p.${tone}`, {}, capital(text)));
+  patch(place, h(`p.${tone}`, {}, capital(text.replace(FORCE_HINT, ""))));
   clearTimeout(toastTimer);
   if (tone !== "busy") toastTimer = setTimeout(() => patch(place, null), tone === "good" ? 6000 : 20000);
 }
 
 /**
- * How many letters a replay left alone because they are, or may be, overtaken.
- * @param {Reply & {replay?: {overtaken: number, unsure: number}}} reply
+ * How many events a replay left alone because they are, or may be, overtaken.
+ * @param {Api.Effect} effect
  */
 function leftAlone({ replay }) {
   return replay ? replay.overtaken + replay.unsure : 0;
 }
 
 /**
- * Replay and drop take one page of dead letters at a time.
- * @param {object} command
+ * A replay of kept events is tried out first, so that the operator is told how many would run. One event that
+ * was left alone can then be forced, and many never.
+ * @param {string} label
+ * @param {string} text
+ * @param {Order} command
+ * @returns {Promise<Api.Effect | null>} `null` if the operator went back.
  */
-async function carryOut(command) {
-  const [verb] = Object.keys(command);
-  const past = verb === "drop" ? "dropped" : "replayed";
-  let reply = await order(command);
-  let [changed, left] = [reply.changed, leftAlone(reply)];
-  if (!reply.rest) return { ok: reply.ok, left, message: reply.message };
-  while (reply.rest) {
-    toast("busy", `${past} ${count(changed)}, and ${count(reply.remaining)} to go`);
-    reply = await order({ [verb]: reply.rest });
-    changed += reply.changed;
-    left += leftAlone(reply);
+async function carryOut(label, text, command) {
+  if (command.path === "replay") {
+    toast("busy", "looking for kept events…");
+    const trial = await order({ path: command.path, input: { ...command.input, dry_run: true } });
+    if (!trial.ok) return trial;
+    text = `${text} This ${trial.message.replace(FORCE_HINT, "")}.`;
+    patch(byId("toast", HTMLElement), null);
   }
-  const rest = left ? `; left ${count(left)} alone, which a newer event has or may have overtaken` : "";
-  return { ok: changed > 0, left, message: `${past} ${counted(changed, "dead letter")}${rest}` };
-}
-
-/**
- * Asks before it forces the replay of one letter that was left alone. Many are never forced at once.
- * @param {{replay?: DeadFilter}} command
- */
-async function carryOutOrForce(command) {
-  const result = await carryOut(command);
-  const filter = command.replay;
-  if (!result.left || !filter || !filter.id) return result;
-  toast("warn", result.message);
+  const given = await confirmed(label, text, command);
+  if (!given) return null;
+  toast("busy", "working…");
+  const effect = await order(given);
+  if (!leftAlone(effect) || effect.changed > 0 || !given.input.id) return effect;
+  toast("warn", effect.message);
   const warning = "Only a key's newest event counts on this route, and a newer one has or may have come since " +
-    `“${filter.id}”. Replaying it can take the key back to an older state.`;
-  return (await confirmed("Replay anyway", warning)) ? carryOut({ replay: { ...filter, force: true } }) : result;
+    `“${given.input.id}”. Replaying it can take the key back to an older state.`;
+  const forced = await confirmed("Replay anyway", warning, { ...given, input: { ...given.input, force: true } });
+  return forced ? order(forced) : effect;
 }
 
 /** Commands under way, so that a double click sends only one. */
 const pending = new Set();
 
 /**
- * Confirms a control's command if need be, has it carried out, and says what it did.
+ * Confirms a control's command, has it carried out, and says what it did.
  * @param {HTMLElement} button
  */
 export async function press(button) {
-  const { command, confirm } = button.dataset;
+  const { command, effect: text = "" } = button.dataset;
   if (!command || pending.has(command)) return;
   pending.add(command);
   try {
-    if (confirm && !(await confirmed(button.textContent || "", confirm))) return;
-    toast("busy", "working…");
-    const { ok, left, message } = await carryOutOrForce(JSON.parse(command));
-    toast(ok && !left ? "good" : "warn", message);
+    const effect = await carryOut(button.textContent || "", text, JSON.parse(command));
+    if (effect) toast(effect.ok && !leftAlone(effect) ? "good" : "warn", effect.message);
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
     toast("bad", error.status ? error.message : `${error.message}, so the command may or may not have run`);

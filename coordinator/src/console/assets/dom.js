@@ -94,7 +94,8 @@ function patchNode(old, fresh) {
     for (const { name, value } of Array.from(fresh.attributes)) {
       if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
     }
-    patchChildren(old, Array.from(fresh.childNodes));
+    // Its page fills such an element by itself.
+    if (!old.hasAttribute("data-own")) patchChildren(old, Array.from(fresh.childNodes));
   } else if (old.nodeValue !== fresh.nodeValue) {
     old.nodeValue = fresh.nodeValue;
   }

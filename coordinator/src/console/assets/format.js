@@ -3,7 +3,7 @@
 /** The coordinator's clock minus the browser's. It keeps ages right if the browser's is wrong. */
 let skew = 0;
 
-/** @param {Time} time */
+/** @param {Api.Time} time */
 export function setClock(time) {
   skew = Date.parse(time) - Date.now();
 }
@@ -59,7 +59,7 @@ export function age(ms) {
   return minutes ? `${minutes} min ${seconds % 60} s` : `${seconds} s`;
 }
 
-/** @param {Time} time */
+/** @param {Api.Time} time */
 export function relative(time) {
   const passed = now() - Date.parse(time);
   if (Math.abs(passed) < 1000) return "just now";
@@ -68,7 +68,7 @@ export function relative(time) {
 
 /**
  * In the browser's time zone.
- * @param {Time} time
+ * @param {Api.Time} time
  */
 export function absolute(time) {
   return new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });

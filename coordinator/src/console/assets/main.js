@@ -4,13 +4,18 @@ import { ApiError, ask, forgetToken, keepToken, token } from "./api.js";
 import { press } from "./controls.js";
 import { byId, h, patch } from "./dom.js";
 import { age, capital, rounded, setClock } from "./format.js";
+import { audit } from "./pages/audit.js";
 import { dead } from "./pages/dead.js";
 import { event } from "./pages/event.js";
+import { history } from "./pages/history.js";
 import { key, keys } from "./pages/keys.js";
 import { limits } from "./pages/limits.js";
+import { log } from "./pages/log.js";
 import { overview } from "./pages/overview.js";
+import { route } from "./pages/routes.js";
 import { search } from "./pages/search.js";
-import { href } from "./parts.js";
+import { empty, href, sentence } from "./parts.js";
+import { forgetSearches } from "./past.js";
 
 const REFRESH_MS = 1000;
 /** An answer that takes this long is announced as late. */
@@ -19,7 +24,7 @@ const LATE_MS = 4000;
 const STEADY_MS = 1500;
 
 /** @type {Map<string, Draw>} */
-const PAGES = new Map(Object.entries({ keys, key, event, dead, limits, search }));
+const PAGES = new Map(Object.entries({ keys, key, event, dead, limits, search, route, history, audit, log }));
 
 const page = byId("page", HTMLElement);
 const signIn = byId("sign-in", HTMLFormElement);
@@ -34,17 +39,19 @@ let shown = null;
 
 /**
  * @param {string} current
- * @param {Status | null} status
+ * @param {Api.Status | null} status
  */
 function drawNav(current, status) {
   const link = (/** @type {string} */ name, /** @type {Child[]} */ ...text) =>
     h("a", { href: href(name), "aria-current": name === current && "page" }, text);
-  const open = ((status && status.limits) || []).filter((limit) => limit.open_breakers > 0).length;
+  const open = (status ? status.limits : []).filter((limit) => limit.open_breakers > 0).length;
   patch(byId("nav", HTMLElement), [
     link("", "Overview"),
     link("keys", "Keys", status && status.keys > 0 && h("span.count", {}, rounded(status.keys))),
     link("limits", "Limits", open > 0 && h("span.count.bad", {}, rounded(open))),
     link("dead", "Dead letters", status && status.dead > 0 && h("span.count.bad", {}, rounded(status.dead))),
+    link("history", "History"),
+    link("audit", "Audit"),
   ]);
   if (status) patch(byId("pipeline", HTMLElement), status.name !== "keylane" && status.name);
 }
@@ -77,7 +84,7 @@ function askForToken() {
 /**
  * @param {string} address
  * @param {Drawn} drawn
- * @param {Status} status
+ * @param {Api.Status} status
  */
 function show(address, drawn, status) {
   if ("redirect" in drawn) return location.replace(drawn.redirect);
@@ -88,8 +95,27 @@ function show(address, drawn, status) {
   patch(page, drawn.content);
   document.title = `${drawn.title} · ${status.name}`;
   if (moved) scrollTo(0, 0);
+  if (drawn.after) drawn.after();
   if (otherPage) page.focus({ preventScroll: true });
   shown = { address, at: Date.now() };
+}
+
+/**
+ * A page that cannot be had says why, since the connection is not at fault.
+ * @param {unknown} error
+ * @returns {Drawn}
+ */
+function unavailable(error) {
+  if (!(error instanceof ApiError && [400, 404, 501].includes(error.status))) throw error;
+  const title = "This cannot be shown";
+  return { title, content: h("section.card", {}, empty(title, sentence(error.message))) };
+}
+
+/** @param {Api.Me} me */
+function drawUser({ name, role }) {
+  document.body.dataset.role = role;
+  patch(byId("user", HTMLElement), token() && (role === "read" ? `${name} (reads only)` : name));
+  byId("sign-out", HTMLElement).hidden = !token();
 }
 
 async function refresh() {
@@ -102,17 +128,18 @@ async function refresh() {
   const late = setTimeout(() => own === turn && drawConnection("the answer is late"), LATE_MS);
   if (!shown) drawNav(name, null);
   try {
-    const coming = ask.status().then((status) => {
+    const coming = ask("status", {}).then((status) => {
       setClock(status.now);
       return status;
     });
     const draw = PAGES.get(name) || overview;
-    const [status, drawn] = await Promise.all([coming, draw(new URLSearchParams(query.join("?")), coming)]);
+    const drawing = draw(new URLSearchParams(query.join("?")), coming).catch(unavailable);
+    const [status, drawn, me] = await Promise.all([coming, drawing, ask("me", {})]);
     if (own !== turn) return;
+    drawUser(me);
     drawNav(name === "key" ? "keys" : name, status);
     show(address, drawn, status);
     drawConnection(null);
-    byId("sign-out", HTMLElement).hidden = !token();
   } catch (error) {
     if (own !== turn) return;
     if (error instanceof ApiError && error.status === 401) return askForToken();
@@ -130,8 +157,10 @@ function refreshSoon(took) {
 
 addEventListener("hashchange", () => {
   byId("confirm", HTMLDialogElement).close();
+  forgetSearches();
   refresh();
 });
+byId("confirm-no", HTMLElement).addEventListener("click", () => byId("confirm", HTMLDialogElement).close());
 document.addEventListener("visibilitychange", refresh);
 for (const kind of ["pointermove", "pointerdown"]) {
   page.addEventListener(kind, ({ target }) => {
@@ -144,8 +173,17 @@ page.addEventListener("click", async ({ target }) => {
   if (!(button instanceof HTMLElement)) return;
   await press(button);
   steadyUntil = 0;
+  forgetSearches();
   await refresh();
   if (!button.isConnected && document.activeElement === document.body) page.focus({ preventScroll: true });
+});
+
+page.addEventListener("submit", (submitted) => {
+  submitted.preventDefault();
+  const form = submitted.target;
+  if (!(form instanceof HTMLFormElement)) return;
+  const fields = Array.from(new FormData(form), ([name, value]) => [name, String(value)]);
+  location.hash = href(form.dataset.page || "", Object.fromEntries(fields));
 });
 
 addEventListener("keydown", (pressed) => {

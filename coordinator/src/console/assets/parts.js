@@ -43,12 +43,58 @@ export function sentence(text) {
   return parts.map((part, at) => (at % 2 && part.startsWith("`") ? h("code", {}, part.slice(1, -1)) : part));
 }
 
+/** @param {{who: string, claimed: boolean}} author */
+export function who({ who: name, claimed }) {
+  const mark = claimed && h("span.dim", { title: "Nothing has checked this name" }, " (claimed)");
+  return [h("strong", {}, oneLine(name)), mark];
+}
+
+/** What follows the escape character in a terminal's sequences: those of colours, of strings, and the short ones. */
+const SEQUENCE = /^(?:\[[0-?]*[ -/]*[@-~]|[\]P^_X]\P{Cc}*(?:(?!\s)\p{Cc})?|[ -/]*[0-~])/u;
+
+/**
+ * An action's output without its escape sequences. Its log has the colours.
+ * @param {string} output
+ */
+export function uncoloured(output) {
+  return output.split("\u001b").map((part, at) => (at ? part.replace(SEQUENCE, "") : part)).join("");
+}
+
+/**
+ * A failure, with the last line that its action wrote.
+ * @param {string} detail
+ * @param {string | null | undefined} output
+ */
+export function withLastLine(detail, output) {
+  const last = uncoloured(output || "").trim().split(/[\r\n]/).pop();
+  return [sentence(detail), last && !detail.includes(last) && [": ", h("span.said", {}, last)]];
+}
+
+/**
+ * Why an event was not done.
+ * @param {Api.Outcome} outcome
+ */
+export function cause({ outcome, detail = "", output }) {
+  return withLastLine(detail, outcome === "dead" ? output : null);
+}
+
+/**
+ * @param {string} label
+ * @param {string} value
+ * @param {string} note
+ * @param {string} link
+ * @param {Tone} tone
+ */
+export function tile(label, value, note, link, tone = "plain") {
+  return h(`a.tile.${tone}`, { href: link }, h("span", {}, label), h("strong", {}, value), h("small", {}, note));
+}
+
 /** @param {number} value */
 export function figure(value) {
   return value ? count(value) : h("span.faint", {}, "0");
 }
 
-/** @param {Time} at */
+/** @param {Api.Time} at */
 export function time(at) {
   return h("time", { datetime: at, title: absolute(at) }, relative(at));
 }
@@ -61,7 +107,7 @@ export function badge(tone, text) {
   return h(`span.badge.${tone}`, {}, text);
 }
 
-/** @param {Outcome} outcome */
+/** @param {Api.Outcome} outcome */
 export function outcomeBadge({ outcome, reason }) {
   const tone = outcome === "done" ? "good" : outcome === "dead" ? "bad" : "plain";
   return badge(tone, reason ? `${outcome}: ${reason}` : outcome);
@@ -69,7 +115,7 @@ export function outcomeBadge({ outcome, reason }) {
 
 /**
  * Red means that an operator must act, and amber that one may have to.
- * @param {EventView} event
+ * @param {Api.EventView} event
  * @returns {Tone}
  */
 export function toneOf({ obstacle }) {
@@ -79,14 +125,14 @@ export function toneOf({ obstacle }) {
   return ["backoff", "breaker", "paused", "recovering"].includes(obstacle.kind) ? "warn" : "plain";
 }
 
-/** @param {EventView} event */
+/** @param {Api.EventView} event */
 export function stateBadge(event) {
   return badge(toneOf(event), event.obstacle ? event.obstacle.kind.replace(/_/g, " ") : "running");
 }
 
 /**
  * Why the event has not ended, as a sentence.
- * @param {EventView} event
+ * @param {Api.EventView} event
  * @returns {Child}
  */
 export function reason({ obstacle, running }) {
@@ -104,7 +150,7 @@ export function reason({ obstacle, running }) {
   return [`Attempt ${attempt} started `, time(started), ` on slot ${slot} of the pool ${pool}`];
 }
 
-/** @param {Obstacle | null} obstacle */
+/** @param {Api.Obstacle | null} obstacle */
 export function remedy(obstacle) {
   const command = obstacle && obstacle.remedy;
   return command && h("p.remedy", {}, h("span.dim", {}, "From a terminal "), h("code", {}, command));
@@ -157,11 +203,16 @@ export function routeName(route) {
   return route === "_" ? "no route" : route;
 }
 
-/** @param {Outcome[]} outcomes */
+/** @param {string} route */
+export function routeLink(route) {
+  return route === "_" ? routeName(route) : h("a", { href: href("route", { route }) }, route);
+}
+
+/** @param {Api.Outcome[]} outcomes */
 export function outcomeTable(outcomes) {
   return table(["Event.lead", "Key", "Route.word", "Outcome", "Ended.when"], outcomes.map((own) => ({
     key: own.seq,
-    cells: [eventLink(own.id), keyLink(own.key), routeName(own.route), outcomeBadge(own), time(own.finished)],
+    cells: [eventLink(own.id), keyLink(own.key), routeLink(own.route), outcomeBadge(own), time(own.finished)],
   })));
 }
 

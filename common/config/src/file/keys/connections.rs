@@ -1,8 +1,8 @@
 //! The keys of `[nats]`, `[ingest]`, `[console]` and `[telemetry]`.
 
 use crate::file::{
-    table::tables,
-    types::{Bool, Count, Either, OneOrMany, Required, Secret, Size, Text},
+    table::{choices, tables},
+    types::{Bool, Count, Either, Map, OneOrMany, Required, Secret, Size, Text},
 };
 
 tables! {
@@ -66,7 +66,20 @@ tables! {
     }
 
     struct ConsoleKeys {
-        /// The console's password. Needed beyond loopback.
-        token: Secret,
+        /// The token of an operator named console. Of a list, any is accepted.
+        token: OneOrMany<Secret>,
+        /// Who may use the console and the API. Beyond loopback, they need a user or `token`.
+        users: Map<UserKeys>,
     }
+
+    struct UserKeys {
+        /// What the user gives as Bearer token. Of a list, any is accepted.
+        token: Required<OneOrMany<Secret>>,
+        /// read: only reports. operate: controls too. Default: read.
+        role: RoleChoice,
+    }
+}
+
+choices! {
+    enum RoleChoice { Read = "read", Operate = "operate" }
 }

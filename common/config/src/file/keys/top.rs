@@ -34,7 +34,7 @@ tables! {
         nats: NatsKeys,
         /// The HTTP listener.
         ingest: IngestKeys,
-        /// The web console.
+        /// The web console and the API.
         console: ConsoleKeys,
         /// OpenTelemetry traces.
         telemetry: TelemetryKeys,

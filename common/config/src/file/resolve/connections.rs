@@ -1,4 +1,4 @@
-//! `[nats]`, `[ingest]` and `[telemetry]`.
+//! `[nats]`, `[ingest]`, `[console]` and `[telemetry]`.
 
 use keylane_model::text;
 use secrecy::ExposeSecret;
@@ -8,10 +8,10 @@ use super::resolver::{NAME_HINT, Resolver};
 use crate::{
     file::{
         entry::Entry,
-        keys::{IngestKeys, NatsKeys},
+        keys::{ConsoleKeys, IngestKeys, NatsKeys, RoleChoice},
         types::Either,
     },
-    resolved::{Identity, Ingest, Nats, NatsTls},
+    resolved::{Identity, Ingest, Nats, NatsTls, Role, User},
     secret::Secret,
 };
 
@@ -83,6 +83,30 @@ impl Resolver<'_> {
             spool_size: ingest.spool_size.get().unwrap_or(defaults.spool_size),
             tls: ingest.tls.value().and_then(|tls| self.identity(&tls.cert, &tls.key)),
         }
+    }
+
+    pub(super) fn users(&self, console: &ConsoleKeys) -> Vec<User> {
+        let (name, tokens) = (User::CONSOLE.into(), self.secrets(&console.token));
+        let operator = User { name, tokens, role: Role::Operate };
+        let mut users = Vec::from_iter(console.token.is_given().then_some(operator));
+        for (at, keys) in self.named(console.users.items(), "user") {
+            if [User::CONSOLE, "keylane", "unknown"].contains(&at.name.as_str()) {
+                let message = format!("the audit already uses the name {:?}", at.name);
+                self.wrong_key(at, message, "give the user another name");
+            }
+            let tokens = self.secrets(&keys.token);
+            let shares = |other: &&User| other.tokens.iter().any(|token| tokens.contains(token));
+            if let Some(other) = users.iter().find(shares) {
+                let message = format!("the user {:?} has the same token", other.name);
+                self.wrong_key(at, message, "give each user a token of their own");
+            }
+            let role = match keys.role.get() {
+                Some(RoleChoice::Operate) => Role::Operate,
+                Some(RoleChoice::Read) | None => Role::Read,
+            };
+            users.push(User { name: at.name.as_str().into(), tokens, role });
+        }
+        users
     }
 
     pub(super) fn otlp(&self, key: &Entry<String>) -> Option<String> {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use http::HeaderName;
+use keylane_model::text;
 
 use crate::{
     file::{
@@ -71,6 +72,14 @@ impl Resolver<'_> {
             self.refuse(key, &format!("`{}`", first.name), why);
         }
         Some(first)
+    }
+
+    /// Checks the names of tables such as `[routes.NAME]`, and returns those that are tables.
+    pub fn named<'a, T>(&self, tables: &'a [Entry<T>], noun: &str) -> Vec<(&'a Entry<T>, &'a T)> {
+        for table in tables.iter().filter(|table| !text::is_name(&table.name)) {
+            self.wrong_key(table, format!("{:?} cannot name a {noun}", table.name), NAME_HINT);
+        }
+        tables.iter().filter_map(|table| Some((table, table.value()?))).collect()
     }
 
     pub fn pipeline(&self) -> &str {

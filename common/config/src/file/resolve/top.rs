@@ -6,7 +6,7 @@ use keylane_model::{Rules, text};
 
 use super::resolver::{NAME_HINT, POOL_HINT, Resolver};
 use crate::{
-    file::{entry::Entry, keys::TopKeys, mistake::Report},
+    file::{keys::TopKeys, mistake::Report},
     resolved::Config,
 };
 
@@ -25,7 +25,7 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
         history: top.history.get().unwrap_or(defaults.history),
         nats: top.nats.value().map(|nats| resolver.nats(nats)).unwrap_or_default(),
         ingest: top.ingest.value().map(|ingest| resolver.ingest(ingest)).unwrap_or_default(),
-        console_token: top.console.value().and_then(|console| resolver.secret(&console.token)),
+        users: top.console.value().map(|console| resolver.users(console)).unwrap_or_default(),
         otlp: top.telemetry.value().and_then(|telemetry| resolver.otlp(&telemetry.otlp)),
         rules: Rules {
             dedupe_window: top.dedupe_window.get().unwrap_or(defaults.rules.dedupe_window),
@@ -63,14 +63,4 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
     }
     resolver.warnings(&config.rules);
     config
-}
-
-impl Resolver<'_> {
-    /// Checks the names of tables such as `[routes.NAME]`, and returns those that are tables.
-    fn named<'a, T>(&self, tables: &'a [Entry<T>], noun: &str) -> Vec<(&'a Entry<T>, &'a T)> {
-        for table in tables.iter().filter(|table| !text::is_name(&table.name)) {
-            self.wrong_key(table, format!("{:?} cannot name a {noun}", table.name), NAME_HINT);
-        }
-        tables.iter().filter_map(|table| Some((table, table.value()?))).collect()
-    }
 }

@@ -5,7 +5,7 @@ import { control, deadControls } from "../controls.js";
 import { h } from "../dom.js";
 import { counted } from "../format.js";
 import {
-  badge, choices, empty, eventLink, heading, href, keyLink, pager, routeName, sentence, table, time,
+  badge, cause, choices, empty, eventLink, heading, href, keyLink, pager, routeLink, routeName, table, time,
 } from "../parts.js";
 
 const ROWS = 50;
@@ -14,18 +14,16 @@ const ROWS = 50;
 export async function dead(params, coming) {
   const route = params.get("route");
   const before = Number.parseInt(params.get("before") || "", 10) || null;
-  const [status, { rows, more }] = await Promise.all([coming, ask.dead({ route, before }, ROWS)]);
+  const [status, { rows, more }] =
+    await Promise.all([coming, ask("dead", { route, before, newest: true, limit: ROWS })]);
 
   const which = route ? `Every dead letter of the route “${route}”` : "Every dead letter";
   const controls = rows.length > 0 && [
-    control("Replay all", { replay: { route } }, {
-      primary: true,
-      confirm: `${which}, also on other pages, joins the end of its key's lane and runs again. ` +
-        "One that a newer event has overtaken is left alone.",
-    }),
-    control("Drop all", { drop: { route } }, {
-      confirm: `${which}, also on other pages, is deleted and can never be replayed.`,
-    }),
+    control("Replay all", "dead/replay", { route, all: true },
+      `${which}, also on other pages, joins the end of its key's lane and runs again. ` +
+      "One that a newer event has overtaken is left alone."),
+    control("Drop all", "dead/drop", { route, all: true },
+      `${which}, also on other pages, is deleted and can never be replayed.`),
   ];
   const names = [...status.routes.filter((own) => own.dead).map((own) => own.route), ...rows.map((own) => own.route)];
   const routes = [...new Set(route ? [...names, route] : names)].sort();
@@ -43,13 +41,13 @@ export async function dead(params, coming) {
   return { title: "Dead letters", content };
 }
 
-/** @param {Outcome} letter */
+/** @param {Api.Outcome} letter */
 function row(letter) {
-  const { id, key, route, reason, detail, attempts, finished } = letter;
+  const { id, key, route, reason, attempts, finished } = letter;
   const tries = !!attempts && h("span.dim", {}, ` (${counted(attempts, "attempt")})`);
-  const why = h("div.why", {}, badge("bad", reason), h("span.clamped", {}, sentence(detail || ""), tries));
+  const why = h("div.why", {}, badge("bad", reason), h("span.clamped", {}, cause(letter), tries));
   return {
     key: letter.seq,
-    cells: [eventLink(id), keyLink(key), routeName(route), why, time(finished), deadControls(letter)],
+    cells: [eventLink(id), keyLink(key), routeLink(route), why, time(finished), deadControls(letter)],
   };
 }

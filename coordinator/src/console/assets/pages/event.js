@@ -1,10 +1,12 @@
 // One event's life: its arrival, each route, and each attempt.
 
 import { ask } from "../api.js";
-import { cancelControl, control, deadControls } from "../controls.js";
+import { cancelControl, deadControls, replayControl, resumeControl } from "../controls.js";
 import { h } from "../dom.js";
 import { absolute, bytes, capital, count, duration } from "../format.js";
-import { card, empty, heading, keyLink, oneLine, outcomeBadge, sentence, time } from "../parts.js";
+import {
+  card, empty, heading, href, keyLink, oneLine, outcomeBadge, routeLink, sentence, time, uncoloured,
+} from "../parts.js";
 import { verdict } from "./keys.js";
 
 /** An id that a sender keeps repeating has any number of outcomes. */
@@ -13,14 +15,15 @@ const OUTCOMES = 30;
 /** @type {Draw} */
 export async function event(params, coming) {
   const id = params.get("id") || "";
-  const [status, life, letters] = await Promise.all([coming, ask.show(id), ask.dead({ id }, OUTCOMES)]);
+  const [status, life, letters] =
+    await Promise.all([coming, ask("events/{id}", { id }), ask("dead", { id, newest: true, limit: OUTCOMES })]);
   const title = [h("span.kind", {}, "Event"), h("span.whole", {}, oneLine(id))];
   const arrivals = [...life.unfinished, ...life.outcomes].map((own) => own.received).sort();
   if (!arrivals.length) {
     const unknown = empty("No event has this id", "It has not been admitted yet, or is older than the history.");
     return { title: `Event ${id}`, content: [heading(title, null), h("section.card", {}, unknown)] };
   }
-  const isLetter = (/** @type {Outcome} */ { seq }) => letters.rows.some((letter) => letter.seq === seq);
+  const isLetter = (/** @type {Api.Outcome} */ { seq }) => letters.rows.some((letter) => letter.seq === seq);
   const newestFirst = [...life.outcomes].sort((a, b) => b.seq - a.seq);
   // Repeats must not crowd out the one that ran.
   const outcomes = [false, true]
@@ -30,7 +33,8 @@ export async function event(params, coming) {
     h("div.columns", { "data-key": "columns" },
       h("div", {},
         life.unfinished.map((own) => unfinished(own, status)),
-        outcomes.slice(0, OUTCOMES).map((own) => ended(own, isLetter(own))),
+        outcomes.slice(0, OUTCOMES)
+          .map((own) => ended(own, isLetter(own) ? deadControls(own) : replayControl(own, status))),
         outcomes.length > OUTCOMES && h("p.dim", {}, `and ${count(outcomes.length - OUTCOMES)} earlier outcomes`)),
       h("div", {}, arrival(life))),
   ];
@@ -43,7 +47,7 @@ export async function event(params, coming) {
  * @param {Child[]} content
  */
 function onRoute({ route, key, seq, tenant, priority }, aside, ...content) {
-  const title = h("h2", {}, route === "_" ? "No route" : `Route ${route}`);
+  const title = h("h2", {}, route === "_" ? "No route" : ["Route ", routeLink(route)]);
   const facts = h("span.dim.grow", {}, "key ", keyLink(key), ` · seq ${seq}`,
     tenant && [" · tenant ", h("span.name", { title: tenant }, oneLine(tenant))],
     !!priority && ` · priority ${priority}`);
@@ -67,47 +71,58 @@ function block(text) {
 }
 
 /**
- * @param {Tone} tone
- * @param {Attempt} attempt
+ * @param {string} key
+ * @param {number} fence
  */
-function attempted(tone, { attempt, slot, fence, started, ended: end, error, output }) {
-  const took = duration(Date.parse(end) - Date.parse(started));
-  return step(tone, `Attempt ${attempt}`, [time(started), ` · took ${took} · slot ${slot} · fence ${fence}`],
-    error && h("p", {}, sentence(error)), block(output));
+function logLink(key, fence) {
+  return [" · ", h("a", { href: href("log", { key, fence }) }, "Whole log")];
 }
 
 /**
- * @param {EventView} view
- * @param {Status} status
+ * @param {Tone} tone
+ * @param {string} key
+ * @param {Api.Attempt} attempt
+ */
+function attempted(tone, key, { attempt, slot, fence, started, ended: end, error, output }) {
+  const took = duration(Date.parse(end) - Date.parse(started));
+  return step(tone, `Attempt ${attempt}`,
+    [time(started), ` · took ${took} · slot ${slot} · fence ${fence}`, logLink(key, fence)],
+    error && h("p", {}, sentence(error)), output && h("pre.output", { tabindex: 0 }, uncoloured(output)));
+}
+
+/**
+ * @param {Api.EventView} view
+ * @param {Api.Status} status
  */
 function unfinished(view, status) {
   const { running, key } = view;
-  const resume = status.paused_keys.includes(key) && control("Resume the key", { resume: { key } });
+  const resume = status.paused_keys.includes(key) && resumeControl({ key }, "Resume the key");
   return onRoute(view, null,
     verdict(view, status, [resume, cancelControl(view)]),
     h("ol.steps", {},
       step("plain", "Arrived", time(view.received)),
-      view.earlier.map((attempt) => attempted("bad", attempt)),
+      view.earlier.map((attempt) => attempted("bad", key, attempt)),
       running && step("busy", `Attempt ${running.attempt}`,
-        [time(running.started), ` · running · slot ${running.slot} · fence ${running.fence}`])));
+        [time(running.started), ` · running · slot ${running.slot} · fence ${running.fence}`,
+          logLink(key, running.fence)])));
 }
 
 /**
- * @param {Outcome} outcome
- * @param {boolean} isLetter Whether it is still kept as a dead letter.
+ * @param {Api.Outcome} outcome
+ * @param {Child} controls
  */
-function ended(outcome, isLetter) {
-  const { started, finished, detail = "", output = "", attempts = 1, slot = 0, fence = 0 } = outcome;
+function ended(outcome, controls) {
+  const { key, started, finished, detail = "", output = "", attempts = 1, slot = 0, fence = 0 } = outcome;
   const tone = outcome.outcome === "done" ? "good" : outcome.outcome === "dead" ? "bad" : "plain";
   return onRoute(outcome, outcomeBadge(outcome),
     h("ol.steps", {},
       step("plain", "Arrived", time(outcome.received)),
-      (outcome.earlier || []).map((attempt) => attempted("bad", attempt)),
-      started && attempted(tone, { attempt: attempts, slot, fence, started, ended: finished, error: "", output }),
+      (outcome.earlier || []).map((attempt) => attempted("bad", key, attempt)),
+      started && attempted(tone, key, { attempt: attempts, slot, fence, started, ended: finished, error: "", output }),
       step(tone, capital(outcome.outcome), time(finished), detail && h("p", {}, sentence(detail)),
         outcome.result_error && h("p", {}, sentence(outcome.result_error)),
         block(outcome.result || outcome.result_base64 || ""))),
-    isLetter && h("div.buttons", {}, deadControls(outcome)));
+    h("div.buttons", {}, controls));
 }
 
 /**
@@ -130,7 +145,7 @@ function indented(text) {
   });
 }
 
-/** @param {Life} life */
+/** @param {Api.Life} life */
 function arrival({ arrival: known, outcomes }) {
   const kept = outcomes.find((outcome) => outcome.body);
   const body = known ? known.body : kept && kept.body;

@@ -3,23 +3,22 @@
 import { control } from "../controls.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { badge, card, remedy, sentence } from "../parts.js";
+import { badge, card, remedy, withLastLine } from "../parts.js";
 
 /** The status lists no more members than this. */
 const MEMBERS = 100;
 
-/** @param {GroupView[]} all */
+/** @param {Api.GroupView[]} all */
 export function groups(all) {
   return all.length > 0 && card("Groups", all.map(group));
 }
 
-/** @param {GroupView} view */
+/** @param {Api.GroupView} view */
 function group(view) {
   const { name, version, halted, settled, members, settled_version: back } = view;
   const state = halted ? badge("bad", "halted") : settled ? badge("good", "settled") : badge("busy", "changing");
-  const rollback = back && back !== version && control("Roll back", { group: { group: name, command: "rollback" } }, {
-    confirm: `Every member of “${name}” that is not at ${back} is replaced.`,
-  });
+  const rollback = back && back !== version && control("Roll back", "groups/{group}/rollback", { group: name },
+    `Every member of “${name}” that is not at ${back} is replaced.`);
   const byIndex = new Map(members.map((member) => [member.index, member]));
   const length = Math.min(Math.max(view.count, ...members.map((member) => member.index + 1)), MEMBERS);
   const stuck = members.find((member) => member.obstacle);
@@ -31,7 +30,7 @@ function group(view) {
     h("ol.members", {},
       Array.from({ length }, (_, index) => member(index, byIndex.get(index), version)),
       view.count > MEMBERS && h("li.dim", {}, `and ${count(view.count - MEMBERS)} more`)),
-    halted && h("p.bad-text", {}, sentence(halted)),
+    halted && h("p.bad-text", {}, withLastLine(halted, view.halted_output)),
     !halted && stuck && stuck.obstacle && [
       h("p.dim", {}, `Member ${stuck.index}: ${stuck.obstacle.detail}`),
       remedy(stuck.obstacle),
@@ -40,7 +39,7 @@ function group(view) {
 
 /**
  * @param {number} index
- * @param {MemberView | undefined} view
+ * @param {Api.MemberView | undefined} view
  * @param {string} wanted The group's version.
  */
 function member(index, view, wanted) {

@@ -1,13 +1,15 @@
 // Keys as lanes, and one key's lane in full.
 
 import { ask } from "../api.js";
-import { cancelControl, clearControls, control, pauseControl } from "../controls.js";
+import { cancelControl, clearControls, control, pauseControl, resumeControl } from "../controls.js";
 import { h } from "../dom.js";
 import { count, counted } from "../format.js";
 import {
-  badge, card, empty, eventLink, heading, href, keyLink, oneLine, outcomeTable, pager, reason, remedy, stateBadge,
+  badge, card, empty, eventLink, heading, href, keyLink, oneLine, pager, reason, remedy, routeLink, stateBadge,
   table, time, toneOf,
 } from "../parts.js";
+import { pastOutcomes, pastTable } from "../past.js";
+import { pauseList } from "../pauses.js";
 
 const ROWS = 50;
 /** Events that a lane draws. */
@@ -17,19 +19,19 @@ const OUTCOMES = 20;
 
 /**
  * The event that explains the lane: the first that waits for more than its turn, else the front.
- * @param {KeyView} view
- * @returns {EventView | undefined}
+ * @param {Api.KeyView} view
+ * @returns {Api.EventView | undefined}
  */
 function telling({ events }) {
   return events.find(({ obstacle }) => obstacle && obstacle.kind !== "behind") || events[0];
 }
 
-/** @param {EventView} event */
+/** @param {Api.EventView} event */
 function why(event) {
   return h("div.why", {}, stateBadge(event), h("span", {}, reason(event)));
 }
 
-/** @param {KeyView} view */
+/** @param {Api.KeyView} view */
 function cars({ events, waiting, running }) {
   const total = waiting + running;
   const car = (/** @type {number} */ at) => {
@@ -41,7 +43,7 @@ function cars({ events, waiting, running }) {
     total > CARS && h("small.dim", {}, `+${count(total - CARS)}`));
 }
 
-/** @param {KeyView[]} views */
+/** @param {Api.KeyView[]} views */
 export function lanes(views) {
   return table(["Key.lead", "Lane.lane", "Why.wide", "Controls.controls"], views.map((view) => {
     const event = telling(view);
@@ -64,7 +66,7 @@ export function lanes(views) {
 /** @type {Draw} */
 export async function keys(params, coming) {
   const [prefix, after] = [params.get("prefix"), params.get("after")];
-  const [status, { rows, more }] = await Promise.all([coming, ask.keys(prefix, after, ROWS)]);
+  const [status, { rows, more }] = await Promise.all([coming, ask("keys", { prefix, after, limit: ROWS })]);
   const totals = `${counted(status.keys, "key")} with unfinished events: ${count(status.running)} running, ` +
     `${count(status.waiting)} waiting`;
   const content = [
@@ -80,49 +82,45 @@ export async function keys(params, coming) {
 
 /**
  * An event's obstacle, with all that clears it.
- * @param {EventView} event
- * @param {Status} status
+ * @param {Api.EventView} event
+ * @param {Api.Status} status
  * @param {Child} [more] Further controls.
  */
 export function verdict(event, status, more) {
   const route = status.routes.find((own) => own.route === event.route);
-  const resume = route && route.paused && control("Resume the route", { resume: { route: event.route } });
+  const resume = route && route.paused && resumeControl({ route: event.route }, "Resume the route");
   return h(`div.verdict.${toneOf(event)}`, { "data-key": "verdict" },
     h("div.why", {}, stateBadge(event), h("p", {}, reason(event))),
     remedy(event.obstacle),
     h("div.buttons", {}, clearControls(event), resume, more));
 }
 
-/** @param {string} name */
-export async function latestOutcomes(name) {
-  return (await ask.history(name, null, OUTCOMES)).rows;
-}
-
 /** @type {Draw} */
 export async function key(params, coming) {
   const name = params.get("key") || "";
   const from = Number(params.get("from")) || null;
-  const [status, view, past] = await Promise.all([coming, ask.why(name), ask.history(name, from, OUTCOMES)]);
+  const [status, view, past] =
+    await Promise.all([coming, ask("keys/{key}", { key: name }), pastOutcomes({ key: name, from }, OUTCOMES)]);
   const event = telling(view);
   const unseen = view.waiting + view.running - view.events.length;
   const rows = view.events.map((own) => ({
     key: own.seq,
-    cells: [eventLink(own.id), own.route, time(own.received), why(own), cancelControl(own)],
+    cells: [eventLink(own.id), routeLink(own.route), time(own.received), why(own), cancelControl(own)],
   }));
-  const forget = control("Forget", { forget: { key: name } }, {
-    confirm: `The highest version and the previous value of “${name}” are cleared, so its next event runs ` +
-      "even if it is older or unchanged.",
-  });
+  const forget = control("Forget", "keys/{key}/forget", { key: name },
+    `The highest version and the previous value of “${name}” are cleared, so its next event runs ` +
+      "even if it is older or unchanged.");
   const content = [
     heading([h("span.kind", {}, "Key"), h("span.whole", {}, oneLine(name)), view.paused && badge("warn", "paused")],
       `${count(view.running)} running, ${count(view.waiting)} waiting`,
       [pauseControl({ key: name }, view.paused), forget]),
+    pauseList(view.pauses),
     event && verdict(event, status),
     card("Lane", rows.length
       ? table(["Event.lead", "Route.word", "Arrived.when", "Why.wide", "Controls.controls"], rows)
       : empty("Nothing waits on this key", "Every event that was admitted for it has ended."),
     unseen > 0 && `and ${count(unseen)} more behind these`),
-    past.rows.length > 0 && card("History", outcomeTable(past.rows)),
+    card("History", pastTable(past, status), h("a", { href: href("history", { key: name }) }, "Filter or replay")),
     pager(!!from && href("key", { key: name }), !!past.next && href("key", { key: name, from: String(past.next) })),
   ];
   return { title: `Key ${name}`, content };

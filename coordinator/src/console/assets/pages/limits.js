@@ -11,20 +11,15 @@ const TENANTS = 50;
 /** @type {Draw} */
 export async function limits(params, coming) {
   const name = params.get("name");
-  const status = await coming;
-  if (!status.limits) {
-    const old = empty("The active coordinator is too old for this page", "Upgrade the coordinators first.");
-    return { title: "Limits", content: [heading("Limits", null), h("section.card", {}, old)] };
-  }
-  if (name) return one(name, await ask.limits(name));
-  const [all, busiest] = await Promise.all([ask.limits(null), ask.tenants(TENANTS)]);
+  if (name) return one(name, await ask("limits/{name}", { name }));
+  const [status, all, busiest] = await Promise.all([coming, ask("limits", {}), ask("tenants", { limit: TENANTS })]);
   const content = [
     heading("Limits and tenants", "What holds events back, and who they belong to"),
     card("Limits", all.length
       ? table(["Name.lead", "Allows", "Running.number", "Waiting.number", "Breaker", "Controls.controls"], all.map(row))
       : empty("No limits", "Add ", h("code", {}, "[limits.NAME]"), " to the config, or give a route a ",
         h("code", {}, "concurrency"), ", ", h("code", {}, "rate"), " or ", h("code", {}, "breaker"), ".")),
-    tenants(busiest, status.tenants || 0),
+    tenants(busiest, status.tenants),
   ];
   return { title: "Limits", content };
 }
@@ -32,7 +27,7 @@ export async function limits(params, coming) {
 /**
  * A limit and a route may have the same name.
  * @param {string} name
- * @param {LimitView[]} found
+ * @param {Api.LimitView[]} found
  * @returns {Drawn}
  */
 function one(name, found) {
@@ -46,7 +41,7 @@ function one(name, found) {
   return { title: `Limit ${name}`, content };
 }
 
-/** @param {LimitView} limit */
+/** @param {Api.LimitView} limit */
 function allowance({ concurrency, rate, burst, per }) {
   const bursts = burst && burst > 1 && `bursts of ${count(burst)}`;
   const sizes = [concurrency && `${count(concurrency)} at once`, rate, bursts];
@@ -61,7 +56,7 @@ function inUse(running, most) {
   return most ? [gauge(running, most, "Concurrency in use"), ` ${count(running)} / ${count(most)}`] : figure(running);
 }
 
-/** @param {BreakerView | null} view */
+/** @param {Api.BreakerView | null} view */
 function breaker(view) {
   if (!view) return h("span.faint", {}, "–");
   const { state, failures, opened, next_probe: probe } = view;
@@ -74,13 +69,13 @@ function breaker(view) {
   return [badge("bad", "open"), h("span.dim", {}, ` for ${age(now() - Date.parse(opened))}, ${next}`)];
 }
 
-/** @param {LimitView} limit */
+/** @param {Api.LimitView} limit */
 function breakers({ per, has_breaker: has, open_breakers: open, values: [only] }) {
   if (!per || !has) return breaker(only ? only.breaker : null);
   return open ? [badge("bad", "open"), h("span.dim", {}, ` for ${counted(open, "value")}`)] : badge("good", "closed");
 }
 
-/** @param {LimitView} limit */
+/** @param {Api.LimitView} limit */
 function row(limit) {
   const { name, kind, per, running, waiting, concurrency } = limit;
   return {
@@ -102,7 +97,7 @@ function named(name) {
   return h("span.name", { title: name }, oneLine(name));
 }
 
-/** @param {LimitView} limit */
+/** @param {Api.LimitView} limit */
 function values({ kind, per, concurrency, running, waiting, values: all, more }) {
   const rows = all.map((own) => ({
     key: `value ${own.value}`,
@@ -121,7 +116,7 @@ function values({ kind, per, concurrency, running, waiting, values: all, more })
 }
 
 /**
- * @param {Page<TenantView>} page
+ * @param {Api.TenantViewPage} page
  * @param {number} total
  */
 function tenants(page, total) {

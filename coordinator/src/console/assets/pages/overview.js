@@ -1,16 +1,18 @@
 // The whole pipeline on one page, with what needs a person first.
 
 import { ask } from "../api.js";
-import { chart } from "../chart.js";
-import { pauseControl } from "../controls.js";
+import { chart, span } from "../chart.js";
 import { h } from "../dom.js";
 import { age, bytes, count, counted, duration, now, rounded } from "../format.js";
 import {
-  badge, card, choices, empty, figure, gauge, heading, href, keyLink, outcomeTable, routeName, sentence, table, time,
+  badge, card, choices, empty, gauge, heading, href, keyLink, outcomeTable, routeLink, sentence, table, tile, time,
 } from "../parts.js";
+import { pauseLine } from "../pauses.js";
 import { groups } from "./groups.js";
+import { lacksExecutor, routes } from "./routes.js";
 
-const RANGES = [1, 5, 15];
+/** In minutes. Those above 15 are drawn from one sample a minute. */
+const RANGES = [1, 5, 15, 60, 360, 1440];
 /** Rows of a list that could be much longer. */
 const FEW = 8;
 
@@ -18,13 +20,15 @@ const FEW = 8;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 /** @param {number[]} values */
 const mean = (values) => (values.length ? sum(values) / values.length : 0);
+/** @type {(all: Api.Sample[], field: "arrived" | "finished") => number} */
+const rate = (all, field) => sum(all.map((s) => s[field])) / sum(all.map((s) => s.seconds));
 /** @param {number} value */
 const perSecond = (value) => `${rounded(value)}/s`;
 
 /** @type {import("../chart.js").Series[]} */
 const SERIES = [
-  { title: "Arrivals", tone: "busy", format: perSecond, value: (all) => mean(all.map((s) => s.arrived)) },
-  { title: "Completions", tone: "good", format: perSecond, value: (all) => mean(all.map((s) => s.finished)) },
+  { title: "Arrivals", tone: "busy", format: perSecond, value: (all) => rate(all, "arrived") },
+  { title: "Completions", tone: "good", format: perSecond, value: (all) => rate(all, "finished") },
   { title: "Backlog", tone: "warn", format: rounded, value: (all) => all[all.length - 1].waiting },
   {
     title: "Waiting time",
@@ -36,18 +40,19 @@ const SERIES = [
 
 /** @type {Draw} */
 export async function overview(params, coming) {
-  const [status, samples, recent] = await Promise.all([coming, ask.samples(), ask.recent()]);
-  const fitting = samples.length < 120 ? RANGES[0] : RANGES[1];
-  const minutes = RANGES.find((range) => String(range) === params.get("minutes")) || fitting;
+  const chosen = RANGES.find((range) => String(range) === params.get("minutes"));
+  const step = chosen && chosen > 15 ? "minute" : "second";
+  const [status, samples, recent] = await Promise.all([coming, ask("samples", { step }), ask("recent", {})]);
+  const minutes = chosen || (samples.length < 120 ? RANGES[0] : RANGES[1]);
   const ranges = RANGES.map((range) =>
-    ({ text: `${range} min`, href: href("", { minutes: range }), chosen: range === minutes }));
+    ({ text: span(range), href: href("", { minutes: range }), chosen: range === minutes }));
   const content = [
     heading("Overview", `Active coordinator: ${status.coordinator}`, choices("Time in the charts", ranges)),
-    attention(status),
+    attention(status, params.has("pauses")),
     tiles(status),
     h("div.charts", { "data-key": "charts" }, SERIES.map((series) => chart(series, samples, minutes))),
     groups(status.groups),
-    routes(status.routes),
+    routes(status, params.has("routes")),
     h("div.columns", { "data-key": "columns" },
       h("div", {}, outcomes(recent), fights(status), incidents(status)),
       h("div", {}, executors(status), storage(status))),
@@ -55,15 +60,23 @@ export async function overview(params, coming) {
   return { title: "Overview", content };
 }
 
-/** @param {Status} status */
-function attention(status) {
+/**
+ * @param {Api.Status} status
+ * @param {boolean} all Whether to list every pause.
+ */
+function attention(status, all) {
   /** @type {(tone: Tone, label: string, ...text: Child[]) => Child} */
   const line = (tone, label, ...text) => h("li", {}, badge(tone, label), h("span", {}, text));
   const some = (/** @type {string[]} */ keys, /** @type {number} */ total) => [
     keys.slice(0, FEW).map((key, at) => [at > 0 && ", ", keyLink(key)]),
     total > FEW && ` and ${count(total - FEW)} more`,
   ];
-  const pausedRoutes = status.routes.filter(({ paused }) => paused).map(({ route }) => route);
+  const stranded = status.routes.filter((route) => route.removed || lacksExecutor(route));
+  // A coordinator of release 0.1 lists no pauses, only what is paused.
+  const pauses = status.pauses.length ? status.pauses : [
+    ...status.routes.filter(({ paused }) => paused).map(({ route }) => ({ selection: { route } })),
+    ...status.paused_keys.map((key) => ({ selection: { key } })),
+  ];
   const versions = new Set(status.services.map(({ version }) => version));
   const lines = [
     status.stalls.map(({ cause, cure }) => line("bad", "stalled", sentence(cause), ". ", sentence(cure), ".")),
@@ -76,12 +89,15 @@ function attention(status) {
     status.pools.map(({ pool, executors, runnable }) => executors === 0 && runnable > 0 && line("bad", "stalled",
       `${pool === "_unknown" ? "An unknown pool" : `The pool ${pool}`} has no executor for `,
       h("a", { href: href("keys") }, counted(runnable, "event")))),
-    (status.limits || []).map(({ kind, name, per, open_breakers: open }) => open > 0 && line("bad", "breaker",
+    status.limits.map(({ kind, name, per, open_breakers: open }) => open > 0 && line("bad", "breaker",
       `The breaker of the ${kind} `, h("a", { href: href("limits", { name }) }, name),
       ` is open${per ? ` for ${counted(open, "value")}` : ""}, and its events wait`)),
-    pausedRoutes.length > 0 && line("warn", "paused", `Nothing starts on these routes: ${pausedRoutes.join(", ")}`),
-    status.paused_keys.length > 0 && line("warn", "paused", "Nothing starts on these keys: ",
-      some(status.paused_keys, status.paused_keys.length)),
+    stranded.length > 0 && line("bad", "stranded", "No executor can run the waiting events of ",
+      stranded.slice(0, FEW).map(({ route }, at) => [at > 0 && ", ", routeLink(route)]),
+      stranded.length > FEW && ` and ${count(stranded.length - FEW)} more`),
+    pauses.slice(0, all ? undefined : FEW).map(pauseLine),
+    !all && pauses.length > FEW && line("warn", "paused",
+      h("a", { href: href("", { pauses: "all" }) }, "Show the other pauses")),
     status.services.map(({ service, name, config_differs: differs }) =>
       differs && line("warn", "config", `The ${service} ${name} has other rules than those in force`)),
     versions.size > 1 && line("warn", "versions", `Services run different versions: ${[...versions].join(", ")}`),
@@ -89,11 +105,8 @@ function attention(status) {
   return lines.length > 0 && h("ul.card.attention", { "aria-label": "Needs attention" }, lines);
 }
 
-/** @param {Status} status */
+/** @param {Api.Status} status */
 function tiles({ waiting, running, dead, keys, unread, slots, oldest_waiting: oldest }) {
-  /** @type {(label: string, value: string, note: string, link: string, tone?: Tone) => Child} */
-  const tile = (label, value, note, link, tone = "plain") =>
-    h(`a.tile.${tone}`, { href: link }, h("span", {}, label), h("strong", {}, value), h("small", {}, note));
   const backlog = unread ? `and ${count(unread)} unread in the inbox` : `${counted(keys, "key")} in use`;
   const room = slots.length ? `room for ${count(sum(slots.map((slot) => slot.room)))}` : "no executor";
   return h("div.tiles", { "data-key": "tiles" },
@@ -104,50 +117,25 @@ function tiles({ waiting, running, dead, keys, unread, slots, oldest_waiting: ol
     tile("Dead letters", count(dead), dead ? "to replay or drop" : "none", href("dead"), dead ? "bad" : "plain"));
 }
 
-/** @param {RouteView[]} all */
-function routes(all) {
-  // The steps of groups have no source, and come last.
-  const rows = [...all].sort((a, b) => Number(!a.source) - Number(!b.source)).map((route) => ({
-    key: route.route,
-    cells: [
-      [
-        h("strong", {}, routeName(route.route)),
-        route.paused && badge("warn", "paused"),
-        route.removed && badge("bad", "not in the config"),
-        !route.removed && route.executors === 0 && route.waiting > 0 && badge("bad", "no executor"),
-      ],
-      h("span.dim", {}, route.source || "–"),
-      figure(route.waiting),
-      figure(route.running),
-      figure(route.done),
-      figure(route.skipped),
-      route.dead ? h("a.bad-text", { href: href("dead", { route: route.route }) }, count(route.dead)) : figure(0),
-      pauseControl({ route: route.route }, route.paused),
-    ],
-  }));
-  const columns = ["Route.lead", "Source", "Waiting.number", "Running.number", "Done.number", "Skipped.number",
-    "Dead.number", "Controls.controls"];
-  return card("Routes", rows.length ? table(columns, rows) : empty("No routes", "Add one to the config."));
-}
-
-/** @param {Outcome[]} recent */
+/** @param {Api.Outcome[]} recent */
 function outcomes(recent) {
   return card("Latest outcomes", recent.length
     ? outcomeTable(recent.slice(-FEW).reverse())
-    : empty("Nothing has ended yet", "Send an event: ", h("code", {}, "keylane send SOURCE KEY --body '{}'")));
+    : empty("Nothing has ended lately", "Send an event: ", h("code", {}, "keylane send SOURCE KEY --body '{}'")),
+  h("a", { href: href("history") }, "History"));
 }
 
-/** @param {Status} status */
+/** @param {Api.Status} status */
 function fights(status) {
   const rows = status.fights.slice(-FEW).map(({ route, key, writers, skipped, last }) => ({
     key: `${route} ${key}`,
-    cells: [keyLink(key), route, writers.join(", "), count(skipped), time(last)],
+    cells: [keyLink(key), routeLink(route), writers.join(", "), count(skipped), time(last)],
   }));
   const columns = ["Key.lead", "Route", "Writers.wide", "Skipped.number", "Last.when"];
   return rows.length > 0 && card("Fights between writers", table(columns, rows));
 }
 
-/** @param {Status} status */
+/** @param {Api.Status} status */
 function incidents(status) {
   const rows = status.incidents.slice(-FEW).reverse().map(({ kind, detail, at }) => ({
     key: at + detail,
@@ -156,15 +144,15 @@ function incidents(status) {
   return rows.length > 0 && card("Incidents", table(["Kind.lead", "What happened.wide", "When.when"], rows));
 }
 
-/** @param {Status} status */
+/** @param {Api.Status} status */
 function executors({ pools, slots }) {
-  const holder = (/** @type {SlotView} */ { slot, name, running, room, since }) =>
+  const holder = (/** @type {Api.SlotView} */ { slot, name, running, room, since }) =>
     h("li", { "data-key": slot },
       h("span.slot", { title: `Slot ${slot}` }, slot),
       h("span.grow", {}, h("span.name", { title: name }, name), h("small.dim", {}, "joined ", time(since))),
       room ? gauge(running, room, `Room in use on ${name}`) : badge("warn", "draining"),
       h("span.figure", {}, room ? `${running} / ${room}` : running));
-  const pool = (/** @type {PoolView} */ { pool: name, slots: fixed, runnable }) => {
+  const pool = (/** @type {Api.PoolView} */ { pool: name, slots: fixed, runnable }) => {
     const held = slots.filter((slot) => slot.pool === name);
     const known = name !== "_unknown";
     const vacant = fixed === null ? 0 : fixed - held.length;
@@ -181,7 +169,7 @@ function executors({ pools, slots }) {
     counted(slots.length, "executor"));
 }
 
-/** @param {Status} status */
+/** @param {Api.Status} status */
 function storage(status) {
   const rows = status.storage.map(({ stream, bytes: used, cap }) => h("li", {},
     h("span.grow", {}, stream.replace(/^.*[_-]/, "").toLowerCase()),

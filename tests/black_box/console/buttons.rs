@@ -1,0 +1,87 @@
+//! The controls that no story of the other files presses.
+
+use keylane_tests::{Answer, Broker, OutcomeKind, Pipeline, eventually, skip};
+use serde_json::Value;
+
+use super::{
+    browser::{Browser, MISSING},
+    console_url,
+};
+
+const CONFIG: &str = r#"
+lease = "2s"
+[routes.job]
+http.url = "$RECEIVER/job"
+backoff = { min = "1h", max = "1h" }
+changed = "{{ id }}"
+[routes.pay]
+http.url = "$RECEIVER/pay"
+idempotent = false
+pool = "bank"
+[groups.db]
+count = 1
+max = 1
+version = "v1"
+start = { http.url = "$RECEIVER/start/{{ version }}", attempts = 1 }
+stop.http.url = "$RECEIVER/stop"
+"#;
+
+#[tokio::test]
+async fn each_button_does_what_it_says() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), CONFIG).await;
+    let receiver = pipeline.receiver();
+    receiver.answer(|call| {
+        Answer::status(if ["/job", "/start/v2"].contains(&call.uri.path()) { 503 } else { 200 })
+    });
+    let _gate = receiver.hold(|call| call.uri.path() == "/pay");
+    let url = console_url(&pipeline.start_all().await.coordinator).await;
+    let bank = pipeline.spawn(&["executor", "--pool", "bank"]);
+    for (source, id) in [("pay", "lost"), ("pay", "again"), ("job", "one"), ("job", "two")] {
+        pipeline.post(source, &format!("{id}/.."), id, "").await;
+        receiver.call(id).await;
+    }
+    bank.kill().await;
+    let run = async |line: &str| pipeline.run(&Vec::from_iter(line.split(' '))).await.expect(0);
+    let press = async |label, effect| {
+        browser.control("//main", label).await;
+        browser.sees(effect).await;
+    };
+
+    browser.open(&format!("{url}/#/event?id=one")).await;
+    press("Retry now", "Attempt 2").await;
+    run("pause one/..").await;
+    run("pause --route job").await;
+    press("Resume the key", "Resumed key").await;
+    press("Resume the route", "Resumed route").await;
+    press("Cancel", "skipped: cancelled").await;
+    browser.click("//main", "one/..").await;
+    browser.control("//main", "Forget").await;
+    eventually("forget", || async {
+        pipeline.json(&["audit"]).await[0]["target"] == r#"key "one/..""#
+    })
+    .await;
+    browser.click("//main", "job").await;
+    browser.control("//main", "Retry all").await;
+    receiver.wait_for(2, |call| call.id == "two").await;
+    browser.control("//main", "Cancel all").await;
+    assert_eq!(pipeline.outcome("two").await.outcome, OutcomeKind::Skipped);
+
+    browser.click("//nav", "Keys").await;
+    browser.click("//tr[contains(., 'lost/..')]", "Unlock…").await;
+    press("Unlock as failed", "dead: failed").await;
+    browser.shoot("key").await;
+    browser.click("//nav", "Dead letters").await;
+    press("Drop", "No dead letters").await;
+    browser.go_to("key?key=again/..").await;
+    press("Unlock as retry", "no executor").await;
+
+    run("group wait db").await;
+    run("group deploy db v2").await;
+    browser.click("//nav", "Overview").await;
+    browser.sees("halted").await;
+    browser.shoot("trouble").await;
+    press("Roll back", "1 of 1 up at v1").await;
+    assert_eq!(browser.errors().await, [] as [Value; 0]);
+}
