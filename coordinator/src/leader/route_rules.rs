@@ -160,12 +160,12 @@ mod tests {
     #[test]
     fn what_is_shown_gives_the_same_rules_as_a_config() {
         let rule = |keys: &str| {
-            let text = format!("[routes.a]\nexec = ['x']\n{keys}");
+            let text = format!("[routes.a]\nexec = ['x']\n{keys}\n[routes.p]\nexec = ['x']");
             Config::parse(&text, ".".as_ref()).unwrap().rules.routes["a"].clone()
         };
         for keys in [
             "when = 'body.a == \"b\"'\ndebounce.quiet = '90s'\nrate = '5/m'\nburst = 2\nkeep = '45d'",
-            "idempotent = false\nlock = 'shared'\ndedupe = 'key'\non_dead = 'page'\ngrace = '2m'",
+            "idempotent = false\nlock = 'shared'\ndedupe = 'key'\non_dead = 'p'\ngrace = '2m'",
             "batch = { size = 5, wait = '1500ms' }\nattempts = 'unlimited'\nbreaker = { failures = 3 }",
             "changed = '{{ body.a }}'\nfirst = 'skip'\non_failure = 'block'\ncooldown = '1h'",
         ] {

@@ -81,7 +81,7 @@ async fn a_failed_deploy_is_traced_through_its_log_and_replayed() {
         browser.until(&format!("(text => {condition})({LOG}.textContent)")).await;
     }
     browser.click("//main", "push-3f9a1c").await;
-    browser.sees("Dead").await;
+    browser.sees("Whole log").await;
     browser.shoot("event").await;
 
     browser.click("//main", "ship").await;
