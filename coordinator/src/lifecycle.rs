@@ -35,14 +35,13 @@ async fn serve(context: &Arc<Context>) -> anyhow::Result<()> {
 
     let mut lost_writes = None;
     loop {
-        let Some(won) = drain
-            .run_until_cancelled(standby::until_elected(context, &mut file, &mut lost_writes))
-            .await
-        else {
+        // Both are boxed, since a debug build copies a future onto the stack at each level above it.
+        let elected = Box::pin(standby::until_elected(context, &mut file, &mut lost_writes));
+        let Some(won) = drain.run_until_cancelled(elected).await else {
             return Ok(());
         };
         let (leader, claim) = won?;
-        match leader::lead(context, &mut file, leader, claim, lost_writes.take()).await? {
+        match Box::pin(leader::lead(context, &mut file, leader, claim, lost_writes.take())).await? {
             None => return Ok(()),
             Some(Deposed::ByAnother) => tracing::warn!("another coordinator took over"),
             Some(Deposed::ByLostWrites(detail)) => {

@@ -25,6 +25,7 @@ pub fn describe() {
         ("keylane_dead_letters", "Dead letters that are kept."),
         ("keylane_held_events", "Events that are not idempotent and whose end is unknown."),
         ("keylane_blocked_events", "Events that block their key after their last attempt."),
+        ("keylane_unapproved_events", "Events that await approval."),
         ("keylane_remembered_ids", "Ids in the dedupe memory."),
         ("keylane_remembered_ids_cap", "How many ids can be remembered."),
         (
@@ -128,6 +129,7 @@ impl Gauges {
         set("keylane_dead_letters", None, status.dead as f64);
         set("keylane_held_events", None, status.held as f64);
         set("keylane_blocked_events", None, status.blocked as f64);
+        set("keylane_unapproved_events", None, status.awaiting_approval as f64);
         set("keylane_remembered_ids", None, status.remembered_ids as f64);
         set("keylane_remembered_ids_cap", None, status.ids.cap as f64);
         // With no ids in the last minute, the window is at least what one in a minute would give.

@@ -183,3 +183,15 @@ tests:
         exp_alerts:
           - exp_labels: {job: k, route: r, severity: warning}
             exp_annotations: {summary: "Writers fight over keys of the route r."}
+
+  - name: an approval is overdue after an hour
+    interval: 1m
+    input_series:
+      - {series: 'keylane_unapproved_events{job="k"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: KeylaneApprovalWaiting, eval_time: 50m, exp_alerts: []}
+      - alertname: KeylaneApprovalWaiting
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: k, severity: warning}
+            exp_annotations: {summary: "Events have awaited approval for an hour, and hold their keys."}

@@ -91,6 +91,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "An event failed its last attempt, and blocks its key."
+      - alert: KeylaneApprovalWaiting
+        expr: max by (job, namespace) (keylane_unapproved_events) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Events have awaited approval for an hour, and hold their keys."
       - alert: KeylaneDeadLetters
         expr: max by (job, namespace) (keylane_dead_letters) > 0
         for: 1m

@@ -124,7 +124,9 @@ async fn metrics_are_well_formed_free_of_senders_text_and_all_that_deploy_needs(
         "docs/operating.md",
     ] {
         let text = read(path);
-        let named = words(&text, "keylane_");
+        let mut named = words(&text, "keylane_");
+        // A stream's name starts the same way.
+        named.retain(|name| !name.contains(char::is_uppercase));
         let missing: Vec<_> = named.difference(&exported).collect();
         assert!(!named.is_empty() && missing.is_empty(), "{path} names {missing:?}");
     }

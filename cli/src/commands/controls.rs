@@ -7,7 +7,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use keylane_model::{
     Text,
     view::Reply,
-    wire::{Command, Selection, Settlement, Target},
+    wire::{Awaiting, Command, Selection, Settlement, Target},
 };
 
 use crate::{
@@ -41,6 +41,10 @@ pub enum ControlCommand {
         #[command(flatten)]
         flags: ControlFlags,
     },
+    /// Let an event start that awaits approval
+    Approve(DecideArgs),
+    /// Skip an event that awaits approval
+    Reject(DecideArgs),
     /// Try events again now that are in backoff or block their key
     Retry(TargetArgs),
     /// Clear a key's version and previous value, so that its next event runs
@@ -74,6 +78,23 @@ pub struct TargetArgs {
     select: Select,
     #[command(flatten)]
     flags: ControlFlags,
+}
+
+#[derive(Args)]
+pub struct DecideArgs {
+    /// The event's id; where several have it, the flags say which
+    #[arg(value_parser = args::key)]
+    id: Text,
+    #[command(flatten)]
+    select: Select,
+    #[command(flatten)]
+    flags: ControlFlags,
+}
+
+impl DecideArgs {
+    fn command(self, command: impl FnOnce(Awaiting) -> Command) -> (Command, ControlFlags) {
+        (command(Awaiting { id: self.id, selection: self.select.into(), seq: None }), self.flags)
+    }
 }
 
 #[derive(Args)]
@@ -125,6 +146,8 @@ pub async fn run(global: &Global, control: ControlCommand) -> Result<()> {
             }
             (id, selection) => (Command::CancelSelected { id, selection, before: None }, flags),
         },
+        ControlCommand::Approve(args) => args.command(Command::Approve),
+        ControlCommand::Reject(args) => args.command(Command::Reject),
         ControlCommand::Retry(args) => args.command(|target| match target {
             Target::Key(key) => Command::Retry { key },
             other => Command::RetrySelected { selection: other.selection(), before: None },

@@ -116,6 +116,7 @@ fn print_attempt(attempt: &Attempt) {
 fn print_outcome(outcome: &Outcome) {
     print_heading(&outcome.route, &outcome.key, describe::verdict(outcome));
     outcome.tenant.iter().for_each(|tenant| output::field("tenant", tenant));
+    outcome.approved_by.iter().for_each(|author| output::field("approved", format!("by {author}")));
     outcome.earlier.iter().for_each(print_attempt);
     if let (Some(slot), Some(fence), Some(started)) = (outcome.slot, outcome.fence, outcome.started)
     {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use keylane_model::{
     Text,
-    view::{PauseView, Query, ServiceView, Status},
+    view::{ApprovalView, PauseView, Query, ServiceView, Status},
     wire::Target,
 };
 
@@ -100,6 +100,16 @@ fn some_of(names: &[Text]) -> String {
 
 fn concerns(status: &Status) -> Vec<String> {
     let mut concerns = status.warnings.clone();
+    for ApprovalView { id, key, route, until, remedy, .. } in status.approvals.iter().take(SHOWN) {
+        let left = describe::span(until.since(status.now));
+        concerns.push(format!(
+            "{id:?} awaits approval for key {key:?} on {route}, and expires in {left}; `{remedy}`"
+        ));
+    }
+    if status.awaiting_approval > SHOWN as u64 {
+        let more = status.awaiting_approval - SHOWN as u64;
+        concerns.push(format!("{more} more await approval; see `keylane keys`"));
+    }
     for pool in status.pools.iter().filter(|pool| pool.executors == 0 && pool.runnable > 0) {
         let events = count(pool.runnable, "event");
         concerns.push(match &*pool.pool {

@@ -1,4 +1,4 @@
-//! A route's `on_done` and `on_dead`, and how the event that one of them makes holds its outcome.
+//! A route's follow-ups, and how the event that one of them makes holds its outcome.
 //!
 //! An [`Event`] cannot gain fields, so a follow-up has [headers](crate::header::is_internal) that no sender
 //! can set. What its body already holds is not repeated there.
@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Outcome, OutcomeKind, Text, codec::is_default};
+use crate::{Event, Outcome, Text, codec::is_default};
 
 /// The [`origin`] of a follow-up.
 pub const ORIGIN: &str = ":origin";
@@ -15,6 +15,12 @@ pub const OUTCOME: &str = ":outcome";
 /// [`IN_BODY`], if the outcome's result was left out for that reason.
 pub const RESULT: &str = ":result";
 pub const IN_BODY: &str = "body";
+/// What `on_stuck` follows, and the `outcome` in its report.
+pub const STUCK: &str = "stuck";
+/// In a report of `on_stuck`: the key in whose lane it must not wait.
+pub const STUCK_KEY: &str = ":stuck";
+/// In the event that a join has made: the one route that it is for.
+pub const JOINED: &str = ":joined";
 
 /// It is stored as its source's name if that is all that it has, which is how format 1 reads it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,8 +81,8 @@ impl From<FollowUpRule> for StoredRule {
 }
 
 /// Names the rule that made a follow-up, as its key in the config's `routes`: `deploy.on_dead`.
-pub fn origin(route: &str, kind: OutcomeKind) -> String {
-    format!("{route}.on_{}", kind.as_str())
+pub fn origin(route: &str, kind: &str) -> String {
+    format!("{route}.on_{kind}")
 }
 
 /// Whether [`outcome_json`] needs the event's body.

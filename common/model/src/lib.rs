@@ -6,6 +6,7 @@
 //! - [`Rules`] is all that the broker learns of a config: never an action or a secret.
 //! - Keys and ids never appear in a subject.
 
+mod author;
 mod cause;
 pub mod codec;
 mod digest;

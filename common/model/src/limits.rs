@@ -26,3 +26,5 @@ pub const PLAN_BYTES: usize = 4 << 20;
 pub const QUICK_ACTION: std::time::Duration = std::time::Duration::from_millis(20);
 /// Tasks that one executor runs at once.
 pub const ROOM: u32 = 10_000;
+/// The bodies of one join's parts together.
+pub const JOIN_BYTES: usize = 4 << 20;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fence, Seq, Text, Time};
+use super::{Fence, Seq, Text, Time, author::Author};
 
 const BODY_BYTES: usize = 1 << 10;
 
@@ -50,15 +50,17 @@ pub enum Reason {
     Expired,
     Cancelled,
     Overflow,
+    Rejected,
+    Incomplete,
 }
 
 impl Reason {
     pub fn kind(self) -> OutcomeKind {
         use Reason::*;
         match self {
-            Failed | Lost | Unrouted | Invalid | Loop | Overflow => OutcomeKind::Dead,
+            Failed | Lost | Unrouted | Invalid | Loop | Overflow | Incomplete => OutcomeKind::Dead,
             Duplicate | Filtered | Stale | Unchanged | First | Superseded | Contended | Expired
-            | Cancelled => OutcomeKind::Skipped,
+            | Cancelled | Rejected => OutcomeKind::Skipped,
         }
     }
 
@@ -79,6 +81,8 @@ impl Reason {
             Self::Expired => "expired",
             Self::Cancelled => "cancelled",
             Self::Overflow => "overflow",
+            Self::Rejected => "rejected",
+            Self::Incomplete => "incomplete",
         }
     }
 }
@@ -136,6 +140,10 @@ pub struct Outcome {
     /// Why the result is missing, or is not what the action gave.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result_error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved_by: Option<Box<Author>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejected_by: Option<Box<Author>>,
 }
 
 impl Outcome {

@@ -56,6 +56,17 @@ pub struct RuleValues {
     pub arrival_scope: Option<u64>,
     /// The id as release 0.1 remembered it, if that kept the quotes of an `Idempotency-Key`.
     pub quoted_id: Option<Text>,
+    /// The `when` of `approve` is false.
+    pub needs_no_approval: bool,
+    /// A part has only this and what its id needs. The rest is rendered for the joined event.
+    pub part: Option<Box<PartName>>,
+}
+
+/// What a `join`'s templates gave.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PartName {
+    pub on: Text,
+    pub name: Text,
 }
 
 /// The scope of a delivery that names no key. Its `Idempotency-Key` is that of an id with no scope.

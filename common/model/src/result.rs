@@ -111,6 +111,7 @@ mod tests {
             "id": name, "key": name, "tenant": name, "route": "job", "seq": 1, "outcome": "dead",
             "received": Time(0), "finished": Time(0), "detail": text, "output": text,
             "earlier": vec![attempt; 5],
+            "approved_by": { "who": name[..128], "claimed": true, "reason": name[..500] },
         }))
         .unwrap()
     }

@@ -11,10 +11,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    OutcomeKind, Protocol, Text,
+    Protocol, Text,
     codec::is_default,
     flow::{BreakerRule, LimitRule, Rate},
-    follow_up::FollowUpRule,
+    follow_up::{FollowUpRule, STUCK},
 };
 
 pub const DEFAULT_POOL: &str = "default";
@@ -157,13 +157,30 @@ pub struct RouteRule {
     /// How long its ended events can be replayed.
     #[serde(skip_serializing_if = "is_default")]
     pub keep: Option<Duration>,
+    /// Those that it reads beside `source`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub more_sources: Vec<Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub join: Option<JoinRule>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub approve: Option<ApproveRule>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_stuck: Option<FollowUpRule>,
 }
 
 impl RouteRule {
-    /// Its `on_done` and `on_dead`, each with the outcome that it follows.
-    pub fn follow_ups(&self) -> impl Iterator<Item = (OutcomeKind, &FollowUpRule)> {
-        let both = [(OutcomeKind::Done, &self.on_done), (OutcomeKind::Dead, &self.on_dead)];
-        both.into_iter().filter_map(|(kind, rule)| Some((kind, rule.as_ref()?)))
+    pub fn sources(&self) -> impl Iterator<Item = &Text> + Clone {
+        std::iter::once(&self.source).chain(&self.more_sources)
+    }
+
+    pub fn reads(&self, source: &str) -> bool {
+        self.sources().any(|own| &**own == source)
+    }
+
+    /// Its `on_done`, `on_dead` and `on_stuck`, each with what it follows.
+    pub fn follow_ups(&self) -> impl Iterator<Item = (&'static str, &FollowUpRule)> {
+        let all = [("done", &self.on_done), ("dead", &self.on_dead), (STUCK, &self.on_stuck)];
+        all.into_iter().filter_map(|(kind, rule)| Some((kind, rule.as_ref()?)))
     }
 
     /// The first of its keys, if any, under which a key's events cannot be sent to an executor
@@ -184,6 +201,7 @@ impl RouteRule {
             (self.breaker.is_some(), "breaker"),
             (!self.limits.is_empty(), "limits"),
             (self.result, "result"),
+            (self.approve.is_some(), "approve"),
         ];
         keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))
     }
@@ -192,6 +210,23 @@ impl RouteRule {
     pub fn supersedes(&self) -> bool {
         self.coalesce || self.debounce.is_some() || self.interrupt
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JoinRule {
+    /// Template. Without it, a key has one open join.
+    pub on: Option<String>,
+    /// Template.
+    pub part: String,
+    pub needs: Vec<Text>,
+    pub wait: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApproveRule {
+    /// Expression. Without it, every event needs approval.
+    pub when: Option<String>,
+    pub expire: Duration,
 }
 
 /// Where an id counts once.

@@ -28,6 +28,12 @@ pub enum Safeguard {
     JournalRoom,
     /// Dead letters can be replayed while ASIDE is full.
     AsideRoom,
+    /// An event that needs approval waits for it.
+    Approval,
+    /// A joined event uses up its parts.
+    JoinOnce,
+    /// `on_stuck` reports what waits for an operator.
+    StuckReport,
 }
 
 #[cfg(not(feature = "sabotage"))]

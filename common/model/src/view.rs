@@ -138,6 +138,26 @@ pub struct Status {
     /// Those that the running ingests have.
     #[serde(default)]
     pub schedules: Vec<ScheduleView>,
+    /// How many events await approval.
+    #[serde(default)]
+    pub awaiting_approval: u64,
+    /// The oldest hundred of them.
+    #[serde(default)]
+    pub approvals: Vec<ApprovalView>,
+}
+
+/// An event that awaits approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalView {
+    pub id: Text,
+    pub key: Text,
+    pub route: Text,
+    pub seq: Seq,
+    pub since: Time,
+    /// When it expires.
+    pub until: Time,
+    /// The command that approves it, quoted for a shell.
+    pub remedy: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -193,6 +213,7 @@ pub struct PoolView {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RouteView {
     pub route: Text,
+    /// Several have a comma and a space between them.
     pub source: Text,
     pub waiting: u64,
     pub running: u64,
@@ -374,7 +395,7 @@ pub struct RunningView {
 pub struct Obstacle {
     /// `behind`, `backoff`, `paused`, `held`, `blocked`, `removed`, `delay`, `debounce`, `batch`,
     /// `cooldown`, `concurrency`, `rate`, `breaker`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
-    /// `worker`, `no_room` or `ready`.
+    /// `worker`, `no_room`, `approval`, `join` or `ready`.
     pub kind: String,
     /// A sentence for people.
     pub detail: String,

@@ -21,6 +21,7 @@ use crate::{
     leadership::{LeadershipFact, Position},
     outcomes::{
         dead_letters::DeadLetterFact,
+        draft::Ticket,
         keeping::{Ended, KeepFact},
         unpublished::Published,
     },
@@ -240,9 +241,9 @@ impl Core {
         admit::admit(&mut self.decider, arrival);
     }
 
-    /// Admits one of the state's follow-ups, rendered by the rules in force.
-    pub fn admit_follow_up(&mut self, number: u64, arrival: Arrival) {
-        admit::admit_follow_up(&mut self.decider, number, arrival);
+    /// Admits one of the state's follow-ups, reports or joins, rendered by the rules in force.
+    pub fn admit_follow_up(&mut self, ticket: Ticket, arrival: Arrival) {
+        admit::admit_follow_up(&mut self.decider, ticket, arrival);
     }
 
     /// Admits one of the state's recalled dead letters, rendered by the rules in force.

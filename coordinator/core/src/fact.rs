@@ -16,6 +16,7 @@ use crate::{
     lanes::{
         chains::ChainFact,
         lane::Turn,
+        marks::Marks,
         record::{Flaw, Phase, Record, Return, Wait},
     },
     leadership::LeadershipFact,
@@ -152,6 +153,8 @@ pub enum EventFact {
     Interrupting(Seq),
     /// The failure that was just returned was a time-out.
     TimedOut(Seq),
+    /// These are now its marks.
+    Marked(Seq, Marks),
 }
 
 macro_rules! from_parts {

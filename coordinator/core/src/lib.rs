@@ -35,6 +35,7 @@ mod scenarios;
 mod scheduler;
 mod segments;
 mod shedder;
+mod shell;
 mod state;
 mod survey;
 mod tasks;
@@ -51,11 +52,12 @@ pub use self::{
     groups::all::GroupFact,
     incidents::{IncidentFact, IncidentKind},
     lanes::chains::ChainFact,
+    lanes::marks::{Approval, Marks, Stage},
     lanes::record::{InputLocation, InputRef, Phase, Return, Wait},
     leadership::{LeadershipFact, Position},
     outcomes::{
         dead_letters::DeadLetterFact,
-        draft::Draft,
+        draft::{Draft, JoinDraft, Ticket},
         finished::Finished,
         index::{MESSAGES_SEARCHED, key_ranges, outcome_key},
         keeping::Ended,

@@ -1,6 +1,16 @@
 // Generated from `keylane schema --openapi`. Do not edit; see docs/architecture.md.
 
 declare namespace Api {
+  interface ApprovalView {
+    id: string;
+    key: string;
+    remedy: string;
+    route: string;
+    seq: Seq;
+    since: Time;
+    until: Time;
+  }
+
   interface Attempt {
     attempt: number;
     ended: Time;
@@ -218,6 +228,7 @@ declare namespace Api {
   }
 
   interface Outcome {
+    approved_by?: Author;
     attempts?: number;
     body?: string;
     detail?: string;
@@ -230,6 +241,7 @@ declare namespace Api {
     output?: string;
     reason?: Reason;
     received: Time;
+    rejected_by?: Author;
     result?: string;
     result_base64?: string;
     result_error?: string;
@@ -266,7 +278,7 @@ declare namespace Api {
 
   type Protocol = number;
 
-  type Reason = "failed" | "lost" | "unrouted" | "invalid" | "loop" | "duplicate" | "filtered" | "stale" | "unchanged" | "first" | "superseded" | "contended" | "expired" | "cancelled" | "overflow";
+  type Reason = "failed" | "lost" | "unrouted" | "invalid" | "loop" | "duplicate" | "filtered" | "stale" | "unchanged" | "first" | "superseded" | "contended" | "expired" | "cancelled" | "overflow" | "rejected" | "incomplete";
 
   interface Refusal {
     count: number;
@@ -393,6 +405,8 @@ declare namespace Api {
   type Standing = "current" | "overtaken" | "unsure" | "unrendered" | "lost";
 
   interface Status {
+    approvals: Array<ApprovalView>;
+    awaiting_approval: number;
     blocked: number;
     config: string;
     coordinator: string;
@@ -541,8 +555,16 @@ declare namespace Api {
       input: { after?: number | null; all?: boolean; before?: number | null; dry_run?: boolean; force?: boolean; id?: string | null; key?: string | null; prefix?: string | null; reason?: string | null; route?: string | null; since?: string | null; tenant?: string | null; };
       output: Effect;
     };
+    "events/{id}/approve": {
+      input: { id: string; key?: string | null; prefix?: string | null; reason?: string | null; route?: string | null; seq?: number | null; tenant?: string | null; };
+      output: Effect;
+    };
     "events/{id}/cancel": {
       input: { id: string; key?: string | null; prefix?: string | null; reason?: string | null; route?: string | null; tenant?: string | null; };
+      output: Effect;
+    };
+    "events/{id}/reject": {
+      input: { id: string; key?: string | null; prefix?: string | null; reason?: string | null; route?: string | null; seq?: number | null; tenant?: string | null; };
       output: Effect;
     };
     "groups/{group}/deploy": {

@@ -1,14 +1,15 @@
-//! Renders the events that `on_done` and `on_dead` make of outcomes, outside the core.
+//! Renders the events that `on_done`, `on_dead`, `on_stuck` and `join` make, outside the core.
 //!
 //! A follow-up's input goes into the journal, so that it needs no room in ASIDE and a flood cannot
 //! keep `on_dead` from reporting. Only one that is too large for that is stored as a replay's is.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem::discriminant, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use keylane_config::routing::Routing;
-use keylane_core::{Arrival, Core, Draft, InputLocation, InputRef, State};
+use keylane_config::routing::{LoadedPart, Routing, can_join, joined_event};
+use keylane_core::{Arrival, Core, Draft, InputLocation, InputRef, JoinDraft, State, Ticket};
 use keylane_model::{Body, Event, Input, Safeguard, codec, limits::INLINE_BODY};
+use keylane_service::blocking;
 use tokio::{sync::watch, task::JoinError};
 
 use super::{
@@ -34,10 +35,10 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct RenderedFollowUps {
-    /// Each with its number, in their order.
-    arrivals: Vec<(u64, Arrival)>,
-    /// The next one's original, if that was not at its location.
-    not_found: Option<InputRef>,
+    /// In their order.
+    arrivals: Vec<(Ticket, Arrival)>,
+    /// The inputs that were not at their location.
+    not_found: Vec<InputRef>,
 }
 
 impl RenderedFollowUps {
@@ -46,7 +47,7 @@ impl RenderedFollowUps {
     }
 
     pub fn admit(self, core: &mut Core) {
-        self.arrivals.into_iter().for_each(|(number, it)| core.admit_follow_up(number, it));
+        self.arrivals.into_iter().for_each(|(ticket, it)| core.admit_follow_up(ticket, it));
         self.not_found.iter().for_each(|original| drop(core.find_input(original)));
     }
 }
@@ -80,24 +81,37 @@ impl FollowUpRenderer {
         {
             self.originals_bytes -= oldest.remove().len() + OVERHEAD;
         }
-        if state.follow_ups().is_empty() || !self.job.may_start(self.loader.context.now().elapsed) {
+        if !self.job.may_start(self.loader.context.now().elapsed) {
             return;
         }
         // A batch that a small JOURNAL has no room for could never be committed.
         let room = if Safeguard::JournalRoom.holds() { journal_cap / 32 } else { u64::MAX };
-        let mut bytes = 0;
-        let due = state.drafts().take_while(|draft| {
-            let fits = bytes < BYTES_AT_ONCE.min(room);
-            bytes += draft.bytes();
-            fits
-        });
-        let due = due.map(|draft| {
+        let room = BYTES_AT_ONCE.min(room);
+        let (mut due, mut bytes) = (Vec::new(), 0);
+        // Each kind has a share, so that a flood of one holds up no other.
+        let mut take = |all: &mut dyn Iterator<Item = Due>, up_to: u64| {
+            let had = bytes;
+            while (bytes < up_to || bytes == had)
+                && let Some(next) = all.next()
+            {
+                bytes += next.bytes();
+                due.push(next);
+            }
+        };
+        let with_original = |draft: Draft| {
             let mut original = draft.original();
-            original.input = original.input.or_else(|| self.originals.get(&draft.number).cloned());
-            cache.fill(&mut original);
-            (draft, original)
-        });
-        self.job.start(render(self.loader.clone(), self.routing.clone(), due.collect()));
+            if let Ticket::Outcome(number) = draft.ticket {
+                original.input = original.input.or_else(|| self.originals.get(&number).cloned());
+            }
+            Due::FollowUp(Box::new(draft), original)
+        };
+        take(&mut state.reports().map(with_original), room / 4);
+        take(&mut state.joins().map(|join| Due::Join(Box::new(join))), room / 2);
+        take(&mut state.drafts().map(with_original), room);
+        if !due.is_empty() {
+            due.iter_mut().flat_map(Due::inputs).for_each(|input| cache.fill(input));
+            self.job.start(render(self.loader.clone(), self.routing.clone(), due));
+        }
     }
 
     pub async fn finished(&mut self) -> Result<RenderedFollowUps, JoinError> {
@@ -109,41 +123,107 @@ impl FollowUpRenderer {
     }
 }
 
+enum Due {
+    /// With the input of the event that it is about.
+    FollowUp(Box<Draft>, InputRef),
+    Join(Box<JoinDraft>),
+}
+
+impl Due {
+    fn ticket(&self) -> Ticket {
+        match self {
+            Self::FollowUp(draft, _) => draft.ticket,
+            Self::Join(join) => join.ticket,
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        match self {
+            Self::FollowUp(draft, _) => draft.bytes(),
+            Self::Join(join) => join.bytes,
+        }
+    }
+
+    fn inputs(&mut self) -> Vec<&mut InputRef> {
+        match self {
+            Self::FollowUp(_, original) => vec![original],
+            Self::Join(join) => join.parts.iter_mut().map(|(_, input)| input).collect(),
+        }
+    }
+}
+
 async fn render(
     loader: Arc<InputLoader>,
     routing: watch::Receiver<Arc<Routing>>,
-    mut due: Vec<(Draft, InputRef)>,
+    mut due: Vec<Due>,
 ) -> RenderedFollowUps {
-    loader.fill(due.iter_mut().map(|(_, original)| original).collect()).await;
+    loader.fill(due.iter_mut().flat_map(Due::inputs).collect()).await;
     let mut renderer = Renderer::new(routing).fetching_bodies(loader.context.clone());
-    let (mut batch, mut numbers) = (RenderedFollowUps::default(), Vec::new());
-    for (draft, original) in due {
-        if original.input.is_none() && original.location != InputLocation::Gone {
-            batch.not_found = Some(original);
-            break;
+    let (mut batch, mut tickets) = (RenderedFollowUps::default(), Vec::new());
+    // One that must wait holds back the rest of its kind, to keep their order, but no other kind.
+    let mut waiting = None;
+    for mut next in due {
+        let ticket = next.ticket();
+        if waiting == Some(discriminant(&ticket)) {
+            continue;
         }
-        renderer.push(event(&loader, &draft, original).await);
-        numbers.push(draft.number);
+        let has_moved =
+            |it: &&mut InputRef| it.input.is_none() && it.location != InputLocation::Gone;
+        if let Some(moved) = next.inputs().into_iter().find(has_moved) {
+            batch.not_found.push(moved.clone());
+            waiting = Some(discriminant(&ticket));
+            continue;
+        }
+        renderer.push(match next {
+            Due::FollowUp(draft, original) => event(&loader, &draft, original).await,
+            Due::Join(join) => joined(&loader, *join).await,
+        });
+        tickets.push(ticket);
     }
-    let mut journalled = 0;
-    for number in numbers {
+    let (mut journalled, mut waiting) = (0, None);
+    for ticket in tickets {
         let Some(rendered) = renderer.next_of_batch().await else { break };
+        if waiting == Some(discriminant(&ticket)) {
+            continue;
+        }
         let arrival = if let Some(bytes) = size_in_journal(&rendered) {
             journalled += bytes;
             let Rendered { event, plan, body_missing } = rendered;
             Arrival { body_missing, ..Arrival::inline(event, plan) }
         } else if let Some(arrival) = prepare::follow_up(&loader, rendered).await {
-            journalled += BYTES_AT_ONCE;
+            // A batch has only one large join, so that need not end it.
+            journalled += if matches!(ticket, Ticket::Join(_)) { 0 } else { BYTES_AT_ONCE };
             arrival
         } else {
-            break;
+            waiting = Some(discriminant(&ticket));
+            continue;
         };
-        batch.arrivals.push((number, arrival));
+        batch.arrivals.push((ticket, arrival));
         if journalled >= BYTES_AT_ONCE {
             break;
         }
     }
     batch
+}
+
+async fn joined(loader: &InputLoader, JoinDraft { route, event, parts, .. }: JoinDraft) -> Event {
+    let decode = |it: InputRef| codec::decode::<Input>(&it.input?).ok();
+    let inputs = Vec::from_iter(parts.into_iter().map(|(name, it)| (name, decode(it))));
+    let fits = can_join(inputs.iter().filter_map(|(_, input)| input.as_ref()));
+    let mut parts = Vec::new();
+    for (name, input) in inputs {
+        let payload = match input.as_ref().filter(|_| fits) {
+            Some(input) => {
+                let read = || loader.context.broker.body(input.payload());
+                loader.context.retry_until_ok("cannot read a body", read).await
+            }
+            None => None,
+        };
+        parts.push(LoadedPart { name, input: input.unwrap_or_default(), payload });
+    }
+    // A part that is not JSON is parsed, which may take long.
+    let join = move || joined_event(&route, event, &parts);
+    blocking::spawn(join).await.expect("panics in rendering are contained")
 }
 
 async fn event(loader: &InputLoader, draft: &Draft, original: InputRef) -> Event {

@@ -53,7 +53,11 @@ pub async fn answer(
 pub fn warnings<'a>(services: impl Iterator<Item = &'a Presence>, rules: &Rules) -> Vec<String> {
     let mut waiting: BTreeSet<&Text> = services.flat_map(|service| &service.bridges).collect();
     if !waiting.is_empty() {
-        rules.routes.values().for_each(|route| _ = waiting.remove(&route.source));
+        rules
+            .routes
+            .values()
+            .flat_map(|route| route.sources())
+            .for_each(|it| _ = waiting.remove(it));
     }
     let warning = |source| {
         format!(

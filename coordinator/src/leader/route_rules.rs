@@ -74,13 +74,31 @@ pub fn describe(rule: &RouteRule) -> Vec<RuleView> {
         run_ahead,
         result,
         keep,
+        more_sources,
+        join,
+        approve,
+        on_stuck,
     } = rule;
     let mut rules = vec![
-        ("source", plain(source)),
+        (
+            "source",
+            if more_sources.is_empty() {
+                plain(source)
+            } else {
+                plain(Vec::from_iter(rule.sources()))
+            },
+        ),
         ("split", plain(split)),
         ("when", plain(when)),
         ("key", plain(key)),
         ("id", plain(id)),
+        (
+            "join",
+            join.as_ref().map(|it| {
+                let (on, part) = (("on", plain(&it.on)), ("part", plain(&it.part)));
+                table(&[on, part, ("needs", plain(&it.needs)), ("wait", span(it.wait))])
+            }),
+        ),
         ("version", plain(version)),
         ("changed", plain(changed)),
         ("first", plain(skip_first.then_some("skip"))),
@@ -111,6 +129,12 @@ pub fn describe(rule: &RouteRule) -> Vec<RuleView> {
         ("delay", plain(delay)),
         ("expire", span(*expire)),
         (
+            "approve",
+            approve
+                .as_ref()
+                .map(|it| table(&[("when", plain(&it.when)), ("expire", span(it.expire))])),
+        ),
+        (
             "contention",
             contention.as_ref().map(|it| {
                 let (writer, value) = (("writer", plain(&it.writer)), ("value", plain(&it.value)));
@@ -123,6 +147,7 @@ pub fn describe(rule: &RouteRule) -> Vec<RuleView> {
         ("keep", span(*keep)),
         ("on_done", on_done.as_ref().map(follow_up)),
         ("on_dead", on_dead.as_ref().map(follow_up)),
+        ("on_stuck", on_stuck.as_ref().map(follow_up)),
     ];
     let RunRule { pool, attempts, backoff_min, backoff_max, idempotent, grace } = run;
     match signal {
@@ -168,6 +193,7 @@ mod tests {
             "idempotent = false\nlock = 'shared'\ndedupe = 'key'\non_dead = 'p'\ngrace = '2m'",
             "batch = { size = 5, wait = '1500ms' }\nattempts = 'unlimited'\nbreaker = { failures = 3 }",
             "changed = '{{ body.a }}'\nfirst = 'skip'\non_failure = 'block'\ncooldown = '1h'",
+            "source = ['x', 'y']\njoin.needs = ['x', 'y']\napprove.when = 'body.x'\non_stuck = 'p'",
         ] {
             let shown =
                 describe(&rule(keys)).into_iter().map(|it| format!("{} = {}\n", it.key, it.value));

@@ -22,8 +22,8 @@ pub(crate) struct Catalog {
     pub(super) pipeline: Text,
     pub(super) environment: Environment,
     routes: HashMap<Text, Arc<RouteAction>>,
-    /// The source of every route, including those that another pool runs.
-    sources: HashMap<Text, Text>,
+    /// The sources of every route, including those that another pool runs.
+    sources: HashMap<Text, Vec<Text>>,
 }
 
 pub(super) struct RouteAction {
@@ -82,7 +82,8 @@ impl Catalog {
         }
         let environment = Environment::new(config, old.map(|old| &old.environment));
         let sources = config.rules.routes.iter();
-        let sources = sources.map(|(name, rule)| (name.clone(), rule.source.clone())).collect();
+        let sources =
+            sources.map(|(name, rule)| (name.clone(), rule.sources().cloned().collect())).collect();
         (Self { pipeline: config.name.as_str().into(), environment, routes, sources }, mistakes)
     }
 
@@ -99,7 +100,12 @@ impl Catalog {
 
     /// Whether an event with this cause has been through the source before.
     pub(super) fn has_passed(&self, cause: &Cause, source: &str) -> bool {
-        cause.path.iter().any(|route| self.sources.get(route).is_some_and(|own| &**own == source))
+        cause
+            .path
+            .iter()
+            .filter_map(|route| self.sources.get(route))
+            .flatten()
+            .any(|own| &**own == source)
     }
 
     /// The names of the routes that this executor can run, sorted.

@@ -171,7 +171,8 @@ fn is_guarded(source: &Source) -> bool {
 /// Sources that bridges or follow-ups feed need no credentials: HTTP just cannot reach them.
 fn check_each_source_is_guarded(config: &Config) -> Result<(), String> {
     let routes = config.rules.routes.values();
-    let mut bare: BTreeSet<&str> = routes.clone().map(|route| &*route.source).collect();
+    let mut bare: BTreeSet<&str> =
+        routes.clone().flat_map(|route| route.sources()).map(|it| &**it).collect();
     for (_, follow_up) in routes.flat_map(|route| route.follow_ups()) {
         bare.remove(&*follow_up.source);
     }

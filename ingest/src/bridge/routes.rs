@@ -77,7 +77,7 @@ fn bridged(config: &Config) -> impl Iterator<Item = &Text> {
 }
 
 fn by_own_config(config: &Config) -> Routed {
-    let has_route = |source| config.rules.routes.values().any(|route| route.source == source);
+    let has_route = |source: Text| config.rules.routes.values().any(|route| route.reads(&source));
     bridged(config).map(|source| (source.clone(), has_route(source.clone()))).collect()
 }
 

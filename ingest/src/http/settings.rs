@@ -67,7 +67,7 @@ impl Settings {
             problems.push(problem);
             former.and_then(|former| former.tls.clone())
         });
-        let sources = config.rules.routes.values().map(|route| &route.source);
+        let sources = config.rules.routes.values().flat_map(|route| route.sources());
         let sources = sources.chain(config.sources.keys());
         // An alert on an increase needs the series to exist beforehand.
         sources.clone().for_each(|source| metrics::source_refused(source).increment(0));

@@ -85,3 +85,27 @@ async fn each_button_does_what_it_says() {
     press("Roll back", "1 of 1 up at v1").await;
     assert_eq!(browser.errors().await, [] as [Value; 0]);
 }
+
+#[tokio::test]
+async fn an_approval_is_given_at_the_top_of_the_overview() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let pipeline =
+        Pipeline::new(&broker.url(), "[routes.job]\nexec = ['true']\napprove = true").await;
+    let url = console_url(&pipeline.start_all().await.coordinator).await;
+    for id in ["yes", "never"] {
+        pipeline.post("job", id, id, "").await;
+    }
+    browser.open(&url).await;
+    browser.sees("awaits approval").await;
+    browser.shoot("approvals").await;
+    browser.control("//li[contains(., 'yes')]", "Approve").await;
+    assert!(pipeline.outcome("yes").await.approved_by.is_some());
+    browser.go_to("key?key=never").await;
+    browser.sees("keylane approve never").await;
+    browser.control("//main", "Reject").await;
+    assert!(pipeline.outcome("never").await.rejected_by.is_some());
+    browser.go_to("event?id=yes").await;
+    browser.sees("approved by").await;
+    assert_eq!(browser.errors().await, [] as [Value; 0]);
+}

@@ -5,6 +5,7 @@ mod consul_watches;
 mod flow_control;
 mod groups;
 mod ledger;
+mod release_gate;
 mod rules;
 mod workers;
 

@@ -6,6 +6,7 @@ mod groups;
 mod ids;
 mod intake;
 mod interrupts;
+mod joins;
 mod limits;
 mod lineage;
 mod many_events;

@@ -33,6 +33,8 @@ pub enum Strain {
     Downtime,
     /// Long runs of quick events on a few keys, whose chains meet controls and faults.
     BusyKeys,
+    /// Events wait for each other and for an operator, who forgets some.
+    Gates,
 }
 
 impl Strain {
@@ -46,6 +48,7 @@ impl Strain {
             5 => Self::Priorities,
             6 => Self::Downtime,
             7..=9 => Self::BusyKeys,
+            _ if seed % 50 == 22 || seed % 25 == 21 => Self::Gates,
             _ => Self::Ordinary,
         }
     }

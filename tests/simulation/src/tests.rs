@@ -20,7 +20,7 @@ const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered,
     snapshot loaded, snapshot compared, commit refused, outcome published twice, spooled, CONTROL, \
     overflow, interrupted, limit full, limit's rate, burst, breaker, probe, ramp, excused, \
     higher priority first, lower priority's turn, newcomer first, weighed shares, grace, \
-    id recalled, merged, \
+    id recalled, merged, approved, rejected, reported, joined, incomplete, \
     chain, ran ahead, link handed back, link cancelled, link lost, chain paused, chain gives way";
 
 #[test]
@@ -150,4 +150,19 @@ fn the_deadlock_on_a_full_journal_is_caught() {
 #[test]
 fn the_deadlock_on_a_full_aside_is_caught() {
     is_caught(Safeguard::AsideRoom, Strain::Misspelling, &["P8", "ASIDE"]);
+}
+
+#[test]
+fn an_event_that_runs_unapproved_is_caught() {
+    is_caught(Safeguard::Approval, Strain::Gates, &["runs unapproved"]);
+}
+
+#[test]
+fn a_join_that_runs_twice_is_caught() {
+    is_caught(Safeguard::JoinOnce, Strain::Gates, &["join", "used twice"]);
+}
+
+#[test]
+fn a_key_that_is_stuck_in_silence_is_caught() {
+    is_caught(Safeguard::StuckReport, Strain::Gates, &["on_stuck", "not reported"]);
 }

@@ -10,7 +10,7 @@ use keylane_config::{
 };
 use keylane_model::{
     Body, Event, NO_ROUTE, Text,
-    plan::{Candidate, Fit},
+    plan::{Candidate, Fit, RuleValues},
 };
 use serde::Serialize;
 use serde_json::Map;
@@ -41,9 +41,22 @@ pub fn preview_route(config: &Config, scope: &Scope, candidate: Candidate) -> Pr
         Fit::Filtered(why) => ("filtered", Some(why.clone())),
         Fit::Invalid(why) => ("invalid", Some(why.clone())),
         Fit::Unrouted(why) => ("unrouted", Some(why.clone())),
+        // The other rules and the action are rendered over all the parts together.
+        Fit::Matched(RuleValues { part: Some(part), .. }) => {
+            let join = config.rules.routes[&candidate.route].join.iter();
+            let others = join.flat_map(|join| &join.needs).filter(|name| **name != part.name);
+            fields.insert("part".into(), (*part.name).into());
+            fields.extend((!part.on.is_empty()).then(|| ("on".into(), (*part.on).into())));
+            fields.insert("waits_for".into(), Vec::from_iter(others.cloned()).join(", ").into());
+            ("matched", None)
+        }
         Fit::Matched(values) => {
-            let limits = &config.rules.routes[&candidate.route].limits;
-            fields.extend(describe_rule_values(values, limits));
+            let rule = &config.rules.routes[&candidate.route];
+            fields.extend(describe_rule_values(values, &rule.limits));
+            if rule.approve.is_some() {
+                let approval = if values.needs_no_approval { "not needed" } else { "needed" };
+                fields.insert("approval".into(), approval.into());
+            }
             match render(config, scope, &candidate) {
                 Ok(action) => {
                     fields.extend(action.into_iter().flat_map(describe_action));

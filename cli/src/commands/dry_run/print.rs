@@ -23,8 +23,23 @@ pub fn print(preview: &Preview, first: bool) {
     output::field("id", &preview.id);
     let mut fields: Vec<_> = preview.fields.iter().collect();
     let order = [
-        "element", "tenant", "weight", "priority", "limits", "version", "writer", "delay", "pool",
-        "exec", "shell", "http", "publish",
+        "element",
+        "part",
+        "on",
+        "waits_for",
+        "approval",
+        "tenant",
+        "weight",
+        "priority",
+        "limits",
+        "version",
+        "writer",
+        "delay",
+        "pool",
+        "exec",
+        "shell",
+        "http",
+        "publish",
     ];
     fields.sort_by_key(|(name, _)| order.iter().position(|own| own == name).unwrap_or(order.len()));
     for (name, value) in fields {

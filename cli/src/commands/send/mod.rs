@@ -84,7 +84,7 @@ async fn stored_at(Pipeline { broker, .. }: &Pipeline, seq: u64) -> Option<Time>
 /// Only warns, because the coordinator's config may differ from the local one.
 fn warn_if_unread(pipeline: &Pipeline, source: &str) {
     let rules = &pipeline.config.rules;
-    let sources = || rules.routes.values().map(|route| &*route.source);
+    let sources = || rules.routes.values().flat_map(|route| route.sources()).map(|it| &**it);
     if rules.sealed.contains(source) {
         output::note(format!(
             "The source {source} has credentials, so it takes events only over HTTP: \

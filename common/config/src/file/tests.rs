@@ -509,3 +509,24 @@ fn the_schema_describes_the_keys() {
     assert_eq!(route["properties"]["http"]["required"][0], "url");
     assert_eq!(route["properties"]["lock"]["enum"][1], "shared");
 }
+
+#[test]
+fn approvals_joins_and_reports_refuse_what_cannot_work() {
+    for (keys, problem) in [
+        ("approve = true\nbatch.size = 2", "`batch` cannot be used with `approve`"),
+        ("on_stuck = 'a'", "leads to this route itself"),
+        ("source = ['x', 'x']", "is there twice"),
+        ("join.needs = ['a']", "2 to 32 parts"),
+        ("join.needs = ['a', 'b']", "can never arrive"),
+        ("join = { needs = ['x', 'y'], part = 'x' }", "the same for every event"),
+        ("source = ['x', 'y']\njoin.needs = ['x', 'y']\nfirst = 'skip'", "with `join`"),
+        (
+            "source = ['x', 'y']\njoin.needs = ['x', 'y']\nsplit = 'body'\ndelay = '{{ item }}'",
+            "`item`",
+        ),
+    ] {
+        let text = format!("[routes.a]\nexec = ['x']\n{keys}");
+        let error = Config::parse(&text, ".".as_ref()).unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+}

@@ -1,4 +1,4 @@
-//! The `key` of `on_done` and `on_dead`, which moves a follow-up to another lane.
+//! The `key` of a follow-up, which moves it to another lane.
 
 use std::collections::{BTreeSet, HashMap};
 

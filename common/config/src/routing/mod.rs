@@ -7,6 +7,7 @@
 mod checks;
 mod follow_up_keys;
 mod id_scope;
+mod join;
 mod plan_builder;
 mod route;
 mod rule_values;
@@ -16,8 +17,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
 use follow_up_keys::FollowUpKeys;
+pub use join::{LoadedPart, can_join, joined_event};
 use keylane_model::{
-    Cause, Event, Item, Member, NO_ROUTE, Rules, Step, Text, header,
+    Cause, Event, Item, Member, NO_ROUTE, Rules, Step, Text, follow_up, header,
     plan::{Fit, Plan},
     text::head,
 };
@@ -36,7 +38,7 @@ use crate::{
 pub struct Routing {
     /// Each source's routes, in the order of their names.
     routes: HashMap<Text, Vec<Route>>,
-    /// The source of each route.
+    /// The first source of each route.
     sources: HashMap<Text, Text>,
     spelling: Spelling,
     follow_up_keys: FollowUpKeys,
@@ -49,7 +51,9 @@ impl Routing {
     pub fn new(rules: &Rules) -> Self {
         let mut routes: HashMap<Text, Vec<Route>> = HashMap::new();
         for (name, rule) in &rules.routes {
-            routes.entry(rule.source.clone()).or_default().push(Route::new(name, rule, rules));
+            for source in rule.sources() {
+                routes.entry(source.clone()).or_default().push(Route::new(name, rule, rules));
+            }
         }
         let sources = rules.routes.iter().map(|(name, rule)| (name.clone(), rule.source.clone()));
         let pools = rules.groups.iter().map(|(name, group)| {
@@ -86,6 +90,9 @@ impl Routing {
     }
 
     pub fn plan(&self, event: &Event, body: &Bytes) -> Plan {
+        if let Some(route) = event.header(follow_up::JOINED).filter(|&route| route != NO_ROUTE) {
+            return self.replan(route, event, body, None);
+        }
         self.plan_on(self.of_source(&event.source), event, body, None, || {
             let source = head(&event.source, 100);
             let hint = match self.spelling.nearest(source) {
@@ -161,6 +168,7 @@ impl Routing {
                 }
             });
         }
+        builder.leave_stuck_lane();
         Plan { cause: cause.ok().flatten(), candidates: builder.candidates }
     }
 }

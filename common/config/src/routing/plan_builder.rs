@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use bytes::Bytes;
 use keylane_model::{
-    Digest, Event, Item, Text,
+    Digest, Event, Item, Text, follow_up,
     limits::{KEY_BYTES, OUTPUT_BYTES},
     plan::{Candidate, Fit},
     text::head,
@@ -38,6 +38,14 @@ impl<'a> PlanBuilder<'a> {
         }
         self.bytes += candidate.id.len() + candidate.key.len();
         self.candidates.push(candidate);
+    }
+
+    /// Whatever key a report of `on_stuck` was given, it must not wait behind what it reports.
+    pub fn leave_stuck_lane(&mut self) {
+        let Some(stuck) = self.event.header(follow_up::STUCK_KEY) else { return };
+        for candidate in self.candidates.iter_mut().filter(|it| &*it.key == stuck) {
+            candidate.key = shortened(&format!("{stuck}:stuck"));
+        }
     }
 
     pub fn scope(&self) -> &Scope {

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use keylane_model::{
-    Body, DedupeRule, Item, RouteRule, Rules, Text,
+    Body, DedupeRule, Item, RouteRule, Rules, Text, follow_up,
     limits::{KEY_BYTES, PLAN_BYTES, SPLIT_ELEMENTS},
-    plan::{Candidate, Fit},
+    plan::{Candidate, Fit, RuleValues},
     text::{head, is_key},
 };
 use minijinja::{Value, value::ValueKind};
@@ -12,6 +12,7 @@ use minijinja::{Value, value::ValueKind};
 use super::{
     checks::{check_name, compile, within},
     id_scope,
+    join::JoinTemplates,
     plan_builder::PlanBuilder,
     rule_values::ValueTemplates,
 };
@@ -44,6 +45,7 @@ struct CompiledRule {
     key: Option<NameTemplate>,
     id: Option<NameTemplate>,
     dedupe: DedupeRule,
+    join: Option<JoinTemplates>,
     values: ValueTemplates,
 }
 
@@ -92,6 +94,9 @@ impl Route {
             Err(why) => return builder.refuse(&self.name, item, Fit::Invalid(why.clone())),
         };
         budget::allow_route();
+        if builder.event.header(follow_up::JOINED).is_some() {
+            return builder.add(compiled.joined(&self.name, builder));
+        }
         match (item, &compiled.split) {
             (None, None) => builder.add(compiled.candidate(&self.name, builder, None)),
             (Some(item @ Item { json: Body::Inline(json), .. }), _) => {
@@ -129,6 +134,7 @@ impl CompiledRule {
             key: compile("key", rule.key.as_ref(), NameTemplate::compile)?,
             id: compile("id", rule.id.as_ref(), NameTemplate::compile)?,
             dedupe: rule.dedupe,
+            join: rule.join.as_ref().map(JoinTemplates::new).transpose()?,
             values: ValueTemplates::new(rule, rules)?,
         })
     }
@@ -139,7 +145,7 @@ impl CompiledRule {
         self.split.as_ref().is_some_and(Expression::uses_body)
             || self.when.as_ref().is_some_and(|(when, _)| when.uses_body())
             || self.key.iter().chain(&self.id).any(in_name)
-            || self.values.uses_body()
+            || self.join.as_ref().map_or_else(|| self.values.uses_body(), JoinTemplates::uses_body)
     }
 
     fn split(
@@ -189,6 +195,14 @@ impl CompiledRule {
         candidate
     }
 
+    /// Its parts have passed `split` and `when`, and have given it its key.
+    fn joined(&self, route: &Text, builder: &PlanBuilder) -> Candidate {
+        let mut candidate = builder.candidate(route, None, Fit::Filtered(String::new()));
+        let scope = || builder.scope().with_key_and_id(&candidate.key, &candidate.id);
+        candidate.fit = self.values.render(scope).map_or_else(Fit::Invalid, Fit::Matched);
+        candidate
+    }
+
     /// Decides whether the event matches. It sets the candidate's key and id even if another
     /// template fails, so that the dead letter can be found by them.
     fn fit<'a>(
@@ -211,8 +225,13 @@ impl CompiledRule {
             None => check_sent("id", &builder.event.id),
         };
         key.and(id)?;
-        let mut values =
-            self.values.render(|| scope().with_key_and_id(&candidate.key, &candidate.id))?;
+        let named = || scope().with_key_and_id(&candidate.key, &candidate.id);
+        let mut values = match &self.join {
+            Some(join) => {
+                RuleValues { part: Some(join.render(&named())?.into()), ..RuleValues::default() }
+            }
+            None => self.values.render(named)?,
+        };
         if self.dedupe == DedupeRule::Off {
             values.arrival_scope =
                 Some(id_scope::of_arrival(builder.event, candidate.item.as_ref()));

@@ -15,7 +15,7 @@ use super::checks::{check_name, compile, within};
 use crate::{
     body::Decimal,
     budget,
-    template::{Expression, Scope, Template},
+    template::{Condition, Expression, Scope, Template},
 };
 
 #[derive(Debug)]
@@ -34,6 +34,7 @@ pub(super) struct ValueTemplates {
     tenant: Option<Template>,
     weight: Option<Expression>,
     priority: Option<Expression>,
+    approve_when: Option<Condition>,
     /// The name and `per` of each of the route's limits that has one.
     limits: Vec<(Text, Option<Template>)>,
 }
@@ -52,6 +53,11 @@ impl ValueTemplates {
             tenant: template("tenant", rule.tenant.as_ref())?,
             weight: expression("weight", rule.weight.as_ref())?,
             priority: expression("priority", rule.priority.as_ref())?,
+            approve_when: compile(
+                "approve.when",
+                rule.approve.as_ref().and_then(|own| own.when.as_ref()),
+                Condition::compile,
+            )?,
             limits: rule.limits.iter().filter_map(per).collect::<Result<_, _>>()?,
             version: expression("version", rule.version.as_ref())?,
             changed: template("changed", rule.changed.as_ref())?,
@@ -74,6 +80,7 @@ impl ValueTemplates {
         let flow = self.limits.iter().map(|(_, per)| per).chain([&self.tenant]);
         templates.into_iter().chain(flow).flatten().any(Template::uses_body)
             || expressions.into_iter().flatten().any(Expression::uses_body)
+            || self.approve_when.as_ref().is_some_and(Condition::uses_body)
     }
 
     /// `scope` is called only if there is something to render.
@@ -105,6 +112,7 @@ impl ValueTemplates {
             weight => Err(format!("{weight} is not from 1 to 1000")),
         })?;
         let priority = each("priority", &self.priority, count)?;
+        let needs_approval = each("approve.when", &self.approve_when, |own| own.holds(&scope))?;
         let mut limits = Vec::with_capacity(self.limits.len());
         for (limit, per) in &self.limits {
             let value = each(&format!("limits.{limit}.per"), per, name)?;
@@ -114,6 +122,7 @@ impl ValueTemplates {
             tenant: tenant.clone(),
             weight,
             priority,
+            needs_no_approval: needs_approval == Some(false),
             limits,
             pool,
             version,
@@ -126,7 +135,7 @@ impl ValueTemplates {
     }
 }
 
-fn each<R, T>(
+pub(super) fn each<R, T>(
     key: &str,
     rule: &Option<R>,
     render: impl FnOnce(&R) -> Result<T, String>,
@@ -134,7 +143,7 @@ fn each<R, T>(
     within(key, rule.as_ref().map(|rule| budget::contain(|| render(rule))).transpose())
 }
 
-fn name(template: &Template, scope: &Scope) -> Result<Text, String> {
+pub(super) fn name(template: &Template, scope: &Scope) -> Result<Text, String> {
     let text = template.render(scope)?;
     check_name(&text).map(|()| Text::from(text))
 }

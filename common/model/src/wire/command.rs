@@ -56,6 +56,20 @@ pub enum Command {
     },
     /// One step of `keylane replay`.
     Rerun(Rerun),
+    Approve(Awaiting),
+    Reject(Awaiting),
+}
+
+/// Names one event that needs approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Awaiting {
+    /// Its own id, or that of one of its parts.
+    pub id: Text,
+    #[serde(default)]
+    pub selection: Selection,
+    /// Tells it from another event that has the same id.
+    #[serde(default)]
+    pub seq: Option<Seq>,
 }
 
 /// The most events in one [`Rerun`].

@@ -17,10 +17,13 @@ pub mod still_running;
 pub(crate) mod work;
 
 pub use command::{
-    Command, DeadFilter, GroupCommand, KeptPlace, RERUN_EVENTS, Rerun, Scale, Settlement, Target,
+    Awaiting, Command, DeadFilter, GroupCommand, KeptPlace, RERUN_EVENTS, Rerun, Scale, Settlement,
+    Target,
 };
 pub use control::{Capacity, Control, Holding, Lease, LeaseState, TaskResult, Verdict};
-pub use request::{Author, REASON_BYTES, Request};
+pub use request::Request;
 pub use route_room::RouteRoom;
 pub use selection::{OutcomeFilter, Selection};
 pub use work::{After, Order, Previous, Task, Work};
+
+pub use crate::author::{Author, REASON_BYTES};

@@ -1,19 +1,12 @@
 //! A control, with who gave it and why.
 
-use std::fmt;
-
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     command::{Command, DeadFilter, GroupCommand, Scale, Settlement},
     selection::OutcomeFilter,
 };
-use crate::{Text, text};
-
-/// The longest name and reason that are kept.
-pub const WHO_BYTES: usize = 128;
-pub const REASON_BYTES: usize = 500;
+use crate::author::Author;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -21,44 +14,6 @@ pub struct Request {
     pub author: Author,
     /// The same for every step of a control that takes several, which the audit shows as one.
     pub run: u64,
-}
-
-/// Who gave a control, and why.
-// This is public JSON, and also stored by position, so it cannot gain fields.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Author {
-    pub who: Text,
-    /// Nobody has checked the name.
-    pub claimed: bool,
-    pub reason: Option<Text>,
-}
-
-impl Author {
-    /// Release 0.1 does not say who gave a control.
-    pub fn unknown() -> Self {
-        Self { who: "unknown".into(), claimed: true, reason: None }
-    }
-
-    /// With its texts cut to what is kept.
-    pub fn bounded(self) -> Self {
-        Self {
-            who: text::head(&self.who, WHO_BYTES).into(),
-            reason: self.reason.map(|reason| text::head(&reason, REASON_BYTES).into()),
-            ..self
-        }
-    }
-
-    /// Such as `ann@laptop (claimed)`.
-    pub fn name(&self) -> String {
-        format!("{}{}", self.who, if self.claimed { " (claimed)" } else { "" })
-    }
-}
-
-impl fmt::Display for Author {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name())?;
-        self.reason.iter().try_for_each(|reason| write!(f, ": {reason:?}"))
-    }
 }
 
 impl Command {
@@ -74,6 +29,8 @@ impl Command {
             Self::Replay(_) => "dead replay",
             Self::Drop(_) => "dead drop",
             Self::Rerun(_) => "replay",
+            Self::Approve(_) => "approve",
+            Self::Reject(_) => "reject",
             Self::ResetLimit { .. } => "limits reset",
             Self::Group { command: GroupCommand::Scale(_), .. } => "group scale",
             Self::Group { command: GroupCommand::Deploy(_), .. } => "group deploy",
@@ -91,6 +48,10 @@ impl Command {
             Self::Cancel { id } => format!("id {id:?}"),
             Self::CancelSelected { id, selection, .. } => {
                 let (id, selection) = (id.clone(), selection.clone());
+                OutcomeFilter { id, selection, ..OutcomeFilter::default() }.to_string()
+            }
+            Self::Approve(it) | Self::Reject(it) => {
+                let (id, selection) = (Some(it.id.clone()), it.selection.clone());
                 OutcomeFilter { id, selection, ..OutcomeFilter::default() }.to_string()
             }
             Self::RetrySelected { selection, .. } => selection.to_string(),

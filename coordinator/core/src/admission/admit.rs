@@ -3,14 +3,19 @@
 use keylane_model::{Input, Reason, Seq, Text, codec, plan::Fit};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{arrival::Arrival, checks};
+use super::{arrival::Arrival, checks, parts};
 use crate::{
     decider::Decider,
     dedupe::ids::DedupeFact,
     effect::Effect,
     fact::EventFact,
-    lanes::record::{Details, InputLocation, Record, Wait},
-    outcomes::{ending::Ending, follow_ups::FollowUpFact, reply_lists::ReplyListFact},
+    lanes::{
+        marks::{Marks, Stuck},
+        record::{Details, InputLocation, Record, Wait},
+    },
+    outcomes::{
+        draft::Ticket, ending::Ending, follow_ups::FollowUpFact, reply_lists::ReplyListFact,
+    },
     replays::standing,
     rules::block,
     tenants::TenantFact,
@@ -24,14 +29,15 @@ pub struct Replay {
 }
 
 pub fn admit(decider: &mut Decider, arrival: Arrival) {
-    admit_each(decider, arrival, None);
+    admit_each(decider, arrival, None, &[]);
 }
 
 pub fn admit_replay(decider: &mut Decider, arrival: Arrival, replay: Replay) {
-    admit_each(decider, arrival, Some(replay));
+    admit_each(decider, arrival, Some(replay), &[]);
 }
 
-fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
+/// `joined` are the parts that it was made of.
+fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>, joined: &[Seq]) {
     let Arrival { received, mut wait, reply_to, cause, body, body_missing, candidates } = arrival;
     // Ingest may store a message twice, and the end of the first copy deletes the body.
     let repeated =
@@ -56,6 +62,7 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
             large_bytes: (!stored.objects.is_empty())
                 .then(|| Input::large_payload_bytes(&stored.input)),
             objects: stored.objects,
+            marks: Marks { parts: joined.to_vec(), ..Marks::default() }.boxed(),
             input: (stored.location == InputLocation::Journal).then(|| stored.input.clone()),
             ..Details::default()
         };
@@ -94,11 +101,14 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>) {
         let seq = decider.state().lanes().last_seq().next();
         let offloaded = matches!(stored.location, InputLocation::Aside { .. });
         decider.emit([Effect::Arrived { seq, input: (!offloaded).then_some(stored.input) }]);
-        let is_admitted = verdict.is_ok();
+        let (is_admitted, is_part) = (verdict.is_ok(), record.is_part());
         decider.record(match verdict {
             Ok(()) => EventFact::Admitted(record),
             Err(ending) => EventFact::TurnedAway(record, ending),
         });
+        if is_part {
+            parts::settle(decider, seq);
+        }
         if let Some((tenant, weight)) = weighed.filter(|_| is_admitted)
             && decider
                 .state()
@@ -145,10 +155,29 @@ fn sent_id(input: &[u8]) -> Option<Text> {
     codec::decode::<Input>(input).ok().map(|input| input.event.id.into())
 }
 
-pub fn admit_follow_up(decider: &mut Decider, number: u64, arrival: Arrival) {
-    if decider.state().follow_ups().contains(number) {
-        decider.record(FollowUpFact::Taken(number));
-        admit(decider, arrival);
+/// What the ticket is for leaves the state in the same commit, so it becomes one event.
+pub fn admit_follow_up(decider: &mut Decider, ticket: Ticket, arrival: Arrival) {
+    let (state, mut joined) = (decider.state(), Vec::new());
+    let is_due = match ticket {
+        Ticket::Outcome(number) if state.follow_ups().contains(number) => {
+            decider.record(FollowUpFact::Taken(number));
+            true
+        }
+        Ticket::Outcome(_) => false,
+        Ticket::Report { seq, kind, since } => {
+            let is_meant = |it: &Stuck| (it.kind, it.since, it.is_reported) == (kind, since, false);
+            let marks = state.lanes().event(seq).map(Record::marks);
+            let marks = marks.filter(|it| it.stuck.as_ref().is_some_and(is_meant)).cloned();
+            let stuck = Some(Stuck { kind, since, is_reported: true, result: None });
+            marks.map(|it| decider.record(EventFact::Marked(seq, Marks { stuck, ..it }))).is_some()
+        }
+        Ticket::Join(last) => {
+            joined.extend(state.lanes().marked().parts_of_complete(last));
+            !joined.is_empty()
+        }
+    };
+    if is_due {
+        admit_each(decider, arrival, None, &joined);
     } else {
         decider.release(arrival.objects());
     }

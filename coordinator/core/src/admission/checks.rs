@@ -2,7 +2,7 @@
 
 use keylane_model::{
     Reason, RouteRule, Safeguard,
-    plan::{Delay, Fit, RuleValues},
+    plan::{Delay, Fit, PartName, RuleValues},
 };
 
 use crate::{
@@ -15,7 +15,10 @@ use crate::{
     fact::EventFact,
     groups::signals,
     incidents::IncidentFact,
-    lanes::record::Record,
+    lanes::{
+        marks::{Approval, Part, Stage},
+        record::Record,
+    },
     outcomes::ending::Ending,
     rules::{
         backlog, changed, coalesce, contention, debounce, key_memory::KeyMemory, loops,
@@ -69,6 +72,10 @@ pub fn check(
     if Safeguard::IdDedupe.holds() {
         check_duplicate(decider, record, &values)?;
     }
+    if let Some(PartName { on, name }) = values.part.take().map(|part| *part) {
+        record.marks_mut().part = Some(Part { on, name, stage: Stage::Open(decider.now) });
+        return Ok(());
+    }
     backlog::check(decider.state(), record)?;
     if force {
         let highest = decider.recall(KeyMemory::of_key(&name, &record.key)).version;
@@ -87,6 +94,9 @@ pub fn check(
 
     if let Some(pool) = values.pool {
         record.details.get_or_insert_default().pool = Some(pool);
+    }
+    if values.needs_no_approval {
+        record.marks_mut().approval = Some(Approval::Waived);
     }
     set_waits(decider, &rule, record, values.delay);
     Ok(())

@@ -3,3 +3,4 @@
 pub mod admit;
 pub mod arrival;
 mod checks;
+pub mod parts;

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use keylane_model::wire::{Command, Request, Selection};
 
 use super::{
-    dead_letters, events, groups, ids, keys, limits, pauses, replay::Replies, reply::answer, reruns,
+    approvals, dead_letters, events, groups, ids, keys, limits, pauses, replay::Replies,
+    reply::answer, reruns,
 };
 use crate::{audit::AuditFact, decider::Decider, dedupe::ids::DedupeFact};
 
@@ -48,6 +49,8 @@ pub fn handle_request(
         Command::Unlock { key, settlement } => events::unlock(decider, &key, settlement),
         Command::Replay(filter) => return replays.replay(decider, token, filter),
         Command::Rerun(rerun) => return reruns::ask(decider, token, rerun),
+        Command::Approve(event) => approvals::approve(decider, &event, author),
+        Command::Reject(event) => approvals::reject(decider, &event, author),
         Command::Drop(filter) => dead_letters::discard(decider, filter),
         Command::ResetLimit { name } => limits::reset(decider, &name),
         Command::Group { group, command } => groups::command(decider, &group, command),

@@ -1,5 +1,6 @@
 //! An operator's commands. Each reply says what was really done.
 
+mod approvals;
 pub mod commands;
 mod dead_letters;
 mod events;

@@ -27,7 +27,11 @@ pub fn scope(route: &Route, key: &str, values: &RuleValues) -> Option<u64> {
         DedupeRule::Key => Some(of_key(key)),
         DedupeRule::Route | DedupeRule::Off => values.delivery_scope,
     };
-    values.arrival_scope.or_else(by_rule)
+    let scope = values.arrival_scope.or_else(by_rule);
+    // The parts of a join come from different senders, which may well use the same id.
+    let Some(part) = &values.part else { return scope };
+    let scope = scope.unwrap_or_default().to_le_bytes();
+    Some(Digest::of(&[b"part", part.name.as_bytes(), &scope]).0 as u64)
 }
 
 fn of_key(key: &str) -> u64 {

@@ -7,6 +7,8 @@ use keylane_model::{Seq, Text, Time, stored_record};
 use super::{
     aliases::Aliases,
     lane::{Lane, Turn},
+    marked::Marked,
+    marks::{Marks, Stage},
     record::{Flaw, Phase, Record},
 };
 use crate::{collections::CowMap, rules::routes::Routes};
@@ -21,12 +23,13 @@ pub struct Lanes {
     held: CowMap<Seq, ()>,
     blocked: u64,
     aliases: Aliases,
+    marked: Marked,
     /// The sum of the events' weights.
     weight: u64,
 }
 
 stored_record!(
-    Lanes { last_seq, events, by_key, paused_keys } derived { held, blocked, aliases, weight }
+    Lanes { last_seq, events, by_key, paused_keys } derived { held, blocked, aliases, marked, weight }
 );
 
 impl Lanes {
@@ -60,7 +63,7 @@ impl Lanes {
     }
 
     pub fn lane_of(&self, record: &Record) -> &Lane {
-        self.lane(&record.key).expect("every event but a group's step is in its key's lane")
+        self.lane(&record.key).expect("the event is neither a step nor a part")
     }
 
     pub fn is_paused(&self, key: &str) -> bool {
@@ -73,6 +76,10 @@ impl Lanes {
 
     pub fn held(&self) -> &CowMap<Seq, ()> {
         &self.held
+    }
+
+    pub fn marked(&self) -> &Marked {
+        &self.marked
     }
 
     pub fn blocked(&self) -> u64 {
@@ -88,9 +95,12 @@ impl Lanes {
         self.aliases.find(id).filter_map(|seq| Some((seq, self.event(seq)?)))
     }
 
-    /// The event that stands for `seq`: itself, or the first of its batch.
+    /// The event that stands for `seq`: itself, the first of its batch, or what it was joined into.
     pub fn task_of(&self, seq: Seq) -> Option<(Seq, &Record)> {
         let record = self.event(seq)?;
+        if let Some(Stage::Joined(joined)) = record.marks().stage() {
+            return self.task_of(joined);
+        }
         let lane = self.lane(&record.key).filter(|_| record.is_in_lane());
         match lane.filter(|lane| record.progress.is_none() && lane.has_started(seq)) {
             Some(lane) => lane.started().next().and_then(|first| Some((first, self.event(first)?))),
@@ -124,6 +134,11 @@ impl Lanes {
             if !record.details().uncoalesced {
                 touched.extend(lane.set_newest(record.route, seq).filter(|_| supersedes));
             }
+            // The event before this one may not have stopped what runs, for want of approval.
+            let rule = &routes[record.route].rule;
+            if rule.interrupt && rule.approve.is_some() {
+                touched.extend(lane.started());
+            }
             // This event may complete the batch of the lane's next, cut it short, or take its place.
             let looks_behind = |next: &Record| {
                 let rule = &routes[next.route].rule;
@@ -136,6 +151,7 @@ impl Lanes {
         self.weight += record.weight();
         self.blocked += u64::from(record.is_flawed());
         self.aliases.insert(seq, &record);
+        self.marked.note(seq, &record, true);
         self.events.insert(seq, record);
         touched.push(seq);
     }
@@ -151,8 +167,11 @@ impl Lanes {
         self.weight -= record.weight();
         self.blocked -= u64::from(record.is_flawed());
         self.aliases.remove(seq, &record);
+        self.marked.note(seq, &record, false);
         self.note_phase(seq, &record.key, record.is_in_lane(), [record.phase(), None], touched);
-        if let Some(lane) = self.by_key.get_mut(&record.key) {
+        if !record.is_part()
+            && let Some(lane) = self.by_key.get_mut(&record.key)
+        {
             touched.extend(lane.kept());
             lane.remove(record.route, seq);
             touched.extend(lane.next());
@@ -250,6 +269,15 @@ impl Lanes {
         }
     }
 
+    pub(crate) fn set_marks(&mut self, seq: Seq, marks: Marks) {
+        let Some(record) = self.events.get_mut(&seq) else { return };
+        self.weight -= record.weight();
+        self.marked.note(seq, record, false);
+        record.details.get_or_insert_default().marks = marks.boxed();
+        self.marked.note(seq, record, true);
+        self.weight += record.weight();
+    }
+
     pub(crate) fn set_turn(&mut self, key: &Text, turn: Turn) {
         if let Some(lane) = self.by_key.get_mut(key) {
             lane.set_turn(turn.route, Some(turn));
@@ -294,10 +322,11 @@ impl Lanes {
             }
         });
         self.by_key.for_each_mut(|lane| lane.stuck = 0);
-        (self.held, self.blocked, self.aliases, self.weight) = Default::default();
+        (self.held, self.blocked, self.aliases, self.marked, self.weight) = Default::default();
         for (seq, record) in self.events.clone().iter() {
             self.blocked += u64::from(record.is_flawed());
             self.aliases.insert(*seq, record);
+            self.marked.note(*seq, record, true);
             self.weight += record.weight();
             let phases = [None, record.phase()];
             self.note_phase(*seq, &record.key, record.is_in_lane(), phases, &mut Vec::new());
@@ -306,7 +335,8 @@ impl Lanes {
 
     pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
         let stuck = Vec::from_iter(self.by_key.iter().map(|(_, lane)| lane.stuck));
-        (Vec::from_iter(self.held.iter()), self.blocked, self.aliases.derived(), self.weight, stuck)
+        let indexes = (self.aliases.derived(), self.marked.derived());
+        (Vec::from_iter(self.held.iter()), self.blocked, indexes, self.weight, stuck)
     }
 
     pub(crate) fn check(&self) {
@@ -322,6 +352,12 @@ impl Lanes {
             assert_eq!(sizes.iter().sum::<u64>(), lane.started().count() as u64, "tasks of {key}");
             assert!(sizes.len() <= 1 || lane.is_shared(), "P3: the tasks of {key} overlap");
             in_lanes += seqs.len();
+        }
+        for (seq, record) in self.events.iter() {
+            if let Some(Stage::Joined(joined)) = record.marks().stage() {
+                let has_it = self.event(joined).is_some_and(|it| it.marks().parts.contains(seq));
+                assert!(has_it, "P1: the part {seq} has outlived its joined event");
+            }
         }
         let expected = self.events.iter().filter(|(_, record)| record.is_in_lane()).count();
         assert_eq!(in_lanes, expected, "an event is in no lane");

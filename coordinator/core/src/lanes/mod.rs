@@ -5,5 +5,7 @@ pub mod all;
 pub mod chains;
 pub mod inputs;
 pub mod lane;
+pub mod marked;
+pub mod marks;
 pub mod priorities;
 pub mod record;

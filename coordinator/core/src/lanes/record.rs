@@ -10,6 +10,7 @@ use keylane_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::marks::{Marks, NO_MARKS};
 use crate::{
     limits::key::LimitKey,
     rules::{route::RouteId, routes::Routes},
@@ -107,6 +108,7 @@ pub struct Details {
     pub limit_values: Vec<(Text, Text)>,
     /// Its id counts only among those with this scope, and not on its whole route.
     pub id_scope: Option<u64>,
+    pub marks: Option<Box<Marks>>,
 }
 
 stored_record!(
@@ -115,7 +117,7 @@ stored_record!(
         1: pool, 2: delayed_until, 3: burst, 4: cause, 5: waits, 6: objects, 7: input, 8: member,
         9: delay, 10: quiet_from, 11: age, 12: uncoalesced, 13: message, 14: flaw,
         15: large_bytes,
-        16: tenant, 17: priority, 18: limit_values, 19: id_scope,
+        16: tenant, 17: priority, 18: limit_values, 19: id_scope, 20: marks,
     }
 );
 
@@ -132,6 +134,7 @@ static NO_DETAILS: Details = Details {
     priority: 0,
     limit_values: Vec::new(),
     id_scope: None,
+    marks: None,
     delay: None,
     quiet_from: None,
     age: None,
@@ -362,9 +365,25 @@ impl Record {
         self.progress.as_ref().is_some_and(|progress| progress.last.attempt > 0)
     }
 
-    /// Whether it waits in its key's lane, as all events but a group's steps do.
+    /// Whether it waits in its key's lane, as all events do but a group's steps and a join's parts.
     pub fn is_in_lane(&self) -> bool {
-        self.details().member.is_none()
+        !self.is_step() && !self.is_part()
+    }
+
+    pub fn is_step(&self) -> bool {
+        self.details().member.is_some()
+    }
+
+    pub fn is_part(&self) -> bool {
+        self.marks().part.is_some()
+    }
+
+    pub fn marks(&self) -> &Marks {
+        self.details().marks.as_deref().unwrap_or(&NO_MARKS)
+    }
+
+    pub(crate) fn marks_mut(&mut self) -> &mut Marks {
+        self.details.get_or_insert_default().marks.get_or_insert_default()
     }
 
     /// The other events of the batch that it leads.
@@ -407,6 +426,7 @@ impl Record {
                 + details.limit_values.iter().map(|it| 2 + it.0.len() + it.1.len()).sum::<usize>()
                 + details.message.as_ref().map_or(0, |id| id.len())
                 + details.flaw.as_ref().map_or(0, |flaw| flaw.detail.len())
+                + details.marks.as_deref().map_or(0, Marks::weight)
                 + details.input.as_ref().map_or(0, Bytes::len)
         });
         let attempts = self.progress.iter().flat_map(|all| all.earlier.iter().chain([&all.last]));

@@ -82,7 +82,7 @@ fn waits_for_results(state: &State, rule: &RouteRule) -> bool {
     let mut follow_ups = routes.iter().flat_map(|route| route.rule.follow_ups());
     rule.result
         && state.results().is_crowded(routes.capacity())
-        && follow_ups.all(|(_, follow_up)| follow_up.source != rule.source)
+        && follow_ups.all(|(_, follow_up)| !rule.reads(&follow_up.source))
 }
 
 /// How many tasks are sure to be allowed to start now. It is never 0.

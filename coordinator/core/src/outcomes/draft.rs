@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keylane_model::{
-    ActionResult, Body, Event, Input, Outcome, OutcomeKind,
+    ActionResult, Body, Event, Input, Outcome, OutcomeKind, Seq, Text, Time,
     follow_up::{self, IN_BODY, Sent},
     header,
     limits::KEY_BYTES,
@@ -12,7 +12,7 @@ use keylane_model::{
 };
 
 use super::follow_ups::{FollowUp, OwnFields};
-use crate::lanes::record::InputRef;
+use crate::lanes::{marks::StuckKind, record::InputRef};
 
 const JSON: &str = "application/json";
 /// The W3C headers that tie a follow-up to its event's trace.
@@ -21,11 +21,46 @@ const TRACE: [&str; 3] = [header::TRACEPARENT, "tracestate", "baggage"];
 /// other fields and an element of a `split` then still fit in one input.
 const FIELD_BYTES: usize = 144 << 10;
 
+/// What a rendered event is admitted for, if that is still due.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ticket {
+    /// By its number.
+    Outcome(u64),
+    Report {
+        seq: Seq,
+        kind: StuckKind,
+        since: Time,
+    },
+    /// By the seq of its last part.
+    Join(Seq),
+}
+
+/// A complete join. Its parts' inputs must be loaded.
+#[derive(Clone, Debug)]
+pub struct JoinDraft {
+    pub ticket: Ticket,
+    pub route: Text,
+    /// It has only its id, key and time.
+    pub event: Event,
+    /// With their names, in the order of `needs`.
+    pub parts: Vec<(Text, InputRef)>,
+    /// About the size of its event.
+    pub bytes: u64,
+}
+
+/// What `on_stuck` says beside the fields of an outcome.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub kind: StuckKind,
+    pub remedy: String,
+    pub until: Option<Time>,
+}
+
 /// All that the state knows of a follow-up. The input of the event that ended must be loaded.
 #[derive(Clone, Debug)]
 pub struct Draft {
-    /// That of its outcome.
-    pub number: u64,
+    pub ticket: Ticket,
+    pub(crate) report: Option<Report>,
     pub(crate) follow_up: FollowUp,
     pub(crate) result: Option<Arc<ActionResult>>,
 }
@@ -47,8 +82,14 @@ impl Draft {
         let OwnFields { source, send, cause, .. } = &self.follow_up.own;
         let mut outcome = self.follow_up.outcome();
         outcome.body = (!start.is_empty()).then(|| Outcome::start_of_body(start).into_owned());
-        let suffix = format!("@{}:{}", outcome.route, outcome.seq);
-        let origin = follow_up::origin(&outcome.route, outcome.outcome);
+        let mut suffix = format!("@{}:{}", outcome.route, outcome.seq);
+        let mut kind = outcome.outcome.as_str();
+        if let Some(report) = &self.report {
+            suffix += &format!(":{}", report.kind.as_str());
+            suffix.extend(outcome.attempts.map(|attempts| format!(":{attempts}")));
+            kind = follow_up::STUCK;
+        }
+        let origin = follow_up::origin(&outcome.route, kind);
         let mut event = Event {
             source: source.to_string(),
             id: format!("{}{suffix}", text::head(&outcome.id, KEY_BYTES - suffix.len())),
@@ -60,8 +101,8 @@ impl Draft {
             Sent::Outcome => {
                 let headers = original.into_iter().flat_map(|input| input.event.headers);
                 event.headers.extend(headers.filter(|(name, _)| TRACE.contains(&name.as_str())));
-                let json = serde_json::to_vec(&self.with_result(outcome.clone()));
-                event.body = Body::Inline(json.expect("plain data").into());
+                let json = self.json(&self.with_result(outcome.clone()));
+                event.body = Body::Inline(json.into());
                 event.headers.push((header::CONTENT_TYPE.into(), JSON.into()));
                 Ok(())
             }
@@ -76,16 +117,37 @@ impl Draft {
         event.flaw = filled.err().map(|why| format!("`{origin}` has nothing to send: {why}"));
         event.headers.push((header::CAUSE.into(), cause.to_string()));
         event.headers.push((follow_up::ORIGIN.into(), origin));
+        if self.report.is_some() {
+            event.headers.push((follow_up::STUCK_KEY.into(), outcome.key.to_string()));
+        }
         let outcome = match send {
             Sent::Outcome => IN_BODY.into(),
-            Sent::Result if event.flaw.is_none() && self.result.is_some() => {
+            Sent::Result
+                if event.flaw.is_none() && self.result.is_some() && self.report.is_none() =>
+            {
                 event.headers.push((follow_up::RESULT.into(), IN_BODY.into()));
-                fitted(outcome, &event)
+                fitted(outcome, &event, |it| self.json(it))
             }
-            Sent::Result | Sent::Event => fitted(self.with_result(outcome), &event),
+            Sent::Result | Sent::Event => {
+                fitted(self.with_result(outcome), &event, |it| self.json(it))
+            }
         };
         event.headers.push((follow_up::OUTCOME.into(), outcome));
         event
+    }
+
+    fn json(&self, outcome: &Outcome) -> String {
+        let Some(Report { kind, remedy, until }) = &self.report else {
+            return serde_json::to_string(outcome).expect("plain data");
+        };
+        let mut json = serde_json::to_value(outcome).expect("plain data");
+        let fields = json.as_object_mut().expect("an outcome is an object");
+        let since = fields.remove("finished");
+        fields.extend(since.map(|since| ("since".into(), since)));
+        fields.extend(until.map(|until| ("until".into(), serde_json::json!(until))));
+        let words = [("outcome", follow_up::STUCK), ("reason", kind.as_str()), ("remedy", remedy)];
+        fields.extend(words.map(|(name, text)| (name.into(), text.into())));
+        json.to_string()
     }
 
     fn with_result(&self, outcome: Outcome) -> Outcome {
@@ -99,7 +161,7 @@ impl Draft {
         let ActionResult { bytes, headers, error } = match self.result.as_deref() {
             Some(result) => result.clone(),
             // A failure must be reported even if its action never got as far as a result.
-            None if kind == OutcomeKind::Dead => return Ok(()),
+            None if kind == OutcomeKind::Dead || self.report.is_some() => return Ok(()),
             None => ActionResult::missing(
                 "no result was kept, since an operator settled the event, or it started before its \
                  route had `result = true`",
@@ -135,12 +197,12 @@ fn inherit(event: &mut Event, original: Event, has_its_body: bool) {
 
 /// The outcome as JSON that fits beside the event's other headers. It gives up its earlier attempts
 /// for that, and then its result.
-fn fitted(mut outcome: Outcome, event: &Event) -> String {
+fn fitted(mut outcome: Outcome, event: &Event, to_json: impl Fn(&Outcome) -> String) -> String {
     let pairs = event.headers.iter().chain(&event.query);
     let used: usize = pairs.map(|(name, value)| 6 + name.len() + value.len()).sum();
     let used = used + event.body.object().map_or(event.body.size() as usize, |_| 0);
     loop {
-        let json = serde_json::to_string(&outcome).expect("plain data");
+        let json = to_json(&outcome);
         if used + json.len() <= FIELD_BYTES {
             return json;
         } else if !outcome.earlier.is_empty() {

@@ -43,6 +43,10 @@ pub struct OwnFields {
 stored_record!(OwnFields { source, cause, seq, record } optional { 1: send });
 
 impl FollowUp {
+    pub(crate) fn new(finished: Arc<Finished>, own: OwnFields) -> Self {
+        Self { finished, own }
+    }
+
     /// About the size of its event, without a result.
     pub(super) fn bytes(&self) -> u64 {
         let Outcome { key, detail, output, earlier, .. } = &*self.finished.outcome;

@@ -11,6 +11,7 @@ use crate::{
     admission::{
         admit::{Replay, admit_replay},
         arrival::Arrival,
+        parts,
     },
     decider::Decider,
     fact::EventFact,
@@ -92,11 +93,16 @@ pub fn admit_as_it_was(decider: &mut Decider, record: Record, age: Seq, force: b
         burst: None,
         quiet_from: None,
         flaw: None,
+        marks: record.marks().of_replay(decider.now).boxed(),
         age: Some(age),
         uncoalesced: force || standing::is_behind_newer(state, &record, age),
         ..record.details().clone()
     };
     let record = Record { received: decider.now, details: details.boxed(), ..record };
+    if record.is_part() {
+        decider.record(EventFact::Admitted(record));
+        return parts::settle(decider, decider.state().lanes().last_seq());
+    }
     // The replay overwrites the effect of the key's last value, so that value must run if it comes
     // again.
     let digest = KeyMemory::of_key(state.routes().name(record.route), &record.key);

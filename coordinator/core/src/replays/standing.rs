@@ -23,7 +23,7 @@ pub fn only_newest_counts(rule: &RouteRule) -> bool {
 /// An event that died on arrival has yet to pass its route's templates, which may have changed.
 pub fn died_on_arrival(letter: &DeadLetter) -> bool {
     let outcome = &letter.finished.outcome;
-    outcome.attempts.is_none() && outcome.reason != Some(Reason::Failed)
+    outcome.attempts.is_none() && outcome.reason != Some(Reason::Failed) && !letter.record.is_part()
 }
 
 /// A letter that may be overtaken is rendered again too, if its version will tell.

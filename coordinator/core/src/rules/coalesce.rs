@@ -6,7 +6,7 @@
 
 use keylane_model::{Reason, RouteRule, Seq, Time};
 
-use super::debounce;
+use super::{approve, debounce};
 use crate::{
     lanes::{
         lane::{Lane, Turn},
@@ -37,7 +37,8 @@ pub fn check(
         let heir = state.lanes().event(newest);
         lane.behind(seq) == Some(newest) && heir.is_some_and(|heir| is_due(rule, heir, now))
     };
-    if is_kept && !loses_no_place() {
+    // Nobody should be asked to approve what is already out of date.
+    if is_kept && !loses_no_place() && !approve::is_needed(rule, record) {
         return Ok(());
     }
     Err(Ending::because(Reason::Superseded, format!("seq {newest} is newer")))

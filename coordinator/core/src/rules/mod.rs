@@ -1,8 +1,8 @@
 //! The rules in force, what they remember, and a pure module for each rule of a route.
 //!
-//! At admission, in this order: [`loops`], [`version`], [`changed`], [`contention`], [`debounce`].
-//! While an event waits: [`coalesce`], [`expire`], [`cooldown`], [`batch`], [`rate`].
-//! After a failure: [`backoff`], [`block`].
+//! At admission, in this order: [`loops`], [`join`], [`version`], [`changed`], [`contention`], [`debounce`].
+//! While an event waits: [`coalesce`], [`expire`], [`approve`], [`cooldown`], [`batch`], [`rate`].
+//! After a failure: [`backoff`], [`block`], [`stuck`].
 
 pub mod key_memory;
 pub mod memory;
@@ -10,6 +10,7 @@ pub mod reload;
 pub mod route;
 pub mod routes;
 
+pub mod approve;
 pub mod backlog;
 pub mod backoff;
 pub mod batch;
@@ -21,6 +22,8 @@ pub mod cooldown;
 pub mod debounce;
 pub mod expire;
 pub mod interrupt;
+pub mod join;
 pub mod loops;
 pub mod rate;
+pub mod stuck;
 pub mod version;

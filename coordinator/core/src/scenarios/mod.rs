@@ -1,5 +1,6 @@
 //! Stories of the core, one rule or promise each, told through a [`World`](world::World).
 
+mod approvals;
 mod audit;
 mod blocking;
 mod bulk;
@@ -14,6 +15,7 @@ mod graces;
 mod groups;
 mod ids;
 mod intake;
+mod joins;
 mod kept;
 mod lanes;
 mod limits;
@@ -25,6 +27,7 @@ mod results;
 mod scale;
 mod shedding;
 mod slots;
+mod stuck;
 mod suspects;
 mod tenants;
 mod turns;

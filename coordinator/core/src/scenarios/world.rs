@@ -6,7 +6,10 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use bytes::Bytes;
-use keylane_config::{Config, routing::Routing};
+use keylane_config::{
+    Config,
+    routing::{LoadedPart, Routing, joined_event},
+};
 use keylane_model::{
     Body, Event, Input, Outcome, Protocol, Rules, TenureId, Text, Time, codec,
     view::{Obstacle, Reply, Status},
@@ -121,14 +124,24 @@ impl World {
         }
     }
 
-    /// Renders follow-ups and the pools of groups' steps, as intake would.
+    /// Renders follow-ups, joins and the pools of groups' steps, as intake would.
     fn render(&mut self) {
-        for draft in Vec::from_iter(self.core.state().drafts()) {
+        for draft in Vec::from_iter(self.core.state().reports().chain(self.core.state().drafts())) {
             let input = draft.original().input.unwrap_or_default();
             let start = Input::inline_payload(&input).unwrap_or_default();
             let event = draft.event(codec::decode(&input).ok(), start);
             let plan = self.routing.plan(&event, &body_of(&event));
-            self.core.admit_follow_up(draft.number, Arrival::inline(event, plan));
+            self.core.admit_follow_up(draft.ticket, Arrival::inline(event, plan));
+        }
+        for join in Vec::from_iter(self.core.state().joins()) {
+            let parts = Vec::from_iter(join.parts.into_iter().map(|(name, it)| {
+                let encoded = it.input.unwrap();
+                let payload = Input::inline_payload(&encoded).map(Bytes::copy_from_slice);
+                LoadedPart { name, input: codec::decode(&encoded).unwrap(), payload }
+            }));
+            let event = joined_event(&join.route, join.event, &parts);
+            let plan = self.routing.plan(&event, &body_of(&event));
+            self.core.admit_follow_up(join.ticket, Arrival::inline(event, plan));
         }
         self.core.take_templated_steps(|member, step| self.routing.member_pool(member, step));
     }

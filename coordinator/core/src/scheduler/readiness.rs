@@ -1,6 +1,6 @@
 //! Whether an event may start, and if not, why. Dispatch and `why` both go by this.
 
-use keylane_model::{Member, Reason, Seq, Text, Time};
+use keylane_model::{Member, Reason, Safeguard, Seq, Text, Time};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -15,7 +15,7 @@ use crate::{
     },
     limits::{headroom::named_limits, key::LimitKey},
     outcomes::ending::Ending,
-    rules::{backoff, batch, coalesce, cooldown, debounce, expire},
+    rules::{approve, backoff, batch, coalesce, cooldown, debounce, expire},
     state::State,
     tasks::suspects::Isolation,
 };
@@ -44,6 +44,9 @@ pub enum WaitReason {
     GroupHalted,
     Behind(Seq),
     Until(Timer, Time),
+    Approval,
+    /// It is a part, which never runs by itself.
+    Join,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,8 +87,17 @@ impl WaitReason {
     /// Whether the event still counts as waiting, and so can expire.
     pub fn can_expire(self) -> bool {
         match self {
-            Self::Running | Self::InBatch | Self::Chained | Self::Held | Self::Blocked => false,
-            Self::Paused | Self::GroupHalted | Self::Behind(_) | Self::Until(..) => true,
+            Self::Running
+            | Self::InBatch
+            | Self::Chained
+            | Self::Held
+            | Self::Blocked
+            | Self::Join => false,
+            Self::Paused
+            | Self::GroupHalted
+            | Self::Behind(_)
+            | Self::Until(..)
+            | Self::Approval => true,
         }
     }
 }
@@ -99,6 +111,7 @@ pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readine
         Some(Phase::Retrying { at }) => {
             record.progress.as_ref().map(|progress| backoff::until(&rule.run, progress, at))
         }
+        None if record.is_part() => return Readiness::Waiting(WaitReason::Join),
         None => None,
     };
     let chain = state.chains().of(&record.key);
@@ -122,7 +135,11 @@ pub fn readiness(state: &State, seq: Seq, record: &Record, now: Time) -> Readine
         at.filter(|&at| at > now).map(|at| Readiness::Waiting(WaitReason::Until(timer, at)))
     };
     let waiting = checked.err().or_else(|| {
-        if state.is_paused(record) {
+        let awaits_approval =
+            approve::is_needed(rule, record) && approve::asks_at(rule, record) <= now;
+        if awaits_approval && Safeguard::Approval.holds() {
+            Some(Readiness::Waiting(WaitReason::Approval))
+        } else if state.is_paused(record) {
             Some(Readiness::Waiting(WaitReason::Paused))
         } else if retry_at.is_some() || !record.is_in_lane() {
             until(Timer::Backoff, retry_at)
@@ -171,7 +188,7 @@ fn check_in_lane(
     if expire::deadline(rule, record).is_some_and(|at| at <= now) {
         return Err(Ending::because(Reason::Expired, "it waited longer than `expire`").into());
     }
-    Ok(())
+    Ok(approve::check(rule, record, now)?)
 }
 
 fn check_input(state: &State, record: &Record) -> Result<(), Ending> {

@@ -12,9 +12,10 @@ use super::{
     traffic::Traffic,
 };
 use crate::{
+    admission::parts,
     decider::Decider,
     fact::EventFact,
-    rules::{block, coalesce, expire, interrupt},
+    rules::{approve, block, coalesce, expire, interrupt, join, stuck},
     tasks::results,
 };
 
@@ -66,13 +67,29 @@ impl Schedule {
             self.charges.end(seq);
         }
         let Some(record) = record else { return self.queues.forget(seq) };
+        if record.is_part() {
+            parts::settle(decider, seq);
+            let state = decider.state();
+            let timer = state.lanes().event(seq).and_then(|it| join::deadline(state, it));
+            self.queues.put(seq, None, timer);
+            return;
+        }
         if record.is_in_lane() && coalesce::is_unknown_newest(state, seq, record) {
             decider.record(EventFact::Newest(seq));
             return self.review(decider, seq);
         }
-        let expires = expire::deadline(&state.routes()[record.route].rule, record);
+        let (rule, readiness) =
+            (&state.routes()[record.route].rule, readiness(state, seq, record, now));
+        let blocks = matches!(readiness, Readiness::Waiting(WaitReason::Blocked));
+        let marks = approve::review(state, seq, record, now);
+        if let Some(marks) = marks.or_else(|| stuck::review(rule, record, blocks, now)) {
+            decider.record(EventFact::Marked(seq, marks));
+            return self.review(decider, seq);
+        }
+        let expires =
+            expire::deadline(rule, record).into_iter().chain(approve::timer(rule, record)).min();
         let earliest = |at: Time| Some(expires.map_or(at, |expires| expires.min(at)));
-        let (queue, timer) = match readiness(state, seq, record, now) {
+        let (queue, timer) = match readiness {
             Readiness::Ready(queue) => (Some(queue), expires),
             Readiness::Waiting(WaitReason::Running) => {
                 if interrupt::is_due(state, seq, record, now) {

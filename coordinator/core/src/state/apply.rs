@@ -130,6 +130,7 @@ impl State {
                 self.update_progress(*seq, changes, |progress| progress.asked = Some(*asked));
             }
             EventFact::Turned { key, turn } => self.parts.lanes.set_turn(key, *turn),
+            EventFact::Marked(seq, marks) => self.parts.lanes.set_marks(*seq, marks.clone()),
             EventFact::Newest(seq) => self.parts.lanes.set_newest(*seq, &mut changes.touched),
             EventFact::Flawed(seq, flaw) => {
                 self.parts.lanes.set_flaw(*seq, flaw, &mut changes.touched);

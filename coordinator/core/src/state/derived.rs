@@ -80,7 +80,7 @@ impl State {
         let mut steps = BTreeSet::new();
         for (seq, record) in self.lanes().events().iter() {
             assert!(self.dead_letters().get(*seq).is_none(), "seq {seq} is dead and unfinished");
-            steps.extend((!record.is_in_lane()).then_some(*seq));
+            steps.extend(record.is_step().then_some(*seq));
             let Some(progress) = &record.progress else { continue };
             assert!(
                 progress.last.fence <= self.tenures().fence(),

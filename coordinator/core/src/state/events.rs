@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use keylane_model::{
-    Outcome, OutcomeKind, Reason, Seq, Text, codec::json::Json, follow_up::FollowUpRule,
+    Outcome, OutcomeKind, Reason, Safeguard, Seq, Text, codec::json::Json, follow_up::FollowUpRule,
 };
 
 use super::parts::{Parts, State};
 use crate::{
     dedupe::{ids::digest_of, seen::SeenAt},
     effect::{Changes, Effect},
-    lanes::record::{InputLocation, Progress, Record},
+    lanes::{
+        marks::{Approval, Stage},
+        record::{InputLocation, Progress, Record},
+    },
     outcomes::{
         ending::Ending,
         finished::Finished,
@@ -28,7 +31,13 @@ impl State {
         let Parts { routes, dedupe, lanes, replays, .. } = &mut self.parts;
         let seq = lanes.take_seq();
         dedupe.admit(seq, &record, routes);
-        replays.note(seq, &record, routes);
+        if !record.is_part() {
+            replays.note(seq, &record, routes);
+        }
+        for &part in record.marks().parts.iter().filter(|_| Safeguard::JoinOnce.holds()) {
+            let marks = lanes.event(part).map(|it| it.marks().at_stage(Stage::Joined(seq)));
+            marks.into_iter().for_each(|marks| lanes.set_marks(part, marks));
+        }
         self.inputs.keep(seq, &record);
         routes.note_admitted(record.route);
         lanes.insert(seq, record, routes, &mut changes.touched);
@@ -69,19 +78,25 @@ impl State {
             ) => {}
             Some(_) | None => dedupe.see(&record, in_history, routes, *now),
         }
+        let (id, parts) = (record.id.clone(), record.marks().parts.clone());
         self.finish(seq, record, None, ending, original_after, changes);
+        self.end_parts((seq, &id), &parts, None, ending, changes);
     }
 
-    /// Ends an event, and with it the batch that it leads.
+    /// Ends an event, and with it the batch that it leads, or the rest of its complete join.
     pub(super) fn end(&mut self, seq: Seq, ending: &Ending, changes: &mut Changes) {
         let Some(mut record) = self.remove(seq, changes) else { return };
         if let Some(member) = &record.details().member {
             let output = record.progress.as_ref().map_or("", |progress| &progress.last.output);
             self.parts.groups.end_step(member, ending, record.is_touched(), output);
         }
+        let others = match record.marks().stage() {
+            Some(Stage::Complete(last)) => self.lanes().marked().parts_of_complete(last).collect(),
+            Some(Stage::Open(_) | Stage::Joined(_)) | None => record.batch().to_vec(),
+        };
         let progress = record.progress.take();
         self.finish_and_keep(seq, record, progress.as_deref(), ending, changes);
-        for &seq in progress.iter().filter_map(|progress| progress.batch.as_ref()).flatten() {
+        for seq in others {
             if let Some(record) = self.remove(seq, changes) {
                 self.finish_and_keep(seq, record, progress.as_deref(), ending, changes);
             }
@@ -97,7 +112,8 @@ impl State {
         changes: &mut Changes,
     ) {
         let route = &self.routes()[record.route];
-        let can_run_again = || !record.is_flawed() && record.location != InputLocation::Gone;
+        let can_run_again =
+            || !record.is_flawed() && !record.is_part() && record.location != InputLocation::Gone;
         let kept = (route.rule.keep.is_some() && can_run_again()).then(|| {
             let mut record = record.clone();
             record.details.iter_mut().for_each(|details| details.waits.clear());
@@ -105,6 +121,8 @@ impl State {
             let number = self.unpublished().next_number();
             Ended { seq, number, route, outcome, finished, record }
         });
+        let parts = &record.marks().parts;
+        let joined = (!parts.is_empty()).then(|| (record.id.clone(), parts.clone()));
         self.finish(seq, record, progress, ending, None, changes);
         if let Some(ended) = kept {
             let (is_owned, capacity) = (self.input_owner(seq).is_some(), self.routes().capacity());
@@ -113,6 +131,26 @@ impl State {
             {
                 self.inputs.keep(seq, record);
             }
+        }
+        if let Some((id, parts)) = joined {
+            self.end_parts((seq, &id), &parts, progress, ending, changes);
+        }
+    }
+
+    /// Gives the parts of a joined event its outcome.
+    fn end_parts(
+        &mut self,
+        (joined, id): (Seq, &str),
+        parts: &[Seq],
+        progress: Option<&Progress>,
+        ending: &Ending,
+        changes: &mut Changes,
+    ) {
+        for &seq in parts {
+            let Some(mut record) = self.remove(seq, changes) else { continue };
+            *record.marks_mut() = record.marks().at_stage(Stage::Joined(joined));
+            let detail = ending.detail.clone().or_else(|| Some(format!("it was a part of {id:?}")));
+            self.finish(seq, record, progress, &Ending { detail, ..*ending }, None, changes);
         }
     }
 
@@ -200,7 +238,10 @@ impl State {
         self.parts.routes.note_outcome(record.route, ending.kind());
 
         let route = &self.routes()[record.route];
+        // A joined event has the follow-up and the dead letter for all its parts.
+        let is_joined = matches!(record.marks().stage(), Some(Stage::Joined(_)));
         let follow_up = match ending.kind() {
+            _ if is_joined => None,
             OutcomeKind::Done => route.rule.on_done.clone(),
             // A follow-up to a stopped loop would start it again.
             OutcomeKind::Dead if ending.reason == Some(Reason::Loop) => None,
@@ -215,7 +256,7 @@ impl State {
         let location = record.location;
         changes.effects.push(Effect::Finished { number, finished: finished.clone(), location });
         // A group is resumed by its own commands, so its steps are not kept for a replay.
-        if ending.kind() == OutcomeKind::Dead && record.is_in_lane() {
+        if ending.kind() == OutcomeKind::Dead && !record.is_step() && !is_joined {
             self.inputs.keep(seq, &record);
             self.parts.dead_letters.add(seq, record, finished);
             let capacity = self.routes().capacity();
@@ -225,7 +266,7 @@ impl State {
         }
     }
 
-    fn outcome(
+    pub(super) fn outcome(
         &self,
         seq: Seq,
         record: &Record,
@@ -233,6 +274,11 @@ impl State {
         ending: &Ending,
     ) -> Outcome {
         let last = progress.filter(|progress| !progress.handed_back).map(|progress| &progress.last);
+        let (approved_by, rejected_by) = match &record.marks().approval {
+            Some(Approval::Given(author)) => (Some(author.clone().into()), None),
+            Some(Approval::Refused(author)) => (None, Some(author.clone().into())),
+            Some(Approval::Waived | Approval::Asked(_)) | None => (None, None),
+        };
         Outcome {
             id: record.id.clone(),
             key: record.key.clone(),
@@ -254,6 +300,8 @@ impl State {
             result: None,
             result_base64: None,
             result_error: None,
+            approved_by,
+            rejected_by,
         }
     }
 }

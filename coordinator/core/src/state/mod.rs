@@ -6,6 +6,7 @@
 mod apply;
 mod chains;
 mod derived;
+mod drafts;
 mod events;
 mod outcomes;
 mod parts;

@@ -20,6 +20,7 @@ use crate::{
         all::Lanes,
         chains::{Chain, Chains, Link},
         inputs::Inputs,
+        marks::Stage,
         priorities::Priorities,
         record::{InputRef, Record},
     },
@@ -27,7 +28,6 @@ use crate::{
     limits::all::Limits,
     outcomes::{
         dead_letters::DeadLetters,
-        draft::Draft,
         follow_ups::FollowUps,
         index::OutcomeIndex,
         keeping::{Ended, Keeping},
@@ -150,7 +150,7 @@ impl State {
             || self.pauses().holding(record, self.routes()).next().is_some()
     }
 
-    /// The unfinished events that have this id, or were split from the message that had it.
+    /// The unfinished events that have this id, or were split or joined from what had it.
     pub(crate) fn events_named(&self, id: &str) -> impl Iterator<Item = Seq> {
         let digests = self.routes().iter().map(|route| digests::of_id(&route.name, id, None));
         let own = digests.filter_map(|digest| self.dedupe().unfinished(digest));
@@ -158,7 +158,13 @@ impl State {
             &*record.id == id
                 || (record.message_id() == Some(id) && self.routes()[record.route].has_split)
         });
-        BTreeSet::from_iter(own.chain(others.map(|(seq, _)| seq))).into_iter()
+        let named = own.chain(others.map(|(seq, _)| seq)).flat_map(|seq| {
+            match self.lanes().event(seq).and_then(|record| record.marks().stage()) {
+                Some(Stage::Joined(joined)) => [seq, joined],
+                Some(Stage::Open(_) | Stage::Complete(_)) | None => [seq; 2],
+            }
+        });
+        BTreeSet::from_iter(named).into_iter()
     }
 
     /// The events to write to KEPT. Their outcomes are published, so their ends are committed.
@@ -180,15 +186,6 @@ impl State {
             message,
             age: ended.record.age(ended.seq),
             outcome: ended.outcome,
-        })
-    }
-
-    /// The follow-ups that wait, in the order in which they must be admitted.
-    pub fn drafts(&self) -> impl Iterator<Item = Draft> {
-        self.follow_ups().iter().cloned().map(|(number, follow_up)| Draft {
-            number,
-            follow_up,
-            result: self.results().of(number).cloned(),
         })
     }
 

@@ -34,6 +34,7 @@ fn rewind_event(record: &mut Record, rule: &RouteRule, now: Time) {
             *until = (*until).min(now + length);
         }
         details.quiet_from = details.quiet_from.map(|from| from.min(now));
+        details.marks.iter_mut().for_each(|marks| marks.rewind(now));
         if let Some(burst) = &mut details.burst {
             let quiet = rule.debounce.map(|rule| rule.quiet).unwrap_or_default();
             (burst.began, burst.ends) = (burst.began.min(now), burst.ends.min(now + quiet));

@@ -17,7 +17,7 @@ use crate::{
     lanes::record::{Phase, Progress, Return},
     limits::outage::{self, Outage},
     outcomes::{ending::Ending, results::ResultFact},
-    rules::{backoff, block, changed, cooldown, key_memory::KeyMemory},
+    rules::{backoff, block, changed, cooldown, key_memory::KeyMemory, stuck},
 };
 
 /// Whether another attempt may help.
@@ -74,6 +74,12 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
     let next = decider.state().unpublished().next_number();
     if let Some(result) = result.result.clone().filter(|_| next > first) {
         decider.record(ResultFact::Kept { first, last: next - 1, result });
+    } else if let Some(result) = result.result.as_ref().filter(|_| !decider.state().is_full())
+        && let Some(record) = decider.state().lanes().event(seq)
+        && let rule = &decider.state().routes()[record.route].rule
+        && let Some(marks) = stuck::with_result(rule, record, result, decider.now)
+    {
+        decider.record(EventFact::Marked(seq, marks));
     }
 }
 

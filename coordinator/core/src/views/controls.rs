@@ -8,11 +8,9 @@ use keylane_model::{
     wire::{Selection, Target},
 };
 
-use super::{
-    context::Views,
-    shell::{argument, flag},
-};
+use super::context::Views;
 use crate::lanes::record::Record;
+use crate::shell::{argument, flag};
 
 impl Views<'_> {
     pub fn audit(

@@ -1,5 +1,7 @@
 //! Keys, events and dead letters.
 
+use std::collections::BTreeSet;
+
 use keylane_model::{
     Outcome, Seq, Text,
     view::{EventView, KeyView, Life, PAGE_ROWS, Page, RunningView},
@@ -12,7 +14,7 @@ use crate::lanes::record::{InputRef, Phase};
 /// The events that `why` lists of a lane, and that `keys` does.
 const LANE_ROWS: usize = 20;
 const LANE_ROWS_IN_LIST: usize = 5;
-/// Bounds the count of a key's running events, which only a shared lane can reach.
+/// Bounds the count of a key's running events, which only a shared lane can reach, and of its parts.
 const STARTED_COUNTED: usize = 10_000;
 const IDS_SEARCHED: usize = 50_000;
 
@@ -34,8 +36,10 @@ impl Views<'_> {
     pub fn keys(&self, prefix: Option<Text>, after: Option<Text>, limit: usize) -> Page<KeyView> {
         let prefix = prefix.unwrap_or_default();
         let start = after.clone().unwrap_or_default().max(prefix.clone());
-        let keys = self.state.lanes().by_key().from(start).map(|(key, _)| key);
-        let keys = keys
+        let (lanes, most) = (self.state.lanes(), limit.min(PAGE_ROWS) + 2);
+        let keys = lanes.by_key().from(start.clone()).map(|(key, _)| key).take(most);
+        let keys = BTreeSet::from_iter(keys.chain(lanes.marked().keys_from(start).take(most)))
+            .into_iter()
             .filter(|&key| Some(key) != after.as_ref())
             .take_while(|key| key.starts_with(&*prefix));
         page(keys.map(|key| self.key(key, LANE_ROWS_IN_LIST)), limit)
@@ -51,10 +55,12 @@ impl Views<'_> {
         let running = started.filter_map(|seq| self.state.lanes().event(seq));
         let running = running.filter(|record| record.is_running());
         let running = running.map(|record| record.task_size()).sum::<u64>();
-        let unfinished =
-            lane.map_or(0, |lane| lane.events().len() as u64) + u64::from(step.is_some());
+        let parts = || self.state.lanes().marked().parts_on(key);
+        let unfinished = lane.map_or(0, |lane| lane.events().len() as u64)
+            + u64::from(step.is_some())
+            + parts().take(STARTED_COUNTED).count() as u64;
         let seqs = step.into_iter().chain(lane.iter().flat_map(|lane| lane.events()).copied());
-        let seqs = Vec::from_iter(seqs.take(rows));
+        let seqs = Vec::from_iter(seqs.take(rows).chain(parts().take(rows)));
         KeyView {
             key: key.clone(),
             waiting: unfinished - running,

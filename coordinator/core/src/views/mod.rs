@@ -1,5 +1,6 @@
 //! The state as operators see it. No view costs more than a page of rows, however much waits.
 
+mod approvals;
 mod context;
 mod controls;
 mod crowding;
@@ -7,7 +8,6 @@ mod events;
 mod ids;
 mod limits;
 mod obstacle;
-mod shell;
 mod status;
 
 pub use context::Views;

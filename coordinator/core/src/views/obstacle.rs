@@ -6,7 +6,7 @@ use keylane_model::{
     wire::{Selection, still_running},
 };
 
-use super::{context::Views, shell::argument};
+use super::context::Views;
 use crate::{
     lanes::record::Record,
     limits::{
@@ -14,11 +14,13 @@ use crate::{
         key::LimitKey,
         outage::describe,
     },
+    rules::{approve, expire, join},
     scheduler::{
         gate::Gate,
         readiness::{Queue, Readiness, Timer, WaitReason, readiness},
         seats::{SeatNeed, free_route_rooms},
     },
+    shell::{self, argument},
     tasks::{grace, suspects::Isolation, tenure::Tenure},
 };
 
@@ -126,6 +128,17 @@ impl Views<'_> {
                     obstacle("halted", "its group is halted"),
                 )
             }
+            WaitReason::Approval => {
+                let route = &self.state.routes()[record.route];
+                let deadlines =
+                    [approve::deadline(&route.rule, record), expire::deadline(&route.rule, record)];
+                Obstacle {
+                    until: deadlines.into_iter().flatten().min(),
+                    remedy: Some(shell::approve(record, route)),
+                    ..obstacle("approval", "it awaits approval, and expires without it")
+                }
+            }
+            WaitReason::Join => self.join_obstacle(record)?,
             WaitReason::Behind(other) => self.behind(other)?,
             WaitReason::Until(timer, at) => until(
                 at,
@@ -143,6 +156,19 @@ impl Views<'_> {
                 },
             ),
         })
+    }
+
+    fn join_obstacle(&self, record: &Record) -> Option<Obstacle> {
+        let part = record.marks().part.as_ref()?;
+        let rule = self.state.routes()[record.route].rule.join.as_ref();
+        let Some(open) = rule.and_then(|rule| join::of_part(self.state, rule, record, self.now))
+        else {
+            return Some(obstacle("join", "its join is complete, and is about to enter its lane"));
+        };
+        let on = if part.on.is_empty() { String::new() } else { format!(" on {:?}", part.on) };
+        let (name, missing) = (&part.name, open.missing.join(", "));
+        let detail = format!("it is the part {name} of a join{on}; missing: {missing}");
+        Some(Obstacle { until: join::deadline(self.state, record), ..obstacle("join", detail) })
     }
 
     fn paused(&self, what: &str, selection: Selection) -> Obstacle {
@@ -173,6 +199,10 @@ impl Views<'_> {
             false => detail,
         };
         let ahead = self.obstacle(seq);
+        if let Some(approval) = ahead.as_ref().filter(|it| it.kind == "approval") {
+            let detail = format!("{detail}, which awaits approval");
+            return Some(Obstacle { kind: "behind".into(), detail, ..approval.clone() });
+        }
         if let Some(pause) = ahead.as_ref().filter(|it| it.kind == "paused") {
             let detail = format!("{detail}, and {}", pause.detail);
             return Some(Obstacle { kind: "behind".into(), detail, ..pause.clone() });

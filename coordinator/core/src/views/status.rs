@@ -83,6 +83,8 @@ impl Views<'_> {
                 .map(|(key, ())| key.clone())
                 .collect(),
             pauses: self.pauses(LISTED),
+            awaiting_approval: state.lanes().marked().asked().len() as u64,
+            approvals: self.approvals().take(LISTED).collect(),
             fights: state.incidents().fights().collect(),
             incidents: state.incidents().latest().collect(),
             warnings: (warnings.into_iter().flatten().map(String::from))
@@ -114,7 +116,7 @@ impl Views<'_> {
         let routes = routes.filter(|route| !route.removed || route.load.unfinished > 0);
         Vec::from_iter(routes.map(|route| RouteView {
             route: route.name.clone(),
-            source: route.rule.source.clone(),
+            source: Vec::from_iter(route.rule.sources().cloned()).join(", ").into(),
             waiting: route.load.unfinished - route.load.running,
             running: route.load.running,
             done: route.done,

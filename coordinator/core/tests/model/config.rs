@@ -80,6 +80,18 @@ pub const LINES: &[&str] = &[
     "interrupt = true",
 ];
 
+/// The lines that make an event wait for a person or for others, and report that.
+pub const GATES: &[&str] = &[
+    "approve = { expire = '6s' }",
+    "approve = { when = 'body.writer | default(0) == 0', expire = '3s' }",
+    "join = { on = 'j{{ body.account | default(0) }}', part = 'p{{ body.value | default(0) }}', \
+     needs = ['p0', 'p1'], wait = '4s' }",
+    "join = { part = 'p{{ body.value | default(0) }}', needs = ['p0', 'p1'], wait = '9s' }",
+    "on_stuck = 'c'",
+    "on_stuck = 'b'",
+    "source = ['a', 'b']",
+];
+
 pub const TENANT: &str =
     "tenant = 't{{ body.owner | default(0) }}'\nweight = 'body.weight | default(1)'";
 pub const PRIORITY: &str = "priority = 'body.priority | default(0)'";
@@ -197,7 +209,7 @@ impl ConfigFile {
 
 #[test]
 fn every_line_is_valid() {
-    for line in LINES {
+    for line in LINES.iter().chain(GATES) {
         assert!(ConfigFile::new(&[]).edit(&Edit::Set("a", line)).is_some(), "{line}");
     }
     for size in SIZES {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use keylane_model::wire::{Command, DeadFilter, Settlement, Target, Verdict};
+use keylane_model::wire::{Awaiting, Command, DeadFilter, Selection, Settlement, Target, Verdict};
 use proptest::{collection::vec, option, prelude::*, sample::select, strategy::Union};
 
 use crate::{
-    config::{EXECUTORS, Edit, LIMITS, LINES, SIZES},
+    config::{EXECUTORS, Edit, GATES, LIMITS, LINES, SIZES},
     runner::check,
     story::{Story, Told},
     words::{Body, Message},
@@ -174,4 +174,18 @@ fn play(setup: &[Edit], rooms: &[u32], steps: Vec<Step>) -> Told {
 fn the_core_does_what_the_reference_does() {
     let case = (vec(set(), 0..18), vec(1..4_u32, EXECUTORS.len()), vec(step(), 0..80));
     check(200, case, |(setup, rooms, steps)| play(&setup, &rooms, steps));
+}
+
+#[test]
+fn approvals_joins_and_reports_do_what_the_reference_does() {
+    let gate = || (route(), select(GATES)).prop_map(|(route, line)| Edit::Set(route, line));
+    let decision = (id(), option::of(route()), prop::bool::weighted(0.8));
+    let decision = decision.prop_map(|(id, route, approves)| {
+        let selection = Selection { route: route.map(Into::into), ..Selection::default() };
+        let event = Awaiting { id: id.into(), selection, seq: None };
+        Step::Command(if approves { Command::Approve(event) } else { Command::Reject(event) })
+    });
+    let step = prop_oneof![30 => step(), 10 => decision, 1 => gate().prop_map(Step::Reload)];
+    let case = (vec(gate(), 1..5), vec(set(), 0..8), vec(step, 0..90));
+    check(200, case, |(gates, others, steps)| play(&[gates, others].concat(), &[2, 2, 2], steps));
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use keylane_config::routing::Routing;
+use keylane_config::routing::{LoadedPart, Routing, joined_event};
 use keylane_core::{Arrival, Changes, Core, Effect, Fact, State, journal};
 use keylane_model::{
     Body, Event, Fence, Input, Protocol, Rules, Seq, TenureId, Time, codec,
@@ -92,13 +92,25 @@ impl Real {
 
     /// Admits the follow-ups that wait, and returns their ids.
     pub fn admit_follow_ups(&mut self) -> Vec<String> {
-        let mut ids = Vec::new();
-        for draft in Vec::from_iter(self.core.state().drafts()) {
+        let (mut ids, joins) = (Vec::new(), Vec::from_iter(self.core.state().joins()));
+        for draft in Vec::from_iter(self.core.state().reports().chain(self.core.state().drafts())) {
             let event = draft.event(None, &[]);
             let Body::Inline(body) = &event.body else { unreachable!("outcomes are small") };
             ids.push(event.id.clone());
             let plan = self.routing.plan(&event, body);
-            self.core.admit_follow_up(draft.number, Arrival::inline(event, plan));
+            self.core.admit_follow_up(draft.ticket, Arrival::inline(event, plan));
+        }
+        for join in joins {
+            let parts = Vec::from_iter(join.parts.into_iter().map(|(name, it)| {
+                let encoded = it.input.unwrap();
+                let payload = Input::inline_payload(&encoded).map(Bytes::copy_from_slice);
+                LoadedPart { name, input: codec::decode(&encoded).unwrap(), payload }
+            }));
+            let event = joined_event(&join.route, join.event, &parts);
+            let Body::Inline(body) = &event.body else { unreachable!("parts are small") };
+            ids.push(event.id.clone());
+            let plan = self.routing.plan(&event, body);
+            self.core.admit_follow_up(join.ticket, Arrival::inline(event, plan));
         }
         ids
     }
@@ -167,8 +179,11 @@ impl Real {
         self.core = Core::claim(state, "next".into(), self.now);
     }
 
-    pub fn dead_letters(&self) -> Vec<u64> {
-        self.core.state().dead_letters().records().map(|(seq, _)| seq.0).collect()
+    /// A commit in which nothing happens.
+    pub fn idle(&self) -> Commit {
+        let dead = self.core.state().dead_letters().records().map(|(seq, _)| seq.0).collect();
+        let asked = self.core.views().approvals().map(|it| it.seq.0).collect();
+        Commit { dead, asked, ..Commit::default() }
     }
 
     pub fn commit(&mut self) -> Commit {
@@ -176,7 +191,7 @@ impl Real {
         self.core.state().check();
         let (facts, effects) = self.core.take_decided();
         self.journal.extend(facts);
-        let mut commit = Commit { dead: self.dead_letters(), ..Commit::default() };
+        let mut commit = self.idle();
         effects.into_iter().for_each(|effect| self.observe(effect, &mut commit));
         if !commit.ends.is_empty() {
             let count =

@@ -122,7 +122,7 @@ impl Story {
             let next = self.real.deadline().map_or(end, |at| at.clamp(self.now(), end));
             if next > self.now() {
                 self.reference.now = Time(next.0 - 1);
-                let idle = Commit { dead: self.real.dead_letters(), ..Commit::default() };
+                let idle = self.real.idle();
                 self.reference.settle(&idle).or_else(|why| self.fail(&format!("by now {why}")))?;
             }
             self.reference.now = next;

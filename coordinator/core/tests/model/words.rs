@@ -81,6 +81,8 @@ pub struct Commit {
     pub stops: Vec<u64>,
     /// The dead letters that there are afterwards.
     pub dead: Vec<u64>,
+    /// The events that await approval afterwards.
+    pub asked: Vec<u64>,
     /// How many things a control says that it changed.
     pub changed: Option<u64>,
 }

@@ -1,8 +1,9 @@
 //! The endpoints that change something. Each takes the form that release 0.1 reads, where it has one.
 
 use keylane_model::{
+    Seq,
     view::Reply,
-    wire::{Command, DeadFilter, GroupCommand, Scale, Selection, Settlement, Target},
+    wire::{Awaiting, Command, DeadFilter, GroupCommand, Scale, Selection, Settlement, Target},
 };
 use keylane_service::controls::Replay;
 use schemars::JsonSchema;
@@ -49,6 +50,14 @@ pub fn declare(api: &mut Api) {
         Ok(Command::Resume(Target::Route(route.0)))
     });
     api.control("events/{id}/cancel", "Skips an event, and stops it if it runs.", cancel);
+    api.control(
+        "events/{id}/approve",
+        "Lets an event start that awaits approval.",
+        |it: Decide| Ok(Command::Approve(it.into())),
+    );
+    api.control("events/{id}/reject", "Skips an event that awaits approval.", |it: Decide| {
+        Ok(Command::Reject(it.into()))
+    });
 
     api.control_by("replay", "Runs kept events again. A reader may ask for a dry run.", replay);
     api.control("dead/replay", "Runs dead letters again.", replay_dead);
@@ -109,6 +118,21 @@ fn cancel(Cancel { id: Name(id), select }: Cancel) -> Built {
         all if all.is_everything() => Command::Cancel { id },
         selection => Command::CancelSelected { id: Some(id), selection, before: None },
     })
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Decide {
+    id: Name,
+    #[serde(flatten)]
+    select: Select,
+    /// Only the event with this seq.
+    seq: Option<Seq>,
+}
+
+impl From<Decide> for Awaiting {
+    fn from(Decide { id, select, seq }: Decide) -> Self {
+        Self { id: id.0, selection: select.into(), seq }
+    }
 }
 
 fn cancel_selected(select: Select) -> Built {

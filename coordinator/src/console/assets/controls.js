@@ -55,13 +55,24 @@ export function unlockControls(key) {
   ];
 }
 
+/** @param {{id: string, key: string, route: string, seq: number}} event */
+export function approvalControls({ id, key, route, seq }) {
+  const [input, name] = [{ id, route, seq }, `“${id}” of the key “${key}”`];
+  return [
+    control("Approve", "events/{id}/approve", input, `${name} runs on the route “${route}” when its turn comes.`),
+    control("Reject", "events/{id}/reject", input, `${name} is skipped on the route “${route}”.`),
+  ];
+}
+
 /**
  * What clears the obstacle of an event, where the console can.
  * @param {Api.EventView} event
  * @returns {Child}
  */
-export function clearControls({ key, obstacle }) {
+export function clearControls(event) {
+  const { key, obstacle } = event;
   if (!obstacle) return null;
+  if (obstacle.kind === "approval") return approvalControls(event);
   if (obstacle.kind === "held") return unlockControls(key);
   return ["backoff", "blocked"].includes(obstacle.kind) &&
     control("Retry now", "keys/{key}/retry", { key }, `The failed events of “${key}” run again at once.`);

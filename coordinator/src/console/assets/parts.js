@@ -120,7 +120,7 @@ export function outcomeBadge({ outcome, reason }) {
  */
 export function toneOf({ obstacle }) {
   if (!obstacle) return "busy";
-  const stuck = ["held", "blocked", "halted", "removed", "no_executor", "vacant_slot", "worker"];
+  const stuck = ["held", "blocked", "halted", "removed", "no_executor", "vacant_slot", "worker", "approval"];
   if (stuck.includes(obstacle.kind)) return "bad";
   return ["backoff", "breaker", "paused", "recovering"].includes(obstacle.kind) ? "warn" : "plain";
 }

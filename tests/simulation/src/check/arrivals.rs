@@ -27,7 +27,7 @@ pub struct Sent {
 }
 
 impl Sent {
-    fn new(event: Event, body: Bytes) -> Rc<Self> {
+    pub fn new(event: Event, body: Bytes) -> Rc<Self> {
         let payload = serde_json::from_slice(&body).expect("P1: a body is not whole");
         Rc::new(Self { event, body, payload })
     }
@@ -67,6 +67,12 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
+    /// The next arrival is this report of `on_stuck`.
+    pub fn expect(&mut self, report: Event) {
+        let Body::Inline(body) = report.body.clone() else { unreachable!("reports are inline") };
+        self.follow_up = Some(Sent::new(report, body));
+    }
+
     pub fn owes_nothing(&self, queued: usize) {
         assert!(self.owed.is_empty(), "P1: an event did not reach {}", self.owed[0].0);
         assert_eq!(self.follow_ups.len(), queued, "follow-up: due: {:?}", self.follow_ups);
@@ -102,7 +108,7 @@ impl Arrivals {
         let by_rules = |rules: &Rules| {
             let mut turns = Vec::new();
             for (name, rule) in &rules.routes {
-                if only.map_or(*rule.source != sent.event.source, |only| only != name) {
+                if only.map_or(!rule.reads(&sent.event.source), |only| only != name) {
                     continue;
                 }
                 let element = element.filter(|_| only.is_some());
@@ -232,7 +238,7 @@ impl Checker {
             }
             _ => None,
         });
-        let sent = records.filter(|record| record.details().member.is_none());
+        let sent = records.filter(|record| !record.is_step() && record.marks().parts.is_empty());
         sent.map(|record| self.state.routes().name(record.route))
     }
 }

@@ -30,6 +30,8 @@ impl Checker {
         let rule = self.routes[&event.route].clone();
         assert!(!event.ended && !event.running, "P2: seq {seq} has ended, or is running");
         assert!(!event.stuck, "P2: seq {seq} is held or blocked");
+        assert!(!self.needs_approval(&event), "approve: seq {seq} runs unapproved");
+        assert!(event.part.is_none(), "join: the part {seq} runs alone");
         assert!(!self.chains.has(&event.key), "P3: seq {seq} is dispatched beside a chain");
         match event.shared {
             None => self.leaves_lane(seq, &event, &rule, batch.unwrap_or(0) as usize),
@@ -180,7 +182,13 @@ impl Checker {
     /// left to the check on progress.
     pub(super) fn is_ready(&self, seq: Seq) -> bool {
         let event = self.event(seq);
-        if event.ended || event.stuck || event.shared.is_some() || !self.is_open(event) {
+        if event.ended
+            || event.stuck
+            || event.shared.is_some()
+            || !self.is_open(event)
+            || event.part.is_some()
+            || self.needs_approval(event)
+        {
             return false;
         }
         let rule = &self.routes[&event.route];

@@ -166,14 +166,20 @@ impl Checker {
             }
             Some(Reason::Cancelled) => {
                 let events = event.batch.iter().chain([&seq]).map(|&seq| self.event(seq));
-                let mut ids = events.flat_map(|event| {
-                    event.origin.iter().map(|it| &*it.sent.event.id).chain([&*event.id])
-                });
+                let mut ids = events
+                    .flat_map(|it| it.parts.iter().map(|&part| self.event(part)).chain([it]))
+                    .flat_map(|event| {
+                        event.origin.iter().map(|it| &*it.sent.event.id).chain([&*event.id])
+                    });
                 ids.any(|id| self.executors.was_cancelled(id))
             }
             Some(_) => false,
         };
+        let caused = caused || self.gate_ends(seq, reason);
         assert!(caused, "P1: seq {seq} ends as {reason:?} for no cause; its result is {verdict:?}");
+        if event.part.is_some() {
+            return self.part_ended(seq, reason);
+        }
 
         if event.touched {
             self.places.last_ends.insert((event.route.clone(), event.key.clone()), self.now);
@@ -189,6 +195,10 @@ impl Checker {
         if lane.is_empty() {
             self.lanes.remove(&event.key);
         }
-        [seq].into_iter().chain(event.batch).map(|seq| self.finish(seq, reason)).collect()
+        [seq]
+            .into_iter()
+            .chain(event.batch)
+            .flat_map(|seq| self.finish_with_parts(seq, reason))
+            .collect()
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use keylane_core::{EventFact, Fact};
 use keylane_model::{
     Cause, DEFAULT_POOL, DedupeRule, NO_ROUTE, Outcome, Reason, RouteRule, Rules, Seq, Text, Time,
-    header,
+    follow_up, header,
 };
 
 use super::{Checker, Event, arrivals::Origin};
@@ -63,7 +63,8 @@ impl Intake {
     }
 
     pub fn note_cleared(&mut self, letter: &Outcome) {
-        let has_run = letter.attempts.is_some() || letter.reason == Some(Reason::Failed);
+        let has_run = letter.attempts.is_some()
+            || matches!(letter.reason, Some(Reason::Failed | Reason::Incomplete));
         self.cleared = Some((letter.seq, !has_run));
     }
 
@@ -96,6 +97,7 @@ impl Checker {
             pool: record.details().pool.clone().unwrap_or(DEFAULT_POOL.into()),
             member: record.details().member.clone(),
             received: record.received,
+            parts: record.marks().parts.clone(),
             ..Event::default()
         };
         let details = record.details();
@@ -115,20 +117,26 @@ impl Checker {
             let letter = self.event(dead);
             (event.depth, event.priority) = (letter.depth, letter.priority);
             event.tenant = letter.tenant.clone();
+            event.part = letter.part;
+            event.may_pass = self.is_waived(&event, details.marks.as_deref());
             // It overwrites what the key's last value did, so that value is news again.
             let name = (event.route.clone(), event.key.clone());
             self.intake.keys.entry(name).or_default().previous = None;
             assert_eq!(event.id, self.event(dead).id, "P2: a replay changed its id");
         } else if event.member.is_none() {
-            let origin = self.take_turn(&event.route, replayed.map(|(dead, _)| dead), facts);
+            let origin = match event.parts.is_empty() {
+                true => self.take_turn(&event.route, replayed.map(|(dead, _)| dead), facts),
+                false => self.join(&event),
+            };
             let foretold = self.foretell(&mut event, &origin, judged);
-            if judged.is_ok() && !origin.is_replay {
+            if judged.is_ok() && !origin.is_replay && event.part.is_none() {
                 let keys = self.arrivals.joined.entry(origin.sent.event.id.clone()).or_default();
                 keys.push(event.key.clone());
             }
             let is_weighed = self.routes.get(&event.route).is_some_and(|it| it.weight.is_some());
             weight = (is_weighed && fate.is_ok()).then_some(origin.sent.payload.weight);
             event.origin = Some(origin);
+            event.may_pass = self.is_waived(&event, details.marks.as_deref());
             let promise = match (judged, foretold) {
                 (Err(Some(Reason::Duplicate)), _) | (_, Err(Some(Reason::Duplicate))) => "P2",
                 (Err(Some(Reason::Loop)), _) | (_, Err(Some(Reason::Loop))) => "P7",
@@ -144,18 +152,20 @@ impl Checker {
             if !matches!(seen, Seen::Unfinished(_)) {
                 *seen = Seen::Unfinished(Seq(seq));
             }
-            if !event.may_be_older {
+            if !event.may_be_older && event.part.is_none() {
                 self.intake.keys.entry(name(&event.key)).or_default().newest = Seq(seq);
             }
         }
-        if fate.is_ok() {
+        if fate.is_ok() && event.part.is_some() {
+            self.open_parts.insert(Seq(seq));
+        } else if fate.is_ok() {
             self.lanes.entry(event.key.clone()).or_default().push(Seq(seq));
         }
         event.is_replay = replayed.is_some();
         event.burst = details.burst.map(|burst| (burst.began, self.now));
         self.events.push(event);
         self.weigh(Seq(seq), weight);
-        Vec::from_iter(fate.err().map(|reason| self.finish(Seq(seq), reason)))
+        fate.err().map(|reason| self.finish_with_parts(Seq(seq), reason)).unwrap_or_default()
     }
 
     /// `fate` is believed only where a rule leaves the choice open.
@@ -204,6 +214,10 @@ impl Checker {
             (None, Some(index)) => format!("{}#{index}", sent.id).into(),
             (None, None) => sent.id.as_str().into(),
         };
+        if rule.join.is_some() && sent.header(follow_up::JOINED).is_none() {
+            event.part = Some((payload.account, payload.tenant % 2));
+            return Ok(self.dedupe(event, fate == Err(Some(Reason::Duplicate)), Ok(()))?);
+        }
         event.tenant = rule.tenant.as_ref().map(|_| format!("t{}", payload.tenant).into());
         event.priority = rule.priority.as_ref().map_or(0, |_| payload.priority);
         self.has_its_limit_value(event, payload);
@@ -332,9 +346,13 @@ impl Checker {
         }
         let source = match reason {
             None => rule.on_done.clone(),
-            Some(Reason::Failed | Reason::Lost | Reason::Invalid | Reason::Overflow) => {
-                rule.on_dead.clone()
-            }
+            Some(
+                Reason::Failed
+                | Reason::Lost
+                | Reason::Invalid
+                | Reason::Overflow
+                | Reason::Incomplete,
+            ) => rule.on_dead.clone(),
             Some(_) => None,
         };
         let follow_up = source.map(|next| (next.source, format!("{id}@{route}:{seq}"), depth + 1));

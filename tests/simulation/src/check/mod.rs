@@ -4,8 +4,8 @@
 //! fate, `dispatch` holds every task to its route's rules, `endings` wants a cause for whatever
 //! happens to an event, `executors` watches leases and running actions, `groups` the members,
 //! `storage` what is kept, and `progress` that all work ends. `limits`, `breakers`, `turns` and
-//! `newer` hold flow control, and `chains` the events that are sent ahead. A failure's message begins
-//! with the promise or rule that was broken.
+//! `newer` hold flow control, `chains` the events that are sent ahead, and `gates` approvals, joins
+//! and `on_stuck`. A failure's message begins with the promise or rule that was broken.
 
 mod arrivals;
 mod breakers;
@@ -13,6 +13,7 @@ mod chains;
 mod dispatch;
 mod endings;
 mod executors;
+mod gates;
 mod groups;
 mod intake;
 mod limits;
@@ -74,6 +75,15 @@ struct Event {
     limit_values: Vec<(Text, Text)>,
     /// It supersedes nothing.
     uncoalesced: bool,
+    /// Of a part: its `on` and its name.
+    part: Option<(u32, u32)>,
+    /// Of a joined event.
+    parts: Vec<Seq>,
+    /// An operator has approved it, or `approve.when` was false.
+    may_pass: bool,
+    asked: Option<Time>,
+    /// `on_stuck` has told of it since it last began to wait for an operator.
+    reported: bool,
 
     /// Set once it has been dispatched, alone or in a batch.
     shared: Option<bool>,
@@ -177,6 +187,8 @@ pub struct Checker {
     events: Vec<Event>,
     /// Unfinished events by key, a group's steps included.
     lanes: BTreeMap<Text, Vec<Seq>>,
+    /// The parts that have neither ended nor been joined.
+    open_parts: BTreeSet<Seq>,
     dispatches: BTreeMap<Fence, Dispatch>,
     seats: BTreeMap<TenureId, Seat>,
     /// A tenant may still be paying for such a task after a reload.
@@ -292,6 +304,7 @@ impl Checker {
             Fact::Event(EventFact::Returned { seq, how, .. }) => self.returned(*seq, *how),
             Fact::Event(EventFact::Cancelling(seq)) => self.event_mut(*seq).cancelling = true,
             Fact::Event(EventFact::Interrupting(seq)) => self.interrupting(*seq),
+            Fact::Event(EventFact::Marked(seq, marks)) => self.marked(*seq, marks),
             Fact::Event(EventFact::Retried(seq)) => self.retried(*seq),
             Fact::Event(EventFact::Ended(seq, ending)) => ended = self.ended(*seq, ending.reason),
             Fact::Event(EventFact::KeyPaused { key, paused }) => {
@@ -337,6 +350,7 @@ impl Checker {
         self.breakers_agree();
         self.weights_agree();
         self.chains_are_allowed();
+        self.nothing_is_stuck_in_silence();
         // A journal that is short of room keeps the rest for the commits that free it.
         let journal = broker.stream(Asset::Journal);
         let has_room = journal.bytes < journal.cap() / 2;
@@ -369,6 +383,7 @@ impl Checker {
             (event.received, event.due) = (record.received, details.delayed_until);
             event.burst = details.burst.map(|burst| burst.began).zip(details.quiet_from);
             event.not_before = Time::default();
+            event.asked = record.marks().asked();
         }
     }
 

@@ -35,6 +35,7 @@ impl Checker {
                 && newer.route == event.route
                 && newer.shared.is_none()
                 && !newer.uncoalesced
+                && !self.needs_approval(newer)
         };
         self.routes[&event.route].interrupt
             && event.running

@@ -69,6 +69,7 @@ impl Checker {
         let owes_nothing = self.arrivals.has_taken_all()
             && self.commands.is_empty()
             && self.lanes.is_empty()
+            && self.open_parts.is_empty()
             && self.outcomes.unpublished.is_empty();
         (owes_nothing || self.has_lost_writes)
             && state.routes().is_configured()

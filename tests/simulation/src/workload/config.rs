@@ -21,6 +21,15 @@ const WEIGHED_TENANT: &str = concat!(
 const PRIORITY: &str = r#"priority = "body.priority | default(0)""#;
 const BACKOFF: &str = r#"backoff = { min = "100ms", max = "1s" }"#;
 const BREAKER: &str = r#"breaker = { failures = 2, probe = "500ms" }"#;
+const JOIN: &str = concat!(
+    r#"join = { on = "a{{ body.account | default(0) }}", part = "p{{ (body.owner | default(0)) % 2 }}", "#,
+    r#"needs = ["p0", "p1"], wait = "2s" }"#
+);
+const APPROVE: &[&str] = &[
+    r#"approve = { expire = "3s" }"#,
+    r#"approve = { when = "body.by | default(0) == 0", expire = "3s" }"#,
+];
+const ON_STUCK: &str = r#"on_stuck = "r1""#;
 const LIMITS: &[&str] =
     &[r#"limits = ["api"]"#, r#"limits = ["account"]"#, r#"limits = ["api", "account"]"#];
 /// What a named limit may hold to.
@@ -138,12 +147,20 @@ pub fn files(strain: Strain, dice: &mut Dice) -> Files {
             let other = ["", TENANT, PRIORITY, "pinned = true", r#"on_failure = "block""#];
             (vec![ahead, dice.pick(&other), "attempts = 3", BACKOFF], rules(dice, None))
         }
+        Strain::Gates => {
+            let other = ["", "coalesce = true", r#"on_failure = "block""#, r#"on_dead = "r1""#];
+            let approve = dice.pick(&["", APPROVE[0]]);
+            (vec![JOIN, approve, ON_STUCK, dice.pick(&other), "attempts = 1"], vec![])
+        }
         Strain::Ordinary | Strain::Absence | Strain::Misspelling => {
             (rules(dice, None), rules(dice, None))
         }
     };
     let mut routes = [route("r0", "r0", &r0), route("r1", "r1", &r1), String::new()];
-    if strain == Strain::Backlog {
+    if strain == Strain::Gates {
+        let other = dice.pick(&["", "coalesce = true", "idempotent = false", "interrupt = true"]);
+        routes[2] = route("r2", "r0", &[dice.pick(APPROVE), ON_STUCK, other]);
+    } else if strain == Strain::Backlog {
         routes[2] = route("r2", "r0", &dice.pick(&[vec![], vec![split]]));
     } else if strain != Strain::Failures && !strain.is_crowd() && dice.percent(60) {
         routes[2] = route("r2", dice.pick(&["r0", "r2"]), &rules(dice, None));
@@ -151,7 +168,11 @@ pub fn files(strain: Strain, dice: &mut Dice) -> Files {
     let group = if dice.percent(40) { group(dice) } else { String::new() };
     let mut limits = limits(strain, dice);
     let first = format!("{top}{limits}{}{group}", routes.concat());
-    if dice.percent(33) || matches!(strain, Strain::Failures | Strain::Backlog) || strain.is_crowd()
+    if strain == Strain::Gates {
+        routes[2] = route("r2", "r0", &[]);
+    } else if dice.percent(33)
+        || matches!(strain, Strain::Failures | Strain::Backlog)
+        || strain.is_crowd()
     {
         routes[2].clear();
     } else {

@@ -8,7 +8,10 @@ use std::{sync::Arc, time::Duration};
 use keylane_config::Config;
 use keylane_model::{
     view::{KeyView, PAGE_ROWS, Page, Query, Status},
-    wire::{Author, Command, DeadFilter, GroupCommand, Request, Scale, Settlement, Target},
+    wire::{
+        Author, Awaiting, Command, DeadFilter, GroupCommand, Request, Scale, Selection, Settlement,
+        Target,
+    },
 };
 use keylane_service::{broker::Broker, client};
 
@@ -84,6 +87,17 @@ impl World {
             _ => Command::Group { group: GROUP.into(), command: dice.pick(&of_group) },
         };
         self.command(command);
+    }
+
+    /// Approves or rejects one of the events that await that.
+    pub(super) fn decide(&mut self) {
+        let (lanes, routes) = (self.check.state.lanes(), self.check.state.routes());
+        let asked = lanes.marked().asked().iter().filter_map(|(seq, ())| lanes.event(*seq));
+        let asked = asked.map(|it| (it.id.clone(), routes.name(it.route).clone()));
+        let Some((id, route)) = self.dice.any(asked) else { return };
+        let event = Awaiting { id, selection: Selection::of_route(route), seq: None };
+        let verb = if self.dice.percent(80) { Command::Approve } else { Command::Reject };
+        self.command(verb(event));
     }
 
     /// Makes a request as the command line would, and gives its result to `then`.

@@ -54,6 +54,14 @@ impl World {
                 let payloads = (0..12).map(|at| Payload { account: at % 2, ..Payload::default() });
                 world.spread(payloads.collect());
             }),
+            Strain::Gates => {
+                for _ in 0..12 {
+                    self.during_storm(Self::send_burst);
+                }
+                for _ in 0..40 {
+                    self.during_storm(Self::decide);
+                }
+            }
             Strain::BusyKeys => self.plan_busy_keys(),
             Strain::Backlog => {
                 let pause = Command::Pause(Target::Key("k0".into()));

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::file::{
     table::{choices, joined_table, tables},
-    types::{Bool, Count, Duration, Either, OneOrMany, Required, Scalar, Text},
+    types::{Bool, Count, Duration, Either, List, OneOrMany, Required, Scalar, Text},
 };
 
 joined_table! {
@@ -22,8 +22,10 @@ joined_table! {
 tables! {
     /// Whether an event counts, and what follows it. Every route takes these.
     struct AdmissionKeys {
-        /// Where its events arrive. Default: the route's name.
-        source: Text,
+        /// Where its events arrive: one source or several. Default: the route's name.
+        source: OneOrMany<Text>,
+        /// Wait until several events have arrived, and make one of them.
+        join: JoinKeys,
         /// Expression: make one event of each element, named `item`.
         split: Text,
         /// Expression: skip the event unless it is true.
@@ -46,6 +48,24 @@ tables! {
         on_done: Either<Text, FollowUpKeys>,
         /// A source that gets an event for each dead outcome.
         on_dead: Either<Text, FollowUpKeys>,
+    }
+
+    struct JoinKeys {
+        /// Template: what the parts have in common, beside their key.
+        on: Scalar,
+        /// Template: which part the event is. Default: its source.
+        part: Text,
+        /// The names of the parts.
+        needs: Required<List<Text>>,
+        /// How long after the first part the others may come. Default: 1h.
+        wait: Duration,
+    }
+
+    struct ApproveKeys {
+        /// Expression: the event needs approval only if this is true.
+        when: Scalar,
+        /// Skip an event that has awaited approval for longer. Default: 1d.
+        expire: Duration,
     }
 
     struct FollowUpKeys {
@@ -119,6 +139,10 @@ tables! {
         result: Bool,
         /// How long ended events are kept whole, for `keylane replay`.
         keep: Duration,
+        /// Start an event only once an operator has approved it.
+        approve: Either<Bool, ApproveKeys>,
+        /// A source that gets an event when one is blocked or held, or awaits approval.
+        on_stuck: Either<Text, FollowUpKeys>,
     }
 
     struct DebounceKeys {

@@ -1,4 +1,4 @@
-//! `result`, `on_done` and `on_dead`.
+//! `result`, `on_done`, `on_dead` and `on_stuck`.
 
 use keylane_model::{
     Protocol, RouteRule,
@@ -29,6 +29,11 @@ impl Resolver<'_> {
         }
         rule.on_done = self.follow_up(&route.admission.on_done, rule.result);
         rule.on_dead = self.follow_up(&route.admission.on_dead, rule.result);
+        rule.on_stuck = self.follow_up(&route.lane.on_stuck, rule.result);
+        if rule.on_stuck.as_ref().is_some_and(|report| rule.reads(&report.source)) {
+            let hint = "the report would get stuck too; name the source of another route";
+            self.wrong_value(&route.lane.on_stuck, "`on_stuck` leads to this route itself", hint);
+        }
     }
 
     fn follow_up(
@@ -54,10 +59,10 @@ impl Resolver<'_> {
 
     fn to_source(&self, key: &Location, source: &str) -> FollowUpRule {
         let routes = self.top.routes.items();
-        let sources = || routes.iter().map(source_of);
+        let sources = || routes.iter().flat_map(sources_of);
         if sources().all(|own| own != source) {
             let otherwise = match routes.iter().find(|route| route.name == source) {
-                Some(route) => format!("name that route's source, `{}`", source_of(route)),
+                Some(route) => format!("name that route's source, `{}`", sources_of(route)[0]),
                 None => format!("add [routes.{source}], or a route with source = {source:?}"),
             };
             let hint = suggest(source, sources(), otherwise);
@@ -67,6 +72,9 @@ impl Resolver<'_> {
     }
 }
 
-fn source_of(route: &Entry<RouteKeys>) -> &str {
-    route.value().and_then(|keys| keys.admission.source.text()).unwrap_or(&route.name)
+/// Never empty.
+fn sources_of(route: &Entry<RouteKeys>) -> Vec<&str> {
+    let named = route.value().into_iter().flat_map(|keys| keys.admission.source.items());
+    let named = Vec::from_iter(named.filter_map(Entry::text));
+    if named.is_empty() { vec![&route.name] } else { named }
 }

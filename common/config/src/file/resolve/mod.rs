@@ -5,10 +5,12 @@
 
 mod actions;
 mod answers;
+mod approvals;
 mod connections;
 mod flow;
 mod follow_ups;
 mod groups;
+mod joins;
 mod lanes;
 mod resolver;
 mod routes;

@@ -19,8 +19,11 @@ use crate::{
 impl Resolver<'_> {
     pub(super) fn route(&self, at: &Location, route: &RouteKeys, config: &mut Config) {
         let splits = route.admission.split.is_given();
-        let scope = if splits { ScopeKind::Element } else { ScopeKind::Event };
-        let mut rule = self.admission(&at.name, &route.admission, scope);
+        let arriving = if splits { ScopeKind::Element } else { ScopeKind::Event };
+        // A joined event is no element, even if its parts were.
+        let scope = if route.admission.join.is_given() { ScopeKind::Event } else { arriving };
+        let mut rule = self.admission(&at.name, &route.admission, arriving, scope);
+        rule.join = self.join(&route.admission, &rule, arriving);
         let SignalKeys { group, scale_by, scale_to, deploy } = &*route.signal;
         let kind = self.action(at, &route.action, Some(group), scope);
         for key in [scale_by, scale_to, deploy] {
@@ -35,6 +38,7 @@ impl Resolver<'_> {
             self.process_keys(&route.run, &route.action);
             self.lane(route, scope, &mut rule);
             self.flow(&route.lane, scope, &mut rule);
+            rule.approve = self.approve(&route.lane, scope);
         }
         self.follow_ups(route, &mut rule);
         let name = Text::from(at.name.as_str());
@@ -52,16 +56,34 @@ impl Resolver<'_> {
         config.rules.routes.insert(name, rule);
     }
 
-    fn admission(&self, route: &str, keys: &AdmissionKeys, scope: ScopeKind) -> RouteRule {
-        if let Some(source) = keys.source.text().filter(|source| !text::is_name(source)) {
-            self.wrong_value(&keys.source, format!("{source:?} cannot name a source"), NAME_HINT);
+    fn admission(
+        &self,
+        route: &str,
+        keys: &AdmissionKeys,
+        arriving: ScopeKind,
+        scope: ScopeKind,
+    ) -> RouteRule {
+        let mut sources = Vec::<Text>::new();
+        for (entry, name) in keys.source.items().iter().filter_map(|it| Some((it, it.text()?))) {
+            if !text::is_name(name) {
+                self.wrong_value(entry, format!("{name:?} cannot name a source"), NAME_HINT);
+            } else if sources.iter().any(|own| &**own == name) {
+                self.wrong_value(
+                    entry,
+                    format!("the source {name:?} is there twice"),
+                    "remove one",
+                );
+            }
+            sources.push(name.into());
         }
+        let mut sources = sources.into_iter();
         RouteRule {
-            source: keys.source.text().unwrap_or(route).into(),
+            source: sources.next().unwrap_or(route.into()),
+            more_sources: sources.collect(),
             split: self.expression(&keys.split, ScopeKind::Event),
-            when: self.expression(&keys.when, scope),
-            key: self.name_template(&keys.key, scope),
-            id: self.name_template(&keys.id, scope),
+            when: self.expression(&keys.when, arriving),
+            key: self.name_template(&keys.key, arriving),
+            id: self.name_template(&keys.id, arriving),
             version: self.expression(&keys.version, scope),
             changed: self.selector(&keys.changed, scope),
             skip_first: keys.first.get() == Some(FirstChoice::Skip),

@@ -25,7 +25,7 @@ pub(super) enum ScopeKind {
 }
 
 /// The keys that are rendered before an event has its tenant.
-const BEFORE_TENANT: [&str; 5] = ["split", "when", "key", "id", "tenant"];
+const BEFORE_TENANT: [&str; 7] = ["split", "when", "key", "id", "tenant", "on", "part"];
 const REQUEST_NAMES: [&str; 6] = ["body", "headers", "query", "source", "key", "id"];
 
 impl ScopeKind {

@@ -22,6 +22,7 @@ impl Resolver<'_> {
                 continue;
             };
             self.constants(keys);
+            self.reports_that_wait(keys, rule, rules);
             if let Some(expire) = rule.expire {
                 self.expires_before_start(keys, rule, expire);
                 self.expires_between_runs(keys, rule, expire);
@@ -53,11 +54,27 @@ impl Resolver<'_> {
             let message = format!("no route is under the limit {name:?}, so it limits nothing");
             self.warn(limit, message, format!("add limits = [{name:?}] to a route"));
         }
-        let read: BTreeSet<&str> = rules.routes.values().map(|rule| &*rule.source).collect();
+        let read: BTreeSet<&str> =
+            rules.routes.values().flat_map(RouteRule::sources).map(|it| &**it).collect();
         for source in self.top.sources.items().iter().filter(|own| !read.contains(&*own.name)) {
             let name = &source.name;
             let message = format!("no route reads the source {name:?}, so it runs nothing");
             self.warn(source, message, format!("add a route with source = {name:?}"));
+        }
+    }
+
+    /// A held action keeps its place under a limit, and a report must not wait for what it reports.
+    fn reports_that_wait(&self, keys: &RouteKeys, rule: &RouteRule, rules: &Rules) {
+        let Some(report) = &rule.on_stuck else { return };
+        for (name, reader) in rules.routes.iter().filter(|(_, it)| it.reads(&report.source)) {
+            let shared = reader.limits.iter().find(|limit| rule.limits.contains(limit));
+            let wait = match (shared, &reader.approve) {
+                (Some(limit), _) => format!("the limit {limit:?}, which this route is under too"),
+                (None, Some(approve)) if approve.when.is_none() => "approval".into(),
+                (None, _) => continue,
+            };
+            let message = format!("on the route {name:?}, a report can wait for {wait}");
+            self.warn(&keys.lane.on_stuck, message, "send reports to a route without that");
         }
     }
 
@@ -170,12 +187,14 @@ fn shortest_backoff(run: &RunRule, failures: u32) -> Duration {
 fn sources_of_long_chains(rules: &Rules) -> BTreeSet<&Text> {
     let takes_all = |rule: &&RouteRule| {
         let filters = [&rule.when, &rule.split, &rule.id, &rule.version, &rule.changed];
-        filters.iter().all(|filter| filter.is_none()) && rule.contention.is_none()
+        filters.iter().all(|filter| filter.is_none())
+            && rule.contention.is_none()
+            && rule.join.is_none()
     };
     let links = rules.routes.values().filter(takes_all);
-    let links = Vec::from_iter(
-        links.filter_map(|rule| Some((&rule.source, &rule.on_done.as_ref()?.source))),
-    );
+    let links = Vec::from_iter(links.flat_map(|rule| {
+        rule.sources().filter_map(|from| Some((from, &rule.on_done.as_ref()?.source)))
+    }));
     let mut sources: BTreeSet<&Text> = links.iter().map(|&(from, _)| from).collect();
     for _ in 1..rules.loop_depth {
         let longer = links.iter().filter(|(_, to)| sources.contains(to));

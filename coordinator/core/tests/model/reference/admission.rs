@@ -43,10 +43,12 @@ impl Reference {
         part: Option<usize>,
     ) -> Vec<Event> {
         let mut events = Vec::new();
+        let only = only.or(self.joined.get(&message.id).map(|(route, _)| &**route));
         for (route, rule) in &self.config().routes {
-            if !only.map_or(*rule.source == *message.source, |only| only == &**route) {
+            if !only.map_or(rule.reads(&message.source), |only| only == &**route) {
                 continue;
             }
+            let rule = &self.rule_for(message, rule);
             let count = if rule.split.is_some() { message.body.parts.len() } else { 0 };
             let parts = if part.is_some() || count == 0 {
                 vec![part]
@@ -72,7 +74,12 @@ impl Reference {
         let body = &message.body;
         // An event that does not concern the route keeps the sender's key.
         let key = rule.key.as_ref().filter(|_| matches(rule, message, part).is_ok());
+        let mut key = key.unwrap_or(&message.key).clone();
+        if self.reports.get(&message.id) == Some(&key) {
+            key += ":stuck";
+        }
         let is_rendered = matches(rule, message, part).is_ok()
+            && rule.join.is_none()
             && (rule.version.is_none() || body.version.is_some());
         let has_per = |limit: &&Text| is_rendered && self.config().limits[*limit].per.is_some();
         Event {
@@ -87,13 +94,16 @@ impl Reference {
             seq: 0,
             age: 0,
             route: route.into(),
-            key: key.unwrap_or(&message.key).clone(),
+            key,
+            slot: rule.join.as_ref().map(|it| (it.on.as_ref().map(|_| body.account), body.value)),
+            needs_no_approval: rule.approve.as_ref().is_some_and(|it| it.when.is_some())
+                && body.writer != 0,
             id: part.map_or(message.id.clone(), |part| format!("{}#{part}", message.id)),
             message: message.clone(),
             part,
             depth: 0,
             arrived: self.moment(),
-            version: rule.version.as_ref().and(body.version),
+            version: rule.version.as_ref().and(body.version).filter(|_| rule.join.is_none()),
             value: rule.changed.as_ref().map(|_| body.value),
             delay: rule.delay.as_ref().map(|_| Duration::from_secs(body.delay)),
             burst: Some(Span::exactly(self.now)),
@@ -112,6 +122,9 @@ impl Reference {
             event.age = event.seq;
         }
         let checked = check(self, &mut event);
+        if checked.is_ok() && event.slot.is_some() {
+            return self.admit_part(event);
+        }
         let is_newcomer = self.jobs.iter().all(|job| self.first(job).tenant != event.tenant);
         let phase = match checked {
             Ok(()) => Ok(Phase::Waiting),
@@ -139,6 +152,9 @@ impl Reference {
             insisted: false,
             spared: false,
             waiting_since: event.seq,
+            asked: None,
+            approved: false,
+            reported: None,
         };
         if phase.is_ok() {
             event.joined_lane = true;
@@ -175,6 +191,9 @@ impl Reference {
         self.check_templates(event)?;
         let rule = self.rule(&event.route);
         let is_new = self.id(event, core);
+        if event.slot.is_some() {
+            return is_new;
+        }
         if is_new.is_ok() && self.overflows(event) {
             // It may come again.
             event.noted.id = false;
@@ -193,8 +212,9 @@ impl Reference {
 
     pub(super) fn check_templates(&self, event: &Event) -> Check {
         let rule = self.config().routes.get(&*event.route).ok_or(Reason::Unrouted)?;
+        let rule = &self.rule_for(&event.message, rule);
         matches(rule, &event.message, event.part)?;
-        if rule.version.is_some() && event.version.is_none() {
+        if rule.version.is_some() && event.version.is_none() && event.slot.is_none() {
             Err(Reason::Invalid)
         } else {
             Ok(())
@@ -206,8 +226,11 @@ impl Reference {
     fn id(&self, event: &mut Event, core: &Commit) -> Check {
         event.noted.id = true;
         let (mut must, mut may) = (false, false);
-        let same =
-            |other: &&Event| other.noted.id && other.route == event.route && other.id == event.id;
+        let same = |other: &&Event| {
+            let part = |it: &Event| it.slot.map(|(_, part)| part);
+            (other.noted.id && other.route == event.route && other.id == event.id)
+                && (other.slot.is_none() || part(other) == part(event))
+        };
         for other in self.events.iter().filter(same) {
             let windows = self.configs[other.arrived.config..].iter().map(|config| {
                 let own = config.routes.get(&*event.route).and_then(|rule| rule.dedupe_window);

@@ -16,10 +16,12 @@ impl Reference {
         let pauses = self.breakers.values_mut().flat_map(|breaker| &mut breaker.pauses);
         moments.extend(pauses.map(|(since, _)| since));
         for job in &mut self.jobs {
+            job.asked = job.asked.map(|since| since.min(now));
             if let Phase::Backoff { since, .. } = &mut job.phase {
                 moments.push(since);
             }
         }
+        self.open_parts.iter_mut().for_each(|(_, opened)| *opened = now.min(*opened));
         for event in &mut self.events {
             moments.push(&mut event.arrived);
             moments.extend(event.ended.as_mut().map(|ended| &mut ended.at));

@@ -21,6 +21,8 @@ impl Reference {
             Command::Replay(filter) => return Some(self.replay(filter, core)),
             Command::Drop(filter) => return Some(self.drop_letters(filter)),
             Command::ResetLimit { name } => return self.reset(name).then_some(true),
+            Command::Approve(event) => return Some(self.decide(event, true)),
+            Command::Reject(event) => return Some(self.decide(event, false)),
             _ => unreachable!("no case has {command:?}"),
         }
         None
@@ -45,12 +47,14 @@ impl Reference {
 
     fn cancel(&mut self, id: &str) -> bool {
         let named = |model: &Self, job: &Job| {
-            let mut events = job.seqs.iter().map(|&seq| model.event(seq));
             // Only `unlock` settles a held event.
             !matches!(job.phase, Phase::Held { .. })
-                && events.any(|own| own.id == id || own.message.id == id)
+                && job.seqs.iter().any(|&seq| model.is_named(seq, id))
         };
-        self.each(named, |model, at| {
+        let mut parts = Vec::from_iter(self.open_parts.iter().map(|(seq, _)| *seq));
+        parts.retain(|&seq| self.is_named(seq, id));
+        parts.iter().for_each(|&seq| self.end_part(seq, Reason::Cancelled));
+        let found = self.each(named, |model, at| {
             let job = &mut model.jobs[at];
             if !matches!(job.phase, Phase::Running { .. }) {
                 model.end(at, Some(Reason::Cancelled));
@@ -58,7 +62,8 @@ impl Reference {
                 job.stopped = Some(Reason::Cancelled);
                 model.stops.push(job.seqs[0]);
             }
-        })
+        });
+        found || !parts.is_empty()
     }
 
     fn retry(&mut self, key: &str) {

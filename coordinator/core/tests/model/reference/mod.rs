@@ -12,11 +12,14 @@
 //! | says which ready event goes first | `turns` |
 //! | ends an event that waits | `skips` |
 //! | follows from how an attempt went | `results` |
+//! | waits for a person, or for other events | `approvals`, `joins` |
 
 mod admission;
+mod approvals;
 mod breakers;
 mod clock;
 mod controls;
+mod joins;
 mod limits;
 mod replays;
 mod results;

@@ -9,6 +9,12 @@ fn counts_only_newest(rule: &RouteRule) -> bool {
     rule.version.is_some() || rule.changed.is_some() || folds(rule)
 }
 
+impl Event {
+    fn comes_back_as_it_was(&self) -> bool {
+        self.ended.is_some_and(|it| it.had_started || it.reason == Some(Reason::Incomplete))
+    }
+}
+
 impl Reference {
     /// The letters that match, oldest first.
     pub(super) fn letters(&self, filter: &DeadFilter) -> Vec<Event> {
@@ -77,8 +83,9 @@ impl Reference {
                     if event.out_of_turn {
                         event.burst = None;
                     }
-                    if letter.ended.unwrap().had_started {
-                        event.noted = Noted { id: true, value: true, ..Noted::default() };
+                    if letter.comes_back_as_it_was() {
+                        event.noted =
+                            Noted { id: true, value: event.slot.is_none(), ..Noted::default() };
                         return Ok(());
                     }
                     if filter.force && event.version.is_some() {
@@ -94,7 +101,7 @@ impl Reference {
     /// A letter that died on arrival is rendered again, by the rules in force, and begins a new
     /// chain. Any other keeps what it was given, and has waited already.
     fn replays_of(&self, letter: &Event) -> Vec<Event> {
-        let mut events = if letter.ended.unwrap().had_started {
+        let mut events = if letter.comes_back_as_it_was() {
             let arrived = self.moment();
             // Its value died with it, and so runs when it comes again.
             vec![Event {

@@ -106,28 +106,31 @@ impl Reference {
     /// Gives each of the job's events its outcome, its dead letter and its follow-up.
     pub(super) fn end(&mut self, at: usize, reason: Option<Reason>) {
         let job = self.jobs.remove(at);
-        let kind = reason.map_or(OutcomeKind::Done, Reason::kind);
         let ended =
             Ended { at: self.moment(), reason, job: job.seqs[0], had_started: job.attempts > 0 };
-        let rule = (job.route != NO_ROUTE).then(|| self.rule(&job.route));
+        for seq in job.seqs {
+            self.end_event(seq, ended);
+            self.end_parts_of(seq, ended);
+        }
+    }
+
+    pub(super) fn end_event(&mut self, seq: u64, ended: Ended) {
+        let (reason, event) = (ended.reason, self.event_mut(seq));
+        let kind = reason.map_or(OutcomeKind::Done, Reason::kind);
+        (event.ended, event.is_dead_letter) = (Some(ended), kind == OutcomeKind::Dead);
+        let (route, key, id, depth) =
+            (event.route.clone(), event.key.clone(), event.id.clone(), event.depth);
+        let rule = (route != NO_ROUTE).then(|| self.rule(&route));
         let follow_up = rule.and_then(|rule| match kind {
             OutcomeKind::Done => rule.on_done.clone(),
             OutcomeKind::Dead => rule.on_dead.clone().filter(|_| reason != Some(Reason::Loop)),
             OutcomeKind::Skipped => None,
         });
-        let follow_up = follow_up.map(|next| next.source);
-        for seq in job.seqs {
-            let event = self.event_mut(seq);
-            (event.ended, event.is_dead_letter) = (Some(ended), kind == OutcomeKind::Dead);
-            let (route, key, id, depth) =
-                (job.route.clone(), job.key.clone(), event.id.clone(), event.depth);
-            if let Some(source) = &follow_up {
-                let (source, key, id) =
-                    (source.to_string(), key.clone(), format!("{id}@{route}:{seq}"));
-                self.follow_ups
-                    .push((Message { source, key, id, body: Body::default() }, depth + 1));
-            }
-            self.ends.push(End { seq, route, key, id, reason });
+        if let Some(next) = follow_up {
+            let (source, key, id) =
+                (next.source.to_string(), key.clone(), format!("{id}@{route}:{seq}"));
+            self.follow_ups.push((Message { source, key, id, body: Body::default() }, depth + 1));
         }
+        self.ends.push(End { seq, route, key, id, reason });
     }
 }

@@ -11,6 +11,7 @@ use crate::words::{Commit, Start};
 impl Reference {
     /// The error says what the core should have done otherwise.
     pub fn settle(&mut self, core: &Commit) -> Result<(), String> {
+        self.give_up_parts();
         self.end_what_is_due(core);
         for start in &core.starts {
             self.start(start)
@@ -32,6 +33,10 @@ impl Reference {
         {
             return Err(format!("{} should start", self.name(job.seqs[0])));
         }
+        self.ask(core);
+        self.report_what_is_stuck();
+        let asked = self.jobs.iter().filter(|job| job.asked.is_some()).map(|job| job.seqs[0]);
+        same("the events that await approval", asked.collect(), &core.asked)?;
         let dead = self.letters(&DeadFilter::default()).into_iter().map(|letter| letter.seq);
         same("the dead letters", dead.collect(), &core.dead)?;
         same("the runs that are stopped", std::mem::take(&mut self.stops), &core.stops)

@@ -18,7 +18,9 @@ impl Reference {
         let superseded = self.successor(job).is_some();
         if superseded && chosen {
             Some(Reason::Superseded)
-        } else if self.has_expired(job) {
+        } else if self.has_expired(job)
+            || (self.needs_approval(job) && self.is_unapproved_for_too_long(job))
+        {
             Some(Reason::Expired)
         } else {
             (superseded && !self.may_be_spared(job)).then_some(Reason::Superseded)
@@ -45,7 +47,9 @@ impl Reference {
     /// `interrupt`. An action that began as not idempotent is never cut short.
     pub(super) fn is_interrupted(&self, job: &Job) -> bool {
         let can_stop = job.is_running() && job.idempotent && job.stopped.is_none();
-        self.rule(&job.route).interrupt && can_stop && self.successor(job).is_some()
+        self.rule(&job.route).interrupt
+            && can_stop
+            && self.successor(job).is_some_and(|it| !self.needs_approval(it))
     }
 
     /// A successor joins the end of the lane and begins its own delay. If it always took the older
@@ -53,6 +57,9 @@ impl Reference {
     /// threatens. The starvation test holds the core to doing so often enough.
     fn may_be_spared(&self, job: &Job) -> bool {
         let newest = self.successor(job).unwrap();
+        if self.needs_approval(job) {
+            return false;
+        }
         if newest.dispatched {
             // They are shared, and have run side by side.
             return true;

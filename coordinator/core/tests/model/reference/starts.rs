@@ -43,6 +43,7 @@ impl Reference {
             (self.config().routes.contains_key(&*job.route).into(), "its route is gone"),
             (self.is_not_paused(job).into(), "pause"),
             (self.lock(job), "its lane"),
+            ((!self.needs_approval(job)).into(), "it is not approved"),
             (self.after(self.backoff(job)), "backoff"),
             (first_only(self.delay(job)), "delay"),
             (first_only(self.debounce(job)), "debounce"),

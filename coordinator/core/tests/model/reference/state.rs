@@ -21,6 +21,12 @@ pub struct Reference {
     pub(super) events: Vec<Event>,
     /// What is unfinished, in the order of arrival. The jobs of one key are its lane.
     pub(super) jobs: Vec<Job>,
+    /// The parts that wait for others, each with the time at which its join opened.
+    pub(super) open_parts: Vec<(u64, Time)>,
+    /// By the id of each joined message: its route, and the parts that have yet to end with it.
+    pub(super) joined: BTreeMap<String, (String, Vec<u64>)>,
+    /// By the id of each report: the key that is stuck.
+    pub(super) reports: BTreeMap<String, String>,
     pub(super) dispatches: Vec<Dispatch>,
     pub(super) breakers: BTreeMap<Allowance, Breaker>,
     /// The starts that went to a lower priority while a higher one could have had them.
@@ -95,6 +101,9 @@ pub struct Event {
     pub delay: Option<Duration>,
     pub tenant: Option<u8>,
     pub priority: i64,
+    /// Under `join`: its `on`, if the rule has one, and which part it is.
+    pub slot: Option<(Option<u8>, u8)>,
+    pub needs_no_approval: bool,
     /// Its value under each of its limits that had `per`.
     pub values: Vec<(Text, u8)>,
     /// When the burst that it belongs to began. A replay that is in no burst has none.
@@ -165,6 +174,11 @@ pub struct Job {
     pub spared: bool,
     /// The seq from which its route has had an event waiting on the key without starting one.
     pub waiting_since: u64,
+    /// Since when it awaits approval.
+    pub asked: Option<Time>,
+    pub approved: bool,
+    /// Why it is stuck, if `on_stuck` has said so.
+    pub reported: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]

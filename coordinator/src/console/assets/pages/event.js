@@ -5,7 +5,7 @@ import { cancelControl, deadControls, replayControl, resumeControl } from "../co
 import { h } from "../dom.js";
 import { absolute, bytes, capital, count, duration } from "../format.js";
 import {
-  card, empty, heading, href, keyLink, oneLine, outcomeBadge, routeLink, sentence, time, uncoloured,
+  card, empty, heading, href, keyLink, oneLine, outcomeBadge, routeLink, sentence, time, uncoloured, who,
 } from "../parts.js";
 import { verdict } from "./keys.js";
 
@@ -42,15 +42,17 @@ export async function event(params, coming) {
 }
 
 /**
- * @param {{route: string, key: string, seq: number, tenant?: string | null, priority?: number}} event
+ * @param {{route: string, key: string, seq: number, tenant?: string | null, priority?: number,
+ *   approved_by?: Api.Author | null}} event
  * @param {Child} aside
  * @param {Child[]} content
  */
-function onRoute({ route, key, seq, tenant, priority }, aside, ...content) {
+function onRoute({ route, key, seq, tenant, priority, approved_by: approver }, aside, ...content) {
   const title = h("h2", {}, route === "_" ? "No route" : ["Route ", routeLink(route)]);
   const facts = h("span.dim.grow", {}, "key ", keyLink(key), ` · seq ${seq}`,
     tenant && [" · tenant ", h("span.name", { title: tenant }, oneLine(tenant))],
-    !!priority && ` · priority ${priority}`);
+    !!priority && ` · priority ${priority}`,
+    approver && [" · approved by ", who(approver), approver.reason && `: “${approver.reason}”`]);
   const head = h("div.card-head", {}, title, facts, aside);
   return h("section.card", { "data-key": seq }, head, h("div.padded", {}, content));
 }

@@ -2,10 +2,12 @@
 
 import { ask } from "../api.js";
 import { chart, span } from "../chart.js";
+import { approvalControls } from "../controls.js";
 import { h } from "../dom.js";
 import { age, bytes, count, counted, duration, now, rounded } from "../format.js";
 import {
-  badge, card, choices, empty, gauge, heading, href, keyLink, outcomeTable, routeLink, sentence, table, tile, time,
+  badge, card, choices, empty, eventLink, gauge, heading, href, keyLink, outcomeTable, routeLink, sentence, table, tile,
+  time,
 } from "../parts.js";
 import { pauseLine } from "../pauses.js";
 import { groups } from "./groups.js";
@@ -80,6 +82,9 @@ function attention(status, all) {
   const versions = new Set(status.services.map(({ version }) => version));
   const lines = [
     status.stalls.map(({ cause, cure }) => line("bad", "stalled", sentence(cause), ". ", sentence(cure), ".")),
+    status.approvals.slice(0, FEW).map(approvalLine),
+    status.awaiting_approval > FEW && line("bad", "approval",
+      h("a", { href: href("keys") }, `${count(status.awaiting_approval - FEW)} more await approval`)),
     status.warnings.map((warning) => line("bad", "warning", sentence(warning))),
     status.held > 0 && line("bad", "held", "An action's end is unknown, so these keys are held: ",
       some(status.held_keys, status.held)),
@@ -103,6 +108,14 @@ function attention(status, all) {
     versions.size > 1 && line("warn", "versions", `Services run different versions: ${[...versions].join(", ")}`),
   ].flat().filter(Boolean);
   return lines.length > 0 && h("ul.card.attention", { "aria-label": "Needs attention" }, lines);
+}
+
+/** @param {Api.ApprovalView} event */
+function approvalLine(event) {
+  const text = [eventLink(event.id), " awaits approval for ", keyLink(event.key), " on ", routeLink(event.route),
+    ", and expires ", time(event.until)];
+  return h("li", { "data-key": `approval ${event.seq}` },
+    badge("bad", "approval"), h("span.grow", {}, text), h("div.buttons", {}, approvalControls(event)));
 }
 
 /** @param {Api.Status} status */

@@ -1,7 +1,23 @@
-//! Texts in the commands that views suggest.
+//! Texts in the commands that views and reports suggest.
+
+use keylane_model::DedupeRule;
+
+use crate::{lanes::record::Record, rules::route::Route};
+
+/// The command that approves the event, which is of this route.
+pub fn approve(record: &Record, route: &Route) -> String {
+    let (id, mut flags) = (argument(&record.id), flag("route", &route.name));
+    if route.rule.dedupe != DedupeRule::Route {
+        flags = format!("{flags} {}", flag("key", &record.key));
+    }
+    match id.starts_with("-- ") {
+        true => format!("keylane approve {flags} {id}"),
+        false => format!("keylane approve {id} {flags}"),
+    }
+}
 
 /// A sender's text as the last argument of a command that an operator will paste into a shell.
-pub(super) fn argument(text: &str) -> String {
+pub fn argument(text: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@+,".contains(c);
     let quoted = if text.chars().all(plain) {
         text.to_owned()
@@ -18,7 +34,7 @@ pub(super) fn argument(text: &str) -> String {
 }
 
 /// The same, as a flag's value.
-pub(super) fn flag(name: &str, text: &str) -> String {
+pub fn flag(name: &str, text: &str) -> String {
     let value = argument(text);
     match value.strip_prefix("-- ") {
         Some(value) => format!("--{name}={value}"),
