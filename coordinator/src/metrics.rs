@@ -38,7 +38,8 @@ pub fn describe() {
         ("keylane_limit_open_breakers", "How many of a limit's values have an open breaker."),
         ("keylane_group_desired_members", "A group's desired count."),
         ("keylane_group_ready_members", "Members that are up as desired."),
-        ("keylane_group_halted", "1 while a failed start or stop halts the group."),
+        ("keylane_group_halted", "1 while a failure halts the group."),
+        ("keylane_group_failing_members", "Members whose last health check failed."),
         ("keylane_stalled", "1 while a part of the pipeline stands still, by the reason."),
         ("keylane_storage_bytes", "Bytes in a stream."),
         ("keylane_storage_cap_bytes", "A stream's cap."),
@@ -148,6 +149,7 @@ impl Gauges {
             let label = Some(("group", &*group.name));
             set("keylane_group_desired_members", label, group.count.into());
             set("keylane_group_ready_members", label, group.ready.into());
+            set("keylane_group_failing_members", label, group.failing.into());
             set("keylane_group_halted", label, group.halted.is_some().into());
         }
         for stream in &status.storage {

@@ -122,7 +122,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "A failed start or stop has halted the group {{ $labels.group }}."
+          summary: "A failure has halted the group {{ $labels.group }}."
       - alert: KeylaneLeasesLost
         expr: >-
           sum by (job, namespace) (max_over_time(keylane_incidents_total{kind="lease_lost"}[15m])

@@ -61,6 +61,7 @@ const PROMISED: &[&str] = &[
     "keylane_tenants 0",
     "keylane_storage_bytes{stream=\"JOURNAL\"}",
     "keylane_storage_cap_bytes{stream=\"JOURNAL\"}",
+    "keylane_group_failing_members{group=\"db\"} 0",
     "keylane_group_halted{group=\"db\"} 0",
 ];
 

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use keylane_model::{
     Text,
     text::printable,
-    view::{GroupView, Query, Status},
+    view::{GroupView, HealthView, Query, Status},
     wire,
     wire::{GroupCommand, Scale},
 };
@@ -16,7 +16,10 @@ use keylane_service::client::ClientError;
 use super::controls;
 use crate::{
     args::{self, ControlFlags, Format, Global},
-    output::{self, Tone, describe::with_last_line},
+    output::{
+        self, Tone,
+        describe::{count, with_last_line},
+    },
     pipeline::Pipeline,
 };
 
@@ -55,7 +58,7 @@ pub enum Command {
         /// The member's index
         index: u32,
     },
-    /// Wait until the group has settled; fails if it halts or time runs out
+    /// Wait until the group has settled; fails if it halts, rolls back or time runs out
     Wait {
         /// The group
         #[arg(value_parser = args::name)]
@@ -113,20 +116,60 @@ fn unknown(name: &str) -> anyhow::Error {
 }
 
 /// Why it is halted, if it is.
-pub fn halted(group: &GroupView) -> Option<String> {
+fn halted(group: &GroupView) -> Option<String> {
     Some(with_last_line(group.halted.as_ref()?, group.halted_output.as_deref()))
 }
 
 fn state(group: &GroupView) -> String {
     match halted(group) {
         Some(why) => format!("halted: {why}"),
+        None if group.failing > 0 => format!("unhealthy: {} failing", group.failing),
+        None if group.settled && group.rolled_back.is_some() => "rolled back".into(),
+        None if group.rolled_back.is_some() => "rolling back".into(),
         None if group.settled => "settled".into(),
         None => "changing".into(),
     }
 }
 
+/// What an operator should know of it, each to follow "the group NAME".
+pub fn concerns(group: &GroupView) -> impl Iterator<Item = String> {
+    let failing = (group.failing > 0).then(|| {
+        let withheld = group.healing_withheld.as_ref().map(|why| format!(": {why}"));
+        format!("has {}{}", count(group.failing, "failing member"), withheld.unwrap_or_default())
+    });
+    let rolled_back = group.rolled_back.as_ref().map(|why| format!("was rolled back {why}"));
+    [halted(group).map(|why| format!("is halted: {why}")), rolled_back, failing]
+        .into_iter()
+        .flatten()
+}
+
+/// How many members are up, and how many at each version if some are not at the desired one.
+fn up(group: &GroupView) -> (u32, Option<String>) {
+    if group.up.iter().all(|it| it.version == group.version) {
+        return (group.ready, None);
+    }
+    let each =
+        Vec::from_iter(group.up.iter().map(|it| format!("{} at {}", it.members, it.version)));
+    (group.up.iter().map(|it| it.members).sum(), Some(each.join(", ")))
+}
+
+fn health(health: &HealthView) -> String {
+    let mut parts = vec![match health.failures {
+        0 => health.state.clone(),
+        failures => format!("failing ({failures} in a row)"),
+    }];
+    parts.extend(
+        (health.replaced > 0).then(|| format!("replaced {}", count(health.replaced, "time"))),
+    );
+    parts.join(", ") + &health.detail.as_ref().map(|it| format!(": {it}")).unwrap_or_default()
+}
+
 fn summary(group: &GroupView) -> String {
-    format!("{}: {} of {} up at {}", group.name, group.ready, group.count, group.version)
+    let GroupView { name, count, version, .. } = group;
+    match up(group) {
+        (up, None) => format!("{name}: {up} of {count} up at {version}"),
+        (up, Some(each)) => format!("{name}: {up} of {count} up ({each}), wants {version}"),
+    }
 }
 
 fn ways_on(name: &str) -> String {
@@ -135,7 +178,9 @@ fn ways_on(name: &str) -> String {
 
 pub fn table(groups: &[GroupView]) {
     let rows = groups.iter().map(|group| {
-        let up = format!("{}/{}", group.ready, group.count);
+        let (up, each) = up(group);
+        let each = each.map(|each| format!(" ({each})")).unwrap_or_default();
+        let up = format!("{up}/{}{each}", group.count);
         [group.name.to_string(), up, group.version.to_string(), state(group)]
     });
     output::table(["GROUP", "UP", "VERSION", "STATE"], rows);
@@ -165,6 +210,12 @@ async fn show(pipeline: &Pipeline, name: &str, format: Format) -> Result<()> {
     if group.halted.is_some() {
         output::field("to clear", ways_on(name));
     }
+    if let Some(why) = &group.rolled_back {
+        output::field("went back", why);
+    }
+    if let Some(why) = &group.healing_withheld {
+        output::field("health", why);
+    }
     if let Some(version) = group.settled_version.as_ref().filter(|own| **own != group.version) {
         output::field("rollback", format!("goes to {version}"));
     }
@@ -173,7 +224,10 @@ async fn show(pipeline: &Pipeline, name: &str, format: Format) -> Result<()> {
             let failed = matches!(&*obstacle.kind, "backoff" | "blocked");
             with_last_line(&obstacle.detail, member.output.as_deref().filter(|_| failed))
         });
-        let state = [Some(member.state.clone()), obstacle].into_iter().flatten();
+        let health = member.health.as_ref().map(|it| format!(", {}", health(it)));
+        let state = [Some(member.state.clone() + &health.unwrap_or_default()), obstacle]
+            .into_iter()
+            .flatten();
         [
             member.index.to_string(),
             member.version.to_string(),
@@ -200,6 +254,7 @@ async fn wait(
     while !group.settled && group.halted.is_none() && !late() {
         let obstacle = group.members.iter().find_map(|member| member.obstacle.as_ref());
         let why = trouble.take().or(obstacle.map(|obstacle| obstacle.detail.clone()));
+        let why = why.or_else(|| group.healing_withheld.clone());
         let progress = summary(&group) + &why.map(|why| format!("; {why}")).unwrap_or_default();
         bar.set_length(group.count.into());
         bar.set_position(group.ready.into());
@@ -228,6 +283,10 @@ async fn wait(
     match &halted(&group) {
         Some(why) => bail!("{summary}, halted: {}; {}", printable(why), ways_on(&name)),
         None if !group.settled => bail!("timed out; {summary}. See `keylane group status {name}`"),
+        None if group.rolled_back.is_some() => {
+            let why = group.rolled_back.as_deref().unwrap_or_default();
+            bail!("{summary}, rolled back {}; deploy again once that is mended", printable(why))
+        }
         None if format.json => {}
         None => output::line(format!("{summary}, settled")),
     }

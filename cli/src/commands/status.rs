@@ -136,9 +136,10 @@ fn concerns(status: &Status) -> Vec<String> {
     }
     for own in &status.groups {
         let name = &own.name;
-        concerns.extend(group::halted(own).map(|why| {
-            format!("the group {name} is halted: {why}; see `keylane group status {name}`")
-        }));
+        concerns.extend(
+            group::concerns(own)
+                .map(|what| format!("the group {name} {what}; see `keylane group status {name}`")),
+        );
     }
     let is_key = |pause: &&PauseView| matches!(pause.selection.clone().into(), Target::Key(_));
     let (keys, others): (Vec<_>, Vec<_>) = status.pauses.iter().partition(is_key);

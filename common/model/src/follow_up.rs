@@ -19,6 +19,8 @@ pub const IN_BODY: &str = "body";
 pub const STUCK: &str = "stuck";
 /// In a report of `on_stuck`: the key in whose lane it must not wait.
 pub const STUCK_KEY: &str = ":stuck";
+/// In a group's report: the group, in whose members' lanes it must not wait.
+pub const GROUP: &str = ":group";
 /// In the event that a join has made: the one route that it is for.
 pub const JOINED: &str = ":joined";
 

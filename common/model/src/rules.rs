@@ -308,7 +308,7 @@ pub struct SignalRule {
     pub deploy: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupRule {
     pub min: u32,
     pub max: u32,
@@ -319,26 +319,69 @@ pub struct GroupRule {
     pub parallel: u32,
     pub start: RunRule,
     pub stop: RunRule,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<HealthRule>,
+    /// `on_failure = "rollback"`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollback: bool,
+    /// A source, like `on_settled`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_halted: Option<Text>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_settled: Option<Text>,
 }
 
-/// The two actions of a group.
+impl GroupRule {
+    pub fn run(&self, step: Step) -> Option<&RunRule> {
+        match step {
+            Step::Start => Some(&self.start),
+            Step::Stop => Some(&self.stop),
+            Step::Check => self.health.as_ref().map(|health| &health.run),
+        }
+    }
+
+    /// The actions that it has.
+    pub fn runs(&self) -> impl Iterator<Item = (Step, &RunRule)> {
+        Step::ALL.into_iter().filter_map(|step| Some((step, self.run(step)?)))
+    }
+
+    /// The sources that its reports go to.
+    pub fn reports_to(&self) -> impl Iterator<Item = &Text> {
+        self.on_halted.iter().chain(&self.on_settled)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HealthRule {
+    pub run: RunRule,
+    pub every: Duration,
+    pub failures: u32,
+}
+
+/// The actions of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     Start,
     Stop,
+    Check,
 }
 
 impl Step {
+    pub const ALL: [Self; 3] = [Self::Start, Self::Stop, Self::Check];
+    /// How the route and the key of a check end.
+    pub const CHECK_SUFFIX: &str = ":health";
+
     /// The route that this step's tasks run under. No configured route has a colon.
     pub fn route(self, group: &str) -> Text {
         match self {
             Self::Start => format!("{group}:start").into(),
             Self::Stop => format!("{group}:stop").into(),
+            Self::Check => format!("{group}{}", Self::CHECK_SUFFIX).into(),
         }
     }
 }
 
-/// The member that a start or stop acts on. Its templates see these four names.
+/// The member that a start, stop or check acts on. Its templates see these four names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub group: Text,

@@ -34,6 +34,8 @@ pub enum Safeguard {
     JoinOnce,
     /// `on_stuck` reports what waits for an operator.
     StuckReport,
+    /// A member that fails its checks is stopped before its successor starts.
+    StopFirst,
 }
 
 #[cfg(not(feature = "sabotage"))]

@@ -15,7 +15,7 @@ use crate::{
     dedupe::{ids::DedupeFact, outlook::Outlook, seen::Seen},
     effect::Effect,
     fact::{EventFact, Fact},
-    groups::reconcile,
+    groups::{checks, reconcile},
     incidents::IncidentKind,
     lanes::record::{InputLocation, InputRef},
     leadership::{LeadershipFact, Position},
@@ -56,6 +56,7 @@ pub struct Core {
     must_rewind: bool,
     /// The rules may have changed since the pools of groups' steps were rendered.
     has_stale_pools: bool,
+    holds_checks: bool,
     shedder: Shedder,
     /// The rooms that the last survey found short.
     crowded: Vec<Holders>,
@@ -97,6 +98,7 @@ impl Core {
             replays: Replies::default(),
             must_rewind,
             has_stale_pools: true,
+            holds_checks: false,
             shedder: Shedder::new(),
             crowded: Vec::new(),
             lost_segments: BTreeSet::new(),
@@ -142,6 +144,7 @@ impl Core {
             .deadline(self.state(), now)
             .into_iter()
             .chain(self.replays.deadline(self.state(), now))
+            .chain(checks::deadline(self.state(), now).filter(|_| !self.holds_checks))
             .chain(self.state().pauses().first_to_end().map(|(at, _)| *at))
             .min()
     }
@@ -252,7 +255,8 @@ impl Core {
     }
 
     /// Takes each group's next steps whose `pool` is a template, with the pools that `pool_of`
-    /// gives. The core takes all other steps by itself. Call it before each [`Core::settle`].
+    /// gives, and the checks that are due. The core takes all other steps by itself.
+    /// Call it before each [`Core::settle`].
     pub fn take_templated_steps(
         &mut self,
         pool_of: impl Fn(&Member, Step) -> Result<Text, String>,
@@ -264,6 +268,14 @@ impl Core {
             let pool = pool_of(&member, step).map(Some);
             reconcile::take_step(&mut self.decider, member, step, pool);
         }
+        if !self.holds_checks {
+            checks::take_due(&mut self.decider, pool_of);
+        }
+    }
+
+    /// Begins no health check while the journal has no room for new work.
+    pub fn hold_checks(&mut self, holds: bool) {
+        self.holds_checks = holds;
     }
 
     pub fn handle_result(&mut self, tenure: TenureId, result: &TaskResult) {

@@ -101,14 +101,25 @@ declare namespace Api {
 
   interface GroupView {
     count: number;
+    failing: number;
     halted: string | null;
     halted_output: string | null;
+    healing_withheld: string | null;
     members: Array<MemberView>;
     name: string;
     ready: number;
+    rolled_back: string | null;
     settled: boolean;
     settled_version: string | null;
+    up: Array<VersionCount>;
     version: string;
+  }
+
+  interface HealthView {
+    detail: string | null;
+    failures: number;
+    replaced: number;
+    state: string;
   }
 
   interface HistoryPage {
@@ -212,6 +223,7 @@ declare namespace Api {
   }
 
   interface MemberView {
+    health: HealthView | null;
     host: string | null;
     index: number;
     obstacle: Obstacle | null;
@@ -463,6 +475,11 @@ declare namespace Api {
   }
 
   type Time = string;
+
+  interface VersionCount {
+    members: number;
+    version: string;
+  }
 
   interface Reports {
     "audit": {

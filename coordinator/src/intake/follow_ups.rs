@@ -1,4 +1,4 @@
-//! Renders the events that `on_done`, `on_dead`, `on_stuck` and `join` make, outside the core.
+//! Renders the events that `on_done`, `on_dead`, `on_stuck`, `join` and groups' reports make.
 //!
 //! A follow-up's input goes into the journal, so that it needs no room in ASIDE and a flood cannot
 //! keep `on_dead` from reporting. Only one that is too large for that is stored as a replay's is.
@@ -105,6 +105,10 @@ impl FollowUpRenderer {
             }
             Due::FollowUp(Box::new(draft), original)
         };
+        take(
+            &mut state.group_reports().map(|(ticket, it)| Due::Group(ticket, Box::new(it))),
+            room / 8,
+        );
         take(&mut state.reports().map(with_original), room / 4);
         take(&mut state.joins().map(|join| Due::Join(Box::new(join))), room / 2);
         take(&mut state.drafts().map(with_original), room);
@@ -127,6 +131,7 @@ enum Due {
     /// With the input of the event that it is about.
     FollowUp(Box<Draft>, InputRef),
     Join(Box<JoinDraft>),
+    Group(Ticket, Box<Event>),
 }
 
 impl Due {
@@ -134,6 +139,7 @@ impl Due {
         match self {
             Self::FollowUp(draft, _) => draft.ticket,
             Self::Join(join) => join.ticket,
+            Self::Group(ticket, _) => *ticket,
         }
     }
 
@@ -141,6 +147,7 @@ impl Due {
         match self {
             Self::FollowUp(draft, _) => draft.bytes(),
             Self::Join(join) => join.bytes,
+            Self::Group(_, event) => event.body.size(),
         }
     }
 
@@ -148,6 +155,7 @@ impl Due {
         match self {
             Self::FollowUp(_, original) => vec![original],
             Self::Join(join) => join.parts.iter_mut().map(|(_, input)| input).collect(),
+            Self::Group(..) => Vec::new(),
         }
     }
 }
@@ -177,6 +185,7 @@ async fn render(
         renderer.push(match next {
             Due::FollowUp(draft, original) => event(&loader, &draft, original).await,
             Due::Join(join) => joined(&loader, *join).await,
+            Due::Group(_, event) => *event,
         });
         tickets.push(ticket);
     }

@@ -143,6 +143,8 @@ impl<'a> ActiveLeader<'a> {
     pub fn poll_write(&mut self, now: Now) -> Option<JournalWrite> {
         let routing = &self.routing;
         let pool_of = |member: &_, step| routing.borrow().member_pool(member, step);
+        let has_room = self.leader.takes_follow_ups();
+        self.leader.core(now).hold_checks(!has_room);
         self.leader.core(now).take_templated_steps(pool_of);
         let takes_snapshot = self.leader.wants_snapshot();
         let write = self.leader.poll_write(now).inspect(|_| self.stalls.note_write(now));

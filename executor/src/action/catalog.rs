@@ -120,8 +120,8 @@ impl Catalog {
 /// secrets.
 fn may_run_in(config: &Config, route: &str, pool: &str) -> bool {
     let rule = match route.split_once(':') {
-        Some((name, _)) => config.rules.groups.get(name).map(|group| {
-            if *Step::Start.route(name) == *route { &group.start } else { &group.stop }
+        Some((name, _)) => config.rules.groups.get(name).and_then(|group| {
+            group.runs().find(|(step, _)| *step.route(name) == *route).map(|(_, run)| run)
         }),
         None => config.rules.routes.get(route).map(|route| &route.run),
     };
@@ -157,9 +157,11 @@ fn compile(
         }
     };
     let is_command = matches!(action, Action::Exec { .. } | Action::Shell { .. });
+    // Checks come all the time, and may all fail at once.
+    let is_check = name.ends_with(Step::CHECK_SUFFIX);
     Ok(RouteAction {
         reads_body: action.uses_body(),
-        log: AttemptLog::new(is_command, has_breaker),
+        log: AttemptLog::new(is_command && !is_check, has_breaker || is_check),
         action,
         log_bytes: source.log,
         timeout: source.timeout,

@@ -176,6 +176,9 @@ fn check_each_source_is_guarded(config: &Config) -> Result<(), String> {
     for (_, follow_up) in routes.flat_map(|route| route.follow_ups()) {
         bare.remove(&*follow_up.source);
     }
+    for source in config.rules.groups.values().flat_map(|group| group.reports_to()) {
+        bare.remove(&**source);
+    }
     bare.retain(|name| {
         let source = config.sources.get(*name);
         !source.is_some_and(|source| is_guarded(source) || source.bridge.is_some())

@@ -1,6 +1,6 @@
 //! The `group` commands.
 
-use keylane_tests::{Answer, Pipeline};
+use keylane_tests::{Answer, Pipeline, eventually};
 use serde_json::{Value, json};
 
 use super::running;
@@ -58,4 +58,60 @@ async fn wait_times_out_while_a_member_is_replaced() {
     let paths: Vec<_> =
         pipeline.receiver().calls().iter().map(|call| call.uri.to_string()).collect();
     assert_eq!(paths, ["/start/v1", "/stop", "/start/v1"]);
+}
+
+#[tokio::test]
+async fn a_group_rolls_back_tells_of_it_and_shows_what_is_really_up() {
+    let rules = r#"
+        health = { http = { url = "$RECEIVER/health" }, every = "200ms", failures = 1 }
+        on_failure = "rollback"
+        on_settled = "chat"
+        on_halted = "chat"
+        [routes.chat]
+        http.url = "$RECEIVER/chat/{{ body.outcome }}/{{ body.version }}/{{ body.rolled_back is string }}"
+    "#;
+    let (_broker, pipeline) = running(&(GROUP.replace("count = 1", "count = 3") + rules)).await;
+    let refuse = |paths: &'static [&str]| {
+        let status = move |path: &str| if paths.contains(&path) { 400 } else { 200 };
+        pipeline.receiver().answer(move |call| Answer::status(status(call.uri.path())));
+    };
+    let told = async |expected: &[&str]| {
+        eventually("the reports", || async {
+            let paths =
+                pipeline.receiver().calls().into_iter().map(|it| it.uri.path().to_lowercase());
+            let told =
+                Vec::from_iter(paths.filter_map(|it| Some(it.strip_prefix("/chat/")?.to_owned())));
+            if told == expected { Ok(()) } else { Err(told) }
+        })
+        .await;
+    };
+    settled(&pipeline).await;
+    refuse(&["/start/bad"]);
+    pipeline.run(&["group", "deploy", "db", "bad"]).await.expect(0);
+    pipeline
+        .run(&["group", "wait", "db"])
+        .await
+        .expect(1)
+        .says("3 of 3 up at v1, rolled back from bad");
+    told(&["settled/v1/false", "settled/v1/true"]).await;
+
+    refuse(&["/start/bad", "/start/v1"]);
+    pipeline.run(&["group", "deploy", "db", "bad"]).await.expect(0);
+    pipeline.run(&["group", "wait", "db"]).await.expect(1).says("2 of 3 up at v1, halted");
+    told(&["settled/v1/false", "settled/v1/true", "halted/v1/true"]).await;
+
+    let gate = pipeline.receiver().hold(|call| call.uri.path() == "/stop");
+    pipeline.run(&["group", "deploy", "db", "v2"]).await.expect(0);
+    pipeline.run(&["group", "status", "db"]).await.expect(0).says("2 of 3 up (2 at v1), wants v2");
+    gate.open();
+    settled(&pipeline).await;
+
+    refuse(&["/health"]);
+    eventually("the check to be in doubt", || async {
+        let group = pipeline.json(&["group", "status", "db"]).await;
+        group["failing"] == 3 && group["healing_withheld"].is_string()
+    })
+    .await;
+    pipeline.run(&["group", "status", "db"]).await.says("unhealthy").says("up, failing");
+    pipeline.run(&["status"]).await.says("3 failing members").says("none is replaced");
 }

@@ -182,3 +182,32 @@ async fn an_overtaken_letter_is_replayed_only_after_a_warning() {
     browser.sees("No dead letters").await;
     pipeline.receiver().wait_for(3, |_| true).await;
 }
+
+#[tokio::test]
+async fn a_group_shows_its_health_and_what_is_really_up() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let config = r#"
+        [groups.db]
+        count = 3
+        max = 3
+        start.http.url = "$RECEIVER/start/{{ version }}"
+        stop.http.url = "$RECEIVER/stop"
+        health = { http.url = "$RECEIVER/health", every = "200ms", failures = 1000 }
+    "#;
+    let pipeline = Pipeline::new(&broker.url(), config).await;
+    let refuse = |path: &'static str| {
+        let status = move |own: &str| if own == path { 400 } else { 200 };
+        pipeline.receiver().answer(move |call| Answer::status(status(call.uri.path())));
+    };
+    browser.open(&console_url(&pipeline.start_all().await.coordinator).await).await;
+    browser.sees("3 of 3 up at v1").await;
+    refuse("/health");
+    browser.sees("Group db has 3 failing members").await;
+    browser.shoot("health").await;
+    assert_eq!(browser.eval("document.querySelectorAll('.member.bad').length").await, 3);
+    refuse("/start/v2");
+    pipeline.run(&["group", "deploy", "db", "v2"]).await.expect(0);
+    browser.sees("2 of 3 up (2 at v1), wants v2").await;
+    assert_eq!(browser.errors().await, [] as [Value; 0]);
+}

@@ -29,15 +29,23 @@ async fn two_secret_urls_add_up() {
 }
 
 #[tokio::test]
-async fn databases_are_upgraded_one_at_a_time_on_their_own_volumes() {
+async fn databases_are_upgraded_one_at_a_time_on_their_own_volumes_and_a_killed_one_is_replaced() {
     let pipeline = example("database-rollout", &[]).await;
     pipeline.run(&["group", "wait", "db"]).await.expect(0);
     assert_eq!(signal(&pipeline, "/in/upgrade?wait=2m", r#"{"version": "16"}"#).await.0, 200);
     pipeline.run(&["group", "wait", "db"]).await.expect(0);
+
+    let pid = std::fs::read_to_string(pipeline.path("volumes/1.pid")).unwrap();
+    let kill = std::process::Command::new("sh").args(["-c", "kill -9 $0", pid.trim()]).status();
+    assert!(kill.unwrap().success());
+    lines(&pipeline, "rollout.log", 10).await;
+    pipeline.run(&["group", "wait", "db"]).await.expect(0);
+    let failed = pipeline.run(&["history", "--route", "db:health", "--json"]).await;
+    failed.expect(0).says("nothing holds volume 1");
     pipeline.run(&["group", "scale", "db", "0"]).await.expect(0);
 
     let log = "opened 0 at 15, opened 1 at 15, opened 2 at 15, \
                closed 0, opened 0 at 16, closed 1, opened 1 at 16, closed 2, opened 2 at 16, \
-               closed 2, closed 1, closed 0";
-    assert_eq!(lines(&pipeline, "rollout.log", 12).await.join(", "), log);
+               opened 1 at 16, closed 2, closed 1, closed 0";
+    assert_eq!(lines(&pipeline, "rollout.log", 13).await.join(", "), log);
 }

@@ -21,6 +21,7 @@ const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered,
     overflow, interrupted, limit full, limit's rate, burst, breaker, probe, ramp, excused, \
     higher priority first, lower priority's turn, newcomer first, weighed shares, grace, \
     id recalled, merged, approved, rejected, reported, joined, incomplete, \
+    healed, healing withheld, rolled back, \
     chain, ran ahead, link handed back, link cancelled, link lost, chain paused, chain gives way";
 
 #[test]
@@ -165,4 +166,9 @@ fn a_join_that_runs_twice_is_caught() {
 #[test]
 fn a_key_that_is_stuck_in_silence_is_caught() {
     is_caught(Safeguard::StuckReport, Strain::Gates, &["on_stuck", "not reported"]);
+}
+
+#[test]
+fn a_second_member_on_one_index_is_caught() {
+    is_caught(Safeguard::StopFirst, Strain::Ordinary, &["gets a second member"]);
 }

@@ -530,3 +530,18 @@ fn approvals_joins_and_reports_refuse_what_cannot_work() {
         assert!(error.contains(problem), "{error}");
     }
 }
+
+#[test]
+fn a_groups_health_and_reports_refuse_what_cannot_work() {
+    for (keys, problem) in [
+        ("health.every = '1s'", "`health` has no action"),
+        ("health = { exec = ['x'], attempts = 2 }", "a check is tried once"),
+        ("health = { exec = ['x'], failures = 0 }", "failures"),
+        ("on_failure = 'block'", "rollback"),
+        ("on_halted = 'chat'", "no route reads the source"),
+    ] {
+        let text = format!("[groups.a]\nmax = 1\nstart.exec = ['x']\nstop.exec = ['x']\n{keys}");
+        let error = Config::parse(&text, ".".as_ref()).unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+}

@@ -43,8 +43,8 @@ pub struct Routing {
     spelling: Spelling,
     follow_up_keys: FollowUpKeys,
     sealed: BTreeSet<Text>,
-    /// The `pool` templates of each group's start and stop.
-    pools: BTreeMap<Text, [Result<Template, String>; 2]>,
+    /// The `pool` templates of groups' actions, by their routes.
+    pools: BTreeMap<Text, Result<Template, String>>,
 }
 
 impl Routing {
@@ -56,8 +56,8 @@ impl Routing {
             }
         }
         let sources = rules.routes.iter().map(|(name, rule)| (name.clone(), rule.source.clone()));
-        let pools = rules.groups.iter().map(|(name, group)| {
-            (name.clone(), [&group.start, &group.stop].map(|run| Template::compile(&run.pool)))
+        let pools = rules.groups.iter().flat_map(|(name, group)| {
+            group.runs().map(|(step, run)| (step.route(name), Template::compile(&run.pool)))
         });
         Self {
             spelling: Spelling::new(routes.keys().cloned()),
@@ -117,14 +117,10 @@ impl Routing {
         })
     }
 
-    /// The pool in which a member's start or stop runs.
+    /// The pool in which a member's start, stop or check runs.
     pub fn member_pool(&self, member: &Member, step: Step) -> Result<Text, String> {
-        let [start, stop] = (self.pools.get(&member.group))
+        let template = (self.pools.get(&step.route(&member.group)))
             .ok_or_else(|| format!("the group {:?} is not configured", member.group))?;
-        let template = match step {
-            Step::Start => start,
-            Step::Stop => stop,
-        };
         let pool = template.clone().and_then(|own| rule_values::pool(&own, &Scope::member(member)));
         pool.map_err(|why| format!("`pool`: {why}"))
     }

@@ -40,11 +40,17 @@ impl<'a> PlanBuilder<'a> {
         self.candidates.push(candidate);
     }
 
-    /// Whatever key a report of `on_stuck` was given, it must not wait behind what it reports.
+    /// Whatever key a report was given, it must not wait behind what it reports.
     pub fn leave_stuck_lane(&mut self) {
-        let Some(stuck) = self.event.header(follow_up::STUCK_KEY) else { return };
-        for candidate in self.candidates.iter_mut().filter(|it| &*it.key == stuck) {
-            candidate.key = shortened(&format!("{stuck}:stuck"));
+        let [stuck, group] =
+            [follow_up::STUCK_KEY, follow_up::GROUP].map(|it| self.event.header(it));
+        let is_member = |key: &str| {
+            let index = group.and_then(|group| key.strip_prefix(group)?.strip_prefix('/'));
+            index.is_some_and(|index| index.parse::<u32>().is_ok())
+        };
+        let is_reported = |key: &str| Some(key) == stuck || is_member(key);
+        for candidate in self.candidates.iter_mut().filter(|it| is_reported(&it.key)) {
+            candidate.key = shortened(&format!("{}:stuck", candidate.key));
         }
     }
 

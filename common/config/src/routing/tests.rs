@@ -271,7 +271,7 @@ fn a_member_runs_in_its_hosts_pool() {
         hosts: Vec::new(),
         parallel: 1,
         start: RunRule { pool: "on-{{ host }}".into(), ..RunRule::default() },
-        stop: RunRule::default(),
+        ..GroupRule::default()
     };
     let routing =
         Routing::new(&Rules { groups: [("db".into(), group)].into(), ..Rules::default() });

@@ -63,7 +63,7 @@ fn with_every_released_rule() -> Rules {
         hosts: vec!["a".into()],
         parallel: 2,
         start: run,
-        stop: RunRule::default(),
+        ..GroupRule::default()
     };
     Rules {
         routes: [("all".into(), route), ("none".into(), RouteRule::default())].into(),

@@ -9,6 +9,7 @@ use crate::{
     dedupe::ids::DedupeFact,
     effect::Effect,
     fact::EventFact,
+    groups::all::GroupFact,
     lanes::{
         marks::{Marks, Stuck},
         record::{Details, InputLocation, Record, Wait},
@@ -170,6 +171,10 @@ pub fn admit_follow_up(decider: &mut Decider, ticket: Ticket, arrival: Arrival) 
             let marks = marks.filter(|it| it.stuck.as_ref().is_some_and(is_meant)).cloned();
             let stuck = Some(Stuck { kind, since, is_reported: true, result: None });
             marks.map(|it| decider.record(EventFact::Marked(seq, Marks { stuck, ..it }))).is_some()
+        }
+        Ticket::Group(number) => {
+            let group = state.groups().reports().get(&number).map(|it| it.group.clone());
+            group.map(|group| decider.record(GroupFact::Reported { group, number })).is_some()
         }
         Ticket::Join(last) => {
             joined.extend(state.lanes().marked().parts_of_complete(last));

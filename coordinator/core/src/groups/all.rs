@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use keylane_model::{Member, Rules, Seq, Step, Text, stored_record};
+use keylane_model::{Member, Reason, Rules, Seq, Step, Text, Time, stored_record};
 use serde::{Deserialize, Serialize};
 
-use super::group::Group;
+use super::group::{Group, Standing};
 use crate::outcomes::ending::Ending;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,15 +31,71 @@ pub enum GroupFact {
     Settled {
         group: Text,
     },
+    RoundBegun {
+        group: Text,
+    },
+    /// The round goes on at this index, or has reached every member.
+    RoundReached {
+        group: Text,
+        next: Option<u32>,
+    },
+    /// The member is to be replaced, since it fails its checks.
+    Healing {
+        group: Text,
+        index: u32,
+    },
+    Judged {
+        group: Text,
+        is_withheld: bool,
+    },
+    /// By a member that replacing does not help.
+    Halted {
+        group: Text,
+        why: String,
+    },
+    /// It goes on from a halt, to its settled version.
+    RolledBack {
+        group: Text,
+    },
+    Stood {
+        group: Text,
+        standing: Option<Standing>,
+        report: Option<GroupReport>,
+    },
+    /// The report with this number becomes an event.
+    Reported {
+        group: Text,
+        number: u64,
+    },
 }
+
+/// What `on_halted` or `on_settled` has to say.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupReport {
+    pub group: Text,
+    pub source: Text,
+    pub at: Time,
+    /// JSON.
+    pub body: String,
+}
+
+stored_record!(GroupReport { group, source, at, body });
+
+/// Past this many reports that wait for intake, a group's new one replaces its oldest.
+const MOST_REPORTS: usize = 256;
 
 /// A group that leaves the config stays here, with its members.
 #[derive(Clone, Debug, Default)]
 pub struct Groups {
     by_name: BTreeMap<Text, Group>,
+    /// Checks that took a seq and ended with no outcome.
+    quiet_checks: u64,
+    /// Those that are still to be admitted, by number.
+    reports: BTreeMap<u64, GroupReport>,
+    next_report: u64,
 }
 
-stored_record!(Groups { by_name });
+stored_record!(Groups { by_name } optional { 1: quiet_checks, 2: reports, 3: next_report });
 
 impl std::ops::Index<&str> for Groups {
     type Output = Group;
@@ -51,35 +107,109 @@ impl std::ops::Index<&str> for Groups {
 
 impl Groups {
     pub(crate) fn restore(by_name: BTreeMap<Text, Group>) -> Self {
-        Self { by_name }
+        Self { by_name, ..Self::default() }
+    }
+
+    pub fn quiet_checks(&self) -> u64 {
+        self.quiet_checks
+    }
+
+    pub fn reports(&self) -> &BTreeMap<u64, GroupReport> {
+        &self.reports
     }
 
     pub fn get(&self, name: &str) -> Option<&Group> {
         self.by_name.get(name)
     }
 
-    /// The event of the step that is under way on a key of the form `GROUP/INDEX`.
+    /// The event of the step that is under way on a key of the form `GROUP/INDEX`, or of the
+    /// check on `GROUP/INDEX:health`.
     pub fn step_on(&self, key: &str) -> Option<Seq> {
         let (group, index) = key.split_once('/')?;
-        self.get(group)?.step(index.parse().ok()?)
+        let group = self.get(group)?;
+        match index.strip_suffix(Step::CHECK_SUFFIX) {
+            Some(index) => group.health.check(index.parse().ok()?),
+            None => group.step(index.parse().ok()?),
+        }
     }
 
     /// Adds to `touched` the steps that may no longer be wanted, or no longer held back.
-    pub(crate) fn apply(&mut self, fact: &GroupFact, next_seq: Seq, touched: &mut Vec<Seq>) {
+    pub(crate) fn apply(
+        &mut self,
+        fact: &GroupFact,
+        now: Time,
+        next_seq: Seq,
+        touched: &mut Vec<Seq>,
+    ) {
         let (GroupFact::Desired { group: name, .. }
         | GroupFact::Resumed { group: name }
         | GroupFact::Condemned { group: name, .. }
         | GroupFact::Stepped { member: Member { group: name, .. }, .. }
+        | GroupFact::RoundBegun { group: name }
+        | GroupFact::RoundReached { group: name, .. }
+        | GroupFact::Healing { group: name, .. }
+        | GroupFact::Judged { group: name, .. }
+        | GroupFact::Halted { group: name, .. }
+        | GroupFact::RolledBack { group: name }
+        | GroupFact::Stood { group: name, .. }
+        | GroupFact::Reported { group: name, .. }
         | GroupFact::Settled { group: name }) = fact;
         let Some(group) = self.by_name.get_mut(name) else { return };
         match fact {
             GroupFact::Desired { count, version, .. } => group.desire(*count, version),
             GroupFact::Resumed { .. } => group.resume(),
             GroupFact::Condemned { index, .. } => group.condemn(*index),
-            GroupFact::Stepped { member, step } => return group.begin(member, *step, next_seq),
+            GroupFact::Stepped { member, step } => {
+                touched.extend(group.health.check(member.index));
+                return group.begin(member, *step, next_seq);
+            }
+            GroupFact::RoundBegun { .. } => return group.health.begin_round(now),
+            GroupFact::RoundReached { next, .. } => {
+                group.health.cursor = *next;
+                return;
+            }
+            GroupFact::Healing { index, .. } => group.heal(*index),
+            GroupFact::Judged { is_withheld, .. } => {
+                (group.health.is_judged, group.health.is_withheld) = (true, *is_withheld);
+                return;
+            }
+            GroupFact::Halted { why, .. } => group.halted = Some(why.clone()),
+            GroupFact::RolledBack { .. } => group.roll_back(),
+            GroupFact::Stood { standing, report, .. } => {
+                group.standing = *standing;
+                return report.iter().for_each(|report| self.queue(report));
+            }
+            GroupFact::Reported { number, .. } => return drop(self.reports.remove(number)),
             GroupFact::Settled { .. } => return group.settle(),
         }
         touched.extend(group.steps());
+    }
+
+    fn queue(&mut self, report: &GroupReport) {
+        if self.reports.len() >= MOST_REPORTS
+            && let Some((&oldest, _)) = self.reports.iter().find(|(_, it)| it.group == report.group)
+        {
+            self.reports.remove(&oldest);
+        }
+        self.reports.insert(self.next_report, report.clone());
+        self.next_report += 1;
+    }
+
+    /// Returns whether the check has an outcome. Adds to `touched` the step that waited for it.
+    pub(crate) fn end_check(
+        &mut self,
+        member: &Member,
+        ending: &Ending,
+        output: &str,
+        touched: &mut Vec<Seq>,
+    ) -> bool {
+        if let Some(group) = self.by_name.get_mut(&member.group) {
+            group.end_check(member.index, ending, output);
+            touched.extend(group.step(member.index));
+        }
+        let has_outcome = !matches!(ending.reason, None | Some(Reason::Superseded));
+        self.quiet_checks += u64::from(!has_outcome);
+        has_outcome
     }
 
     pub(crate) fn configure(&mut self, rules: &Rules) {
@@ -109,8 +239,8 @@ impl Groups {
         Vec::from_iter(self.by_name.values().map(Group::derived))
     }
 
-    /// The events of all steps under way.
+    /// The events of all steps under way, checks included.
     pub(crate) fn steps(&self) -> impl Iterator<Item = Seq> {
-        self.by_name.values().flat_map(Group::steps)
+        self.by_name.values().flat_map(|it| it.steps().chain(it.health.checks.values().copied()))
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use keylane_model::{GroupRule, Member, Reason, Seq, Step, Text, stored_record};
+use keylane_model::{GroupRule, Member, Reason, Safeguard, Seq, Step, Text, stored_record};
 use serde::{Deserialize, Serialize};
 
+use super::health::Health;
 use crate::outcomes::ending::Ending;
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,11 @@ pub struct Group {
     pub halted_output: Option<String>,
     pub members: BTreeMap<u32, MemberState>,
     hosts: Hosts,
+    pub health: Health,
+    /// What failed, from a rollback that it made by itself until the next deploy.
+    pub rolled_back: Option<String>,
+    /// As its reports know it. `None` if it makes none.
+    pub standing: Option<Standing>,
 
     // These index the members, so that no step scans the group.
     /// Indexes below the count that have no member.
@@ -31,9 +37,16 @@ pub struct Group {
 
 stored_record!(
     Group { count, version, members, hosts }
-    optional { 1: settled_version, 2: halted, 3: halted_output }
+    optional { 1: settled_version, 2: halted, 3: halted_output, 4: health, 5: rolled_back, 6: standing }
     derived { absent, starting, up, outdated, stopping, failed }
 );
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    Changing,
+    Settled,
+    Halted,
+}
 
 /// Which of a group's `hosts` belongs to which index.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,20 +104,71 @@ impl Group {
         let owned: BTreeSet<&Text> = self.hosts.owned.values().collect();
         self.hosts.free = rule.hosts.iter().filter(|host| !owned.contains(host)).cloned().collect();
         self.find_outdated();
+        if rule.health.is_none() {
+            self.health.clear();
+        }
     }
 
     pub(super) fn desire(&mut self, count: u32, version: &Text) {
+        if self.is_settled() {
+            self.rolled_back = None;
+        }
+        self.unsettle();
+        self.health.healing.split_off(&count);
+        self.health.relapses.split_off(&count);
         self.absent.split_off(&count);
         self.absent.extend((self.count..count).filter(|index| !self.members.contains_key(index)));
         self.count = count;
         if self.version != *version {
             self.version = version.clone();
+            self.health.relapses.clear();
             self.find_outdated();
         }
     }
 
     pub(super) fn resume(&mut self) {
-        (self.halted, self.halted_output) = (None, None);
+        if self.halted.is_some() {
+            self.health.relapses.clear();
+            self.standing = self.standing.map(|_| Standing::Changing);
+        }
+        (self.halted, self.halted_output, self.rolled_back) = (None, None, None);
+    }
+
+    fn unsettle(&mut self) {
+        if self.standing == Some(Standing::Settled) {
+            self.standing = Some(Standing::Changing);
+        }
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        let (Some(why), Some(back)) = (&self.halted, self.settled_version.clone()) else { return };
+        let told = format!("from {}, since {why}", self.version);
+        self.desire(self.count, &back);
+        self.resume();
+        self.rolled_back = Some(told);
+    }
+
+    pub(super) fn heal(&mut self, index: u32) {
+        self.health.heal(index);
+        self.condemn(index);
+        if !Safeguard::StopFirst.holds() {
+            self.set(index, None);
+        }
+    }
+
+    /// Only a check that ran says anything, and only of a member that is still meant to be up.
+    pub(super) fn end_check(&mut self, index: u32, ending: &Ending, output: &str) {
+        self.health.checks.remove(&index);
+        if !self.up.contains(&index) || self.health.round == 0 {
+            return;
+        }
+        match ending.reason {
+            None => self.health.pass(index),
+            Some(Reason::Failed) => {
+                self.health.fail(index, ending.detail.as_deref().unwrap_or("it failed"), output);
+            }
+            Some(_) => {}
+        }
     }
 
     pub(super) fn settle(&mut self) {
@@ -122,7 +186,9 @@ impl Group {
         let (phase, condemned) = match step {
             Step::Start => (MemberPhase::Starting(seq), false),
             Step::Stop => (MemberPhase::Stopping(seq), self.members[&index].condemned),
+            Step::Check => return self.health.checks.extend([(index, seq)]),
         };
+        self.unsettle();
         if let Some(host) = &host
             && self.hosts.owned.insert(index, host.clone()).is_none()
         {
@@ -139,6 +205,10 @@ impl Group {
             None => starting.then_some(MemberPhase::Up),
             Some(Reason::Superseded) if may_have_run => Some(MemberPhase::Failed),
             Some(Reason::Superseded) => (!starting).then_some(MemberPhase::Up),
+            // It was under way when the rollback began, and says nothing about that.
+            Some(_) if starting && self.rolled_back.is_some() && member.version != self.version => {
+                Some(MemberPhase::Failed)
+            }
             Some(reason) => {
                 let step = if starting { "start" } else { "stop" };
                 let why = ending.detail.as_deref().unwrap_or(reason.as_str());
@@ -148,6 +218,11 @@ impl Group {
                 Some(MemberPhase::Failed)
             }
         };
+        if phase != Some(MemberPhase::Up) {
+            self.health.forget_results(index);
+        } else if starting && self.health.healing.remove(&index) {
+            self.health.is_judged = false;
+        }
         let condemned = member.condemned || phase == Some(MemberPhase::Failed);
         self.set(index, phase.map(|phase| MemberState { phase, condemned, ..member }));
         self.release_host(index);
@@ -171,8 +246,11 @@ impl Group {
         // The highest index leaves first, so wait for it if it is still starting.
         let extra =
             self.up.last().filter(|&top| *top >= self.count && Some(top) > self.starting.last());
-        let outdated =
-            self.outdated.first().filter(|&&low| low < self.count && self.absent.is_empty());
+        // A member that is down anyway goes before one that serves.
+        let sick = self.health.healing.iter().find(|index| self.outdated.contains(index));
+        let outdated = sick
+            .or(self.outdated.first())
+            .filter(|&&low| low < self.count && self.absent.is_empty());
         (self.failed.first().map(stop))
             .or_else(|| self.absent.first().and_then(start))
             .or_else(|| extra.or(outdated).map(stop))
@@ -213,13 +291,37 @@ impl Group {
         self.halted.is_none()
             && self.absent.is_empty()
             && self.outdated.is_empty()
+            && self.health.failing.is_empty()
             && (self.members.len(), self.up.len()) == (count, count)
     }
 
-    /// Members that are up as desired.
+    pub fn up(&self) -> &BTreeSet<u32> {
+        &self.up
+    }
+
+    /// How many members are up at each version, and not failing their checks.
+    pub fn up_by_version(&self) -> BTreeMap<Text, u32> {
+        if self.is_settled() {
+            return (self.count > 0)
+                .then(|| (self.version.clone(), self.count))
+                .into_iter()
+                .collect();
+        }
+        let mut counts = BTreeMap::new();
+        for (index, member) in &self.members {
+            if member.phase == MemberPhase::Up && !self.health.failing.contains_key(index) {
+                *counts.entry(member.version.clone()).or_default() += 1;
+            }
+        }
+        counts
+    }
+
+    /// Members that are up as desired, and not failing their checks.
     pub fn ready(&self) -> u32 {
         let extra = |set: &BTreeSet<u32>| set.len() - set.range(self.count..).count();
-        (extra(&self.up) - extra(&self.outdated)) as u32
+        let failing = self.health.failing.range(..self.count).map(|(index, _)| index);
+        let failing = failing.filter(|it| self.up.contains(it) && !self.outdated.contains(it));
+        (extra(&self.up) - extra(&self.outdated) - failing.count()) as u32
     }
 
     fn is_as_desired(&self, member: &MemberState) -> bool {

@@ -4,7 +4,7 @@ use keylane_model::{
     Body, Event, GroupRule, Input, Member, Reason, Step, Text, codec, header, text,
 };
 
-use super::all::GroupFact;
+use super::{all::GroupFact, healing, reports};
 use crate::{
     decider::Decider,
     fact::EventFact,
@@ -14,16 +14,20 @@ use crate::{
     tasks::results,
 };
 
-fn has_templated_pool(rule: &GroupRule, step: Step) -> bool {
-    !text::is_pool(match step {
-        Step::Start => &rule.start.pool,
-        Step::Stop => &rule.stop.pool,
-    })
+pub fn has_templated_pool(rule: &GroupRule, step: Step) -> bool {
+    rule.run(step).is_some_and(|run| !text::is_pool(&run.pool))
 }
 
 /// Takes every step that is due, up to the first of each group whose pool has to be rendered.
 pub fn reconcile(decider: &mut Decider) {
     for (name, rule) in &decider.state().routes().rules().clone().groups {
+        healing::judge_if_complete(decider, name, rule);
+        let group = &decider.state().groups()[name];
+        // After a rollback it is at its settled version, so a second failure leaves it halted.
+        let can_go_back = group.settled_version.as_ref().is_some_and(|it| *it != group.version);
+        if rule.rollback && group.halted.is_some() && can_go_back {
+            decider.record(GroupFact::RolledBack { group: name.clone() });
+        }
         while let Some((member, step)) =
             decider.state().groups()[name].next_step(name, rule.parallel)
             && !has_templated_pool(rule, step)
@@ -34,6 +38,7 @@ pub fn reconcile(decider: &mut Decider) {
         if group.settled_version.as_ref() != Some(&group.version) && group.is_settled() {
             decider.record(GroupFact::Settled { group: name.clone() });
         }
+        reports::review(decider, name, rule);
     }
 }
 
@@ -53,8 +58,8 @@ pub fn render_pools_again(
     let moved = state.groups().steps().filter_map(|seq| {
         let record = state.lanes().event(seq)?;
         let member = record.details().member.as_ref()?;
-        let is_start = *state.routes().name(record.route) == Step::Start.route(&member.group);
-        let step = if is_start { Step::Start } else { Step::Stop };
+        let route = state.routes().name(record.route);
+        let step = Step::ALL.into_iter().find(|step| step.route(&member.group) == *route)?;
         let rule = state.routes().rules().groups.get(&member.group)?;
         let has_host = member.host.as_deref() != Some("");
         let pool = (has_host && has_templated_pool(rule, step)).then(|| pool_of(member, step))?;
@@ -92,9 +97,10 @@ pub fn take_step(
         ..Event::default()
     };
     let input = codec::encode(&Input { event, item: None });
+    let suffix = if step == Step::Check { Step::CHECK_SUFFIX } else { "" };
     let record = Record {
         route: decider.state().routes().id(&route),
-        key: format!("{}/{}", member.group, member.index).into(),
+        key: format!("{}/{}{suffix}", member.group, member.index).into(),
         id: id.into(),
         received: decider.now,
         location: InputLocation::Journal,

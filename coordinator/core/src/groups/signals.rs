@@ -53,10 +53,11 @@ pub fn desire(
     told.extend(deploy.map(|version| format!("version {} -> {version}", group.version)));
     let changed = count != group.count || version != group.version;
     let halted = group.halted.is_some();
+    let is_held_back = halted || group.rolled_back.is_some();
     if changed {
         decider.record(GroupFact::Desired { group: name.clone(), count, version });
     }
-    let resumed = halted && deploy.is_some();
+    let resumed = is_held_back && deploy.is_some();
     if resumed {
         decider.record(GroupFact::Resumed { group: name.clone() });
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keylane_model::{
-    Attempt, Cause, Fence, Member, ObjectRef, ObjectStore, Reason, Seq, TenureId, Text, Time,
+    Attempt, Cause, Fence, Member, ObjectRef, ObjectStore, Reason, Seq, Step, TenureId, Text, Time,
     stored_record, text,
     wire::{Previous, Selection},
 };
@@ -368,6 +368,11 @@ impl Record {
     /// Whether it waits in its key's lane, as all events do but a group's steps and a join's parts.
     pub fn is_in_lane(&self) -> bool {
         !self.is_step() && !self.is_part()
+    }
+
+    /// A health check, which is a step too.
+    pub fn is_check(&self) -> bool {
+        self.is_step() && self.key.ends_with(Step::CHECK_SUFFIX)
     }
 
     pub fn is_step(&self) -> bool {

@@ -33,6 +33,8 @@ pub enum Ticket {
     },
     /// By the seq of its last part.
     Join(Seq),
+    /// A group's report, by its number.
+    Group(u64),
 }
 
 /// A complete join. Its parts' inputs must be loaded.

@@ -8,8 +8,8 @@ use std::{
 };
 
 use keylane_model::{
-    DEFAULT_POOL, NO_ROUTE, OutcomeKind, RouteRule, Rules, Step, Text, Time, codec::json::Json,
-    stored_record, wire::Capacity,
+    DEFAULT_POOL, NO_ROUTE, OutcomeKind, Protocol, RouteRule, Rules, Step, Text, Time,
+    codec::json::Json, stored_record, wire::Capacity,
 };
 use serde::{Deserialize, Serialize};
 
@@ -145,8 +145,12 @@ impl Routes {
             self.configure_route(name.clone(), rule.clone());
         }
         for (name, rule) in &rules.groups {
-            for (step, run) in [(Step::Start, &rule.start), (Step::Stop, &rule.stop)] {
-                let executor_protocol = run.executor_protocol();
+            for (step, run) in rule.runs() {
+                let executor_protocol = match step {
+                    Step::Start | Step::Stop => run.executor_protocol(),
+                    // Release 0.1 knows a member's task only as a start or a stop.
+                    Step::Check => Protocol::CURRENT,
+                };
                 let rule =
                     RouteRule { run: run.clone(), executor_protocol, ..RouteRule::default() };
                 self.configure_route(step.route(name), rule);

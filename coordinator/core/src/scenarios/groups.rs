@@ -17,7 +17,7 @@ pub fn config(group: &str) -> String {
 }
 
 /// A group that has settled at v1.
-fn settled(group: &str) -> World {
+pub fn settled(group: &str) -> World {
     let mut world = World::new(&config(group));
     world.join(0, 100);
     world.drain();

@@ -133,6 +133,10 @@ impl World {
             let plan = self.routing.plan(&event, &body_of(&event));
             self.core.admit_follow_up(draft.ticket, Arrival::inline(event, plan));
         }
+        for (ticket, event) in Vec::from_iter(self.core.state().group_reports()) {
+            let plan = self.routing.plan(&event, &body_of(&event));
+            self.core.admit_follow_up(ticket, Arrival::inline(event, plan));
+        }
         for join in Vec::from_iter(self.core.state().joins()) {
             let parts = Vec::from_iter(join.parts.into_iter().map(|(name, it)| {
                 let encoded = it.input.unwrap();

@@ -9,6 +9,7 @@ use super::{
     seats::{SeatNeed, home_slot},
 };
 use crate::{
+    groups::checks,
     lanes::{
         lane::Lane,
         record::{InputLocation, Phase, Record},
@@ -162,7 +163,13 @@ impl From<Ending> for Readiness {
 fn check_step(state: &State, record: &Record, member: &Member) -> Result<(), Readiness> {
     check_input(state, record)?;
     let group = &state.groups()[&member.group];
+    if record.is_check() {
+        return Ok(checks::is_wanted(state, record, member)?);
+    }
     group.check_step(member.index, record.is_touched())?;
+    if let Some(check) = group.health.check(member.index).filter(|_| group.halted.is_none()) {
+        return Err(Readiness::Waiting(WaitReason::Behind(check)));
+    }
     match group.halted {
         Some(_) => Err(Readiness::Waiting(WaitReason::GroupHalted)),
         None => Ok(()),

@@ -83,7 +83,7 @@ impl State {
                 }
             }
             Fact::Group(fact) => {
-                parts.groups.apply(fact, parts.lanes.last_seq().next(), &mut changes.touched);
+                parts.groups.apply(fact, now, parts.lanes.last_seq().next(), &mut changes.touched);
             }
             Fact::Incident(fact) => {
                 parts.incidents.apply(fact, &parts.routes, now);

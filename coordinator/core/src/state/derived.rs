@@ -95,6 +95,10 @@ impl State {
         let ended: u64 = self.routes().iter().map(|it| it.done + it.dead + it.skipped).sum();
         assert_eq!(ended, self.unpublished().next_number(), "P1: an outcome is missing");
         let unfinished = self.lanes().events().len() as u64;
-        assert_eq!(ended + unfinished, self.lanes().last_seq().0, "P1: an event is missing");
+        assert_eq!(
+            ended + unfinished + self.groups().quiet_checks(),
+            self.lanes().last_seq().0,
+            "P1: an event is missing"
+        );
     }
 }

@@ -68,6 +68,14 @@ impl State {
         })
     }
 
+    /// What `on_halted` and `on_settled` have yet to report, in order.
+    pub fn group_reports(&self) -> impl Iterator<Item = (Ticket, Event)> {
+        self.groups()
+            .reports()
+            .iter()
+            .map(|(&number, it)| (Ticket::Group(number), it.event(number)))
+    }
+
     /// The complete joins, in the order in which they must be admitted.
     pub fn joins(&self) -> impl Iterator<Item = JoinDraft> {
         self.lanes().marked().complete().filter_map(|last| self.join(last))

@@ -30,8 +30,11 @@ impl State {
         self.priorities.add(&record);
         let Parts { routes, dedupe, lanes, replays, .. } = &mut self.parts;
         let seq = lanes.take_seq();
-        dedupe.admit(seq, &record, routes);
-        if !record.is_part() {
+        // Checks never end, so they must leave nothing behind.
+        if !record.is_check() {
+            dedupe.admit(seq, &record, routes);
+        }
+        if !record.is_part() && !record.is_check() {
             replays.note(seq, &record, routes);
         }
         for &part in record.marks().parts.iter().filter(|_| Safeguard::JoinOnce.holds()) {
@@ -88,7 +91,13 @@ impl State {
         let Some(mut record) = self.remove(seq, changes) else { return };
         if let Some(member) = &record.details().member {
             let output = record.progress.as_ref().map_or("", |progress| &progress.last.output);
-            self.parts.groups.end_step(member, ending, record.is_touched(), output);
+            if record.is_check() {
+                if !self.parts.groups.end_check(member, ending, output, &mut changes.touched) {
+                    return;
+                }
+            } else {
+                self.parts.groups.end_step(member, ending, record.is_touched(), output);
+            }
         }
         let others = match record.marks().stage() {
             Some(Stage::Complete(last)) => self.lanes().marked().parts_of_complete(last).collect(),
@@ -213,7 +222,9 @@ impl State {
         self.priorities.remove(&record);
         routes.note_removed(record.route);
         self.inputs.release(seq, &record, &mut changes.released);
-        dedupe.end(seq, &record, in_history, routes, *now);
+        if !record.is_check() {
+            dedupe.end(seq, &record, in_history, routes, *now);
+        }
         self.touch_if_reprioritized(&record.key, priority, changes);
         Some(record)
     }

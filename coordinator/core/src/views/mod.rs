@@ -5,6 +5,7 @@ mod context;
 mod controls;
 mod crowding;
 mod events;
+mod groups;
 mod ids;
 mod limits;
 mod obstacle;

@@ -2,14 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use keylane_model::{
-    Text,
-    view::{GroupView, MemberView, PoolView, RouteView, SlotView, Status},
-};
+use keylane_model::view::{PoolView, RouteView, SlotView, Status};
 
 use super::context::Views;
 use crate::{
-    groups::group::MemberPhase,
     lanes::record::{Phase, Record},
     limits::{headroom, key::LimitKey, size::LimitSize},
     scheduler::gate::Gate,
@@ -186,36 +182,5 @@ impl Views<'_> {
         let behind = self.state.lanes().lane_of(next).waiting().skip(1).take(most);
         let behind = behind.map_while(|seq| self.state.lanes().event(seq));
         behind.take_while(|it| next.progress.is_none() && it.route == next.route).count()
-    }
-
-    pub fn group(&self, name: &Text, members: usize) -> Option<GroupView> {
-        let group = self.state.groups().get(name)?;
-        let members = group.members.iter().take(members).map(|(&index, member)| MemberView {
-            index,
-            version: member.version.clone(),
-            host: member.host.clone(),
-            state: String::from(match member.phase {
-                MemberPhase::Starting(_) => "starting",
-                MemberPhase::Up => "up",
-                MemberPhase::Stopping(_) => "stopping",
-                MemberPhase::Failed => "failed",
-            }),
-            obstacle: group.step(index).and_then(|seq| self.obstacle(seq)),
-            output: (group.step(index))
-                .and_then(|seq| self.state.lanes().event(seq)?.progress.as_ref())
-                .map(|progress| progress.last.output.clone())
-                .filter(|output| !output.is_empty()),
-        });
-        Some(GroupView {
-            name: name.clone(),
-            count: group.count,
-            version: group.version.clone(),
-            settled: group.is_settled(),
-            ready: group.ready(),
-            halted: group.halted.clone(),
-            halted_output: group.halted_output.clone(),
-            settled_version: group.settled_version.clone(),
-            members: members.collect(),
-        })
     }
 }

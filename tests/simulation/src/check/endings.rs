@@ -11,7 +11,7 @@ use keylane_model::{
     wire::{Command, Verdict},
 };
 
-use super::{Checker, Dispatch};
+use super::{Checker, Dispatch, groups::is_check};
 
 #[derive(Default)]
 pub struct Outcomes {
@@ -194,6 +194,11 @@ impl Checker {
         lane.retain(|other| *other != seq && !event.batch.contains(other));
         if lane.is_empty() {
             self.lanes.remove(&event.key);
+        }
+        if is_check(&event.route) && matches!(reason, None | Some(Reason::Superseded)) {
+            self.group.quiet_checks += 1;
+            self.finish(seq, reason);
+            return Vec::new();
         }
         [seq]
             .into_iter()

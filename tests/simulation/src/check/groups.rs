@@ -29,6 +29,11 @@ pub struct Group {
     hosts: BTreeMap<u32, Text>,
     /// Whether the last `replace` counts, which depends on what the core still calls a member.
     maybe_resumed: bool,
+    is_rolled_back: bool,
+    /// Failed checks in a row.
+    failures: BTreeMap<u32, u32>,
+    /// Checks that ended with no outcome.
+    pub quiet_checks: u64,
 }
 
 struct Existing {
@@ -39,6 +44,10 @@ struct Existing {
 
 fn is_start(route: &str) -> bool {
     route.ends_with(":start")
+}
+
+pub fn is_check(route: &str) -> bool {
+    route.ends_with(":health")
 }
 
 impl Group {
@@ -79,6 +88,28 @@ impl Group {
 
     pub fn resumed(&mut self) {
         self.halted &= !self.maybe_resumed;
+        self.is_rolled_back = false;
+    }
+
+    pub fn healing(&self, index: u32) {
+        let health = self.rule.as_ref().and_then(|rule| rule.health.as_ref());
+        let needed = health.expect("health: a replacement without checks").failures;
+        let failures = self.failures.get(&index).copied().unwrap_or(0);
+        assert!(failures >= needed, "health: member {index} is replaced after {failures} failures");
+        assert!(!self.halted, "health: member {index} is replaced while halted");
+    }
+
+    pub fn gave_up(&mut self) {
+        assert!(!self.failures.is_empty(), "health: a halt although no member fails");
+        self.halted = true;
+    }
+
+    pub fn rolled_back(&mut self) {
+        let is_asked = self.rule.as_ref().is_some_and(|rule| rule.rollback);
+        assert!(is_asked && self.halted, "rollback: nothing calls for it");
+        let back = self.settled_version.clone().expect("rollback: it has never settled");
+        assert_ne!(back, self.version, "rollback: it goes back twice");
+        (self.version, self.halted, self.is_rolled_back) = (back, false, true);
     }
 
     pub fn settled(&mut self) {
@@ -96,6 +127,12 @@ impl Group {
     pub fn dispatched(&mut self, route: &str, member: &Member) {
         let Member { index, version, host, .. } = member;
         let rule = self.rule.as_ref().expect("group: a step without a group");
+        if is_check(route) {
+            return assert!(
+                self.up.contains(index),
+                "health: member {index} is checked, but not up"
+            );
+        }
         assert!(!self.halted, "group: member {index} is acted on while halted");
         if is_start(route) {
             let listed = host.as_ref().is_none_or(|host| rule.hosts.contains(host));
@@ -114,7 +151,13 @@ impl Group {
 
     pub fn step_ended(&mut self, route: &str, member: &Member, reason: Option<Reason>) {
         match reason {
+            None if is_check(route) => drop(self.failures.remove(&member.index)),
+            Some(Reason::Failed) if is_check(route) => {
+                *self.failures.entry(member.index).or_default() += 1;
+            }
+            Some(_) if is_check(route) => {}
             None if is_start(route) => {
+                self.failures.remove(&member.index);
                 self.up.insert(member.index);
                 self.taken_down.remove(&member.index);
             }
@@ -124,6 +167,8 @@ impl Group {
                 self.taken_down.remove(&member.index);
             }
             Some(Reason::Superseded) => {}
+            Some(_) if is_start(route) && self.is_rolled_back && member.version != self.version => {
+            }
             Some(_) => self.halted = true,
         }
     }
@@ -131,6 +176,10 @@ impl Group {
     pub fn action_started(&mut self, action: &Action) {
         let Some(member) = &action.member else { return };
         let existing = self.members.get_mut(&member.index);
+        if is_check(&action.route) {
+            let is_up = existing.is_some_and(|it| it.healthy && it.member == *member);
+            return assert!(is_up, "health: {member:?} is checked while it starts or stops");
+        }
         if !is_start(&action.route) {
             if let Some(existing) = existing {
                 assert_eq!(existing.member, *member, "group: a stop names another member");
@@ -148,7 +197,7 @@ impl Group {
     }
 
     pub fn action_succeeded(&mut self, action: &Action) {
-        let Some(member) = &action.member else {
+        let Some(member) = action.member.as_ref().filter(|_| !is_check(&action.route)) else {
             return;
         };
         match is_start(&action.route) {

@@ -34,7 +34,7 @@ use keylane_core::{
     journal::{Follower, Snapshot},
 };
 use keylane_model::{
-    Cause, Fence, Member, RouteRule, Rules, Seq, Step, TenureId, Text, Time, subjects::Asset,
+    Cause, Fence, Member, RouteRule, Rules, Seq, TenureId, Text, Time, subjects::Asset,
     wire::Command,
 };
 
@@ -320,6 +320,18 @@ impl Checker {
                 self.intake.note_cleared(self.outcomes.of(*seq));
             }
             Fact::Group(GroupFact::Resumed { .. }) => self.group.resumed(),
+            Fact::Group(GroupFact::Healing { index, .. }) => {
+                self.group.healing(*index);
+                self.reach("healed");
+            }
+            Fact::Group(GroupFact::Halted { .. }) => self.group.gave_up(),
+            Fact::Group(GroupFact::RolledBack { .. }) => {
+                self.group.rolled_back();
+                self.reach("rolled back");
+            }
+            Fact::Group(GroupFact::Judged { is_withheld: true, .. }) => {
+                self.reach("healing withheld")
+            }
             Fact::Group(GroupFact::Settled { .. }) => self.group.settled(),
             _ => {}
         }
@@ -398,7 +410,7 @@ impl Checker {
             }
         }
         for (name, group) in &rules.groups {
-            for (step, run) in [(Step::Start, &group.start), (Step::Stop, &group.stop)] {
+            for (step, run) in group.runs() {
                 let rule = RouteRule { run: run.clone(), ..RouteRule::default() };
                 self.routes.insert(step.route(name), rule);
             }

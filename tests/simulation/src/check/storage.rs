@@ -114,7 +114,8 @@ impl Checker {
         self.arrivals.kept_the_ingest_s_order();
         let outcomes = state.routes().iter().map(|route| route.done + route.dead + route.skipped);
         let counts = (outcomes.sum::<u64>(), state.unpublished().published().count);
-        assert_eq!(counts, (self.admitted(), self.admitted()), "P1: miscounted");
+        let expected = self.admitted() - self.group.quiet_checks;
+        assert_eq!(counts, (expected, expected), "P1: miscounted");
         for shown in &status.routes {
             let route = state.routes().iter().find(|route| route.name == shown.route);
             let counts = route.map(|route| (route.done, route.dead, route.skipped));

@@ -26,6 +26,13 @@ pub fn handlers(plan: &Plan, machine: usize, calls: &Calls) -> Handlers {
             Habits { failing: 100, slow: 0, long_output: 100 }
         } else if strain == Strain::Downtime && DOWNTIME.contains(&now) {
             Habits { failing: 100, slow: 0, long_output: 0 }
+        } else if now < STORM
+            && task.route().ends_with(":start")
+            && task.version() != Some("v1")
+            && task.index() == Some(0)
+        {
+            // Releases that often fail, so that some are rolled back.
+            Habits { failing: 70, slow: 0, long_output: 0 }
         } else if strain == Strain::BusyKeys && now < STORM {
             Habits { failing: habits.failing / 8, slow: habits.slow / 10, long_output: 0 }
         } else if now < STORM && strain != Strain::Failures && !strain.is_crowd() {

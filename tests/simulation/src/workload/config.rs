@@ -13,6 +13,7 @@ pub const HANDLER: &str = "act";
 /// A source that has no route until the storm is over.
 pub const MISSPELT: &str = "nowhere";
 
+const HEALTH: &str = r#"health = { handler = "act", every = "1s", failures = 1 }"#;
 const TENANT: &str = r#"tenant = "t{{ body.owner | default(0) }}""#;
 const WEIGHED_TENANT: &str = concat!(
     r#"tenant = "t{{ body.owner | default(0) }}""#,
@@ -183,7 +184,9 @@ pub fn files(strain: Strain, dice: &mut Dice) -> Files {
     }
     let second = format!("{top}{limits}{}{}", routes.concat(), group.replace("\"h1\"", "\"h9\""));
     let mends = strain == Strain::Misspelling || dice.percent(10);
-    let last = first.clone() + &if mends { route("found", MISSPELT, &[]) } else { String::new() };
+    // Checks never end, so a run comes to rest only without them.
+    let last = first.replace(HEALTH, "")
+        + &if mends { route("found", MISSPELT, &[]) } else { String::new() };
     Files { first, second, last }
 }
 
@@ -239,12 +242,17 @@ fn group(dice: &mut Dice) -> String {
     let step = format!(
         r#"{{ handler = "{HANDLER}", attempts = 2, backoff = {{ min = "100ms" }}{pool} }}"#
     );
+    let (min, count, parallel) = (dice.within(0..2), dice.within(1..5), dice.within(1..4));
+    let health = if (count + parallel) % 2 == 0 { HEALTH } else { "" };
+    let on_failure = if (min + parallel) % 3 != 0 { "rollback" } else { "halt" };
     format!(
         r#"[groups.{GROUP}]
-min = {}
+min = {min}
 max = 5
-count = {}
-parallel = {}
+count = {count}
+parallel = {parallel}
+on_failure = "{on_failure}"
+{health}
 {hosts}
 start = {step}
 stop = {step}
@@ -254,9 +262,6 @@ scale_by = "body.scale"
 [routes.deploy]
 group = "{GROUP}"
 deploy = "v{{{{ body.value }}}}"
-"#,
-        dice.within(0..2),
-        dice.within(1..5),
-        dice.within(1..4),
+"#
     )
 }

@@ -2,11 +2,13 @@
 
 use super::actions::{ActionKeys, RunKeys};
 use crate::file::{
-    table::{joined_table, tables},
-    types::{Count, List, Required, Scalar, Text},
+    table::{choices, joined_table, tables},
+    types::{Count, Duration, List, Required, Scalar, Text},
 };
 
 const MEMBERS: u32 = 100_000;
+/// A day, in milliseconds.
+const LONGEST_EVERY: u64 = 24 * 3600 * 1000;
 
 tables! {
     struct GroupKeys {
@@ -26,6 +28,33 @@ tables! {
         start: Required<StepKeys>,
         /// The action that stops a member.
         stop: Required<StepKeys>,
+        /// The action that checks a member. One that keeps failing it is replaced.
+        health: HealthKeys,
+        /// rollback: a failed rollout goes back to the last settled version. Default: halt.
+        on_failure: GroupFailureChoice,
+        /// The source that is told when the group halts.
+        on_halted: Text,
+        /// The source that is told when the group has settled after a change.
+        on_settled: Text,
+    }
+
+    struct CheckKeys {
+        /// The time from one round of checks to the next. Default: 10s.
+        every: Duration<10, LONGEST_EVERY>,
+        /// Failed checks in a row after which a member is replaced. Default: 3.
+        failures: Count<1, 1000>,
+    }
+}
+
+choices! {
+    enum GroupFailureChoice { Halt = "halt", Rollback = "rollback" }
+}
+
+joined_table! {
+    struct HealthKeys {
+        check: CheckKeys,
+        run: RunKeys,
+        action: ActionKeys,
     }
 }
 

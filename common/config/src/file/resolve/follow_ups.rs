@@ -57,7 +57,7 @@ impl Resolver<'_> {
         Some(FollowUpRule { send, key, ..self.to_source(&keys.source, keys.source.text()?) })
     }
 
-    fn to_source(&self, key: &Location, source: &str) -> FollowUpRule {
+    pub(super) fn to_source(&self, key: &Location, source: &str) -> FollowUpRule {
         let routes = self.top.routes.items();
         let sources = || routes.iter().flat_map(sources_of);
         if sources().all(|own| own != source) {

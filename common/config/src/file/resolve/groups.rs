@@ -1,22 +1,29 @@
 //! `[groups.*]`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use keylane_model::{GroupRule, RunRule, Step, Text, text};
+use keylane_model::{GroupRule, HealthRule, RunRule, Step, Text, text};
 
 use super::{resolver::Resolver, runs::complete_action, templates::ScopeKind};
 use crate::{
     file::{
         entry::{Entry, Location},
-        keys::{GroupKeys, StepKeys},
+        keys::{GroupFailureChoice, GroupKeys, HealthKeys, StepKeys},
     },
     resolved::Config,
 };
+
+const DEFAULT_EVERY: Duration = Duration::from_secs(10);
+/// A stop waits for its member's check, and a member that hangs must be noticed.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Resolver<'_> {
     pub(super) fn group(&self, at: &Location, group: &GroupKeys, config: &mut Config) {
         let start = self.step(&group.start, Step::Start.route(&at.name), config);
         let stop = self.step(&group.stop, Step::Stop.route(&at.name), config);
+        let health = self.health(&group.health, Step::Check.route(&at.name), config);
+        let [on_halted, on_settled] = [&group.on_halted, &group.on_settled]
+            .map(|key| Some(self.to_source(key, key.text()?).source));
         let hosts = self.hosts(group.hosts.items());
         let version = group.version.text().unwrap_or("v1");
         if !text::is_key(version) {
@@ -34,7 +41,21 @@ impl Resolver<'_> {
         }
         let parallel = group.parallel.get().unwrap_or(1);
         let version = version.into();
-        let rule = GroupRule { min, max, count, version, hosts, parallel, start, stop };
+        let rollback = group.on_failure.get() == Some(GroupFailureChoice::Rollback);
+        let rule = GroupRule {
+            min,
+            max,
+            count,
+            version,
+            hosts,
+            parallel,
+            start,
+            stop,
+            health,
+            rollback,
+            on_halted,
+            on_settled,
+        };
         config.rules.groups.insert(at.name.as_str().into(), rule);
     }
 
@@ -47,6 +68,34 @@ impl Resolver<'_> {
         }
         self.process_keys(&keys.run, &keys.action);
         self.run(&keys.run, idempotent, ScopeKind::Member)
+    }
+
+    fn health(
+        &self,
+        health: &Entry<HealthKeys>,
+        route: Text,
+        config: &mut Config,
+    ) -> Option<HealthRule> {
+        let (keys, idempotent) = (health.value()?, true);
+        for key in [&*keys.run.attempts, &keys.run.backoff] {
+            self.refuse(key, "`health`", "a check is tried once; use `failures` and `every`");
+        }
+        if let Some(kind) = self.action(health, &keys.action, None, ScopeKind::Member) {
+            let mut action = complete_action(kind, &keys.run, idempotent);
+            action.timeout = Some(keys.run.timeout.get().unwrap_or(CHECK_TIMEOUT));
+            // The output of passing checks would push that of real work out of the logs.
+            action.log = action.log.filter(|_| keys.run.log.is_given());
+            config.actions.insert(route, action);
+        }
+        self.process_keys(&keys.run, &keys.action);
+        Some(HealthRule {
+            run: RunRule {
+                attempts: Some(1),
+                ..self.run(&keys.run, idempotent, ScopeKind::Member)
+            },
+            every: keys.check.every.get().unwrap_or(DEFAULT_EVERY),
+            failures: keys.check.failures.get().unwrap_or(3),
+        })
     }
 
     fn max(&self, at: &Location, group: &GroupKeys) -> Option<u32> {

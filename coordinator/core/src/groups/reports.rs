@@ -1,0 +1,68 @@
+//! `on_halted` and `on_settled`: one report each time that a group comes to stand so.
+
+use keylane_model::{Body, Event, GroupRule, Text, follow_up, header};
+use serde_json::json;
+
+use super::{
+    all::{GroupFact, GroupReport},
+    group::Standing,
+};
+use crate::decider::Decider;
+
+pub fn review(decider: &mut Decider, name: &Text, rule: &GroupRule) {
+    let group = &decider.state().groups()[name];
+    let standing = match group.standing {
+        _ if rule.reports_to().next().is_none() => None,
+        _ if group.halted.is_some() => Some(Standing::Halted),
+        _ if group.is_settled() => Some(Standing::Settled),
+        // A failed check alone changes nothing.
+        known => known.or(Some(Standing::Changing)),
+    };
+    if standing == group.standing {
+        return;
+    }
+    let (word, source) = match standing {
+        Some(Standing::Halted) => ("halted", rule.on_halted.as_ref()),
+        // It is no news if it had settled before anybody asked to be told.
+        Some(Standing::Settled) => ("settled", group.standing.and(rule.on_settled.as_ref())),
+        Some(Standing::Changing) | None => ("changing", None),
+    };
+    let report = source.map(|source| {
+        let body = json!({
+            "group": name,
+            "outcome": word,
+            "count": group.count,
+            "version": group.version,
+            "up": group.up_by_version(),
+            "detail": group.halted,
+            "output": group.halted_output,
+            "rolled_back": group.rolled_back,
+            "since": decider.now,
+        });
+        GroupReport {
+            group: name.clone(),
+            source: source.clone(),
+            at: decider.now,
+            body: body.to_string(),
+        }
+    });
+    decider.record(GroupFact::Stood { group: name.clone(), standing, report });
+}
+
+impl GroupReport {
+    /// Its time keeps the id apart from those of a journal that was lost.
+    pub fn event(&self, number: u64) -> Event {
+        Event {
+            source: self.source.to_string(),
+            id: format!("{}@{}:{number}", self.group, self.at.0),
+            key: Some(self.group.to_string()),
+            headers: vec![
+                (header::CONTENT_TYPE.into(), "application/json".into()),
+                (follow_up::GROUP.into(), self.group.to_string()),
+            ],
+            body: Body::Inline(self.body.clone().into()),
+            received: self.at,
+            ..Event::default()
+        }
+    }
+}
