@@ -86,8 +86,12 @@ fn given_seeds() {
 
 /// Tries seeds until one fails with every one of `words`. On some, another promise breaks first.
 fn is_caught(sabotage: Safeguard, strain: Strain, words: &[&str]) {
+    is_caught_from(0, sabotage, strain, words);
+}
+
+fn is_caught_from(first: u64, sabotage: Safeguard, strain: Strain, words: &[&str]) {
     let options = Options { sabotage: Some(sabotage), ..Options::default() };
-    let seeds = (0..).filter(|&seed| Strain::of(seed) == strain).take(SEEDS as usize);
+    let seeds = (first..).filter(|&seed| Strain::of(seed) == strain).take(SEEDS as usize);
     let mut failures = seeds.filter_map(|seed| run(seed, options).err());
     let caught = failures.find(|it| words.iter().all(|word| it.message.contains(word)));
     println!("{}", caught.unwrap_or_else(|| panic!("no seed fails with {words:?}")));
@@ -170,5 +174,6 @@ fn a_key_that_is_stuck_in_silence_is_caught() {
 
 #[test]
 fn a_second_member_on_one_index_is_caught() {
-    is_caught(Safeguard::StopFirst, Strain::Ordinary, &["gets a second member"]);
+    // Few seeds replace a member, so the search begins at one that does.
+    is_caught_from(113, Safeguard::StopFirst, Strain::Ordinary, &["gets a second member"]);
 }
