@@ -63,7 +63,7 @@ async fn consumers(
 
 /// Makes a stream for actions to publish to, and returns a subject of it. It is in memory, since on
 /// a broker that syncs, a sync for each action would be all that is measured.
-pub async fn plain_stream(rig: &Rig) -> Result<String> {
+pub async fn memory_stream(rig: &Rig) -> Result<String> {
     consumers(rig, StorageType::Memory, 0, 0).await?;
     Ok(subject(&rig.broker, 0))
 }
@@ -145,7 +145,7 @@ pub async fn relay_latencies(rig: &Rig, count: u64, pause: Duration) -> Result<V
 
 /// Requests a second through an HTTP server that makes one acked publish for each.
 pub async fn bare_ingest(rig: &mut Rig, events: &EventRange, connections: u64) -> Result<f64> {
-    plain_stream(rig).await?;
+    consumers(rig, StorageType::File, 0, 0).await?;
     let addr = rig.start(Role::BareIngest).await?.address()?;
     let start = Instant::now();
     load::post(addr, connections, events, |_, _| "/".into()).await?;

@@ -168,7 +168,7 @@ impl Case {
                     let addr = rig.start(Role::Target).await?.address()?;
                     format!("http = {{ url = 'http://{addr}/' }}")
                 } else {
-                    format!("publish = {{ subject = '{}' }}", baseline::plain_stream(rig).await?)
+                    format!("publish = {{ subject = '{}' }}", baseline::memory_stream(rig).await?)
                 };
                 let load = Load { concurrency: CONCURRENCY, ..*load };
                 let events = events(if self.syncs() { 20_000 } else { 50_000 });
