@@ -2,7 +2,8 @@
 # Installs Keylane in each documented way, and has each copy run an event from an empty folder.
 #
 # The arguments choose among: dist path git package. `git` installs the last commit.
-# The installs are debug builds that share target/, unless PROFILE=release.
+# The installs are unoptimized builds, unless PROFILE=release. They compile at the lowest priority and
+# outside target/, so this can run beside the tests.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/lib.sh
@@ -17,6 +18,13 @@ unset KEYLANE_CONFIG NATS_URL
 stop_dev() { [ -z "${dev:-}" ] || { kill "$dev" && wait "$dev"; }; }
 clean_up() { stop_dev; }
 make_scratch
+
+# In a folder that it has used before, `cargo package` verifies against that run's copy of our crates.
+export CARGO_TARGET_DIR="$scratch/target" CARGO_INCREMENTAL=0
+cat >"$scratch/profile.toml" <<'TOML'
+profile.dev = { debug = false, package."*".opt-level = 0 }
+TOML
+cargo() { nice -n 19 cargo "$@" --config "$scratch/profile.toml"; }
 
 # run_an_event KEYLANE
 run_an_event() {
@@ -41,7 +49,7 @@ run_an_event() {
 install_by_cargo() {
     root=$scratch/$1
     shift
-    cargo install --profile "$profile" --target-dir "$target" --root "$root" "$@"
+    cargo install --profile "$profile" --root "$root" "$@"
     run_an_event "$root/bin/keylane"
 }
 
@@ -49,7 +57,8 @@ install_by_cargo() {
 for way in "$@"; do
     case $way in
     dist)
-        archive=$(make --silent --no-print-directory dist PROFILE="$profile")
+        archive=$(nice -n 19 make --silent --no-print-directory dist PROFILE="$profile" \
+            CARGO="cargo --config $scratch/profile.toml")
         mkdir "$scratch/dist"
         tar -xzf "$archive" -C "$scratch/dist" --strip-components 1
         for file in LICENSE-APACHE LICENSE-MIT completions/keylane.bash man/keylane.1; do
@@ -59,11 +68,7 @@ for way in "$@"; do
         ;;
     path) install_by_cargo path --locked --path . ;;
     git) install_by_cargo git --locked --git "file://$PWD" --rev "$(git rev-parse HEAD)" ;;
-    package)
-        # In a folder that it has used before, cargo verifies against that run's copy of our crates.
-        cargo package --locked --workspace --allow-dirty --target-dir "$scratch/package" \
-            --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
-        ;;
+    package) cargo package --locked --workspace --allow-dirty ;;
     *) fail "usage: $0 [dist] [path] [git] [package]" ;;
     esac
 done
