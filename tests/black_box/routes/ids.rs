@@ -46,7 +46,7 @@ async fn ids_in_segments_are_exact_through_merges_and_a_takeover() {
     rig.wait_for_outcomes(3000, |_| true).await;
     // Thirty segments of each table were sealed, and most of them are gone again.
     eventually("segments to be merged", || async {
-        let count = blocks(&rig).await.len();
+        let count = blocks(&rig).await.iter().filter(|it| it.ends_with(".block.0")).count();
         if (2..30).contains(&count) { Ok(()) } else { Err(count) }
     })
     .await;
