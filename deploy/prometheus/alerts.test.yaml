@@ -195,3 +195,16 @@ tests:
         exp_alerts:
           - exp_labels: {job: k, severity: warning}
             exp_annotations: {summary: "Events have awaited approval for an hour, and hold their keys."}
+
+  - name: members that keep failing raise an alert, and one that is soon replaced does not
+    interval: 1m
+    input_series:
+      - {series: 'keylane_group_failing_members{job="k", group="db"}', values: 3x10}
+      - {series: 'keylane_group_failing_members{job="k", group="web"}', values: 0x4 1x2 0x3}
+    alert_rule_test:
+      - {alertname: KeylaneGroupUnhealthy, eval_time: 4m, exp_alerts: []}
+      - alertname: KeylaneGroupUnhealthy
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: k, group: db, severity: warning}
+            exp_annotations: {summary: "Members of the group db keep failing their checks."}

@@ -123,6 +123,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A failure has halted the group {{ $labels.group }}."
+      - alert: KeylaneGroupUnhealthy
+        expr: max by (job, namespace, group) (keylane_group_failing_members) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Members of the group {{ $labels.group }} keep failing their checks."
       - alert: KeylaneLeasesLost
         expr: >-
           sum by (job, namespace) (max_over_time(keylane_incidents_total{kind="lease_lost"}[15m])

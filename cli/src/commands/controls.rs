@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use keylane_model::{
-    Text,
+    Seq, Text,
     view::Reply,
     wire::{Awaiting, Command, Selection, Settlement, Target},
 };
@@ -85,6 +85,9 @@ pub struct DecideArgs {
     /// The event's id; where several have it, the flags say which
     #[arg(value_parser = args::key)]
     id: Text,
+    /// Only the event with this seq, and never a later one with the same id
+    #[arg(long, value_name = "SEQ")]
+    seq: Option<u64>,
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
@@ -93,7 +96,14 @@ pub struct DecideArgs {
 
 impl DecideArgs {
     fn command(self, command: impl FnOnce(Awaiting) -> Command) -> (Command, ControlFlags) {
-        (command(Awaiting { id: self.id, selection: self.select.into(), seq: None }), self.flags)
+        (
+            command(Awaiting {
+                id: self.id,
+                selection: self.select.into(),
+                seq: self.seq.map(Seq),
+            }),
+            self.flags,
+        )
     }
 }
 

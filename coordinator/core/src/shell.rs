@@ -1,15 +1,17 @@
 //! Texts in the commands that views and reports suggest.
 
-use keylane_model::DedupeRule;
+use keylane_model::{DedupeRule, Seq};
 
 use crate::{lanes::record::Record, rules::route::Route};
 
-/// The command that approves the event, which is of this route.
-pub fn approve(record: &Record, route: &Route) -> String {
+/// The command that approves the event, which is of this route. Its seq keeps the command from
+/// approving a later event that has the same id.
+pub fn approve(seq: Seq, record: &Record, route: &Route) -> String {
     let (id, mut flags) = (argument(&record.id), flag("route", &route.name));
     if route.rule.dedupe != DedupeRule::Route {
         flags = format!("{flags} {}", flag("key", &record.key));
     }
+    flags = format!("{flags} --seq {}", seq.0);
     match id.starts_with("-- ") {
         true => format!("keylane approve {flags} {id}"),
         false => format!("keylane approve {id} {flags}"),

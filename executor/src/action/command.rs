@@ -7,9 +7,9 @@ use std::{
 };
 
 use keylane_config::template::action::Value;
-use keylane_model::{limits::OUTPUT_BYTES, text, wire::Verdict};
+use keylane_model::{Step, limits::OUTPUT_BYTES, text, wire::Verdict};
 use rustix::io::Errno;
-use tracing::info;
+use tracing::{debug, info};
 
 use super::{
     budget::Reservation,
@@ -77,13 +77,12 @@ impl Command<'_> {
             is_worker: false,
         };
 
-        info!(
-            route = &*task.route,
-            key = &*task.key,
-            id = &*task.id,
-            attempt = task.attempt,
-            "action started"
-        );
+        let (route, key, id, attempt) = (&*task.route, &*task.key, &*task.id, task.attempt);
+        if route.ends_with(Step::CHECK_SUFFIX) {
+            debug!(route, key, id, attempt, "action started");
+        } else {
+            info!(route, key, id, attempt, "action started");
+        }
         let mut stop_reason = StopReason::Aborted;
         let stop = async {
             stop_reason = stops.asked_to_stop().await;

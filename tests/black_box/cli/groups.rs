@@ -1,6 +1,6 @@
 //! The `group` commands.
 
-use keylane_tests::{Answer, Pipeline, eventually};
+use keylane_tests::{Answer, Broker, Pipeline, eventually};
 use serde_json::{Value, json};
 
 use super::running;
@@ -106,6 +106,11 @@ async fn a_group_rolls_back_tells_of_it_and_shows_what_is_really_up() {
     gate.open();
     settled(&pipeline).await;
 
+    eventually("the version to pass a check", || async {
+        let group = pipeline.json(&["group", "status", "db"]).await;
+        group["members"][0]["health"]["state"] == "passing"
+    })
+    .await;
     refuse(&["/health"]);
     eventually("the check to be in doubt", || async {
         let group = pipeline.json(&["group", "status", "db"]).await;
@@ -114,4 +119,21 @@ async fn a_group_rolls_back_tells_of_it_and_shows_what_is_really_up() {
     .await;
     pipeline.run(&["group", "status", "db"]).await.says("unhealthy").says("up, failing");
     pipeline.run(&["status"]).await.says("3 failing members").says("none is replaced");
+}
+
+#[tokio::test]
+async fn a_check_that_passes_is_not_logged() {
+    let config = "[groups.db]\ncount = 1\nmax = 1\nstart.exec = ['true']\nstop.exec = ['true']
+                  health = { exec = ['true'], every = '200ms' }";
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), config).await;
+    let (_, executor) = tokio::join!(pipeline.coordinator(), pipeline.executor("first"));
+    eventually("a check to pass", || async {
+        let group = pipeline.json(&["group", "status", "db"]).await;
+        group["members"][0]["health"]["state"] == "passing"
+    })
+    .await;
+    executor.logged("action started").await;
+    let mut routes = executor.logs("action ").into_iter().map(|log| log.fields["route"].clone());
+    assert!(routes.all(|route| route == "db:start"), "{}", executor.stderr());
 }

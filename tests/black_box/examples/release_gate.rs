@@ -18,7 +18,7 @@ async fn a_release_waits_for_both_webhooks_and_production_for_a_person() {
     let asked = lines(&pipeline, "chat.log", 1).await.remove(0);
     assert_eq!(
         asked,
-        "prod/shop: approval, run `keylane approve c0ffee@release:3 --route release`"
+        "prod/shop: approval, run `keylane approve c0ffee@release:3 --route release --seq 4`"
     );
     pipeline.run(&["why", "staging/shop"]).await.expect(0).says("missing: ci").says("until");
     pipeline.run(&["why", "prod/shop"]).await.expect(0).says("keylane approve c0ffee@release:3");
@@ -26,6 +26,7 @@ async fn a_release_waits_for_both_webhooks_and_production_for_a_person() {
 
     hook("ci", "staging/shop").await;
     assert_eq!(lines(&pipeline, "deploys.log", 1).await, ["deployed shop:c0ffee to staging/shop"]);
+    pipeline.run(&["approve", "c0ffee@release:3", "--seq", "99"]).await.expect(1).says("seq 99");
     pipeline.run(&["approve", "ci-prod/shop-c0ffee", "--reason", "looks fine"]).await.expect(0);
     assert_eq!(lines(&pipeline, "deploys.log", 2).await[1], "deployed shop:c0ffee to prod/shop");
     assert_eq!(lines(&pipeline, "chat.log", 3).await[2], "prod/shop: released");

@@ -89,7 +89,8 @@ pub fn check(
     }
     compared?;
     if let (Some(rule), Some(signal)) = (&rule.signal, &values.signal) {
-        return Err(signals::signal(decider, &rule.group, signal));
+        let cause = record.lineage(decider.state().lanes().last_seq().next(), &name);
+        return Err(signals::signal(decider, &rule.group, signal, cause));
     }
 
     if let Some(pool) = values.pool {

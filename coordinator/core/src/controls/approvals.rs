@@ -75,7 +75,10 @@ fn find<'a>(state: &'a State, named: &Awaiting, now: Time) -> Result<(Seq, &'a R
         });
         return Err(match approver {
             Some(name) => format!("{name} has already approved {id:?}; `keylane cancel` stops it"),
-            None => format!("no event with the id {id:?} awaits approval; see `keylane status`"),
+            None => {
+                let seq = wanted.map(|seq| format!(" and the seq {}", seq.0)).unwrap_or_default();
+                format!("no event with the id {id:?}{seq} awaits approval; see `keylane status`")
+            }
         });
     };
     // Of events that nothing tells apart, such as two replays, the older is taken.

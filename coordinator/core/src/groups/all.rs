@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keylane_model::{Member, Reason, Rules, Seq, Step, Text, Time, stored_record};
+use keylane_model::{Cause, Member, Reason, Rules, Seq, Step, Text, Time, stored_record};
 use serde::{Deserialize, Serialize};
 
 use super::group::{Group, Standing};
@@ -48,7 +48,7 @@ pub enum GroupFact {
         group: Text,
         is_withheld: bool,
     },
-    /// By a member that replacing does not help.
+    /// By a member that fails its checks, where replacing it would not help.
     Halted {
         group: Text,
         why: String,
@@ -67,6 +67,21 @@ pub enum GroupFact {
         group: Text,
         number: u64,
     },
+    /// What changed it last: a signal with this lineage, or a command.
+    Caused {
+        group: Text,
+        cause: Option<Cause>,
+    },
+    /// The member's check is paused, so its failures no longer count.
+    Excused {
+        group: Text,
+        index: u32,
+    },
+    /// Its settled version fails without ever having passed, so `back` counts as settled again.
+    Disproved {
+        group: Text,
+        back: Text,
+    },
 }
 
 /// What `on_halted` or `on_settled` has to say.
@@ -77,9 +92,10 @@ pub struct GroupReport {
     pub at: Time,
     /// JSON.
     pub body: String,
+    pub cause: Option<Cause>,
 }
 
-stored_record!(GroupReport { group, source, at, body });
+stored_record!(GroupReport { group, source, at, body } optional { 1: cause });
 
 /// Past this many reports that wait for intake, a group's new one replaces its oldest.
 const MOST_REPORTS: usize = 256;
@@ -153,6 +169,9 @@ impl Groups {
         | GroupFact::RolledBack { group: name }
         | GroupFact::Stood { group: name, .. }
         | GroupFact::Reported { group: name, .. }
+        | GroupFact::Caused { group: name, .. }
+        | GroupFact::Excused { group: name, .. }
+        | GroupFact::Disproved { group: name, .. }
         | GroupFact::Settled { group: name }) = fact;
         let Some(group) = self.by_name.get_mut(name) else { return };
         match fact {
@@ -177,10 +196,16 @@ impl Groups {
             GroupFact::RolledBack { .. } => group.roll_back(),
             GroupFact::Stood { standing, report, .. } => {
                 group.standing = *standing;
+                group.is_rollback_told |= *standing == Some(Standing::Settled);
                 return report.iter().for_each(|report| self.queue(report));
             }
             GroupFact::Reported { number, .. } => return drop(self.reports.remove(number)),
             GroupFact::Settled { .. } => return group.settle(),
+            GroupFact::Caused { cause, .. } => return group.cause.clone_from(cause),
+            GroupFact::Excused { index, .. } => return group.health.forget_results(*index),
+            GroupFact::Disproved { back, .. } => {
+                (group.settled_version, group.health.fallback) = (Some(back.clone()), None);
+            }
         }
         touched.extend(group.steps());
     }
@@ -215,6 +240,11 @@ impl Groups {
     pub(crate) fn configure(&mut self, rules: &Rules) {
         for (name, rule) in &rules.groups {
             self.by_name.entry(name.clone()).or_insert_with(|| Group::new(rule)).configure(rule);
+        }
+        for (name, group) in &mut self.by_name {
+            if !rules.groups.contains_key(name) {
+                group.health.clear();
+            }
         }
     }
 

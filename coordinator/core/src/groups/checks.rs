@@ -43,6 +43,7 @@ pub fn take_due(decider: &mut Decider, pool_of: impl Fn(&Member, Step) -> Result
             continue;
         }
         if group.health.cursor.is_none() {
+            healing::excuse_paused(decider, name);
             // Some checks of the last round may never run, and must not put off its judgement.
             healing::judge(decider, name, rule);
             decider.record(GroupFact::RoundBegun { group: name.clone() });

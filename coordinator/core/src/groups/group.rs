@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use keylane_model::{GroupRule, Member, Reason, Safeguard, Seq, Step, Text, stored_record};
+use keylane_model::{Cause, GroupRule, Member, Reason, Safeguard, Seq, Step, Text, stored_record};
 use serde::{Deserialize, Serialize};
 
 use super::health::Health;
@@ -23,6 +23,10 @@ pub struct Group {
     pub rolled_back: Option<String>,
     /// As its reports know it. `None` if it makes none.
     pub standing: Option<Standing>,
+    /// It has settled since its last rollback, which is therefore no news.
+    pub is_rollback_told: bool,
+    /// The lineage of the signal that last changed it, which its reports pass on.
+    pub cause: Option<Cause>,
 
     // These index the members, so that no step scans the group.
     /// Indexes below the count that have no member.
@@ -37,7 +41,10 @@ pub struct Group {
 
 stored_record!(
     Group { count, version, members, hosts }
-    optional { 1: settled_version, 2: halted, 3: halted_output, 4: health, 5: rolled_back, 6: standing }
+    optional {
+        1: settled_version, 2: halted, 3: halted_output, 4: health, 5: rolled_back, 6: standing,
+        7: is_rollback_told, 8: cause,
+    }
     derived { absent, starting, up, outdated, stopping, failed }
 );
 
@@ -145,10 +152,12 @@ impl Group {
         let told = format!("from {}, since {why}", self.version);
         self.desire(self.count, &back);
         self.resume();
-        self.rolled_back = Some(told);
+        (self.rolled_back, self.is_rollback_told) = (Some(told), false);
     }
 
     pub(super) fn heal(&mut self, index: u32) {
+        // No signal asked for this, so what it leads to begins a new chain.
+        self.cause = None;
         self.health.heal(index);
         self.condemn(index);
         if !Safeguard::StopFirst.holds() {
@@ -163,7 +172,12 @@ impl Group {
             return;
         }
         match ending.reason {
-            None => self.health.pass(index),
+            None => {
+                self.health.pass(index);
+                if self.settled_version.as_ref() == Some(&self.members[&index].version) {
+                    self.health.fallback = None;
+                }
+            }
             Some(Reason::Failed) => {
                 self.health.fail(index, ending.detail.as_deref().unwrap_or("it failed"), output);
             }
@@ -172,7 +186,10 @@ impl Group {
     }
 
     pub(super) fn settle(&mut self) {
-        self.settled_version = Some(self.version.clone());
+        let before = self.settled_version.replace(self.version.clone());
+        let is_unproven = self.health.round > 0 && self.health.passed.is_empty();
+        let fallback = self.health.fallback.take().or(before);
+        self.health.fallback = fallback.filter(|it| is_unproven && *it != self.version);
     }
 
     pub(super) fn condemn(&mut self, index: u32) {
@@ -248,12 +265,28 @@ impl Group {
             self.up.last().filter(|&top| *top >= self.count && Some(top) > self.starting.last());
         // A member that is down anyway goes before one that serves.
         let sick = self.health.healing.iter().find(|index| self.outdated.contains(index));
-        let outdated = sick
-            .or(self.outdated.first())
-            .filter(|&&low| low < self.count && self.absent.is_empty());
+        let outdated = || {
+            let failing = || self.health.failing.keys().find(|it| self.is_due_for_replacing(**it));
+            let next = sick.or_else(|| match self.is_rollout_held() {
+                true => self.outdated.iter().find(|index| self.members[index].condemned),
+                false => failing().or(self.outdated.first()),
+            });
+            next.filter(|&&low| low < self.count && self.absent.is_empty())
+        };
         (self.failed.first().map(stop))
             .or_else(|| self.absent.first().and_then(start))
-            .or_else(|| extra.or(outdated).map(stop))
+            .or_else(|| extra.or_else(outdated).map(stop))
+    }
+
+    fn is_due_for_replacing(&self, index: u32) -> bool {
+        index < self.count && self.outdated.contains(&index)
+    }
+
+    /// No member gives way to a version at which another one fails its checks.
+    pub(super) fn is_rollout_held(&self) -> bool {
+        let is_current = |index: &u32| self.up.contains(index) && !self.outdated.contains(index);
+        self.outdated.first().is_some_and(|&low| low < self.count)
+            && self.health.failing.range(..self.count).any(|(index, _)| is_current(index))
     }
 
     /// Withdraws a step that is no longer wanted. A stop that may have run must finish.

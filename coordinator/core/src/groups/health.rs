@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylane_model::{Seq, Time, stored_record, text};
+use keylane_model::{Seq, Text, Time, stored_record, text};
 
 /// After this many passes in a row, a member's earlier replacements no longer count against it.
 const PASSES_TO_RECOVER: u32 = 10;
@@ -31,11 +31,14 @@ pub struct Health {
     /// Indexes from their judgement until a successor is up.
     pub healing: BTreeSet<u32>,
     pub relapses: BTreeMap<u32, Relapses>,
+    /// The version that was settled before, until a member passes at the one that is now. A rollout
+    /// can be over before its first check.
+    pub fallback: Option<Text>,
 }
 
 stored_record!(Health {} optional {
     1: round, 2: began, 3: cursor, 4: is_judged, 5: is_withheld, 6: checks, 7: passed, 8: failing,
-    9: healing, 10: relapses
+    9: healing, 10: relapses, 11: fallback
 });
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,7 +100,7 @@ impl Health {
         self.relapses.insert(index, Relapses { replaced: self.replaced(index) + 1, passes: 0 });
     }
 
-    /// The member has ended, or is down until it has.
+    /// The member has ended, or is down until it has, or its check is paused.
     pub(super) fn forget_results(&mut self, index: u32) {
         self.passed.remove(&index);
         self.failing.remove(&index);

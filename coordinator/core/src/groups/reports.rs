@@ -36,7 +36,7 @@ pub fn review(decider: &mut Decider, name: &Text, rule: &GroupRule) {
             "up": group.up_by_version(),
             "detail": group.halted,
             "output": group.halted_output,
-            "rolled_back": group.rolled_back,
+            "rolled_back": group.rolled_back.as_ref().filter(|_| !group.is_rollback_told),
             "since": decider.now,
         });
         GroupReport {
@@ -44,6 +44,7 @@ pub fn review(decider: &mut Decider, name: &Text, rule: &GroupRule) {
             source: source.clone(),
             at: decider.now,
             body: body.to_string(),
+            cause: group.cause.clone(),
         }
     });
     decider.record(GroupFact::Stood { group: name.clone(), standing, report });
@@ -52,14 +53,16 @@ pub fn review(decider: &mut Decider, name: &Text, rule: &GroupRule) {
 impl GroupReport {
     /// Its time keeps the id apart from those of a journal that was lost.
     pub fn event(&self, number: u64) -> Event {
+        let mut headers = vec![
+            (header::CONTENT_TYPE.into(), "application/json".into()),
+            (follow_up::GROUP.into(), self.group.to_string()),
+        ];
+        headers.extend(self.cause.as_ref().map(|it| (header::CAUSE.into(), it.to_string())));
         Event {
             source: self.source.to_string(),
             id: format!("{}@{}:{number}", self.group, self.at.0),
             key: Some(self.group.to_string()),
-            headers: vec![
-                (header::CONTENT_TYPE.into(), "application/json".into()),
-                (follow_up::GROUP.into(), self.group.to_string()),
-            ],
+            headers,
             body: Body::Inline(self.body.clone().into()),
             received: self.at,
             ..Event::default()

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use keylane_model::{Reason, Text, plan::Signal, text, wire::Scale};
+use keylane_model::{Cause, Reason, Text, plan::Signal, text, wire::Scale};
 
 use super::all::GroupFact;
 use crate::{decider::Decider, outcomes::ending::Ending};
@@ -14,8 +14,8 @@ pub struct Desired {
 }
 
 /// Performs a route's `group` action, and returns how its event ends.
-pub fn signal(decider: &mut Decider, name: &Text, signal: &Signal) -> Ending {
-    match desire(decider, name, signal.scale, signal.deploy.as_ref()) {
+pub fn signal(decider: &mut Decider, name: &Text, signal: &Signal, cause: Cause) -> Ending {
+    match desire(decider, name, signal.scale, signal.deploy.as_ref(), Some(cause)) {
         Ok(Desired { message, .. }) => Ending { reason: None, detail: Some(message) },
         Err(why) => Ending::because(Reason::Invalid, why),
     }
@@ -26,6 +26,7 @@ pub fn desire(
     name: &Text,
     scale: Option<Scale>,
     deploy: Option<&Text>,
+    cause: Option<Cause>,
 ) -> Result<Desired, String> {
     let state = decider.state();
     let rule = state.routes().rules().groups.get(name).ok_or_else(|| unknown(name))?;
@@ -61,8 +62,21 @@ pub fn desire(
     if resumed {
         decider.record(GroupFact::Resumed { group: name.clone() });
     }
+    if changed || resumed {
+        note_cause(decider, name, cause);
+    }
     told.extend(halted.then(|| if resumed { "going on" } else { "still halted" }.to_owned()));
     Ok(Desired { changed: changed || resumed, message: format!("{name}: {}", told.join(", ")) })
+}
+
+/// A report can lead to the next signal, and only their lineage shows that loop (P7).
+pub fn note_cause(decider: &mut Decider, name: &Text, cause: Option<Cause>) {
+    let state = decider.state();
+    let rule = state.routes().rules().groups.get(name);
+    let cause = cause.filter(|_| rule.is_some_and(|rule| rule.reports_to().next().is_some()));
+    if state.groups()[name].cause != cause {
+        decider.record(GroupFact::Caused { group: name.clone(), cause });
+    }
 }
 
 pub fn unknown(name: &str) -> String {

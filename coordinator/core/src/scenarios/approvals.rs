@@ -1,6 +1,7 @@
 //! `approve`.
 
 use keylane_model::{
+    Seq,
     view::Reply,
     wire::{Awaiting, Command, DeadFilter, Selection},
 };
@@ -20,7 +21,7 @@ fn nothing_runs_unapproved_and_an_approval_survives_a_takeover() {
     let mut world = World::with("approve.when = \"id != 'free'\"");
     world.send("web", "a free b c");
     assert_eq!(world.why("web"), "approval behind behind behind");
-    assert_eq!(world.obstacle("web").remedy.unwrap(), "keylane approve a --route job");
+    assert_eq!(world.obstacle("web").remedy.unwrap(), "keylane approve a --route job --seq 1");
     assert!(approve(&mut world, "b").ok && !approve(&mut world, "free").ok);
     world.restart();
     assert_eq!((world.status().awaiting_approval, &*world.running()), (2, ""));
@@ -96,4 +97,21 @@ fn an_id_that_waits_on_two_routes_must_be_told_apart() {
         ..named("a")
     }));
     assert_eq!((&*world.why("web"), &*world.why("o")), ("approval", "running"));
+}
+
+#[test]
+fn a_remedy_never_approves_a_later_event_with_the_same_id() {
+    let mut world = World::with("approve = true\ncoalesce = true\ndedupe = 'off'");
+    let mut send = || {
+        world.advance("1s");
+        world.send("web", "a");
+        let remedy = world.obstacle("web").remedy.unwrap();
+        let seq = Seq(remedy.split_once(" --seq ").unwrap().1.parse().unwrap());
+        Command::Approve(Awaiting { seq: Some(seq), ..named("a") })
+    };
+    let (first, second) = (send(), send());
+    assert!(world.command(first).message.contains("and the seq 1 awaits"));
+    assert_eq!(world.running(), "");
+    assert!(world.command(second).ok);
+    assert_eq!(world.running(), "a");
 }

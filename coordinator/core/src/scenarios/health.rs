@@ -2,7 +2,7 @@
 
 use keylane_model::{
     Protocol, TenureId,
-    wire::{GroupCommand, Verdict},
+    wire::{Command, GroupCommand, Target, Verdict},
 };
 
 use super::{
@@ -139,4 +139,102 @@ fn a_check_runs_in_its_hosts_pool_until_a_reload_removes_it() {
     world.advance("1m");
     assert!(view(&world).settled);
     assert_eq!(world.status().waiting, 0);
+}
+
+#[test]
+fn a_rollout_waits_for_a_failing_member_and_then_goes_back() {
+    let mut world = checked("count = 3\nmax = 3\non_failure = 'rollback'");
+    deploy(&mut world, "v2");
+    world.finish("stop0@v1 start0@v2 stop1@v1");
+    round(&mut world, &[0]);
+    world.finish("start1@v2");
+    world.restart();
+    assert_eq!(world.running(), "");
+    round(&mut world, &[0, 1]);
+    assert_eq!(world.drain(), "stop0@v2 start0@v1 stop1@v2 start1@v1");
+    assert!(view(&world).rolled_back.unwrap().contains("member 0 fails its check at v2"));
+}
+
+#[test]
+fn a_rollout_that_waits_goes_on_after_a_pass_and_holds_up_no_replace() {
+    let mut world = checked("count = 4\nmax = 4");
+    deploy(&mut world, "v2");
+    world.finish("stop0@v1 start0@v2 stop1@v1");
+    round(&mut world, &[0]);
+    order(&mut world, GroupCommand::Replace(3));
+    assert_eq!(world.drain(), "start1@v2 stop3@v1 start3@v2");
+    assert_eq!(round(&mut world, &[]), "stop2@v1");
+}
+
+#[test]
+fn a_way_back_that_fails_its_checks_halts() {
+    let mut world = checked("count = 3\nmax = 3");
+    deploy(&mut world, "v2");
+    world.finish("stop0@v1 start0@v2 stop1@v1 start1@v2");
+    deploy(&mut world, "v1");
+    world.finish("stop2@v1 start2@v1 stop0@v2");
+    round(&mut world, &[1, 2]);
+    world.finish("start0@v1");
+    assert_eq!(round(&mut world, &[0, 1, 2]), "");
+    assert!(view(&world).halted.unwrap().contains("member 2 fails its check at v1"));
+}
+
+#[test]
+fn a_version_that_settled_unchecked_is_rolled_back_unless_it_has_passed() {
+    for (has_passed, version) in [(false, "v1"), (true, "v2")] {
+        let mut world = checked("count = 3\nmax = 3\non_failure = 'rollback'");
+        deploy(&mut world, "v2");
+        world.drain();
+        if has_passed {
+            round(&mut world, &[]);
+        }
+        round(&mut world, &[0, 1, 2]);
+        world.restart();
+        round(&mut world, &[0, 1, 2]);
+        world.drain();
+        let group = view(&world);
+        assert_eq!((&*group.version, group.healing_withheld.is_some()), (version, has_passed));
+    }
+}
+
+#[test]
+fn a_member_whose_check_is_paused_is_unchecked_and_not_counted() {
+    for was_failing in [&[][..], &[1]] {
+        let mut world = checked("count = 3\nmax = 3");
+        round(&mut world, was_failing);
+        world.command(Command::Pause(Target::Key("db/1:health".into())));
+        (0..2).for_each(|_| assert_eq!(round(&mut world, &[2]), ""));
+        world.restart();
+        let group = view(&world);
+        assert_eq!(group.members[1].health.as_ref().unwrap().state, "unchecked");
+        assert_eq!(group.failing, 1);
+        assert_eq!(round(&mut world, &[2]), "stop2@v1");
+        assert_eq!(view(&world).healing_withheld, None);
+    }
+}
+
+#[test]
+fn a_group_that_leaves_the_config_is_not_unhealthy() {
+    let mut world = checked("count = 3\nmax = 3");
+    round(&mut world, &[1]);
+    world.reload("[routes.job]\nexec = ['true']");
+    world.restart();
+    assert_eq!((view(&world).failing, view(&world).settled), (0, true));
+}
+
+#[test]
+fn a_later_replacement_does_not_report_an_old_rollback() {
+    let mut world = settled(&format!(
+        "count = 1\nmax = 1\non_failure = 'rollback'\non_settled = 'chat'\n{HEALTH}
+         [routes.chat]\nexec = ['true']\nkey = \"{{{{ 'back' if body.rolled_back else 'fine' }}}}\""
+    ));
+    deploy(&mut world, "v2");
+    world.finish("stop0@v1");
+    world.fail_for_good("start0@v2");
+    world.drain();
+    world.restart();
+    (0..2).for_each(|_| drop(round(&mut world, &[0])));
+    world.drain();
+    let reports = world.outcomes.iter().filter(|it| &*it.route == "chat");
+    assert_eq!(Vec::from_iter(reports.map(|it| &*it.key)), ["fine", "back", "fine"]);
 }

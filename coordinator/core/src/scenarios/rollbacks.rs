@@ -1,6 +1,9 @@
 //! A group that goes back by itself, and what it tells.
 
-use keylane_model::wire::{Command, Target};
+use keylane_model::{
+    Reason,
+    wire::{Command, Target},
+};
 
 use super::{
     groups::{config, deploy, scale, settled, view},
@@ -82,4 +85,31 @@ fn each_halt_and_each_settling_is_told_once_and_never_behind_a_member() {
     deploy(&mut world, "v2");
     world.finish("stop0@v1 start0@v2 start1@v2");
     assert_eq!(told(&mut world), ["v2"]);
+}
+
+#[test]
+fn a_halt_that_deploys_what_fails_too_is_stopped_as_a_loop() {
+    let rules = config(
+        "count = 1\nmax = 1\non_halted = 'fallback'
+         [routes.fallback]\ngroup = 'db'\ndeploy = 'spare'",
+    );
+    let mut world = World::new(&format!("loop = {{ depth = 3 }}\n{rules}"));
+    world.join(0, 100);
+    world.drain();
+    // The second time shows that a command begins a new chain.
+    for _ in 0..2 {
+        deploy(&mut world, "v2");
+        let mut starts = 0;
+        while let Some(name) = world.runs.first().map(|run| run.name.clone()) {
+            if name.starts_with("stop") {
+                world.finish(&name);
+                continue;
+            }
+            starts += 1;
+            assert!(starts < 20, "it never ends");
+            world.fail_for_good(&name);
+            world.restart();
+        }
+        assert_eq!((starts, world.outcomes.last().unwrap().reason), (5, Some(Reason::Loop)));
+    }
 }

@@ -42,7 +42,7 @@ impl State {
         let flaw = record.details().flaw.as_ref().map(|flaw| flaw.detail.clone());
         let (detail, remedy) = match stuck.kind {
             StuckKind::Approval => {
-                (Some("it awaits approval".into()), shell::approve(record, route))
+                (Some("it awaits approval".into()), shell::approve(seq, record, route))
             }
             StuckKind::Blocked | StuckKind::Held => {
                 let detail = flaw.or_else(|| progress.map(|it| it.last.error.clone()));

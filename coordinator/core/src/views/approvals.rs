@@ -22,7 +22,7 @@ impl Views<'_> {
                 seq,
                 since: record.marks().asked()?,
                 until: expire::deadline(&route.rule, record).map_or(until, |at| at.min(until)),
-                remedy: shell::approve(record, route),
+                remedy: shell::approve(seq, record, route),
             })
         })
     }

@@ -6,15 +6,19 @@ use keylane_model::{
 };
 
 use super::Views;
-use crate::groups::group::{Group, MemberPhase};
+use crate::groups::{
+    group::{Group, MemberPhase},
+    healing::is_check_paused,
+};
 
 impl Views<'_> {
-    fn health(&self, group: &Group, index: u32) -> HealthView {
+    fn health(&self, name: &str, group: &Group, index: u32) -> HealthView {
         let (health, failing) = (&group.health, group.health.failing.get(&index));
         let obstacle = || Some(self.obstacle(health.check(index)?)?.detail);
         HealthView {
             state: String::from(match failing {
                 Some(_) => "failing",
+                None if is_check_paused(self.state, name, index) => "unchecked",
                 None if health.passed.contains_key(&index) => "passing",
                 None => "unchecked",
             }),
@@ -45,7 +49,7 @@ impl Views<'_> {
                 .map(|progress| progress.last.output.clone())
                 .filter(|output| !output.is_empty()),
             health: (is_checked && member.phase == MemberPhase::Up)
-                .then(|| self.health(group, index)),
+                .then(|| self.health(name, group, index)),
         });
         Some(GroupView {
             name: name.clone(),

@@ -134,7 +134,7 @@ impl Views<'_> {
                     [approve::deadline(&route.rule, record), expire::deadline(&route.rule, record)];
                 Obstacle {
                     until: deadlines.into_iter().flatten().min(),
-                    remedy: Some(shell::approve(record, route)),
+                    remedy: Some(shell::approve(seq, record, route)),
                     ..obstacle("approval", "it awaits approval, and expires without it")
                 }
             }

@@ -104,6 +104,12 @@ impl Group {
         self.halted = true;
     }
 
+    pub fn disproved(&mut self, back: &Text) {
+        assert!(self.halted && !self.is_rolled_back, "health: a version is given up for no reason");
+        assert_ne!(*back, self.version, "health: a version gives way to itself");
+        self.settled_version = Some(back.clone());
+    }
+
     pub fn rolled_back(&mut self) {
         let is_asked = self.rule.as_ref().is_some_and(|rule| rule.rollback);
         assert!(is_asked && self.halted, "rollback: nothing calls for it");

@@ -324,6 +324,7 @@ impl Checker {
                 self.group.healing(*index);
                 self.reach("healed");
             }
+            Fact::Group(GroupFact::Disproved { back, .. }) => self.group.disproved(back),
             Fact::Group(GroupFact::Halted { .. }) => self.group.gave_up(),
             Fact::Group(GroupFact::RolledBack { .. }) => {
                 self.group.rolled_back();
