@@ -1,11 +1,21 @@
 //! Three brokers in a cluster, whose routes can be cut.
 
-use async_nats::jetstream::{self, stream};
+use std::time::Duration;
+
+use async_nats::{
+    ConnectOptions,
+    jetstream::{self, stream},
+};
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use crate::{Broker, Port, Proxy, broker::connect, eventually};
 
 const SIZE: usize = 3;
+const STARTS: usize = 6;
+const FORMS_WITHIN: Duration = Duration::from_secs(20);
+/// A request made during an election is never answered.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Cluster {
     pub nodes: Vec<Broker>,
@@ -22,17 +32,32 @@ struct Route {
 impl Cluster {
     /// Returns once a stream with three replicas can be created.
     pub async fn start() -> Self {
-        let cluster = Self::with_config("").await;
-        let jetstream = cluster.jetstream().await;
+        Self::with_config("", ConnectOptions::new()).await
+    }
+
+    /// The same, with further lines of config for each node, and a login that they accept.
+    pub async fn with_config(lines: &str, login: ConnectOptions) -> Self {
+        // Nodes of nats-server 2.10 that start together sometimes leave one out for good.
+        for _ in 0..STARTS {
+            let cluster = Self::unformed(lines).await;
+            if timeout(FORMS_WITHIN, cluster.formed(login.clone())).await.is_ok() {
+                return cluster;
+            }
+        }
+        panic!("the cluster did not form in {STARTS} starts");
+    }
+
+    async fn formed(&self, login: ConnectOptions) {
+        let client = eventually("a login", || login.clone().connect(self.nodes[0].url())).await;
+        let mut jetstream = jetstream::new(client);
+        jetstream.set_timeout(ASK_AGAIN_AFTER);
         let probe =
             stream::Config { name: "PROBE".into(), num_replicas: SIZE, ..Default::default() };
         eventually("the cluster to form", || jetstream.create_stream(probe.clone())).await;
         let _ = jetstream.delete_stream("PROBE").await;
-        cluster
     }
 
-    /// Gives each node further lines of config. It returns before the cluster has formed.
-    pub async fn with_config(lines: &str) -> Self {
+    async fn unformed(lines: &str) -> Self {
         let mut ports: Vec<_> = (0..SIZE).map(|_| Port::reserve()).collect();
         // Nodes tell each other this address, where nothing listens, so none gets round a proxy.
         let nowhere = Port::reserve();
@@ -64,8 +89,7 @@ impl Cluster {
 
     pub async fn jetstream(&self) -> jetstream::Context {
         let mut jetstream = jetstream::new(connect(&self.url()).await);
-        // A request made during an election is never answered, so ask again soon.
-        jetstream.set_timeout(std::time::Duration::from_secs(1));
+        jetstream.set_timeout(ASK_AGAIN_AFTER);
         jetstream
     }
 

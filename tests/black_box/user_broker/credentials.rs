@@ -149,7 +149,8 @@ async fn a_credentials_file_that_expires_is_named_and_a_renewed_one_is_read() {
 async fn an_account_with_only_a_tier_for_three_replicas() {
     let account = KeyPair::new_account();
     let limits = json!({ "tiered_limits": { "R3": unlimited_storage() } });
-    let cluster = Cluster::with_config(&under_an_operator(&account, limits)).await;
+    let login = async_nats::ConnectOptions::with_credentials(&creds(&account, 0)).unwrap();
+    let cluster = Cluster::with_config(&under_an_operator(&account, limits), login).await;
     let nats = format!("url = '{}'\ncreds = 'app.creds'\nreplicas = 3", cluster.url());
     let pipeline = pipeline_with(&nats).await;
     pipeline.write("app.creds", creds(&account, 0));
