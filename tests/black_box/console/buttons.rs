@@ -109,3 +109,30 @@ async fn an_approval_is_given_at_the_top_of_the_overview() {
     browser.sees("approved by").await;
     assert_eq!(browser.errors().await, [] as [Value; 0]);
 }
+
+#[tokio::test]
+async fn every_pause_and_every_control_can_be_reached_when_there_are_many() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), "[routes.job]\nexec = ['true']").await;
+    let url = console_url(&pipeline.start_all().await.coordinator).await;
+    // One more than a page of the audit holds.
+    for number in 0..=50 {
+        pipeline.run(&["pause", &format!("shop-{number:02}")]).await.expect(0);
+    }
+    let shows =
+        |count| format!("new Set(document.body.innerText.match(/shop-\\d+/g)).size === {count}");
+
+    browser.open(&url).await;
+    browser.click("//main", "Show the other pauses").await;
+    browser.until(&shows(51)).await;
+
+    browser.click("//nav", "Audit").await;
+    browser.until(&shows(50)).await;
+    browser.click("//main", "Next page").await;
+    browser.until(&shows(1)).await;
+    browser.sees("shop-00").await;
+    browser.click("//main", "First page").await;
+    browser.until(&shows(50)).await;
+    assert_eq!(browser.errors().await, [] as [Value; 0]);
+}
