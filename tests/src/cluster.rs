@@ -37,7 +37,8 @@ impl Cluster {
 
     /// The same, with further lines of config for each node, and a login that they accept.
     pub async fn with_config(lines: &str, login: ConnectOptions) -> Self {
-        // Nodes of nats-server 2.10 that start together sometimes leave one out for good.
+        // Nodes of nats-server 2.10 that start together sometimes find no peers for a stream
+        // minutes later.
         for _ in 0..STARTS {
             let cluster = Self::unformed(lines).await;
             if timeout(FORMS_WITHIN, cluster.formed(login.clone())).await.is_ok() {

@@ -2,9 +2,13 @@
 //! ever added. Texts may hold a sender's control characters.
 
 mod flow;
+mod groups;
+mod obstacle;
 mod past;
 
 pub use flow::{BreakerView, LimitValueView, LimitView, TenantView};
+pub use groups::{GroupView, HealthView, MemberView, VersionCount};
+pub use obstacle::Obstacle;
 pub use past::{AuditEntry, HistoryPage, KeptPage, KeptView};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -231,72 +235,6 @@ pub struct RouteView {
     pub keeps: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct GroupView {
-    pub name: Text,
-    /// The desired count and version.
-    pub count: u32,
-    pub version: Text,
-    pub settled: bool,
-    /// Members that are up as desired, and not failing their checks.
-    pub ready: u32,
-    /// Which member halted the group, and why.
-    pub halted: Option<String>,
-    /// The end of the output of the action that halted it.
-    #[serde(default)]
-    pub halted_output: Option<String>,
-    /// Where `rollback` goes.
-    pub settled_version: Option<Text>,
-    pub members: Vec<MemberView>,
-    /// The members that are up and not failing their checks, by version.
-    #[serde(default)]
-    pub up: Vec<VersionCount>,
-    /// Members whose last check failed.
-    #[serde(default)]
-    pub failing: u32,
-    /// Why no failing member is replaced, if too few others pass their checks.
-    #[serde(default)]
-    pub healing_withheld: Option<String>,
-    /// What failed, if the group went back to its settled version by itself.
-    #[serde(default)]
-    pub rolled_back: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct VersionCount {
-    pub version: Text,
-    pub members: u32,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct MemberView {
-    pub index: u32,
-    pub version: Text,
-    pub host: Option<Text>,
-    /// `starting`, `up`, `stopping` or `failed`.
-    pub state: String,
-    /// Why its start or stop is not running.
-    pub obstacle: Option<Obstacle>,
-    /// The end of the output of that step's last attempt, if it failed.
-    #[serde(default)]
-    pub output: Option<String>,
-    /// Only while it is up, in a group with `health`.
-    #[serde(default)]
-    pub health: Option<HealthView>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct HealthView {
-    /// `passing`, `failing` or `unchecked`.
-    pub state: String,
-    /// Failed checks in a row.
-    pub failures: u32,
-    /// How often it was replaced since it was last healthy for a while.
-    pub replaced: u32,
-    /// Why its last check failed, or why its check is not running.
-    pub detail: Option<String>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fight {
     pub route: Text,
@@ -422,19 +360,6 @@ pub struct RunningView {
     pub slot: u32,
     pub fence: Fence,
     pub started: Time,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Obstacle {
-    /// `behind`, `backoff`, `paused`, `held`, `blocked`, `removed`, `delay`, `debounce`, `batch`,
-    /// `cooldown`, `concurrency`, `rate`, `breaker`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
-    /// `worker`, `no_room`, `approval`, `join` or `ready`.
-    pub kind: String,
-    /// A sentence for people.
-    pub detail: String,
-    pub until: Option<Time>,
-    /// The command that clears it, quoted for a shell.
-    pub remedy: Option<String>,
 }
 
 /// One id's life over all routes. Both lists are empty for an id that is not known.

@@ -157,6 +157,7 @@ impl Lines {
 
     /// The queue whose turn it is.
     pub fn first(&self, line: LineId) -> Option<QueueId> {
+        // A single busy route is common, and leaves nothing to choose.
         if let (1, Some((&((level_id, _), ..), &only))) =
             (self.queues.len(), self.queues.first_key_value())
         {
