@@ -7,7 +7,7 @@ use crate::{
     bench,
     commands::{
         audit, controls, dead, destroy, dry_run, group, history, lanes, limits, logs, replay, send,
-        show, tail, tenants,
+        show, tail, tenants, test,
     },
     services,
 };
@@ -70,7 +70,15 @@ pub enum Command {
     #[command(subcommand)]
     Group(group::Command),
     /// Report every mistake in the config
-    Check(Format),
+    Check {
+        /// Fail on warnings too
+        #[arg(long)]
+        strict: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Run the config's tests, with no broker and running no action
+    Test(test::Args),
     /// Show what each route would do with an event, with no broker and running nothing
     Try(dry_run::Args),
     /// Measure Keylane beside plain JetStream, on a broker of its own or with --nats on yours

@@ -80,8 +80,9 @@ impl Executor {
     ///
     /// # Errors
     ///
-    /// A wrong config or option, a missing secret, a broker that refuses this executor, or results
-    /// that were not yet stored after a second signal. An outage is waited out.
+    /// A wrong config or option, missing secrets that leave it no route, a broker that refuses this
+    /// executor, or results that were not yet stored after a second signal. An outage is waited
+    /// out.
     pub async fn run(self) -> anyhow::Result<()> {
         let format = std::env::var("KEYLANE_LOG_FORMAT").ok().and_then(|name| name.parse().ok());
         process::init_logs(format.unwrap_or(LogFormat::Text));

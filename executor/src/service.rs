@@ -67,10 +67,14 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     };
     let Some(connected) = service.drain.run_until_cancelled(connect).await else { return Ok(()) };
     let (broker, leases) = connected?;
-    broker.announce(&service, "executor", &name);
     let offer_changed = Arc::default();
+    let runner = Runner::new(catalog, &service, &broker, &pool, handlers, &offer_changed);
+    let missing = runner.missing.clone();
+    broker.announce_with(&service, "executor", &name, move |presence| {
+        presence.missing_secrets = missing.to_announce();
+    });
     let executor = Arc::new(ExecutorState {
-        runner: Runner::new(catalog, &service, &broker, &pool, handlers, &offer_changed),
+        runner,
         service,
         name: name.into(),
         pool: pool.into(),

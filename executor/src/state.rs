@@ -28,6 +28,9 @@ pub(crate) const HEALTH: &str = "executor";
 /// How long an executor that is about to exit keeps trying to reach the broker.
 pub(crate) const LAST_TRIES: Duration = Duration::from_secs(3);
 
+/// How often a secret that is missing is looked for.
+const SECRET_RETRY: Duration = Duration::from_secs(2);
+
 /// Ended tenures that are remembered, besides those with unfinished tasks.
 const TENURES_KEPT: usize = 8;
 
@@ -111,14 +114,25 @@ impl ExecutorState {
         }
     }
 
-    /// Applies each reload to the actions, and tells the coordinator. Never returns.
+    /// Applies each reload to the actions, and each missing secret that appears, and tells the
+    /// coordinator. Never returns.
     pub async fn follow_reloads(&self, mut config: watch::Receiver<Arc<Config>>) {
-        while config.changed().await.is_ok() {
+        loop {
+            let catalog = self.runner.catalog();
+            tokio::select! {
+                biased;
+                Ok(()) = config.changed() => {}
+                () = sleep(SECRET_RETRY), if !catalog.missing.is_empty() => {
+                    if !catalog.can_recover(&self.service.config()) {
+                        continue;
+                    }
+                }
+                else => return std::future::pending().await,
+            }
             let config = config.borrow_and_update().clone();
             self.runner.reload(&config);
             self.offer_changed.notify_one();
         }
-        std::future::pending().await
     }
 }
 

@@ -26,7 +26,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 pub use bridge::remove_bridge_consumers;
 pub use http::openapi_paths;
-use keylane_service::{clock::wall_clock, service::Service};
+use keylane_service::{clock::wall_clock, missing_secrets::MissingSecrets, service::Service};
 use spool::Spool;
 use store::Store;
 use tokio::{net::TcpSocket, task::JoinSet};
@@ -47,7 +47,8 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
     service.health.not_ready(HEALTH_PART, "starting");
     metrics::describe();
     let loopback = options.listen.ip().to_canonical().is_loopback();
-    let settings = http::Settings::watch(&service, loopback)?;
+    let missing = MissingSecrets::new("source");
+    let settings = http::Settings::watch(&service, loopback, missing.clone())?;
     let folder = options.data.join("spool");
     let spool = blocking::run(move || Spool::open(&folder)).await?;
     let listener = listen(options.listen).with_context(|| {
@@ -75,6 +76,7 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
             broker.announce_with(&service, "ingest", &address.to_string(), move |presence| {
                 presence.stall = stall.borrow().clone();
                 presence.refusals = refusals.list(wall_clock());
+                presence.missing_secrets = missing.to_announce();
                 presence.schedules = bridge::schedules(&config.borrow(), wall_clock());
             });
             bridge::run(&service, &broker, &store).await;

@@ -30,22 +30,19 @@ fn texts(extension: &str) -> impl Iterator<Item = (PathBuf, String)> {
 fn every_config_in_the_docs_and_examples_is_valid() {
     let (mut checked, mut failures) = (0, Vec::new());
     for path in files(repository()) {
-        let read = || std::fs::read_to_string(&path).unwrap();
-        let configs: Vec<String> = if path.ends_with("keylane.toml") {
-            vec![read()]
+        if path.ends_with("keylane.toml") {
+            // A page may show a source without its route, but an example is whole.
+            match Config::check(&path) {
+                Ok(config) => failures.extend(config.warnings.iter().map(|it| it.in_full())),
+                Err(error) => failures.push(error.to_string()),
+            }
+            checked += 1;
         } else if path.extension().is_some_and(|extension| extension == "md") {
-            let block = |rest: &str| rest.split("```").next().unwrap().to_owned();
-            read().split("```toml\n").skip(1).map(block).collect()
-        } else {
-            continue;
-        };
-        checked += configs.len();
-        let errors = configs.iter().filter_map(|text| Config::parse(text, repository()).err());
-        failures.extend(errors.map(|error| format!("in {}:\n{error}", path.display())));
-        // A page may show a source without its route, but an example is whole.
-        if let Some(Ok(config)) = path.ends_with("keylane.toml").then(|| Config::load(&path)) {
-            failures
-                .extend(config.warnings.iter().chain(&config.defects).map(|it| it.in_full(&path)));
+            for rest in std::fs::read_to_string(&path).unwrap().split("```toml\n").skip(1) {
+                let error = Config::parse(rest.split("```").next().unwrap(), repository()).err();
+                failures.extend(error.map(|error| format!("in {}:\n{error}", path.display())));
+                checked += 1;
+            }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
@@ -58,8 +55,8 @@ fn the_docs_name_every_key() {
         let named = schema["properties"].as_object().into_iter().flatten();
         found.extend(named.clone().map(|(name, _)| name.clone()));
         let choices = schema["anyOf"].as_array().into_iter().flatten();
-        let inner =
-            named.map(|(_, own)| own).chain(choices).chain(schema.get("additionalProperties"));
+        let entries = ["additionalProperties", "items"].into_iter().filter_map(|it| schema.get(it));
+        let inner = named.map(|(_, own)| own).chain(choices).chain(entries);
         inner.for_each(|inner| keys(inner, found));
     }
     let mut names = Vec::new();

@@ -22,5 +22,6 @@ mod metrics;
 mod pipeline;
 mod routes;
 mod storage;
+mod teams;
 mod upgrade;
 mod user_broker;

@@ -132,7 +132,7 @@ async fn metrics_are_well_formed_free_of_senders_text_and_all_that_deploy_needs(
         assert!(!named.is_empty() && missing.is_empty(), "{path} names {missing:?}");
     }
 
-    let docs = read("docs/operating.md") + &read("docs/executors.md");
+    let docs = ["docs/operating.md", "docs/executors.md", "docs/teams.md"].map(read).concat();
     for line in all.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = line.split(' ').next().unwrap();
         assert!(words(&docs, name).contains(name), "the docs do not describe {name}");

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     args::{Format, Global},
+    failure::usage,
     output::{self, describe::count},
 };
 
@@ -33,8 +34,8 @@ pub fn init(global: &Global) -> Result<()> {
     Ok(())
 }
 
-/// Reads no secret and no file that the config names: they may exist only where a service runs.
-pub fn check(global: &Global, format: Format) -> Result<()> {
+/// Reads the config's own files and no others: secrets may exist only where a service runs.
+pub fn check(global: &Global, strict: bool, format: Format) -> Result<()> {
     let path = global.config_path();
     let loaded = Config::check(&path);
     if format.json {
@@ -42,14 +43,19 @@ pub fn check(global: &Global, format: Format) -> Result<()> {
             Ok(config) => (Vec::new(), findings(&config.warnings)),
             Err(error) => (findings(&error.mistakes), Vec::new()),
         };
-        let (file, ok) = (path.to_string_lossy(), loaded.is_ok());
+        let (file, ok) =
+            (path.to_string_lossy(), loaded.is_ok() && (!strict || warnings.is_empty()));
         output::json(
             &json!({ "file": file, "ok": ok, "mistakes": mistakes, "warnings": warnings }),
         )?;
     }
     let Config { rules, warnings, .. } = loaded.map_err(UsageError::from)?;
     for warning in warnings.iter().take(MOST_FINDINGS) {
-        format!("warning: {}\n\n", warning.in_full(&path)).lines().for_each(output::note);
+        format!("warning: {}\n\n", warning.in_full()).lines().for_each(output::note);
+    }
+    if strict && !warnings.is_empty() {
+        let warnings = count(warnings.len(), "warning");
+        return Err(usage(format!("{} has {warnings}, and --strict allows none", path.display())));
     }
     if !format.json {
         let mut parts = vec![count(rules.routes.len(), "route")];
@@ -61,8 +67,7 @@ pub fn check(global: &Global, format: Format) -> Result<()> {
 }
 
 fn findings(findings: &[Finding]) -> Vec<Value> {
-    let json =
-        |own: &Finding| json!({ "line": own.line, "message": own.message, "hint": own.hint });
+    let json = |Finding { file, line, message, hint, .. }: &Finding| json!({ "file": file.to_string_lossy(), "line": line, "message": message, "hint": hint });
     findings.iter().map(json).collect()
 }
 

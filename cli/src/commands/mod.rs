@@ -18,3 +18,4 @@ pub mod show;
 pub mod status;
 pub mod tail;
 pub mod tenants;
+pub mod test;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use keylane_model::{Rules, Text};
 
 use crate::passed_headers::PassedHeaders;
-use crate::{finding::Finding, secret::Secret};
+use crate::{finding::Finding, secret::Secret, test_case::TestCase};
 
 /// The config's name when none is given.
 pub const DEFAULT_FILE: &str = "keylane.toml";
@@ -13,9 +13,9 @@ pub const DEFAULT_FILE: &str = "keylane.toml";
 #[derive(Clone, Debug)]
 pub struct Config {
     pub name: String,
-    /// The config file, by an absolute path.
+    /// The main file, by an absolute path.
     pub file: PathBuf,
-    /// The config file's folder.
+    /// The main file's folder.
     pub dir: PathBuf,
     pub lease: Duration,
     pub takeover: Duration,
@@ -32,9 +32,11 @@ pub struct Config {
     pub rules: Rules,
     /// The action of each route and of each group's steps. A route with `group` has no entry.
     pub actions: BTreeMap<Text, Action>,
+    pub tests: Vec<TestCase>,
     /// What is allowed but cannot work as it is written, in the order of the file.
     pub warnings: Vec<Finding>,
-    /// Templates that fail on every event. They fail `check`, but a service runs the other routes.
+    /// What can never work, such as a template that fails on every event. These fail `check`, but a
+    /// service runs the rest.
     pub defects: Vec<Finding>,
 }
 
@@ -62,6 +64,7 @@ impl Default for Config {
             sources: BTreeMap::new(),
             rules: Rules::default(),
             actions: BTreeMap::new(),
+            tests: Vec::new(),
             warnings: Vec::new(),
             defects: Vec::new(),
         }

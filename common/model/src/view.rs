@@ -278,6 +278,19 @@ pub struct Presence {
     pub refusals: Vec<Refusal>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub schedules: Vec<ScheduleView>,
+    /// An executor's routes or an ingest's sources; the first hundred.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_secrets: Vec<MissingSecret>,
+}
+
+/// A route or source with a secret that a service cannot read or use.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MissingSecret {
+    pub name: Text,
+    /// It names the variable or file, never a value.
+    pub cause: String,
+    /// Whether it goes on as it was before. If not, it is held back.
+    pub keeps_former: bool,
 }
 
 /// The requests to one source that were refused with one HTTP status.

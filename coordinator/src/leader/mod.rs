@@ -6,6 +6,7 @@ mod configurer;
 mod event_loop;
 mod history;
 mod maintenance;
+mod missing_secrets;
 mod queries;
 mod refusals;
 mod route_rules;

@@ -21,7 +21,7 @@ use keylane_service::{broker::ANNOUNCE_EVERY, client};
 use serde::Serialize;
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use super::{bridges, history, refusals, route_rules, show};
+use super::{bridges, history, missing_secrets, refusals, route_rules, show};
 use crate::{
     context::Context,
     outbox::publish,
@@ -124,6 +124,7 @@ impl Queries {
         let schedules = BTreeMap::from_iter(schedules.map(|it| (&it.source, it.clone())));
         status.schedules = schedules.into_values().collect();
         status.refusals = refusals::sum(presences.clone());
+        status.warnings.extend(missing_secrets::warnings(presences.clone()));
         status.warnings.extend(refusals::warnings(&status.refusals, status.now));
         status.warnings.extend(bridges::warnings(presences, core.state().routes().rules()));
         status.revision = core.state().routes().rules().revision;
@@ -171,7 +172,11 @@ impl Queries {
             Ok(Query::Keys { prefix, after, limit }) => {
                 self.reply(to, core.views().keys(prefix, after, limit))
             }
-            Ok(Query::Why { key }) => self.reply(to, core.views().why(&key)),
+            Ok(Query::Why { key }) => {
+                let mut view = core.views().why(&key);
+                missing_secrets::explain(&mut view, self.services.values().map(|(it, _)| it));
+                self.reply(to, view);
+            }
             Ok(Query::Dead { filter, limit, newest_first }) => {
                 self.reply(to, core.views().dead_page(&filter, limit, newest_first));
             }

@@ -3,10 +3,10 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keylane_config::{
-    ActionKind, Config, PassedHeaders, StopSignal, Worker,
+    ActionKind, Config, PassedHeaders, Secret, StopSignal, Worker,
     template::action::{Action, Compiled},
 };
-use keylane_model::{Cause, Step, Text};
+use keylane_model::{Cause, Step, Text, view::MissingSecret};
 use tracing::{info, warn};
 
 use super::{
@@ -24,6 +24,10 @@ pub(crate) struct Catalog {
     routes: HashMap<Text, Arc<RouteAction>>,
     /// The sources of every route, including those that another pool runs.
     sources: HashMap<Text, Vec<Text>>,
+    /// Of the routes that its pool may be sent, in the order of their names.
+    pub missing: Vec<MissingSecret>,
+    /// Whether it can run any of those routes.
+    pub serves_pool: bool,
 }
 
 pub(super) struct RouteAction {
@@ -40,18 +44,19 @@ pub(super) struct RouteAction {
     pub log: AttemptLog,
     /// The most that is kept of an attempt's output, if it has a log.
     pub log_bytes: Option<u64>,
+    secrets: Vec<Secret>,
 }
 
 impl Catalog {
-    /// Also returns the mistakes in the actions that `pool` may be sent. A route with a mistake
-    /// keeps the action that it has in `old`.
+    /// A route whose secret is missing keeps the action that it has in `old`, if that has its own
+    /// secrets. Otherwise it is left out, so that its events wait and spend no attempts.
     pub(super) fn build(
         config: &Config,
         pool: &str,
         handlers: &Handlers,
         old: Option<&Self>,
-    ) -> (Self, Vec<String>) {
-        let (mut routes, mut mistakes) = (HashMap::new(), Vec::new());
+    ) -> Self {
+        let (mut routes, mut missing, mut serves_pool) = (HashMap::new(), Vec::new(), false);
         for (name, action) in &config.actions {
             let expected = may_run_in(config, name, pool);
             let route = match &action.kind {
@@ -72,19 +77,30 @@ impl Catalog {
                 }
                 _ => compile(name, action, handlers, has_breaker(config, name)),
             };
-            let route = route.map(Arc::new).or_else(|why| {
+            let route = route.map(Arc::new).or_else(|cause| {
+                let former = old.and_then(|old| old.route(name)).cloned();
+                let former = former.filter(|it| it.secrets.iter().all(|own| own.read().is_ok()));
                 if expected {
-                    mistakes.push(format!("route {name}: {why}"));
+                    let (name, keeps_former) = (name.clone(), former.is_some());
+                    missing.push(MissingSecret { name, cause, keeps_former });
                 }
-                old.and_then(|old| old.route(name).cloned()).ok_or(())
+                former.ok_or(())
             });
+            serves_pool |= expected && route.is_ok();
             routes.extend(route.map(|route| (name.clone(), route)));
         }
         let environment = Environment::new(config, old.map(|old| &old.environment));
         let sources = config.rules.routes.iter();
         let sources =
             sources.map(|(name, rule)| (name.clone(), rule.sources().cloned().collect())).collect();
-        (Self { pipeline: config.name.as_str().into(), environment, routes, sources }, mistakes)
+        let pipeline = config.name.as_str().into();
+        Self { pipeline, environment, routes, sources, missing, serves_pool }
+    }
+
+    /// Whether a secret that was missing is there now.
+    pub fn can_recover(&self, config: &Config) -> bool {
+        let mut actions = self.missing.iter().filter_map(|it| config.actions.get(&it.name));
+        actions.any(|action| check_secrets(&action.kind).is_ok())
     }
 
     pub(super) fn route(&self, name: &str) -> Option<&Arc<RouteAction>> {
@@ -135,26 +151,27 @@ fn has_breaker(config: &Config, route: &str) -> bool {
     })
 }
 
+fn check_secrets(kind: &ActionKind) -> Result<(), String> {
+    for secret in secrets::of_action(kind) {
+        secret.read()?;
+    }
+    let sign = if let ActionKind::Http(http) = kind { &http.sign[..] } else { &[] };
+    sign.iter().try_for_each(|secret| http::signing_key(secret, &mut Secrets::default()).map(drop))
+}
+
 fn compile(
     name: &str,
     source: &keylane_config::Action,
     handlers: &Handlers,
     has_breaker: bool,
 ) -> Result<RouteAction, String> {
-    for secret in secrets::of_action(&source.kind) {
-        secret.read()?;
-    }
+    check_secrets(&source.kind)?;
     let action = Compiled::compile(&source.kind)?;
     let (sends_payload, handler) = match &action {
         Action::Exec { .. } | Action::Shell { .. } | Action::Worker(_) => (true, None),
         Action::Handler(name) => (true, handlers.get(name)),
         Action::Publish { body, .. } => (body.is_none(), None),
-        Action::Http { method, body, sign, .. } => {
-            for secret in sign {
-                http::signing_key(secret, &mut Secrets::default())?;
-            }
-            (body.is_none() && http::carries_body(method), None)
-        }
+        Action::Http { method, body, .. } => (body.is_none() && http::carries_body(method), None),
     };
     let is_command = matches!(action, Action::Exec { .. } | Action::Shell { .. });
     // Checks come all the time, and may all fail at once.
@@ -164,6 +181,7 @@ fn compile(
         log: AttemptLog::new(is_command && !is_check, has_breaker || is_check),
         action,
         log_bytes: source.log,
+        secrets: secrets::of_action(&source.kind).into_iter().cloned().collect(),
         timeout: source.timeout,
         stop_signal: source.stop_signal,
         passed: match &source.kind {

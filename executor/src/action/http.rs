@@ -5,13 +5,13 @@ use std::{sync::OnceLock, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
-use keylane_config::{PassedHeaders, Secret, template::action::Value};
+use keylane_config::{PassedHeaders, Secret, standard_webhooks, template::action::Value};
 use keylane_model::{
     ActionResult,
     limits::{OUTPUT_BYTES, RESULT_BYTES},
     wire::{Task, Verdict},
 };
-use keylane_service::{clock::wall_clock, standard_webhooks};
+use keylane_service::clock::wall_clock;
 use reqwest::{
     Method, Response, StatusCode, Url,
     header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue},

@@ -16,12 +16,12 @@ use keylane_model::{
 };
 use keylane_service::{
     broker::Broker,
+    missing_secrets::MissingSecrets,
     service::{Service, UsageError},
     telemetry::{EventTrace, Tracer},
 };
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
-use tracing::error;
 
 use super::{
     catalog::{Catalog, RouteAction},
@@ -51,6 +51,7 @@ pub(crate) struct Runner {
     broker: Broker,
     bodies: Bodies,
     guards: Arc<Guards>,
+    pub missing: MissingSecrets,
     pub survivors: Survivors,
     pub logs: Arc<LogShipper>,
     pub tracer: Arc<Tracer>,
@@ -62,16 +63,18 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    /// Fails if an action that this pool may be sent cannot run.
+    /// Fails if missing secrets leave this executor nothing that its pool may be sent.
     pub fn first_catalog(
         config: &Config,
         pool: &str,
         handlers: &Handlers,
     ) -> Result<Catalog, UsageError> {
-        match Catalog::build(config, pool, handlers, None) {
-            (catalog, mistakes) if mistakes.is_empty() => Ok(catalog),
-            (_, mistakes) => Err(UsageError(mistakes.join("\n"))),
+        let catalog = Catalog::build(config, pool, handlers, None);
+        if catalog.serves_pool || catalog.missing.is_empty() {
+            return Ok(catalog);
         }
+        let causes = catalog.missing.iter().map(|it| format!("route {}: {}", it.name, it.cause));
+        Err(UsageError(Vec::from_iter(causes).join("\n")))
     }
 
     pub fn new(
@@ -82,7 +85,10 @@ impl Runner {
         handlers: Handlers,
         offer_changed: &Arc<Notify>,
     ) -> Self {
+        let missing = MissingSecrets::new("route");
+        missing.set(catalog.missing.clone());
         Self {
+            missing,
             workers: Workers::new(&catalog, offer_changed, &service.abort),
             catalog: RwLock::new(Arc::new(catalog)),
             pool: pool.into(),
@@ -113,11 +119,8 @@ impl Runner {
 
     /// Running attempts keep the action that they started with.
     pub fn reload(&self, config: &Config) {
-        let (catalog, mistakes) =
-            Catalog::build(config, &self.pool, &self.handlers, Some(&self.catalog()));
-        for mistake in mistakes {
-            error!(%mistake, "an action is not reloaded; its route keeps the old one, or waits");
-        }
+        let catalog = Catalog::build(config, &self.pool, &self.handlers, Some(&self.catalog()));
+        self.missing.set(catalog.missing.clone());
         self.workers.reload(&catalog);
         *self.catalog.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
     }

@@ -6,4 +6,6 @@ pub(crate) enum Denial {
     /// Only the signature is missing, as it is in many senders' handshakes.
     Unsigned(String),
     ForeignPage,
+    /// The ingest cannot read the source's secrets, so it can check nobody.
+    MissingSecret,
 }

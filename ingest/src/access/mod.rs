@@ -3,7 +3,7 @@
 //! - A source with credentials of its own needs all of them; the ingest's token does not open it.
 //! - Any other source needs the ingest's token, if there is one.
 //! - With neither, it is reached only on loopback or under `open`, and never by a foreign page.
-//! - Credentials that cannot be read never leave a source unguarded.
+//! - Credentials that cannot be read never leave a source unguarded, and close no other.
 
 mod denial;
 mod origin;
@@ -18,7 +18,7 @@ use base64::Engine;
 pub(crate) use denial::Denial;
 use http::{HeaderMap, header::AUTHORIZATION};
 use keylane_config::{Config, Secret, Source};
-use keylane_model::{Text, Time};
+use keylane_model::{Text, Time, view::MissingSecret};
 use keylane_service::{clock::wall_clock, sender::TOKEN_PARAMETERS};
 use secrecy::ExposeSecret;
 use signature::{BASE64, Verifier};
@@ -35,22 +35,27 @@ struct RequiredCredentials {
 }
 
 pub(crate) struct Access {
-    sources: HashMap<Text, RequiredCredentials>,
+    /// `None` if the source's secrets have never been read.
+    sources: HashMap<Text, Option<RequiredCredentials>>,
     /// For all other sources.
     others: Option<RequiredCredentials>,
     open: bool,
+    /// In the order of the sources' names.
+    pub missing: Vec<MissingSecret>,
 }
 
 impl Access {
-    /// Reads the secrets, and returns the problems found. Where a secret cannot be read, the
-    /// credentials in `former` stay in force.
+    /// Reads the secrets, and returns what is wrong with the ingest's own. Where a secret cannot be
+    /// read, the credentials in `former` stay in force.
     pub fn load(config: &Config, loopback: bool, former: Option<&Self>) -> (Self, Vec<String>) {
-        let mut problems = Vec::new();
+        let (mut problems, mut missing) = (Vec::new(), Vec::new());
         let mut sources = HashMap::new();
         for (name, source) in config.sources.iter().filter(|(_, source)| is_guarded(source)) {
-            let required = RequiredCredentials::load(source).unwrap_or_else(|problem| {
-                problems.push(format!("source {name}: {problem}"));
-                former.and_then(|former| former.sources.get(name).cloned()).unwrap_or_default()
+            let required = RequiredCredentials::load(source).map(Some).unwrap_or_else(|cause| {
+                let kept = former.and_then(|former| former.sources.get(name)?.clone());
+                let (name, keeps_former) = (name.clone(), kept.is_some());
+                missing.push(MissingSecret { name, cause, keeps_former });
+                kept
             });
             sources.insert(name.clone(), required);
         }
@@ -68,7 +73,7 @@ impl Access {
             problems.push(problem);
             Some(former.and_then(|former| former.others.clone()).unwrap_or_default())
         });
-        (Self { sources, others, open: config.ingest.open }, problems)
+        (Self { sources, others, open: config.ingest.open, missing }, problems)
     }
 
     /// Makes every check that needs no body, so that an unauthenticated sender cannot make us
@@ -80,7 +85,7 @@ impl Access {
         query: &[(String, String)],
     ) -> Result<(), Denial> {
         match (self.sources.get(source), &self.others) {
-            (Some(own), _) => own.check_head(headers, query),
+            (Some(own), _) => own.as_ref().ok_or(Denial::MissingSecret)?.check_head(headers, query),
             (None, Some(others)) => others.check_head(headers, &[]),
             (None, None) if origin::is_foreign(headers, self.open) => Err(Denial::ForeignPage),
             (None, None) => Ok(()),
@@ -98,19 +103,21 @@ impl Access {
 
     /// Checks the signature, if the source asks for one, over the bytes as they came.
     pub fn check_body(&self, source: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), Denial> {
-        match self.verifier(source) {
-            Some(verifier) => verifier.check(headers, body, now()),
-            None => Ok(()),
-        }
+        let Some(own) = self.sources.get(source) else { return Ok(()) };
+        let verifier = own.as_ref().ok_or(Denial::MissingSecret)?.verifier.as_ref();
+        verifier.map_or(Ok(()), |verifier| verifier.check(headers, body, now()))
     }
 
     /// The headers in which the source's config expects a signature or a token.
     pub fn credential_headers(&self, source: &str) -> &[String] {
-        self.sources.get(source).map_or(&[], |required| &required.headers)
+        self.sources.get(source).and_then(Option::as_ref).map_or(&[], |required| &required.headers)
     }
 
-    fn verifier(&self, source: &str) -> Option<&Verifier> {
-        self.sources.get(source)?.verifier.as_ref()
+    /// Whether missing secrets have closed every source that senders use, and no bridge is left.
+    pub fn takes_nothing(&self, config: &Config) -> bool {
+        let is_closed = |source| self.sources.get(source).is_some_and(Option::is_none);
+        sources_of_senders(config).into_iter().all(is_closed)
+            && config.sources.values().all(|source| source.bridge.is_none())
     }
 }
 
@@ -168,17 +175,23 @@ fn is_guarded(source: &Source) -> bool {
     source.verify.is_some() || !source.tokens.is_empty()
 }
 
-/// Sources that bridges or follow-ups feed need no credentials: HTTP just cannot reach them.
-fn check_each_source_is_guarded(config: &Config) -> Result<(), String> {
+/// The sources that routes read, less those that follow-ups feed.
+fn sources_of_senders(config: &Config) -> BTreeSet<&str> {
     let routes = config.rules.routes.values();
-    let mut bare: BTreeSet<&str> =
+    let mut sources: BTreeSet<&str> =
         routes.clone().flat_map(|route| route.sources()).map(|it| &**it).collect();
     for (_, follow_up) in routes.flat_map(|route| route.follow_ups()) {
-        bare.remove(&*follow_up.source);
+        sources.remove(&*follow_up.source);
     }
     for source in config.rules.groups.values().flat_map(|group| group.reports_to()) {
-        bare.remove(&**source);
+        sources.remove(&**source);
     }
+    sources
+}
+
+/// Sources that bridges or follow-ups feed need no credentials: HTTP just cannot reach them.
+fn check_each_source_is_guarded(config: &Config) -> Result<(), String> {
+    let mut bare = sources_of_senders(config);
     bare.retain(|name| {
         let source = config.sources.get(*name);
         !source.is_some_and(|source| is_guarded(source) || source.bridge.is_some())

@@ -6,7 +6,7 @@ use base64::{
 };
 use hmac::{Hmac, KeyInit, Mac};
 use http::HeaderMap;
-use keylane_config::{HashFunction, Scheme};
+use keylane_config::{HashFunction, Scheme, standard_webhooks};
 use sha1::Sha1;
 use sha2::{Sha256, Sha512};
 use subtle::ConstantTimeEq;
@@ -48,7 +48,7 @@ impl Claim {
 impl Verifier {
     pub fn new(scheme: Scheme, secrets: Vec<String>) -> Result<Self, String> {
         let key = |secret: String| match scheme {
-            Scheme::Standard => keylane_service::standard_webhooks::key(&secret).ok_or(
+            Scheme::Standard => standard_webhooks::key(&secret).ok_or(
                 "a Standard Webhooks secret is base64, with or without `whsec_` before it; \
                      copy it from the sender again",
             ),

@@ -181,7 +181,9 @@ fn a_secret_that_cannot_be_read_never_opens_a_source() {
         ("new", Source { verify, ..Source::default() }),
     ];
     let (access, problems) = Access::load(&config(None, &sources), true, Some(&before));
-    assert_eq!(problems.len(), 2);
+    let missing = Vec::from_iter(access.missing.iter().map(|it| (&*it.name, it.keeps_former)));
+    assert_eq!((missing, problems.len()), (vec![("new", false), ("old", true)], 0));
+    assert_eq!(access.check_body("new", &headers(&[]), b""), Err(Denial::MissingSecret));
     assert!(lets_in(&access, "old", "", "t"));
     assert!(!lets_in(&access, "old", "", "") && !lets_in(&access, "new", "Bearer ", ""));
 }

@@ -40,7 +40,7 @@ impl RequestError {
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::NoRoom => StatusCode::SERVICE_UNAVAILABLE,
+            Self::NoRoom | Self::Denied(Denial::MissingSecret) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
@@ -51,6 +51,9 @@ impl RequestError {
             | Self::BadHandshake(why) => why.clone(),
             Self::Denied(Denial::ForeignPage) => {
                 "a web page of another origin needs credentials; give the source a token".into()
+            }
+            Self::Denied(Denial::MissingSecret) => {
+                "the ingest cannot read this source's secret, so it accepts nobody; retry".into()
             }
             Self::WrongMethod(methods) => format!(
                 "send events to this source with {}, or add the method to its `methods`",
@@ -75,7 +78,7 @@ impl RequestError {
                 Some((header::WWW_AUTHENTICATE, "Basic realm=\"keylane\""))
             }
             Self::WrongMethod(methods) => return with_allow(answer, methods),
-            Self::NoRoom => Some((header::RETRY_AFTER, "5")),
+            Self::NoRoom | Self::Denied(Denial::MissingSecret) => Some((header::RETRY_AFTER, "5")),
             _ => None,
         };
         with_headers(answer, header)

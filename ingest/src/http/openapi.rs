@@ -62,7 +62,7 @@ fn methods(name: &str, more_in_path: &[&str]) -> Value {
                 "413": error("The body is over `max_body`."),
                 "431": { "description": "The headers are too large." },
                 "4XX": error("The request is malformed, misdirected or too slow."),
-                "503": error("It cannot be stored. Retry after `Retry-After`."),
+                "503": error("It cannot be stored, or the source's secret is missing. Retry after `Retry-After`."),
             },
         })
     };

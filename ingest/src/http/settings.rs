@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use ::metrics::Counter;
 use keylane_config::Config;
 use keylane_model::Text;
-use keylane_service::service::{Service, UsageError};
+use keylane_service::{
+    missing_secrets::MissingSecrets,
+    service::{Service, UsageError},
+};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
@@ -33,12 +36,19 @@ impl Settings {
     pub fn watch(
         service: &Service,
         loopback: bool,
+        missing: MissingSecrets,
     ) -> Result<watch::Receiver<Arc<Self>>, UsageError> {
         let mut config = service.config.clone();
-        let (settings, problems) = Self::load(&config.borrow_and_update(), loopback, None);
+        let first = config.borrow_and_update().clone();
+        let (settings, mut problems) = Self::load(&first, loopback, None);
+        if settings.access.takes_nothing(&first) {
+            let sources = settings.access.missing.iter();
+            problems.extend(sources.map(|it| format!("source {}: {}", it.name, it.cause)));
+        }
         if !problems.is_empty() {
             return Err(UsageError(problems.join("\n")));
         }
+        missing.set(settings.access.missing.clone());
         let (current, receiver) = watch::channel(Arc::new(settings));
         tokio::spawn(async move {
             let mut reported = Vec::new();
@@ -50,7 +60,9 @@ impl Settings {
                 }
                 let (config, former) = (config.borrow().clone(), current.borrow().clone());
                 let (settings, problems) = Self::load(&config, loopback, Some(&former));
+                let lacking = settings.access.missing.clone();
                 current.send_replace(Arc::new(settings));
+                missing.set(lacking);
                 for problem in problems.iter().filter(|problem| !reported.contains(*problem)) {
                     tracing::error!(problem, "the former credentials stay in force");
                 }

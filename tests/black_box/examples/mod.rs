@@ -7,25 +7,35 @@ mod groups;
 mod ledger;
 mod release_gate;
 mod rules;
+mod teams;
 mod workers;
 
-use std::{path::PathBuf, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use keylane_tests::{Output, Pipeline, eventually, repository};
 
 /// The example's files in a new folder, under `keylane dev` with these variables.
 async fn example(name: &str, env: &[(&str, &str)]) -> Pipeline {
     let pipeline = Pipeline::without_broker("").await;
-    for entry in repository().join("examples").join(name).read_dir().unwrap() {
-        let path = entry.unwrap().path();
-        if path.is_file() && path.extension().is_some_and(|extension| extension != "log") {
-            pipeline
-                .write(path.file_name().unwrap().to_str().unwrap(), std::fs::read(&path).unwrap());
-        }
-    }
+    copy(&repository().join("examples").join(name), Path::new(""), &pipeline);
     env.iter().for_each(|(name, value)| pipeline.set_env(name, value));
     pipeline.dev().await;
     pipeline
+}
+
+/// Leaves out the logs and data of a run in the example's own folder.
+fn copy(from: &Path, to: &Path, pipeline: &Pipeline) {
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        let (path, name) = (entry.path(), to.join(entry.file_name()));
+        if path.is_dir() && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+            copy(&path, &name, pipeline);
+        } else if path.is_file() && path.extension().is_some_and(|extension| extension != "log") {
+            pipeline.write(name.to_str().unwrap(), std::fs::read(&path).unwrap());
+        }
+    }
 }
 
 /// Runs one of the example's scripts with what `keylane` commands get.

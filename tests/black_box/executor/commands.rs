@@ -64,7 +64,6 @@ async fn a_command_sees_only_its_own_secrets_and_they_are_masked() {
     pipeline.connect_with(broker.jetstream().await);
     pipeline.set_env("ADMIN", "admin-token");
     pipeline.set_env("SOURCE", "my-token");
-    pipeline.run(&["executor"]).await.expect(2).says("route other").says("THEIRS");
     for (name, value) in [("THEIRS", "their-token"), ("KEYLANE_GROUP", "stale"), ("PLAIN", "kept")]
     {
         pipeline.set_env(name, value);

@@ -1,5 +1,6 @@
 //! `try`: shows what each route would do with an event, using the same code as the services.
 
+mod event;
 mod fields;
 mod preview;
 mod print;
@@ -10,12 +11,11 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
-use bytes::Bytes;
-use keylane_config::{routing::Routing, template::Scope};
-use keylane_model::{Body, Event, Text};
-use keylane_service::{clock::wall_clock, sender};
-use preview::{preview_handshake, preview_route};
+use anyhow::Result;
+pub use event::{preview_event, read_body};
+use keylane_config::routing::Routing;
+use keylane_model::{Event, Text};
+pub use preview::Preview;
 use print::print;
 
 use crate::{
@@ -63,38 +63,18 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> Result<()> {
     let config = load_config(global)?;
-    let body = read_body(&args, config.ingest.max_body)?;
+    let body = read_body(open_body(&args)?, &config)?;
     let query = args.query.as_deref().unwrap_or_default().trim_start_matches('?');
-    let mut event = Event {
+    let sent = Event {
         source: args.source,
         key: args.key.as_deref().map(String::from),
+        id: args.id.as_deref().unwrap_or_default().into(),
         subject: args.subject,
         headers: args.header,
         query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
-        body: Body::Inline(body.clone()),
-        received: wall_clock(),
         ..Event::default()
     };
-    let source = config.sources.get(event.source.as_str());
-    if let Some(source) = source.filter(|_| event.subject.is_none()) {
-        event.headers.retain(|(name, _)| !source.credential_headers().any(|own| own == name));
-    }
-    sender::interpret(&mut event);
-    match args.id {
-        Some(id) => event.id = id.to_string(),
-        None if event.id.is_empty() => event.id = keylane_service::random::new_id(),
-        None => {}
-    }
-    let scope = Scope::new(&event, &body);
-    let mut previews = match source.and_then(|source| preview_handshake(source, &event)) {
-        Some(handshake) => vec![handshake],
-        None => (Routing::new(&config.rules).plan(&event, &body).candidates.into_iter())
-            .map(|candidate| preview_route(&config, &scope, candidate))
-            .collect(),
-    };
-    for field in previews.iter_mut().flat_map(|preview| preview.fields.values_mut()) {
-        redact::redact_sent(field, &event);
-    }
+    let previews = preview_event(&config, &Routing::new(&config.rules), sent, body);
     if args.format.json {
         output::json(&previews)?;
     } else {
@@ -104,8 +84,8 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
     if dead { Err(Reported.into()) } else { Ok(()) }
 }
 
-fn read_body(args: &Args, max_body: u64) -> Result<Bytes> {
-    let input: Box<dyn Read> = match (&args.body, args.file.as_ref().filter(|file| *file != "-")) {
+fn open_body(args: &Args) -> Result<Box<dyn Read + '_>> {
+    Ok(match (&args.body, args.file.as_ref().filter(|file| *file != "-")) {
         (Some(body), _) => Box::new(body.as_bytes()),
         (None, Some(file)) => Box::new(std::fs::File::open(file).map_err(|error| {
             usage(format!("cannot read {}: {error}; a body itself goes in --body", file.display()))
@@ -116,12 +96,5 @@ fn read_body(args: &Args, max_body: u64) -> Result<Bytes> {
             }
             Box::new(std::io::stdin())
         }
-    };
-    let mut body = Vec::new();
-    input.take(max_body + 1).read_to_end(&mut body).context("cannot read the body")?;
-    anyhow::ensure!(
-        body.len() as u64 <= max_body,
-        "ingest would refuse this body with 413: it is past `max_body`, {max_body} bytes"
-    );
-    Ok(body.into())
+    })
 }

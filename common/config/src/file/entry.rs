@@ -19,6 +19,8 @@ pub(super) struct Location {
     pub name: String,
     /// This is `None` if the file leaves the key out.
     pub spans: Option<Spans>,
+    /// Whether a route has it from `[defaults]`.
+    pub is_inherited: bool,
 }
 
 #[derive(PartialEq)]
@@ -30,7 +32,7 @@ pub(super) struct Spans {
 impl Location {
     pub fn of(node: &Node) -> Self {
         let spans = Spans { name: node.name_span.clone(), value: node.span.clone() };
-        Self { name: node.name.clone(), spans: Some(spans) }
+        Self { name: node.name.clone(), spans: Some(spans), is_inherited: node.is_inherited }
     }
 
     /// Whether this is the same key as `other`.
@@ -50,7 +52,8 @@ impl<T> Entry<T> {
     }
 
     pub fn left_out(name: &str) -> Self {
-        Self { location: Location { name: name.into(), spans: None }, value: None }
+        let location = Location { name: name.into(), spans: None, is_inherited: false };
+        Self { location, value: None }
     }
 
     /// The value, unless it is left out or wrong.

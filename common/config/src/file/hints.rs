@@ -69,15 +69,23 @@ pub(super) fn type_hint(name: &str, given: &DeValue, kind: &Kind) -> String {
         {
             type_hint(name, given, count)
         }
-        (Kind::Choice(words) | Kind::Either(_, Kind::Choice(words)), DeValue::String(word)) => {
-            suggest(word, words.iter().copied(), "write one of these exactly")
+        (Kind::Either(Kind::Choice(_), Kind::Map(_)), _) => {
+            format!(r#"name each route: {name} = {{ deploy = "matched" }}"#)
         }
+        (Kind::Either(one @ Kind::Either(Kind::Choice(_), _), _), _) => type_hint(name, given, one),
+        (
+            Kind::Choice(words)
+            | Kind::Either(_, Kind::Choice(words))
+            | Kind::Either(Kind::Choice(words), _),
+            DeValue::String(word),
+        ) => suggest(word, words.iter().copied(), "write one of these exactly"),
         (Kind::Bool | Kind::Count(..), DeValue::String(_)) => "write it without quotes".into(),
         (Kind::Duration(..), _) => "give a number and a unit (ms, s, m, h or d), in quotes".into(),
         (Kind::Size(..), _) => "give a number and a unit (B, KiB, MiB or GiB), in quotes".into(),
         (Kind::List(_), _) if name == "exec" => {
             r#"write exec = ["program", "argument"], or use `shell` for a command line"#.into()
         }
+        (Kind::List(Kind::Table(_)), _) => format!("start each with the line [[{name}]]"),
         (Kind::List(_), _) => format!(r#"write {name} = ["a", "b"]"#),
         (Kind::Map(Kind::Table(_)), _) => format!("give each its own header: [{name}.NAME]"),
         (Kind::Map(_), _) => format!(r#"write {name} = {{ NAME = "value" }}"#),

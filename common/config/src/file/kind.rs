@@ -35,6 +35,24 @@ pub(super) enum Kind {
 }
 
 impl Kind {
+    /// Whether its text may be a secret.
+    pub fn is_secret(&self) -> bool {
+        match self {
+            Self::Secret | Self::TemplateOrSecret => true,
+            Self::List(inner) | Self::Map(inner) | Self::Either(inner, _) => inner.is_secret(),
+            _ => false,
+        }
+    }
+
+    /// Whether its text may be shown. Text in place of a table may be the secret that belongs in it.
+    pub fn is_public(&self) -> bool {
+        match self {
+            Self::Secret | Self::TemplateOrSecret | Self::Map(_) | Self::Table(_) => false,
+            Self::List(inner) | Self::Either(inner, _) => inner.is_public(),
+            _ => true,
+        }
+    }
+
     /// Completes "must be …".
     pub fn describe(&self) -> String {
         const REFERENCE: &str = r#"{ env = "NAME" } or { file = "PATH" }"#;

@@ -3,44 +3,40 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use keylane_model::masking::is_secret_header;
 use toml::{
     Spanned,
-    de::{DeTable, DeValue},
+    de::{DeString, DeTable, DeValue},
 };
 
 use super::{
+    documents::Document,
     hints::{meant, syntax_hint, type_hint, unknown_hint},
     keys::TopKeys,
     kind::{Key, Keys, Kind, each},
+    masking::{has_credentials, is_one_value, may_hold_more, names_secret},
     mistake::Report,
     node::{Node, Parsed, Span},
     table::KeySet,
 };
 use crate::secret::{Secret, is_variable};
 
-/// Returns `None` if the text is not valid TOML. Then only the syntax errors are reported, because
-/// mistakes in what the parser recovers would mislead.
-pub(super) fn read(text: &str, report: &Report) -> Option<TopKeys> {
-    let (table, errors) = DeTable::parse_recoverable(text);
-    let reader = Reader { report, valid_toml: errors.is_empty() };
+/// The file's top-level keys, or `None` if it is not valid TOML. Then only the syntax errors are
+/// reported, because mistakes in what the parser recovers would mislead.
+pub(super) fn read(document: &Document, report: &Report) -> Option<Vec<Node>> {
+    let (table, errors) = DeTable::parse_recoverable(&document.text);
+    let reader = Reader { document, report, valid_toml: errors.is_empty() };
     // This runs even after a syntax error, to mark the parts that excerpts may show.
-    let nodes = reader.table(table.get_ref(), &[TopKeys::KEYS], &(0..0));
+    let nodes = reader.table(table.get_ref(), &[TopKeys::KEYS], &reader.moved(0..0));
     if errors.is_empty() {
-        return Some(TopKeys::from_nodes(&nodes));
+        return Some(nodes);
     }
-    report.forget_mistakes();
-    let mut errors: Vec<_> =
-        errors.iter().map(|error| (error.span().unwrap_or(0..0), error.message())).collect();
+    let located = errors.iter().map(|it| (reader.moved(it.span().unwrap_or(0..0)), it.message()));
+    let mut errors = Vec::from_iter(located);
     errors.sort_by_key(|(span, _)| span.start);
-    let mut line_end = None;
+    errors.dedup_by_key(|(span, _)| document.line_at(span.start).0);
     for (span, message) in errors {
-        if line_end.is_some_and(|end| span.start <= end) {
-            continue;
-        }
-        let (before, after) = text.split_at(text.floor_char_boundary(span.start));
-        let end = before.len() + after.find('\n').unwrap_or(after.len());
-        let line = &text[before.rfind('\n').map_or(0, |at| at + 1)..end];
-        line_end = Some(end);
+        let line = document.slice(&document.line_at(span.start).1);
         report.add(&span, format!("not valid TOML: {message}"), syntax_hint(message, line));
     }
     None
@@ -50,29 +46,71 @@ pub(super) fn read(text: &str, report: &Report) -> Option<TopKeys> {
 type Refusal = (String, String);
 
 struct Reader<'a> {
-    report: &'a Report,
+    document: &'a Document,
+    report: &'a Report<'a>,
     /// Whether the text parsed. If not, what looks like a key may be a piece of a secret.
     valid_toml: bool,
 }
 
 impl Reader<'_> {
-    fn node(&self, name: &str, name_span: Span, value: &Spanned<DeValue>, kind: &Kind) -> Node {
-        let mut node =
-            Node { name: name.into(), name_span, span: value.span(), value: Parsed::Wrong };
-        self.report.reveal(&node.name_span);
-        let given = value.get_ref();
-        if !holds_secrets(kind) && !given.is_table() && !given.is_array() {
-            self.report.reveal(&node.span);
+    /// A span of the parser's, which counts from the start of this file, as one of the config's.
+    fn moved(&self, span: Span) -> Span {
+        let moved = |at: usize| self.document.start + at.min(self.document.text.len());
+        moved(span.start)..moved(span.end)
+    }
+
+    fn refuse(&self, span: &Span, message: String, hint: String) {
+        if self.valid_toml {
+            self.report.add(span, message, hint);
         }
+    }
+
+    fn node(&self, name: &str, name_span: Span, value: &Spanned<DeValue>, kind: &Kind) -> Node {
+        let (span, given) = (self.moved(value.span()), value.get_ref());
+        let mut node =
+            Node { name: name.into(), name_span, span, value: Parsed::Wrong, is_inherited: false };
+        self.mark_visibility(value, kind);
         match self.value(&node, given, kind) {
             Some(Ok(parsed)) => node.value = parsed,
             Some(Err((problem, hint))) => {
-                self.report.add(&node.span, format!("`{name}` {problem}"), hint);
+                self.refuse(&node.span, format!("`{name}` {problem}"), hint);
             }
             None => {
                 let message = format!("`{name}` must be {}", kind.describe());
-                self.report.add(&node.span, message, type_hint(name, given, kind));
+                self.refuse(&node.span, message, type_hint(name, given, kind));
             }
+        }
+        node
+    }
+
+    /// Tells excerpts whether they may show a value that is no table or list.
+    fn mark_visibility(&self, value: &Spanned<DeValue>, kind: &Kind) {
+        let (span, given) = (self.moved(value.span()), value.get_ref());
+        if given.is_table() || given.is_array() {
+            return;
+        }
+        let written = self.document.slice(&span);
+        let is_public = match kind {
+            Kind::TemplateOrSecret => given.as_str().is_some_and(is_one_value),
+            _ => kind.is_public() && !has_credentials(written),
+        };
+        if is_public && (self.valid_toml || !may_hold_more(written)) {
+            self.report.reveal(&span);
+        } else if kind.is_secret() {
+            self.report.conceal(&span);
+        }
+    }
+
+    /// An entry of a table whose names the user picks.
+    fn named(&self, name: &Spanned<DeString>, value: &Spanned<DeValue>, kind: &Kind) -> Node {
+        let node = self.node(name.get_ref(), self.moved(name.span()), value, kind);
+        if self.valid_toml {
+            self.report.reveal(&node.name_span);
+        }
+        // A test's headers may have been copied from a real request.
+        let text = value.get_ref().as_str().filter(|_| matches!(kind, Kind::Scalar));
+        if text.is_some_and(|text| is_secret_header(&node.name, text)) {
+            self.report.conceal(&node.span);
         }
         node
     }
@@ -129,17 +167,28 @@ impl Reader<'_> {
                 Err(("is empty".into(), "list at least one, or leave the key out".into()))
             }
             (Kind::List(inner), DeValue::Array(values)) => {
-                let read = |value| self.node(&node.name, node.name_span.clone(), value, inner);
+                let read = |value: &Spanned<DeValue>| {
+                    // Each of several `[[tests]]` is named by its own header.
+                    let name_span = match value.get_ref().is_table() {
+                        true => self.moved(value.span()),
+                        false => node.name_span.clone(),
+                    };
+                    self.node(&node.name, name_span, value, inner)
+                };
                 Ok(Parsed::List(values.iter().map(read).collect()))
             }
             (Kind::Map(inner), DeValue::Table(table)) => {
-                let nodes = table
-                    .iter()
-                    .map(|(name, value)| self.node(name.get_ref(), name.span(), value, inner));
+                let nodes = table.iter().map(|(name, value)| self.named(name, value, inner));
                 Ok(Parsed::Table(nodes.collect()))
             }
             (Kind::Table(keys), DeValue::Table(table)) => {
                 Ok(Parsed::Table(self.table(table, keys, &node.name_span)))
+            }
+            (Kind::Either(Kind::Scalar, Kind::Table(_)), DeValue::Table(table))
+                if !table.contains_key("file") =>
+            {
+                let hint = r#"JSON goes in quotes, as in body = '{"ref": "main"}'"#;
+                Err((r#"must be text, or { file = "PATH" }"#.into(), hint.into()))
             }
             (Kind::Either(one, other), _) => {
                 self.value(node, given, one).or_else(|| self.value(node, given, other))?
@@ -161,16 +210,17 @@ impl Reader<'_> {
             "file" => Secret::File(origin.into()),
             _ => return None,
         };
-        self.report.reveal(&name.span());
-        self.report.reveal(&value.span());
+        self.report.reveal(&self.moved(name.span()));
+        self.report.reveal(&self.moved(value.span()));
         Some(Ok(Parsed::Secret(secret)))
     }
 
     fn table(&self, table: &DeTable, keys: Keys, owner: &Span) -> Vec<Node> {
         let mut nodes = Vec::new();
         for (name, value) in table.iter() {
-            let (span, name) = (name.span(), name.get_ref().as_ref());
+            let (span, name) = (self.moved(name.span()), name.get_ref().as_ref());
             if let Some(key) = each(keys).find(|key| key.name == name) {
+                self.report.reveal(&span);
                 nodes.push(self.node(name, span, value, &key.kind));
                 continue;
             }
@@ -178,32 +228,42 @@ impl Reader<'_> {
                 self.report.reveal(&span);
             }
             let meant = meant(name, keys);
-            let dotted = value.span().start < span.start && owner.end + 1 == span.start;
+            if let Some(key) = each(keys).find(|key| Some(key.name) == meant) {
+                self.mark_misspelled(name, value, &key.kind);
+            }
+            let dotted = self.moved(value.span()).start < span.start && owner.end + 1 == span.start;
             let hint = meant.map_or_else(
                 || unknown_hint(name, keys, dotted),
                 |meant| format!("did you mean `{meant}`?"),
             );
-            self.report.add(&span, format!("unknown key `{name}`"), hint);
+            self.refuse(&span, format!("unknown key `{name}`"), hint);
             if let Some(meant) = meant.filter(|meant| !table.contains_key(*meant)) {
                 let (name, name_span) = (meant.into(), span.clone());
-                nodes.push(Node { name, name_span, span, value: Parsed::Wrong });
+                nodes.push(Node {
+                    name,
+                    name_span,
+                    span,
+                    value: Parsed::Wrong,
+                    is_inherited: false,
+                });
             }
         }
         let missing = |key: &&Key| key.required && nodes.iter().all(|node| node.name != key.name);
         for key in each(keys).filter(missing) {
             let hint = format!("add `{}`: {}", key.name, key.doc);
-            self.report.add(owner, format!("`{}` is missing here", key.name), hint);
+            self.refuse(owner, format!("`{}` is missing here", key.name), hint);
         }
         nodes.sort_by_key(|node| node.name_span.start);
         nodes
     }
-}
 
-fn holds_secrets(kind: &Kind) -> bool {
-    match kind {
-        Kind::Secret | Kind::TemplateOrSecret | Kind::Map(_) | Kind::Table(_) => true,
-        Kind::List(inner) | Kind::Either(inner, _) => holds_secrets(inner),
-        _ => false,
+    /// The value of a misspelled key is treated as that of the key that was meant.
+    fn mark_misspelled(&self, name: &str, value: &Spanned<DeValue>, meant: &Kind) {
+        let kind = if names_secret(name) { &Kind::Secret } else { meant };
+        match value.get_ref() {
+            DeValue::Array(values) => values.iter().for_each(|it| self.mark_visibility(it, kind)),
+            _ => self.mark_visibility(value, kind),
+        }
     }
 }
 

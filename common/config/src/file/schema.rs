@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    keys::TopKeys,
+    keys::{TopKeys, takes_default},
     kind::{Kind, each},
     types::KeyType,
 };
@@ -12,6 +12,9 @@ pub fn schema() -> Value {
     let mut schema = of(&TopKeys::KIND);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "keylane.toml".into();
+    if let Some(defaults) = schema["properties"]["defaults"]["properties"].as_object_mut() {
+        defaults.retain(|name, _| takes_default(name));
+    }
     schema
 }
 

@@ -26,7 +26,7 @@ use keylane_model::{
 use plan_builder::PlanBuilder;
 use route::Route;
 pub use rule_values::parse_delay;
-use spelling::Spelling;
+pub(crate) use spelling::Spelling;
 
 use crate::{
     budget,

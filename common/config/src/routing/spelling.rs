@@ -11,7 +11,7 @@ const MOST_EDITS: usize = 2;
 /// A slip leaves the start or the end of a name as it was. So the name is usually close by in
 /// alphabetical order, read either forwards or backwards.
 #[derive(Debug)]
-pub(super) struct Spelling {
+pub(crate) struct Spelling {
     forwards: Vec<Text>,
     backwards: Vec<Text>,
 }

@@ -42,6 +42,7 @@ impl Broker {
             stall: None,
             refusals: Vec::new(),
             schedules: Vec::new(),
+            missing_secrets: Vec::new(),
             bridges: bridges(&service.config()),
         };
         tokio::spawn(service.drain.clone().run_until_cancelled_owned(async move {

@@ -5,24 +5,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keylane_config::{Config, ConfigError, MOST_FINDINGS, Nats};
+use keylane_config::{Config, ConfigError, Files, MOST_FINDINGS, Nats};
 
-/// Where a process's config comes from.
-pub(super) struct ConfigFile {
-    pub path: PathBuf,
-    pub adjust: Box<dyn Fn(&mut Nats) + Send + Sync>,
-}
+/// What a process's flags change in `[nats]`.
+pub(super) type Adjust = dyn Fn(&mut Nats) + Send + Sync;
 
-impl ConfigFile {
-    /// Logs the config's warnings.
-    pub fn config(&self, bytes: &[u8]) -> Result<Config, ConfigError> {
-        let mut config = Config::from_file(&self.path, bytes)?;
-        (self.adjust)(&mut config.nats);
-        for warning in config.defects.iter().chain(&config.warnings).take(MOST_FINDINGS) {
-            tracing::warn!(warning = %warning.brief(&self.path), "the config has a warning");
-        }
-        Ok(config)
+/// Logs the config's warnings.
+pub(super) fn load(files: &Files, adjust: &Adjust) -> Result<Config, ConfigError> {
+    let mut config = Config::from_files(files)?;
+    adjust(&mut config.nats);
+    for warning in config.defects.iter().chain(&config.warnings).take(MOST_FINDINGS) {
+        tracing::warn!(warning = %warning.brief(), "the config has a warning");
     }
+    Ok(config)
 }
 
 /// Puts the links by which the shell came to the working folder back into a relative `path`, so that

@@ -8,8 +8,7 @@ mod stderr;
 use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
-use config_file::ConfigFile;
-use keylane_config::{ConfigError, Nats, Secret};
+use keylane_config::{ConfigError, Files, Nats, Secret};
 pub use logs::{LogFormat, init_logs, log_panics};
 pub use stderr::{FlushOnDrop, write_stderr};
 use tokio::{
@@ -53,14 +52,13 @@ pub fn start_with(
     admin::record_metrics();
     stderr::describe_metrics();
 
-    let file = ConfigFile { path: config_file::through_links(path), adjust: Box::new(adjust) };
-    let bytes = keylane_config::read(path).map_err(UsageError::from)?;
-    let first = file.config(&bytes).map_err(UsageError::from)?;
+    let files = Files::read(&config_file::through_links(path)).map_err(UsageError::from)?;
+    let first = config_file::load(&files, &adjust).map_err(UsageError::from)?;
     if !first.has_routes() {
         tracing::warn!(file = %path.display(), "the config has no routes, so nothing will run");
     }
     let (sender, config) = watch::channel(Arc::new(first));
-    tokio::spawn(reload::follow(file, bytes, sender, hangup));
+    tokio::spawn(reload::follow(files, Box::new(adjust), sender, hangup));
 
     let (drain, abort) = (CancellationToken::new(), CancellationToken::new());
     let service = Service { config, drain, abort, health: Health::default() };

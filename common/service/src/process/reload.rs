@@ -1,14 +1,14 @@
-//! Follows the config file.
+//! Follows the config's files.
 //!
-//! It polls the content by path, which works however the file is replaced: in place, by a rename
-//! or by swapping a link above it.
+//! It polls their content by path, which works however a file is replaced: in place, by a rename or
+//! by swapping a link above it. All the files are read, compared and applied as one set.
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_config::{Config, ConfigError};
+use keylane_config::{Config, ConfigError, Files};
 use tokio::{signal::unix::Signal, sync::watch};
 
-use super::config_file::ConfigFile;
+use super::config_file::{self, Adjust};
 
 /// A change is applied once two reads this far apart agree, so it takes effect within twice this
 /// time.
@@ -18,8 +18,8 @@ const POLL: Duration = Duration::from_millis(500);
 const POLL_AFTER_HANGUP: Duration = Duration::from_millis(50);
 
 pub(super) async fn follow(
-    file: ConfigFile,
-    first: Vec<u8>,
+    first: Files,
+    adjust: Box<Adjust>,
     sender: watch::Sender<Arc<Config>>,
     mut hangup: Signal,
 ) {
@@ -32,42 +32,36 @@ pub(super) async fn follow(
     metrics::counter!(RELOADS, "result" => "refused").increment(0);
     metrics::gauge!(REFUSED).set(0);
 
-    let file = Arc::new(file);
-    let mut changes = ChangeDetector::new(Some(first));
+    let changes = ChangeDetector::new(Some(first.clone()));
+    let mut follower = Follower { changes, in_force: first.clone(), latest: first, adjust, sender };
     loop {
+        let changes = &mut follower.changes;
         tokio::select! {
             () = tokio::time::sleep(if changes.hangup_pending { POLL_AFTER_HANGUP } else { POLL }) => {}
             Some(()) = hangup.recv() => changes.note_hangup(),
         }
-        let (file, sender) = (file.clone(), sender.clone());
         let step = tokio::task::spawn_blocking(move || {
-            let content = keylane_config::read(&file.path);
-            if changes.should_reload(content.as_ref().ok().cloned()) {
-                apply(&file, content, &sender);
-            }
-            changes
+            follower.poll();
+            follower
         });
         let Ok(next) = step.await else { return };
-        changes = next;
+        follower = next;
     }
 }
 
 const RELOADS: &str = "keylane_config_reloads_total";
 const REFUSED: &str = "keylane_config_refused";
 
-/// `None` if the file cannot be read.
-type Content = Option<Vec<u8>>;
-
 /// Decides which reads to act on.
-struct ChangeDetector {
-    last_handled: Content,
-    previous: Option<Content>,
+struct ChangeDetector<T> {
+    last_handled: T,
+    previous: Option<T>,
     /// SIGHUP came: act even on the same content, so that secrets' files are read again.
     hangup_pending: bool,
 }
 
-impl ChangeDetector {
-    fn new(content: Content) -> Self {
+impl<T: Clone + PartialEq> ChangeDetector<T> {
+    fn new(content: T) -> Self {
         Self { last_handled: content, previous: None, hangup_pending: false }
     }
 
@@ -75,7 +69,7 @@ impl ChangeDetector {
         self.hangup_pending = true;
     }
 
-    fn should_reload(&mut self, content: Content) -> bool {
+    fn should_reload(&mut self, content: T) -> bool {
         let stable = self.previous.as_ref() == Some(&content);
         let act = stable && (self.hangup_pending || content != self.last_handled);
         if act {
@@ -86,37 +80,55 @@ impl ChangeDetector {
     }
 }
 
-fn apply(
-    file: &ConfigFile,
-    content: Result<Vec<u8>, ConfigError>,
-    sender: &watch::Sender<Arc<Config>>,
-) {
-    let old = sender.borrow().clone();
-    let result = content.and_then(|bytes| {
-        let new = file.config(&bytes)?;
-        if bytes.trim_ascii().is_empty() || (old.has_routes() && !new.has_routes()) {
-            let hint = "it may be half written; to run without any, restart";
-            return Err(ConfigError::whole(&file.path, "it has no routes", hint));
+struct Follower {
+    /// A read is `None` if the main file cannot be read.
+    changes: ChangeDetector<Option<Files>>,
+    in_force: Files,
+    latest: Files,
+    adjust: Box<Adjust>,
+    sender: watch::Sender<Arc<Config>>,
+}
+
+impl Follower {
+    fn poll(&mut self) {
+        let read = self.latest.read_again().map(|files| self.latest = files);
+        if !self.changes.should_reload(read.is_ok().then(|| self.latest.clone())) {
+            return;
         }
-        Ok(new)
-    });
-    let label = if result.is_ok() { "applied" } else { "refused" };
-    metrics::counter!(RELOADS, "result" => label).increment(1);
-    metrics::gauge!(REFUSED).set(u8::from(result.is_err()));
-    match result {
-        Ok(mut new) => {
-            let kept = keep_fixed(&old, &mut new);
-            if !kept.is_empty() {
-                tracing::warn!(keys = kept.join(", "), "these keys change only with a restart");
+        let old = self.sender.borrow().clone();
+        let result = read.and_then(|()| self.load(&old));
+        let label = if result.is_ok() { "applied" } else { "refused" };
+        metrics::counter!(RELOADS, "result" => label).increment(1);
+        metrics::gauge!(REFUSED).set(u8::from(result.is_err()));
+        match result {
+            Ok(new) => self.apply(&old, new),
+            Err(error) => {
+                let mistakes = error.brief().collect::<Vec<_>>().join(" | ");
+                tracing::error!(%mistakes, "config refused; the old one stays in force");
             }
-            let (routes, rules) = (new.rules.routes.len(), new.rules.fingerprint());
-            sender.send_replace(Arc::new(new));
-            tracing::info!(routes, rules, "config reloaded");
         }
-        Err(error) => {
-            let mistakes = error.brief().collect::<Vec<_>>().join(" | ");
-            tracing::error!(%mistakes, "config refused; the old one stays in force");
+    }
+
+    fn load(&self, old: &Config) -> Result<Config, ConfigError> {
+        let (new, main) = (config_file::load(&self.latest, &self.adjust)?, self.latest.main());
+        let emptied = self.latest.emptied_since(&self.in_force);
+        if emptied == Some(main) || (old.has_routes() && !new.has_routes()) {
+            let hint = "it may be half written; to run without any, restart";
+            return Err(ConfigError::whole(main, "it has no routes", hint));
         }
+        let hint = "it may be half written; to drop its routes, delete it";
+        emptied.map_or(Ok(new), |file| Err(ConfigError::whole(file, "it is empty", hint)))
+    }
+
+    fn apply(&mut self, old: &Config, mut new: Config) {
+        let kept = keep_fixed(old, &mut new);
+        if !kept.is_empty() {
+            tracing::warn!(keys = kept.join(", "), "these keys change only with a restart");
+        }
+        let (routes, rules) = (new.rules.routes.len(), new.rules.fingerprint());
+        self.in_force = self.latest.clone();
+        self.sender.send_replace(Arc::new(new));
+        tracing::info!(routes, rules, "config reloaded");
     }
 }
 
@@ -141,21 +153,21 @@ fn keep_fixed(old: &Config, new: &mut Config) -> Vec<&'static str> {
 mod tests {
     use super::*;
 
-    fn acted_on(changes: &mut ChangeDetector, reads: &[&str]) -> Vec<String> {
-        let should_reload = |read: &&&str| changes.should_reload(Some(read.as_bytes().into()));
+    fn acted_on<'a>(changes: &mut ChangeDetector<&'a str>, reads: &[&'a str]) -> Vec<String> {
+        let should_reload = |read: &&&'a str| changes.should_reload(**read);
         reads.iter().filter(should_reload).map(|read| read.to_string()).collect()
     }
 
     #[test]
     fn a_change_counts_once_and_only_when_two_reads_agree() {
-        let mut changes = ChangeDetector::new(Some(b"old".into()));
+        let mut changes = ChangeDetector::new("old");
         let reads = ["old", "old", "", "ne", "new", "new", "new", "x", "new", "new"];
         assert_eq!(acted_on(&mut changes, &reads), ["new"]);
     }
 
     #[test]
     fn a_signal_reloads_the_same_content_once() {
-        let mut changes = ChangeDetector::new(Some(b"old".into()));
+        let mut changes = ChangeDetector::new("old");
         changes.note_hangup();
         assert_eq!(acted_on(&mut changes, &["old", "old", "old", "old"]), ["old"]);
     }

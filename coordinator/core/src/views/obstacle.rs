@@ -339,7 +339,7 @@ impl Views<'_> {
             }
             _ if able.peek().is_none() => {
                 let detail = format!(
-                    "no executor that it may use in pool {pool} has the route {name} in its config"
+                    "no executor that it may use in pool {pool} has the route {name} and its secrets"
                 );
                 cleared_by(start, obstacle("no_executor", detail))
             }

@@ -46,7 +46,7 @@ tables! {
         worker: Either<List<Scalar>, WorkerKeys>,
         /// Variables for `exec`, `shell` or `worker`: templates or secrets.
         env: Map<TemplateOrSecret>,
-        /// Where `exec`, `shell` or `worker` starts. Default: the config's folder.
+        /// Where `exec`, `shell` or `worker` starts. Default: the folder of its file.
         dir: Text,
         /// Action: an HTTP request.
         http: HttpKeys,

@@ -10,8 +10,10 @@ mod limits;
 mod routes;
 mod search;
 mod sources;
+mod test_cases;
 mod top;
 
 pub(super) use self::{
-    actions::*, connections::*, groups::*, limits::*, routes::*, search::search, sources::*, top::*,
+    actions::*, connections::*, groups::*, limits::*, routes::*, search::search, sources::*,
+    test_cases::*, top::*,
 };

@@ -5,7 +5,7 @@ use super::{
     limits::BreakerKeys,
 };
 use crate::file::{
-    table::{choices, joined_table, tables},
+    table::{KeySet, choices, joined_table, tables},
     types::{Bool, Count, Duration, Either, List, OneOrMany, Required, Scalar, Text},
 };
 
@@ -17,6 +17,13 @@ joined_table! {
         run: RunKeys,
         action: ActionKeys,
     }
+}
+
+/// Whether `[defaults]` may hold this key.
+pub(in crate::file) fn takes_default(name: &str) -> bool {
+    let mut shared = [AdmissionKeys::KEYS, LaneKeys::KEYS, RunKeys::KEYS].into_iter().flatten();
+    ["env", "dir", "pass_headers"].contains(&name)
+        || (name != "unset" && shared.any(|key| key.name == name))
 }
 
 tables! {
@@ -48,6 +55,8 @@ tables! {
         on_done: Either<Text, FollowUpKeys>,
         /// A source that gets an event for each dead outcome.
         on_dead: Either<Text, FollowUpKeys>,
+        /// The keys of [defaults] that this route does not take.
+        unset: OneOrMany<Text>,
     }
 
     struct JoinKeys {

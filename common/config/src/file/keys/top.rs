@@ -8,10 +8,11 @@ use super::{
     limits::LimitKeys,
     routes::RouteKeys,
     sources::SourceKeys,
+    test_cases::TestKeys,
 };
 use crate::file::{
     table::tables,
-    types::{Count, Duration, HOUR, Map, SECOND, Text},
+    types::{Count, Duration, HOUR, List, Map, OneOrMany, SECOND, Text},
 };
 
 tables! {
@@ -20,6 +21,8 @@ tables! {
         name: Text,
         /// Rules with a lower revision never replace those with a higher. Default: 0.
         revision: Count<0, { u32::MAX }>,
+        /// Further files of sources, routes, limits, groups and tests, such as teams/*.toml.
+        include: OneOrMany<Text>,
         /// How long a silent executor keeps its slot. Default: 20s.
         lease: Duration<500, HOUR>,
         /// The silence after which a standby coordinator takes over. Default: 3s.
@@ -48,6 +51,10 @@ tables! {
         routes: Map<RouteKeys>,
         /// Sets of members with stable indexes, scaled and deployed by events.
         groups: Map<GroupKeys>,
+        /// Any route key but the action, for the routes that do not set it.
+        defaults: RouteKeys,
+        /// Events and what the routes must make of them, for `keylane test`.
+        tests: List<TestKeys>,
     }
 
     struct LoopKeys {

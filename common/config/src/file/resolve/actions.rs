@@ -6,7 +6,7 @@ use http::Method;
 use keylane_model::subjects::Subjects;
 
 use super::{
-    resolver::{HEADER_HINT, Resolver, bad_header_name},
+    resolver::{FIXED_HINT, HEADER_HINT, Resolver, bad_header_name},
     templates::{Compile, ScopeKind, literal},
 };
 use crate::{
@@ -46,9 +46,11 @@ impl Resolver<'_> {
         let passed = self.passed_headers(keys);
         if exec.is(chosen) {
             let argv = self.argv(exec.items(), scope);
-            Some(ActionKind::Exec { argv, process: self.process(keys, scope) })
+            self.warn_of_values_in_code(exec.items());
+            Some(ActionKind::Exec { argv, process: self.process(exec, keys, scope) })
         } else if shell.is(chosen) {
-            let process = self.process(keys, scope);
+            let process = self.process(shell, keys, scope);
+            self.warn_of_template_in_shell(shell, scope);
             Some(ActionKind::Shell { script: shell.text()?.replace("\r\n", "\n"), process })
         } else if worker.is(chosen) {
             self.worker(keys).map(Arc::new).map(ActionKind::Worker)
@@ -57,6 +59,7 @@ impl Resolver<'_> {
         } else if publish.is(chosen) {
             self.publish(publish.value()?, passed, scope).map(ActionKind::Publish)
         } else if handler.is(chosen) {
+            self.warn_of_braces(handler, handler.text()?, FIXED_HINT);
             Some(ActionKind::Handler(handler.text()?.into()))
         } else {
             None
@@ -70,7 +73,7 @@ impl Resolver<'_> {
         };
         Some(Worker {
             argv: self.argv(exec, ScopeKind::Worker),
-            process: self.process(keys, ScopeKind::Worker),
+            process: self.process(&keys.worker, keys, ScopeKind::Worker),
             processes: table.and_then(|table| table.processes.get()),
             tasks: table.and_then(|table| table.tasks.get()).unwrap_or(1),
             recycle: table.and_then(|table| table.recycle.get()),
@@ -87,14 +90,14 @@ impl Resolver<'_> {
         exec.iter().filter_map(|argument| self.plain(argument, scope)).collect()
     }
 
-    fn process(&self, keys: &ActionKeys, scope: ScopeKind) -> Process {
+    fn process(&self, action: &Location, keys: &ActionKeys, scope: ScopeKind) -> Process {
         for variable in keys.env.items().iter().filter(|variable| !is_variable(&variable.name)) {
             let message = format!("{:?} cannot name a variable", variable.name);
             self.wrong_key(variable, message, "use letters, digits and `_`");
         }
         Process {
             env: self.values(Template::compile, keys.env.items(), scope),
-            dir: self.path(&keys.dir).unwrap_or_else(|| self.dir.into()),
+            dir: self.path(&keys.dir).unwrap_or_else(|| self.dir_of(action).into()),
         }
     }
 
@@ -107,6 +110,7 @@ impl Resolver<'_> {
         let headers = self.headers(http.headers.items(), scope);
         let body = self.plain(&http.body, scope);
         let url = self.value(Template::compile_url, &http.url, scope)?;
+        self.check_signing_keys(&http.sign);
         Some(Http { url, method, passed, headers, body, sign: self.secrets(&http.sign) })
     }
 
@@ -176,7 +180,7 @@ impl Resolver<'_> {
 
     fn value(&self, compile: Compile, key: &Entry<Value>, scope: ScopeKind) -> Option<Value> {
         Some(match key.value()? {
-            Value::Secret(secret) => Value::Secret(self.with_full_path(secret)),
+            Value::Secret(secret) => Value::Secret(self.with_full_path(key, secret)),
             Value::Template(text) => {
                 Value::Template(self.action_template(compile, key, text, scope))
             }

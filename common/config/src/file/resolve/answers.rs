@@ -2,7 +2,10 @@
 
 use http::{HeaderValue, Method, StatusCode};
 
-use super::{resolver::Resolver, templates::ScopeKind};
+use super::{
+    resolver::{FIXED_HINT, Resolver},
+    templates::ScopeKind,
+};
 use crate::{
     file::{
         entry::Entry,
@@ -51,6 +54,7 @@ impl Resolver<'_> {
 
     fn response(&self, status: StatusCode, body: &Entry<String>, label: &Entry<String>) -> Answer {
         let content_type = label.text().and_then(|text| {
+            self.warn_of_braces(label, text, FIXED_HINT);
             let value = HeaderValue::from_str(text).ok().filter(|_| text.contains('/'));
             if value.is_none() {
                 let hint = "write one such as application/json";

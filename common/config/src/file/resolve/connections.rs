@@ -4,7 +4,7 @@ use keylane_model::text;
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::resolver::{NAME_HINT, Resolver};
+use super::resolver::{FIXED_HINT, NAME_HINT, Resolver};
 use crate::{
     file::{
         entry::Entry,
@@ -39,6 +39,7 @@ impl Resolver<'_> {
                 self.wrong_value(url, "`url` is not a NATS URL", hint);
             }
         }
+        self.check_seed(&nats.nkey);
         let why = "keep one way to sign in";
         self.at_most_one(&[&nats.creds, &nats.nkey, &nats.user, &nats.token], why);
         self.needs(&nats.password, &[&nats.user]);
@@ -115,6 +116,7 @@ impl Resolver<'_> {
             let hint = "write http://HOST:4318, the collector's port for OTLP over HTTP";
             self.wrong_value(key, "`otlp` is not an HTTP URL", hint);
         }
+        self.warn_of_braces(key, url, FIXED_HINT);
         Some(url.into())
     }
 

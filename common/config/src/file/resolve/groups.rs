@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use keylane_model::{GroupRule, HealthRule, RunRule, Step, Text, text};
 
-use super::{resolver::Resolver, runs::complete_action, templates::ScopeKind};
+use super::{
+    resolver::{FIXED_HINT, Resolver},
+    runs::complete_action,
+    templates::ScopeKind,
+};
 use crate::{
     file::{
         entry::{Entry, Location},
@@ -26,6 +30,7 @@ impl Resolver<'_> {
             .map(|key| Some(self.to_source(key, key.text()?).source));
         let hosts = self.hosts(group.hosts.items());
         let version = group.version.text().unwrap_or("v1");
+        self.warn_of_braces(&group.version, version, "a route's `deploy` takes it from an event");
         if !text::is_key(version) {
             let hint = "give 1 to 1024 bytes";
             self.wrong_value(&group.version, "`version` is empty or too long", hint);
@@ -120,6 +125,7 @@ impl Resolver<'_> {
         let mut seen = BTreeSet::new();
         let check = |entry: &'a Entry<String>| {
             let host = entry.text()?;
+            self.warn_of_braces(entry, host, FIXED_HINT);
             if !seen.insert(host) {
                 let hint = "no two members share a host; list each once";
                 self.wrong_value(entry, format!("the host {host:?} is repeated"), hint);

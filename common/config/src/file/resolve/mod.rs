@@ -12,11 +12,16 @@ mod follow_ups;
 mod groups;
 mod joins;
 mod lanes;
+mod misspelled_sources;
 mod resolver;
 mod routes;
 mod runs;
+mod scripts;
+mod secrets;
 mod sources;
+mod teams;
 mod templates;
+mod test_cases;
 mod top;
 mod warnings;
 

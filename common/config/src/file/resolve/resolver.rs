@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use http::HeaderName;
 use keylane_model::text;
+use secrecy::ExposeSecret;
 
 use crate::{
     file::{
         entry::{Entry, Location},
-        keys::TopKeys,
-        mistake::Report,
+        keys::{RouteKeys, TopKeys},
+        mistake::{Report, Severity},
+        node::Span,
     },
     secret::Secret,
 };
@@ -17,28 +19,38 @@ use crate::{
 pub(super) const NAME_HINT: &str = "use up to 64 letters, digits, `-` or `_`, and not `_` alone";
 pub(super) const POOL_HINT: &str = "use up to 64 letters, digits, `.`, `-` or `_`";
 pub(super) const HEADER_HINT: &str = "use letters, digits and `-`, with no space or colon";
+pub(super) const FIXED_HINT: &str = "write the value itself";
+pub(super) const SECRET_HINT: &str =
+    r#"a secret cannot depend on an event; write { env = "NAME" } or { file = "PATH" }"#;
+const PATH_HINT: &str = "write the path itself; a command can get an event's value through `env`";
 
+#[derive(Clone, Copy)]
 pub(super) struct Resolver<'a> {
     pub top: &'a TopKeys,
-    /// Where relative paths start.
-    pub dir: &'a Path,
-    pub report: &'a Report,
-    /// Set while it reads a route that has no `tenant`.
-    pub lacks_tenant: bool,
+    pub report: &'a Report<'a>,
+    /// The route that it is reading, with its defaults.
+    pub route: Option<&'a Entry<RouteKeys>>,
 }
 
 impl Resolver<'_> {
     /// Reports a mistake and underlines the key's value. It does nothing if the key is left out.
     pub fn wrong_value(&self, key: &Location, message: impl Into<String>, hint: impl Into<String>) {
         if let Some(spans) = &key.spans {
-            self.report.add(&spans.value, message, hint);
+            self.remark(Severity::Mistake, key, &spans.value, message.into(), hint.into());
         }
     }
 
     /// Reports a mistake and underlines the key's name. It does nothing if the key is left out.
     pub fn wrong_key(&self, key: &Location, message: impl Into<String>, hint: impl Into<String>) {
         if let Some(spans) = &key.spans {
-            self.report.add(&spans.name, message, hint);
+            self.remark(Severity::Mistake, key, &spans.name, message.into(), hint.into());
+        }
+    }
+
+    /// Reports a value that can never work, and that need not keep the rest from running.
+    pub fn defect(&self, key: &Location, message: impl Into<String>, hint: impl Into<String>) {
+        if let Some(spans) = &key.spans {
+            self.remark(Severity::Defect, key, &spans.value, message.into(), hint.into());
         }
     }
 
@@ -46,13 +58,64 @@ impl Resolver<'_> {
     /// release accepted belongs here.
     pub fn warn(&self, key: &Location, message: impl Into<String>, hint: impl Into<String>) {
         if let Some(spans) = &key.spans {
-            self.report.warn(&spans.name, message, hint);
+            self.remark(Severity::Warning, key, &spans.name, message.into(), hint.into());
         }
     }
 
-    /// Reports `key`, if it is given, because it is useless or contradictory with `beside`.
+    /// As [`Self::warn`], but underlines the value.
+    pub fn warn_of_value(&self, key: &Location, message: String, hint: &str) {
+        if let Some(spans) = &key.spans {
+            self.remark(Severity::Warning, key, &spans.value, message, hint.into());
+        }
+    }
+
+    /// What is wrong with a default is said once, with the first route on which it is wrong.
+    fn remark(
+        &self,
+        severity: Severity,
+        key: &Location,
+        span: &Span,
+        message: String,
+        hint: String,
+    ) {
+        match self.route.filter(|_| key.is_inherited) {
+            None => self.report.remark(severity, span, message, hint),
+            Some(route) if self.report.is_new(span, &message) => {
+                let (name, place) = (&route.name, self.place(route));
+                let message = format!("{message} (as a default of the route {name:?} at {place})");
+                self.report.remark(severity, span, message, hint);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Reports `key`, if it is given, because it is useless or contradictory with `beside`. If that
+    /// is another key, it starts with the key's name in backticks.
     pub fn refuse(&self, key: &Location, beside: &str, why: &str) {
-        self.wrong_key(key, format!("`{}` cannot be used with {beside}", key.name), why);
+        let mut message = format!("`{}` cannot be used with {beside}", key.name);
+        let other = beside.split(['`', ' ']).nth(1).and_then(|name| self.inherited(name));
+        let default = match (key.is_inherited, other) {
+            (true, None) => key,
+            (false, Some(other)) => {
+                message += &format!(" (a default, at {})", self.place(other));
+                other
+            }
+            _ => return self.wrong_key(key, message, why),
+        };
+        let hint = format!("{why}; unset = [{:?}] on the route drops the default", default.name);
+        self.wrong_key(key, message, hint);
+    }
+
+    /// The key of this name, if the route has it from `[defaults]`.
+    fn inherited(&self, name: &str) -> Option<&Location> {
+        let RouteKeys { admission, lane, run, .. } = self.route?.value()?;
+        let mut keys = [&admission.given, &lane.given, &run.given].into_iter().flatten();
+        keys.find(|key| key.is_inherited && key.name == name)
+    }
+
+    /// `FILE:LINE` of a key that is given.
+    fn place(&self, key: &Location) -> String {
+        key.spans.as_ref().map(|it| self.report.documents.place(&it.name)).unwrap_or_default()
     }
 
     /// Reports `key` if it is given and none of `others` is.
@@ -86,24 +149,51 @@ impl Resolver<'_> {
         self.top.name.text().unwrap_or("keylane")
     }
 
+    /// The folder of the file in which `key` stands.
+    pub fn dir_of(&self, key: &Location) -> &Path {
+        let documents = self.report.documents;
+        &key.spans.as_ref().map_or(documents.main(), |spans| documents.of(&spans.name)).dir
+    }
+
     pub fn path(&self, key: &Entry<String>) -> Option<PathBuf> {
-        key.text().map(|path| self.dir.join(path))
+        self.warn_of_braces(key, key.text()?, PATH_HINT);
+        Some(self.dir_of(key).join(key.text()?))
     }
 
     pub fn secret(&self, key: &Entry<Secret>) -> Option<Secret> {
-        key.value().map(|secret| self.with_full_path(secret))
+        key.value().map(|secret| self.with_full_path(key, secret))
     }
 
     pub fn secrets(&self, key: &Entry<Vec<Entry<Secret>>>) -> Vec<Secret> {
         key.items().iter().filter_map(|secret| self.secret(secret)).collect()
     }
 
-    pub fn with_full_path(&self, secret: &Secret) -> Secret {
+    pub fn with_full_path(&self, key: &Location, secret: &Secret) -> Secret {
         match secret {
-            Secret::File(path) => Secret::File(self.dir.join(path)),
-            Secret::Literal(_) | Secret::Env(_) => secret.clone(),
+            Secret::File(path) => {
+                self.warn_of_braces(key, &path.to_string_lossy(), PATH_HINT);
+                return Secret::File(self.dir_of(key).join(path));
+            }
+            Secret::Literal(text) => self.warn_of_braces(key, text.expose_secret(), SECRET_HINT),
+            Secret::Env(_) => {}
+        }
+        secret.clone()
+    }
+
+    /// Warns of `{{ … }}` in a name, path or secret, where braces have no other use.
+    pub fn warn_of_braces(&self, key: &Location, text: &str, hint: &str) {
+        if has_braces(text) {
+            self.warn_of_value(key, not_a_template(key), hint);
         }
     }
+}
+
+pub(super) fn has_braces(text: &str) -> bool {
+    text.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}"))
+}
+
+pub(super) fn not_a_template(key: &Location) -> String {
+    format!("`{}` is not a template here, so its {{{{ … }}}} stays as it is written", key.name)
 }
 
 /// The message for `name`, unless it can name a header.

@@ -18,6 +18,7 @@ use crate::{
 
 impl Resolver<'_> {
     pub(super) fn route(&self, at: &Location, route: &RouteKeys, config: &mut Config) {
+        self.unset(route);
         let splits = route.admission.split.is_given();
         let arriving = if splits { ScopeKind::Element } else { ScopeKind::Event };
         // A joined event is no element, even if its parts were.

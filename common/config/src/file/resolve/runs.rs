@@ -67,7 +67,7 @@ impl Resolver<'_> {
             }
             rule.attempts = Some(1);
         }
-        if idempotent && rule.attempts == Some(1) {
+        if idempotent && rule.attempts == Some(1) && !run.backoff.is_inherited {
             let message = "`backoff` does nothing with `attempts = 1`";
             self.warn(&run.backoff, message, "remove it, or allow more attempts");
         }

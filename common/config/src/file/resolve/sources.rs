@@ -4,7 +4,7 @@ use croner::Cron;
 use jiff::{Timestamp, tz::TimeZone};
 use keylane_model::subjects::Subjects;
 
-use super::resolver::{HEADER_HINT, Resolver, bad_header_name};
+use super::resolver::{FIXED_HINT, HEADER_HINT, Resolver, bad_header_name};
 use crate::{
     file::{
         entry::{Entry, Location},
@@ -48,7 +48,10 @@ impl Resolver<'_> {
             SchemeChoice::Gitlab => Scheme::Gitlab,
             SchemeChoice::Stripe => Scheme::Stripe,
             SchemeChoice::Slack => Scheme::Slack,
-            SchemeChoice::Standard => Scheme::Standard,
+            SchemeChoice::Standard => {
+                self.check_signing_keys(&verify.secret);
+                Scheme::Standard
+            }
             SchemeChoice::Hmac => {
                 if !verify.header.is_given() {
                     let hint = r#"name the one with the signature: header = "X-Signature""#;
@@ -117,6 +120,7 @@ impl Resolver<'_> {
         } else if subjects.streams().any(|own| own == stream) {
             self.wrong_value(key, format!("{stream} is this pipeline's own stream"), FOLLOW_UP);
         }
+        self.warn_of_braces(key, stream, FIXED_HINT);
         Some(Bridge::Stream { stream: stream.into(), filter: self.subject(filter), start })
     }
 
@@ -159,6 +163,7 @@ impl Resolver<'_> {
             let hint = "join words with dots; `*` stands for one word, and a last `>` for the rest";
             self.wrong_value(key, format!("{subject:?} is not a subject"), hint);
         }
+        self.warn_of_braces(key, subject, "`*` stands for one word, and a last `>` for the rest");
         valid.then(|| subject.into())
     }
 }

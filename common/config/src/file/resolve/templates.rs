@@ -29,7 +29,7 @@ const BEFORE_TENANT: [&str; 7] = ["split", "when", "key", "id", "tenant", "on", 
 const REQUEST_NAMES: [&str; 6] = ["body", "headers", "query", "source", "key", "id"];
 
 impl ScopeKind {
-    fn has(self, name: &str) -> bool {
+    pub fn has(self, name: &str) -> bool {
         match self {
             Self::Event => name != "item" && EVENT_NAMES.contains(&name),
             Self::Element => EVENT_NAMES.contains(&name),
@@ -92,7 +92,9 @@ impl Resolver<'_> {
         let template = compile(text).map_err(|error| self.compile_error(key, text, &error, hint));
         let template = template.ok()?;
         self.check_names(key, |name| template.uses(name), scope);
-        let lacks_tenant = self.lacks_tenant && !BEFORE_TENANT.contains(&key.name.as_str());
+        let route = self.route.and_then(Entry::value);
+        let lacks_tenant = route.is_some_and(|route| !route.lane.tenant.is_given())
+            && !BEFORE_TENANT.contains(&key.name.as_str());
         self.report_fault(key, template.fault(lacks_tenant.then_some("tenant")));
         Some(template)
     }
@@ -101,10 +103,7 @@ impl Resolver<'_> {
     fn report_fault(&self, key: &Location, fault: Option<Fault>) {
         let Some(Fault { problem, hint, is_certain }) = fault else { return };
         let message = format!("`{}`: {problem}", key.name);
-        match key.spans.as_ref().filter(|_| is_certain) {
-            Some(spans) => self.report.add_defect(&spans.value, message, hint),
-            None => self.warn(key, message, hint),
-        }
+        if is_certain { self.defect(key, message, hint) } else { self.warn(key, message, hint) }
     }
 
     /// Checks a template that picks something out of the event, such as its key. It also reports

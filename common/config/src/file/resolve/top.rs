@@ -1,17 +1,21 @@
 //! The top level of the file.
 
-use std::path::Path;
-
 use keylane_model::{Rules, text};
 
 use super::resolver::{NAME_HINT, POOL_HINT, Resolver};
 use crate::{
-    file::{keys::TopKeys, mistake::Report},
+    file::{files::IncludeProblem, keys::TopKeys, mistake::Report},
     resolved::Config,
 };
 
-pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Config {
-    let resolver = Resolver { top, dir, report, lacks_tenant: false };
+pub(in crate::file) fn config(
+    top: &TopKeys,
+    problems: &[IncludeProblem],
+    report: &Report,
+) -> Config {
+    let resolver = Resolver { top, report, route: None };
+    resolver.includes(problems);
+    resolver.defaults();
     let defaults = Config::default();
     if let Some(name) = top.name.text().filter(|name| !text::is_name(name)) {
         resolver.wrong_value(&top.name, format!("{name:?} cannot name a pipeline"), NAME_HINT);
@@ -19,7 +23,7 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
     let loops = top.r#loop.value();
     let mut config = Config {
         name: resolver.pipeline().into(),
-        dir: dir.into(),
+        dir: report.documents.main().dir.clone(),
         lease: top.lease.get().unwrap_or(defaults.lease),
         takeover: top.takeover.get().unwrap_or(defaults.takeover),
         history: top.history.get().unwrap_or(defaults.history),
@@ -55,12 +59,13 @@ pub(in crate::file) fn config(top: &TopKeys, dir: &Path, report: &Report) -> Con
         config.rules.limits.insert(at.name.as_str().into(), resolver.limit(at, limit));
     }
     for (at, route) in resolver.named(top.routes.items(), "route") {
-        let lacks_tenant = !route.lane.tenant.is_given();
-        Resolver { lacks_tenant, ..resolver }.route(at, route, &mut config);
+        Resolver { route: Some(at), ..resolver }.route(at, route, &mut config);
     }
     for (at, group) in resolver.named(top.groups.items(), "group") {
         resolver.group(at, group, &mut config);
     }
+    config.tests = resolver.test_cases(&config.rules);
     resolver.warnings(&config.rules);
+    resolver.misspelled_sources(&config.rules);
     config
 }

@@ -21,31 +21,7 @@ impl Resolver<'_> {
             let (Some(keys), Some(rule)) = (route.value(), rules.routes.get(&*route.name)) else {
                 continue;
             };
-            self.constants(keys);
-            self.reports_that_wait(keys, rule, rules);
-            if let Some(expire) = rule.expire {
-                self.expires_before_start(keys, rule, expire);
-                self.expires_between_runs(keys, rule, expire);
-                self.expires_before_retry(keys, rule, expire);
-            }
-            if rule.batch.is_some_and(|batch| batch.size == 1 && !batch.wait.is_zero()) {
-                let message = "`batch.wait` does nothing, since a batch of 1 is always full";
-                self.warn(&keys.lane.batch, message, "remove `wait`, or raise `size`");
-            }
-            if let Some(key) = rule.run_ahead.and(rule.prevents_chains()) {
-                let message = format!(
-                    "`run_ahead` does nothing, since under `{key}` a key's events are sent one at a time"
-                );
-                self.warn(&keys.lane.run_ahead, message, "keep one");
-            }
-            if rule.on_done.as_ref().is_some_and(|next| endless.contains(&next.source)) {
-                let depth = rules.loop_depth;
-                let message = format!(
-                    "the follow-ups from here go past `loop.depth` ({depth}), and the last is dead"
-                );
-                let hint = "end the chain with a `when`, or if it has an end raise `loop.depth`";
-                self.warn(&keys.admission.on_done, message, hint);
-            }
+            Resolver { route: Some(route), ..*self }.route_warnings(keys, rule, rules, &endless);
         }
         let named: BTreeSet<&str> =
             rules.routes.values().flat_map(|it| &it.limits).map(|it| &**it).collect();
@@ -60,6 +36,42 @@ impl Resolver<'_> {
             let name = &source.name;
             let message = format!("no route reads the source {name:?}, so it runs nothing");
             self.warn(source, message, format!("add a route with source = {name:?}"));
+        }
+    }
+
+    fn route_warnings(
+        &self,
+        keys: &RouteKeys,
+        rule: &RouteRule,
+        rules: &Rules,
+        endless: &BTreeSet<&Text>,
+    ) {
+        self.constants(keys);
+        self.reports_that_wait(keys, rule, rules);
+        if let Some(expire) = rule.expire {
+            self.expires_before_start(keys, rule, expire);
+            self.expires_between_runs(keys, rule, expire);
+            self.expires_before_retry(keys, rule, expire);
+        }
+        if rule.batch.is_some_and(|batch| batch.size == 1 && !batch.wait.is_zero()) {
+            let message = "`batch.wait` does nothing, since a batch of 1 is always full";
+            self.warn(&keys.lane.batch, message, "remove `wait`, or raise `size`");
+        }
+        if let Some(key) = rule.run_ahead.and(rule.prevents_chains())
+            && !keys.lane.run_ahead.is_inherited
+        {
+            let message = format!(
+                "`run_ahead` does nothing, since under `{key}` a key's events are sent one at a time"
+            );
+            self.warn(&keys.lane.run_ahead, message, "keep one");
+        }
+        if rule.on_done.as_ref().is_some_and(|next| endless.contains(&next.source)) {
+            let depth = rules.loop_depth;
+            let message = format!(
+                "the follow-ups from here go past `loop.depth` ({depth}), and the last is dead"
+            );
+            let hint = "end the chain with a `when`, or if it has an end raise `loop.depth`";
+            self.warn(&keys.admission.on_done, message, hint);
         }
     }
 

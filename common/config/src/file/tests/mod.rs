@@ -1,3 +1,9 @@
+mod defaults;
+mod includes;
+mod masking;
+mod test_cases;
+mod traps;
+
 use std::{path::Path, time::Duration};
 
 use keylane_model::{Batch, Debounce, Rate, RouteRule, RunRule};
@@ -67,11 +73,11 @@ fn a_template_that_always_fails_is_a_defect_and_one_that_may_is_warned_of() {
         ("env.T = '{{ tenant }}'", "give the route a `tenant`"),
     ] {
         let [defect] = &parse(&format!("{ROUTE}\n{line}")).defects[..] else { panic!("{line}") };
-        assert!(defect.in_full(Path::new("k")).contains(why), "{defect:?}");
+        assert!(defect.in_full().contains(why), "{defect:?}");
     }
     let config = parse(&format!("{ROUTE}\nwhen = 'body.a and body.b.nosuch()'"));
     assert_eq!(config.warnings.len(), 1);
-    assert!(config.warnings[0].in_full(Path::new("k")).contains("`nosuch` is unknown"));
+    assert!(config.warnings[0].in_full().contains("`nosuch` is unknown"));
 }
 
 #[test]
@@ -124,7 +130,7 @@ fn rules_that_cannot_work_together_are_warned_of() {
     ];
     for (rules, words) in warned {
         let warnings = parse(&format!("{ROUTE}\n{rules}")).warnings;
-        let lines = Vec::from_iter(warnings.iter().map(|warning| warning.brief(Path::new("f"))));
+        let lines = Vec::from_iter(warnings.iter().map(|warning| warning.brief()));
         assert!(lines.len() == 1 && lines[0].contains(words), "{rules}: {lines:?}");
     }
     let sound = [
@@ -295,38 +301,10 @@ keylane.toml:1: `lease` must be a duration such as "30s", "5m" or "7d"
   hint: give a number and a unit (ms, s, m, h or d), in quotes
 
 keylane.toml:4: unknown key `timout`
-    4 |  timout = ***
+    4 |  timout = '1s'
       |  ^^^^^^
   hint: did you mean `timeout`?"#;
     assert_eq!(error.to_string(), expected);
-}
-
-#[test]
-fn no_report_shows_a_secret() {
-    for text in [
-        "[ingest]\ntokn = 'hunter2'",
-        "[ingest]\ntoken = hunter2",
-        "[ingest]\ntoken = \"hunter2",
-        "[ingest]\ntoken = 'a'\ntoken = 'hunter2'",
-        "[ingest]\ntoken = ['hunter2', 5]",
-        "[ingest]\ntoken = { value = 'hunter2' }",
-        "[ingest]\nhunter2",
-        "[ingest]\nopen = 5 # was hunter2",
-        "[console]\ntoken = ['hunter2', 5]",
-        "[console]\ntoken = 'hunter2'\nusers.ann = { token = 'hunter2' }",
-        "[console.users]\nann = 'hunter2'",
-        "nats = 'nats://me:hunter2@host'",
-        "[nats]\nurl = 'http://me:hunter2@host'",
-        "[sources.a]\nverify = { scheme = 'githb', secret = 'a, b = # hunter2' }",
-        "[sources.a]\nverify = 'hunter2'",
-        "[routes.a]\nhttp = { url = 'ftp://host/hunter2' }",
-        "[routes.a]\nhttp = { url = 'https://host/hunter2/{{ body' }",
-        "[routes.a]\nhttp = { url = 'https://host', headers = { 'a b' = 'hunter2' } }",
-        "[routes.a]\nshell = 'x'\nenv = { A = 'hunter2 {{' }",
-    ] {
-        let error = refusal(text);
-        assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
-    }
 }
 
 #[test]
@@ -478,14 +456,16 @@ fn wrong_groups_are_refused() {
 
 #[test]
 fn files_are_read_as_windows_saves_them() {
+    let from_bytes =
+        |bytes: Vec<u8>| Config::from_files(&Files::alone("k.toml".as_ref(), bytes.into()));
     let text = "\u{feff}[routes.a]\r\nshell = '''\r\necho é\r\ntrue'''\r\n";
     let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
     for bytes in [text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-        let config = Config::from_file(Path::new("k.toml"), &bytes).unwrap();
+        let config = from_bytes(bytes).unwrap();
         let ActionKind::Shell { script, .. } = &config.actions["a"].kind else { panic!() };
         assert_eq!(script, "echo é\ntrue");
     }
-    let error = Config::from_file(Path::new("k.toml"), b"\n# \xe9\n").unwrap_err();
+    let error = from_bytes(b"\n# \xe9\n".into()).unwrap_err();
     assert!(error.to_string().starts_with("k.toml:2: this is not UTF-8"), "{error}");
 }
 

@@ -1,0 +1,90 @@
+use super::refusal;
+
+#[test]
+fn no_report_shows_a_secret() {
+    for text in [
+        "[ingest]\ntokn = 'hunter2'",
+        "[ingest]\ntoken = hunter2",
+        "[ingest]\ntoken = \"hunter2",
+        "[ingest]\ntoken = 'a'\ntoken = 'hunter2'",
+        "[ingest]\ntoken = ['hunter2', 5]",
+        "[ingest]\ntoken = { value = 'hunter2' }",
+        "[ingest]\nhunter2",
+        "[ingest]\nopen = 5 # was hunter2",
+        "[console]\ntoken = ['hunter2', 5]",
+        "[console]\ntoken = 'hunter2'\nusers.ann = { token = 'hunter2' }",
+        "[console.users]\nann = 'hunter2'",
+        "nats = 'nats://me:hunter2@host'",
+        "[nats]\nurl = 'http://me:hunter2@host'",
+        "[sources.a]\nverify = { scheme = 'githb', secret = 'a, b = # hunter2' }",
+        "[sources.a]\nverify = 'hunter2'",
+        "[routes.a]\nhttp = { url = 'ftp://host/hunter2' }",
+        "[routes.a]\nhttp = { url = 'https://host/hunter2/{{ body' }",
+        "[routes.a]\nhttp = { url = 'https://host', headers = { 'a b' = 'hunter2' } }",
+        "[routes.a]\nshell = 'x'\nenv = { A = 'hunter2 {{' }",
+        "[ingest]\ntoken = 1234hunter2",
+        "[ingest]\ntoken = a,hunter2=b",
+        "[ingest]\nhunter2=x",
+        "[ingest]\nhunter2==",
+        "[ingest]\ntokn = hunter2",
+        "[ingest]\ntoken: hunter2",
+        "[ingest]\ntoken = [\n  'a'\n  'hunter2',\n]",
+        "[ingest]\ntoken = 'a' 'hunter2'",
+        "[ingest]\ntoken = { when = 'hunter2' }",
+        "[ingest]\napi_key = 'hunter2'",
+        "[ingest]\nkey = 'hunter2'",
+        "[nats]\nseed = 'hunter2'",
+        "[nats]\npasword = ['hunter2']",
+        "[nat]\npassword = 'hunter2' x",
+        "[sources.a]\nsecret = 'hunter2'",
+        "[sources.a]\nverify = { scheme = 'github', key = 'hunter2' }",
+        "[sources.a]\nverify = { scheme = 'github, secret = \"hunter2\" }",
+        "[sources.a]\nverify = { scheme = \"github, secret = \"hunter2\" }",
+        "[sources.a]\ncron = \"\"\"x\ntoken = 'hunter2'",
+        "[routes.a]\nhttp = { url = 'https://host', header = 'Authorization: hunter2' }",
+        "[routes.a]\nhttp = 'https://host/hunter2'",
+        "[routes.a]\nshell = 'x'\nenv.A = \"{{ body.a | nosuch('hunter2') }}\"",
+        "[routes.a]\nshell = 'x'\n[routes.a.env]\nsource = 'hunter2 {{'",
+        "[routes.a]\nshell = 'x'\nenv = { A = hunter2 }",
+        "[defaults]\nenv = { A = 'hunter2', A = 'hunter2' }",
+        "telemetry.otlp = 'ftp://me:hunter2@host'",
+        "[[tests]]\nheaders = { Authorization = 'hunter2', 'a b' = 1.5 }",
+    ] {
+        let error = refusal(text);
+        assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_number_is_masked_where_it_may_be_a_secret() {
+    for text in ["ingest.token = 731", "[nats]\npin = 731", "[nats]\ncode = 7319024"] {
+        assert!(!refusal(text).to_string().contains("731"), "{text}");
+    }
+}
+
+#[test]
+fn what_cannot_be_a_secret_is_shown() {
+    for (before, line) in [
+        ("[groups.a]", "breaker = { failures = 20, probe = \"10s\" }"),
+        ("[routes.a]", "braker = { failures = 20, probe = \"10s\" }"),
+        ("[routes.a]", "breaker = { failure = 20 }"),
+        ("[routes.a]", "breaker = { failures = 20, probe = 10s }"),
+        ("[routes.a]\nbreaker = {}", "breaker = { failures = 5000 }"),
+        ("[routes.a]", "breaker = 5"),
+        ("[routes.a]", "every = \"10s\""),
+        ("[routes.a]", "replicas = 3"),
+        ("[routes.a]", "workers = 4"),
+        ("[routes.a]", "wehn = \"body.ref == 'main'\""),
+        ("[routes.a]", "command = [\"make\", \"deploy\"]"),
+        ("[routes.a]", "timeout = 5 minutes"),
+        ("[routes.a]", "timout = 5m"),
+        ("[routes.a]\nshell = 'x'", "env = { NAME = \"{{ bodi.name }}\" }"),
+        ("[sources.a]", "exec = [\"./deploy.sh\"]"),
+        ("[limits.stripe]", "[limits.stripe]"),
+        ("", "[limit.stripe]"),
+        ("", "[limits.stripe"),
+    ] {
+        let error = refusal(&format!("{before}\n{line}\n")).to_string();
+        assert!(error.contains(&format!("| {line}\n")), "{line}:\n{error}");
+    }
+}

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "deployed $1" | tee -a deploys.log
