@@ -86,7 +86,7 @@ fn is_plain(name: &str) -> bool {
     !known.is_empty() && is_public && !AMBIGUOUS.contains(&name)
 }
 
-/// After a missing quote, what parses as one value may hold further keys and their secrets.
+/// Whether what looks like one value may hold further keys, and so their secrets.
 pub(super) fn may_hold_more(value: &str) -> bool {
     value.contains('\n') || ASSIGNMENT.is_match(value)
 }

@@ -69,7 +69,7 @@ impl Reader<'_> {
         let (span, given) = (self.moved(value.span()), value.get_ref());
         let mut node =
             Node { name: name.into(), name_span, span, value: Parsed::Wrong, is_inherited: false };
-        self.mark_visibility(value, kind);
+        self.mark_visibility(&node.name_span, value, kind);
         match self.value(&node, given, kind) {
             Some(Ok(parsed)) => node.value = parsed,
             Some(Err((problem, hint))) => {
@@ -84,21 +84,26 @@ impl Reader<'_> {
     }
 
     /// Tells excerpts whether they may show a value that is no table or list.
-    fn mark_visibility(&self, value: &Spanned<DeValue>, kind: &Kind) {
+    fn mark_visibility(&self, key: &Span, value: &Spanned<DeValue>, kind: &Kind) {
         let (span, given) = (self.moved(value.span()), value.get_ref());
         if given.is_table() || given.is_array() {
             return;
         }
-        let written = self.document.slice(&span);
         let is_public = match kind {
             Kind::TemplateOrSecret => given.as_str().is_some_and(is_one_value),
-            _ => kind.is_public() && !has_credentials(written),
+            _ => kind.is_public() && !has_credentials(self.document.slice(&span)),
         };
-        if is_public && (self.valid_toml || !may_hold_more(written)) {
+        if is_public && self.is_value_of(key, &span) {
             self.report.reveal(&span);
         } else if kind.is_secret() {
             self.report.conceal(&span);
         }
+    }
+
+    /// After a missing quote or bracket, the parser may give a key the values of later keys.
+    fn is_value_of(&self, key: &Span, value: &Span) -> bool {
+        let from_key = self.document.slice(&(key.end..value.end.max(key.end)));
+        self.valid_toml || !may_hold_more(from_key.trim_start_matches([' ', '\t', '=']))
     }
 
     /// An entry of a table whose names the user picks.
@@ -211,7 +216,7 @@ impl Reader<'_> {
             _ => return None,
         };
         self.report.reveal(&self.moved(name.span()));
-        self.report.reveal(&self.moved(value.span()));
+        self.mark_visibility(&self.moved(name.span()), value, &Kind::Text);
         Some(Ok(Parsed::Secret(secret)))
     }
 
@@ -229,7 +234,14 @@ impl Reader<'_> {
             }
             let meant = meant(name, keys);
             if let Some(key) = each(keys).find(|key| Some(key.name) == meant) {
-                self.mark_misspelled(name, value, &key.kind);
+                let is_near = |own: &Key| strsim::osa_distance(own.name, name) <= 2;
+                let is_secret = names_secret(name)
+                    || each(keys).any(|own| own.kind.is_secret() && is_near(own));
+                self.mark_misspelled(
+                    &span,
+                    value,
+                    if is_secret { &Kind::Secret } else { &key.kind },
+                );
             }
             let dotted = self.moved(value.span()).start < span.start && owner.end + 1 == span.start;
             let hint = meant.map_or_else(
@@ -258,11 +270,13 @@ impl Reader<'_> {
     }
 
     /// The value of a misspelled key is treated as that of the key that was meant.
-    fn mark_misspelled(&self, name: &str, value: &Spanned<DeValue>, meant: &Kind) {
-        let kind = if names_secret(name) { &Kind::Secret } else { meant };
+    fn mark_misspelled(&self, key: &Span, value: &Spanned<DeValue>, kind: &Kind) {
         match value.get_ref() {
-            DeValue::Array(values) => values.iter().for_each(|it| self.mark_visibility(it, kind)),
-            _ => self.mark_visibility(value, kind),
+            DeValue::Array(values) => {
+                values.iter().for_each(|it| self.mark_misspelled(key, it, kind))
+            }
+            DeValue::Table(table) if kind.is_secret() => drop(self.reference(table)),
+            _ => self.mark_visibility(key, value, kind),
         }
     }
 }

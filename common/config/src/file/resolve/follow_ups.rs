@@ -1,5 +1,7 @@
 //! `result`, `on_done`, `on_dead` and `on_stuck`.
 
+use std::collections::HashMap;
+
 use keylane_model::{
     Protocol, RouteRule,
     follow_up::{FollowUpRule, Sent},
@@ -8,7 +10,7 @@ use keylane_model::{
 use super::{resolver::Resolver, templates::ScopeKind};
 use crate::file::{
     entry::{Entry, Location},
-    keys::{FollowUpKeys, ModeChoice, RouteKeys, SendChoice},
+    keys::{FollowUpKeys, ModeChoice, RouteKeys, SendChoice, TopKeys},
     mistake::suggest,
     types::Either,
 };
@@ -60,7 +62,9 @@ impl Resolver<'_> {
     pub(super) fn to_source(&self, key: &Location, source: &str) -> FollowUpRule {
         let routes = self.top.routes.items();
         let sources = || routes.iter().flat_map(sources_of);
-        if sources().all(|own| own != source) {
+        // The search for a hint is slow, and every route may have this key as a default.
+        let is_new = || key.spans.as_ref().is_some_and(|it| self.report.is_new(&it.value, source));
+        if !self.readers.contains_key(source) && is_new() {
             let otherwise = match routes.iter().find(|route| route.name == source) {
                 Some(route) => format!("name that route's source, `{}`", sources_of(route)[0]),
                 None => format!("add [routes.{source}], or a route with source = {source:?}"),
@@ -70,6 +74,16 @@ impl Resolver<'_> {
         }
         source.into()
     }
+}
+
+pub(super) fn readers(top: &TopKeys) -> HashMap<&str, Vec<&str>> {
+    let mut readers = HashMap::<_, Vec<_>>::new();
+    for route in top.routes.items() {
+        for source in sources_of(route) {
+            readers.entry(source).or_default().push(route.name.as_str());
+        }
+    }
+    readers
 }
 
 /// Never empty.

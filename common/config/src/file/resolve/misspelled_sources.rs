@@ -15,12 +15,11 @@ impl Resolver<'_> {
         let configured = || self.top.sources.items().iter().map(|source| source.name.as_str());
         let by_folded = HashMap::<_, _>::from_iter(configured().map(|name| (folded(name), name)));
         let spelling = Spelling::new(by_folded.keys().map(|name| name.as_str().into()));
-        let routes = rules.routes.values();
-        let read =
-            HashSet::<&str>::from_iter(routes.clone().flat_map(RouteRule::sources).map(|it| &**it));
         // A source that the config itself sends to is meant as it is spelled.
         let mut meant = HashSet::<&str>::from_iter(configured());
-        meant.extend(routes.flat_map(RouteRule::follow_ups).map(|(_, it)| &*it.source));
+        meant.extend(
+            rules.routes.values().flat_map(RouteRule::follow_ups).map(|(_, it)| &*it.source),
+        );
         meant.extend(rules.groups.values().flat_map(|group| group.reports_to()).map(|it| &**it));
 
         for route in self.top.routes.items() {
@@ -31,7 +30,7 @@ impl Resolver<'_> {
                 let own = folded(name);
                 let Some(near) = spelling.nearest(&own) else { continue };
                 let other = by_folded[&**near];
-                if is_slip(&own, near, read.contains(other)) {
+                if is_slip(&own, near, self.readers.contains_key(other)) {
                     let message = format!("the source {name:?} is nearly the configured {other:?}");
                     let hint = format!(
                         "write source = {other:?}, or add an empty [sources.{name}] if both are meant"

@@ -1,6 +1,9 @@
 //! What the checks of all tables share: reporting mistakes and warnings, and resolving paths and secrets.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use http::HeaderName;
 use keylane_model::text;
@@ -28,6 +31,8 @@ const PATH_HINT: &str = "write the path itself; a command can get an event's val
 pub(super) struct Resolver<'a> {
     pub top: &'a TopKeys,
     pub report: &'a Report<'a>,
+    /// The names of the routes that read each source.
+    pub readers: &'a HashMap<&'a str, Vec<&'a str>>,
     /// The route that it is reading, with its defaults.
     pub route: Option<&'a Entry<RouteKeys>>,
 }

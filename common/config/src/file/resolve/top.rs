@@ -2,7 +2,10 @@
 
 use keylane_model::{Rules, text};
 
-use super::resolver::{NAME_HINT, POOL_HINT, Resolver};
+use super::{
+    follow_ups::readers,
+    resolver::{NAME_HINT, POOL_HINT, Resolver},
+};
 use crate::{
     file::{files::IncludeProblem, keys::TopKeys, mistake::Report},
     resolved::Config,
@@ -13,7 +16,7 @@ pub(in crate::file) fn config(
     problems: &[IncludeProblem],
     report: &Report,
 ) -> Config {
-    let resolver = Resolver { top, report, route: None };
+    let resolver = Resolver { top, report, readers: &readers(top), route: None };
     resolver.includes(problems);
     resolver.defaults();
     let defaults = Config::default();

@@ -30,9 +30,8 @@ impl Resolver<'_> {
             let message = format!("no route is under the limit {name:?}, so it limits nothing");
             self.warn(limit, message, format!("add limits = [{name:?}] to a route"));
         }
-        let read: BTreeSet<&str> =
-            rules.routes.values().flat_map(RouteRule::sources).map(|it| &**it).collect();
-        for source in self.top.sources.items().iter().filter(|own| !read.contains(&*own.name)) {
+        let sources = self.top.sources.items().iter();
+        for source in sources.filter(|own| !self.readers.contains_key(&*own.name)) {
             let name = &source.name;
             let message = format!("no route reads the source {name:?}, so it runs nothing");
             self.warn(source, message, format!("add a route with source = {name:?}"));
@@ -78,7 +77,8 @@ impl Resolver<'_> {
     /// A held action keeps its place under a limit, and a report must not wait for what it reports.
     fn reports_that_wait(&self, keys: &RouteKeys, rule: &RouteRule, rules: &Rules) {
         let Some(report) = &rule.on_stuck else { return };
-        for (name, reader) in rules.routes.iter().filter(|(_, it)| it.reads(&report.source)) {
+        let readers = self.readers.get(&*report.source).into_iter().flatten();
+        for (name, reader) in readers.filter_map(|name| rules.routes.get_key_value(*name)) {
             let shared = reader.limits.iter().find(|limit| rule.limits.contains(limit));
             let wait = match (shared, &reader.approve) {
                 (Some(limit), _) => format!("the limit {limit:?}, which this route is under too"),

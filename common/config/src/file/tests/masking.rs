@@ -1,4 +1,5 @@
 use super::refusal;
+use crate::Config;
 
 #[test]
 fn no_report_shows_a_secret() {
@@ -56,6 +57,33 @@ fn no_report_shows_a_secret() {
 }
 
 #[test]
+fn no_slip_of_one_character_shows_a_secret() {
+    let text = r#"
+nats = { url = "nats://me:hunter2@host", domain = "hub", password = "hunter2", user = "hunter2" }
+[ingest]
+token = [{ file = "token" }, "hunter2"]
+[sources.a]
+verify = { scheme = "hmac", header = "X", secret = 'hunter2' }
+[routes]
+a.http = { method = "PUT", url = "https://h/hunter2", headers = { A = "hunter2" } }
+b = { exec = ["x", "y"], env = { A = "hunter2" } }
+[routes.c]
+shell = """x"""
+[routes.c.env]
+B = "hunter2"
+"#;
+    for at in 0..text.len() {
+        let (before, after) = text.split_at(at);
+        let added = "\"'=,{}[]#\\\n".chars().map(|slip| format!("{before}{slip}{after}"));
+        for slipped in added.chain([format!("{before}{}", &after[1..])]) {
+            if let Err(error) = Config::parse(&slipped, "/".as_ref()) {
+                assert!(!error.to_string().contains("hunter2"), "{slipped}\n{error}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_number_is_masked_where_it_may_be_a_secret() {
     for text in ["ingest.token = 731", "[nats]\npin = 731", "[nats]\ncode = 7319024"] {
         assert!(!refusal(text).to_string().contains("731"), "{text}");
@@ -79,6 +107,7 @@ fn what_cannot_be_a_secret_is_shown() {
         ("[routes.a]", "timeout = 5 minutes"),
         ("[routes.a]", "timout = 5m"),
         ("[routes.a]\nshell = 'x'", "env = { NAME = \"{{ bodi.name }}\" }"),
+        ("[ingest]", "tokn = [{ env = \"TOKEN\" }]"),
         ("[sources.a]", "exec = [\"./deploy.sh\"]"),
         ("[limits.stripe]", "[limits.stripe]"),
         ("", "[limit.stripe]"),
