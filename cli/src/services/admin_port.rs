@@ -41,7 +41,11 @@ pub async fn serve_console(service: &Service, addr: Option<SocketAddr>) -> Resul
             bound => bound.with_context(|| format!("cannot listen on {CONSOLE}; set --admin"))?,
         },
     };
-    let console = keylane_coordinator::console(service.clone(), listener.local_addr()?)?;
+    let addr = listener.local_addr()?;
+    let console = keylane_coordinator::console(service.clone(), addr)?;
+    if addr.ip().is_loopback() {
+        tracing::info!(url = %format_args!("http://{addr}"), "the console is open");
+    }
     tokio::spawn(admin::serve(listener, service.health.clone(), console));
     Ok(())
 }

@@ -25,6 +25,8 @@ use crate::context::Context;
 
 const PAGE_WITHIN: Duration = Duration::from_secs(1);
 const PAGE_EVENTS: usize = 5000;
+const WITHOUT_KEEP: &str =
+    "`keep`, such as keep = \"7d\". For a dead letter, use `keylane dead replay`";
 
 pub struct Pack {
     /// By the coordinator's clock, so none of its events ended later.
@@ -108,10 +110,10 @@ pub async fn page(
             Err(format!("there is no route {name:?}; `keylane status` lists them"))
         }
         Some((name, Some(rule))) if rule.keep.is_none() => {
-            Err(format!("route {name:?} keeps no events; give it `keep`, such as keep = \"7d\""))
+            Err(format!("route {name:?} keeps no events; give it {WITHOUT_KEEP}"))
         }
         None if rules.longest_keep().is_none() => {
-            Err("no route keeps its events; give one `keep`, such as keep = \"7d\"".into())
+            Err(format!("no route keeps its events; give one {WITHOUT_KEEP}"))
         }
         _ => search(context, state, filter, from).await.map_err(|error| error.to_string()),
     }

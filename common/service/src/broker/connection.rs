@@ -211,7 +211,8 @@ fn connect_error(error: &ConnectError, servers: &[ServerAddr]) -> BrokerError {
             ))
         }
         _ => BrokerError::Unreachable(format!(
-            "cannot reach the broker at {places} ({error}); start it, or name it with --nats"
+            "cannot reach the broker at {places} ({error}); start it, as `keylane dev` does, or \
+             name it with --nats"
         )),
     }
 }
