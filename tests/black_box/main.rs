@@ -23,5 +23,6 @@ mod pipeline;
 mod routes;
 mod storage;
 mod teams;
+mod tutorial;
 mod upgrade;
 mod user_broker;

@@ -40,14 +40,7 @@ fn copy(from: &Path, to: &Path, pipeline: &Pipeline) {
 
 /// Runs one of the example's scripts with what `keylane` commands get.
 async fn script(pipeline: &Pipeline, args: &[&str]) -> Output {
-    let mut command = Command::new("sh");
-    for (name, value) in pipeline.command(&[]).get_envs() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    pipeline.launch(command.args(args).current_dir(pipeline.dir())).exited().await
+    pipeline.launch(pipeline.shell().args(args)).exited().await
 }
 
 /// Waits until a file of the example has at least this many lines, and returns them all.

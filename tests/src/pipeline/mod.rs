@@ -181,6 +181,19 @@ impl Pipeline {
         command
     }
 
+    /// `sh` in the folder, with the variables that a [`command`](Self::command) gets.
+    pub fn shell(&self) -> Command {
+        let mut shell = Command::new("sh");
+        for (name, value) in self.command(&[]).get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        shell.current_dir(self.dir()).stdin(Stdio::null());
+        shell
+    }
+
     /// Starts a [`command`](Self::command) that the test has adjusted.
     pub fn launch(&self, command: &mut Command) -> Process {
         let args: Vec<_> = command.get_args().map(|arg| arg.to_string_lossy()).collect();
