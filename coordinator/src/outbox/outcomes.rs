@@ -5,7 +5,9 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 use async_nats::Subject;
 use bytes::Bytes;
 use keylane_core::Finished;
-use keylane_model::{ActionResult, Input, Outcome, OutcomeKind, Reason, Text, limits::PACK_BYTES};
+use keylane_model::{
+    ActionResult, Input, Outcome, OutcomeKind, Reason, Step, Text, limits::PACK_BYTES,
+};
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, timeout_at},
@@ -137,7 +139,8 @@ impl OutcomeLog {
         let Outcome { id, key, route, detail, .. } = outcome;
         let (id, key, route, reason) =
             (&**id, &**key, &**route, outcome.reason.map(Reason::as_str));
-        if outcome.outcome != OutcomeKind::Dead {
+        // A failed health check is dead, but leaves no dead letter.
+        if outcome.outcome != OutcomeKind::Dead || route.ends_with(Step::CHECK_SUFFIX) {
             return tracing::debug!(id, key, route, reason, detail, "{}", outcome.outcome.as_str());
         }
         let minute = outcome.finished.0 / 60_000_000;
