@@ -44,7 +44,7 @@ impl Resolver<'_> {
         has_result: bool,
     ) -> Option<FollowUpRule> {
         let keys = match key.value()? {
-            Either::Left(source) => return Some(self.to_source(key, source)),
+            Either::Left(source) => return Some(self.follow_up_to(key, source)),
             Either::Right(keys) => keys,
         };
         let send = match keys.send.get() {
@@ -56,10 +56,10 @@ impl Resolver<'_> {
             self.wrong_value(&keys.send, "this route keeps no result", "add result = true to it");
         }
         let key = self.name_template(&keys.key, ScopeKind::Event);
-        Some(FollowUpRule { send, key, ..self.to_source(&keys.source, keys.source.text()?) })
+        Some(FollowUpRule { send, key, ..self.follow_up_to(&keys.source, keys.source.text()?) })
     }
 
-    pub(super) fn to_source(&self, key: &Location, source: &str) -> FollowUpRule {
+    pub(super) fn follow_up_to(&self, key: &Location, source: &str) -> FollowUpRule {
         let routes = self.top.routes.items();
         let sources = || routes.iter().flat_map(sources_of);
         // The search for a hint is slow, and every route may have this key as a default.

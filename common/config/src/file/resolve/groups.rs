@@ -27,7 +27,7 @@ impl Resolver<'_> {
         let stop = self.step(&group.stop, Step::Stop.route(&at.name), config);
         let health = self.health(&group.health, Step::Check.route(&at.name), config);
         let [on_halted, on_settled] = [&group.on_halted, &group.on_settled]
-            .map(|key| Some(self.to_source(key, key.text()?).source));
+            .map(|key| Some(self.follow_up_to(key, key.text()?).source));
         let hosts = self.hosts(group.hosts.items());
         let version = group.version.text().unwrap_or("v1");
         self.warn_of_braces(&group.version, version, "a route's `deploy` takes it from an event");
