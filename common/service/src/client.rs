@@ -91,7 +91,7 @@ pub async fn query<T: DeserializeOwned>(broker: &Broker, query: &Query) -> Resul
     answer.unwrap_or_else(|error| Err(error.to_string())).map_err(ClientError::Refused)
 }
 
-/// What the active coordinator can read.
+/// The newest protocol that the active coordinator can read.
 pub async fn leader_protocol(broker: &Broker) -> Result<Protocol, ClientError> {
     match query(broker, &Query::Protocol).await {
         Err(ClientError::Refused(_)) => Ok(Protocol::FIRST),
@@ -115,7 +115,7 @@ pub async fn through_takeover<T, F: Future<Output = Result<T, ClientError>>>(
     }
 }
 
-/// Asks what a coordinator of an earlier release may not know, and says so if it does not.
+/// For a query that release 0.1 lacks. A coordinator that is too old gives [`ClientError::TooOld`].
 pub async fn query_newer<T: DeserializeOwned>(
     broker: &Broker,
     question: &Query,
@@ -132,8 +132,8 @@ pub async fn query_newer<T: DeserializeOwned>(
 /// Has one command carried out and journaled, and returns what it did. [`crate::controls`] takes
 /// every step of a control.
 pub async fn command(broker: &Broker, request: Request) -> Result<Reply, ClientError> {
-    // This also fails with no coordinator, when a stored command would take effect at some
-    // surprising later time.
+    // This also fails if no coordinator is active. A command that was stored then would take effect
+    // at a surprising later time.
     let leader = leader_protocol(broker).await?;
     let token = nonce();
     let subject = broker.subjects().reply(token);

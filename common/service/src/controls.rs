@@ -144,7 +144,7 @@ async fn find_kept(
     loop {
         let query = Query::Kept { filter: narrowed.clone(), from };
         let page: KeptPage = client::query_newer(broker, &query).await?;
-        // The search must end, however quickly further events do.
+        // Fix the end of the search, or it would never finish while events keep ending.
         let until = narrowed.until.map_or(page.now, |until| until.min(page.now));
         narrowed.until = Some(until);
         if from.is_none() && page.unstored_since.is_some_and(|since| since <= until) {
@@ -170,7 +170,7 @@ async fn find_kept(
             break;
         }
     }
-    // Somebody or some rule decided that a skipped event should not run, so it must be asked for.
+    // An operator or a rule chose to skip such an event, so only its id or `--outcome` selects it.
     let is_wanted = |row: &KeptView| match filter.outcome {
         Some(kind) => kind == row.outcome,
         None => filter.id.is_some() || row.outcome != OutcomeKind::Skipped,

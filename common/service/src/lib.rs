@@ -15,5 +15,6 @@ pub mod process;
 pub mod random;
 pub mod sender;
 pub mod service;
+pub mod sync;
 pub mod telemetry;
 pub mod transport;

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::{
     error::{BrokerError, code},
     handle::Broker,
-    link::Link,
-    message::{Fetched, StoredMessage},
-    silence,
+    message::{MessageReply, StoredMessage},
+    nats_client::NatsClient,
 };
+use crate::sync::lock;
 
 /// The compare of a compare-and-set.
 #[derive(Clone, Copy, Debug)]
@@ -238,7 +238,7 @@ impl Broker {
             Lookup::From(seq, filter) => json!({ "seq": seq.max(1), "next_by_subj": filter }),
             Lookup::LastOn(subject) => json!({ "last_by_subj": subject }),
         };
-        match self.api::<Fetched>(&format!("STREAM.MSG.GET.{stream}"), request).await {
+        match self.api::<MessageReply>(&format!("STREAM.MSG.GET.{stream}"), request).await {
             Ok(fetched) => fetched.decode().map(Some),
             Err(error) if error.code() == Some(code::NO_MESSAGE) => Ok(None),
             Err(error) => Err(error),
@@ -282,9 +282,9 @@ impl Broker {
         );
         if unanswered
             && self.is_connected()
-            && let Link::Nats(client) = &self.client
+            && let NatsClient::Nats(client) = &self.client
             && client.server_info().cluster.is_some()
-            && silence::lock(&self.shared.silence).unanswered(sent, Instant::now())
+            && lock(&self.shared.silence).unanswered(sent, Instant::now())
         {
             tracing::debug!("JetStream does not answer through this node; trying another");
             let _ = client.force_reconnect().await;

@@ -15,7 +15,7 @@ use super::{
     connection::is_at_least,
     error::{BrokerError, code},
     handle::Broker,
-    link::Link,
+    nats_client::NatsClient,
 };
 
 /// Metadata: the pipeline that a stream belongs to.
@@ -188,7 +188,7 @@ impl Broker {
                 continue;
             };
             self.apply_changes(asset, config, &mut settings).await?;
-            // Keylane itself needs none, so a refusal fails nothing.
+            // Only senders use atomic batches, so a refusal is not an error.
             if self.allow_atomic_batches(asset, &mut settings)
                 && let Err(error) = self.write_stream("UPDATE", settings).await
             {
@@ -218,13 +218,13 @@ impl Broker {
         Ok(())
     }
 
-    /// Turns on atomic batches for INBOX on a server that has them, and only once, so that an operator can turn them
-    /// off again. Returns whether it changed the settings.
+    /// Turns on atomic batches for INBOX if the server has them. It does so only once, so that an
+    /// operator can turn them off again. Returns whether it changed the settings.
     fn allow_atomic_batches(&self, asset: Asset, settings: &mut Value) -> bool {
         let has_them = |client: &Client| is_at_least(&client.server_info().version, "2.12.0");
         let is_due = asset == Asset::Inbox
             && settings["metadata"][ATOMIC].is_null()
-            && matches!(self.client(), Link::Nats(client) if has_them(client));
+            && matches!(self.client(), NatsClient::Nats(client) if has_them(client));
         if is_due {
             (settings["allow_atomic"], settings["metadata"][ATOMIC]) = (true.into(), "true".into());
         }

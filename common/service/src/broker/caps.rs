@@ -3,6 +3,7 @@
 //! The broker reserves a stream's cap when it is created, so no flood can take the room that the
 //! journal needs to drain it. On a small broker or account all caps are halved until they fit.
 
+use bytesize::ByteSize;
 use keylane_config::Config;
 use keylane_model::{
     ObjectStore,
@@ -73,4 +74,14 @@ pub fn lacks_room(error: &BrokerError) -> bool {
             )
         ),
     }
+}
+
+/// The error for a pipeline whose smallest caps do not fit.
+pub fn no_room(error: &BrokerError, stream: &str, needed: u64) -> BrokerError {
+    BrokerError::Unusable(format!(
+        "cannot set up the stream {stream}: {error}. The pipeline needs {} of storage on each \
+         replica; raise the account's quota or the server's max_file_store, \
+         or lower nats.inbox_size or ingest.max_body",
+        ByteSize(needed)
+    ))
 }

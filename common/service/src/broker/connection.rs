@@ -13,8 +13,8 @@ use super::{
     credentials::{Credentials, read_secret},
     error::BrokerError,
     events::Events,
-    handle::{Broker, Connection},
-    link::Link,
+    handle::{Broker, ConnectionState},
+    nats_client::NatsClient,
     refusal,
     retry::Retry,
     silence::{Silence, choose_node},
@@ -39,14 +39,14 @@ pub(super) fn is_at_least(version: &str, least: &str) -> bool {
 
 impl Broker {
     /// Connects and creates what is missing, waiting for the broker and saying so. It fails only
-    /// for what waiting cannot mend.
+    /// on an error that retrying cannot fix.
     pub async fn open(config: &Config, purpose: &str) -> Result<Self, BrokerError> {
         let broker = retry_unless_fatal(|| Self::connect(config, purpose)).await?;
         retry_unless_fatal(|| broker.create_missing(config)).await?;
         Ok(broker)
     }
 
-    /// One try at connecting. `purpose` names the connection to the broker's operator.
+    /// Tries once to connect. `purpose` names the connection to the broker's operator.
     pub async fn connect(config: &Config, purpose: &str) -> Result<Self, BrokerError> {
         Self::dial(&config.nats, &Subjects::new(&config.name), purpose).await
     }
@@ -61,7 +61,7 @@ impl Broker {
             let unreachable = || BrokerError::Unreachable("cannot reach the broker".into());
             let transport = transport.ok_or_else(unreachable)?;
             let events = Events { disconnects: transport.disconnects(), ..Events::default() };
-            let link = Link::Simulated(transport);
+            let link = NatsClient::Simulated(transport);
             return Ok(Self::over(link, nats, subjects, events.into(), Arc::default()));
         }
         let servers = servers(nats)?;
@@ -89,13 +89,13 @@ impl Broker {
         let client =
             options.connect(&servers).await.map_err(|error| connect_error(&error, &servers))?;
         check_version(&client.server_info().version)?;
-        let broker = Self::over(Link::Nats(client), nats, subjects, events, silence);
+        let broker = Self::over(NatsClient::Nats(client), nats, subjects, events, silence);
         broker.check_max_payload()?;
         Ok(broker)
     }
 
     fn over(
-        client: Link,
+        client: NatsClient,
         nats: &Nats,
         subjects: &Subjects,
         events: Arc<Events>,
@@ -105,7 +105,7 @@ impl Broker {
             Some(domain) => format!("$JS.{domain}.API"),
             None => "$JS.API".into(),
         };
-        let shared = Connection {
+        let shared = ConnectionState {
             nats: nats.clone(),
             subjects: subjects.clone(),
             api_prefix,

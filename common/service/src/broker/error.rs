@@ -49,6 +49,10 @@ pub enum BrokerError {
 }
 
 impl BrokerError {
+    pub fn disconnected() -> Self {
+        Self::Unreachable("the connection to the broker is down".into())
+    }
+
     pub fn code(&self) -> Option<u32> {
         match self {
             Self::Api { code, .. } => Some(*code),

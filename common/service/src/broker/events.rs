@@ -18,7 +18,7 @@ pub(super) struct Events {
     pub disconnects: watch::Sender<u64>,
     /// The latest denials, and how many there have been.
     pub denials: watch::Sender<(Vec<String>, usize)>,
-    /// What the broker has last refused since the connection was last made, with the cure.
+    /// The broker's latest refusal and what to do about it. It is cleared on reconnecting.
     pub refusal: watch::Sender<Option<String>>,
     /// How often connecting to each node had failed at the last look.
     pub failures: Mutex<HashMap<ServerAddr, usize>>,

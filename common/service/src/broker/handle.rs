@@ -5,17 +5,17 @@ use std::{sync::Arc, time::Duration};
 use keylane_config::Nats;
 use keylane_model::{limits::MIN_PAYLOAD, subjects::Subjects};
 
-use super::{error::BrokerError, events::Events, link::Link, silence::Silence};
+use super::{error::BrokerError, events::Events, nats_client::NatsClient, silence::Silence};
 
 /// One connection to the broker, for one pipeline. Clones share it; it reconnects for ever.
 #[derive(Clone)]
 pub struct Broker {
-    pub(super) client: Link,
-    pub(super) shared: Arc<Connection>,
+    pub(super) client: NatsClient,
+    pub(super) shared: Arc<ConnectionState>,
     pub(super) timeout: Duration,
 }
 
-pub(super) struct Connection {
+pub(super) struct ConnectionState {
     pub nats: Nats,
     pub subjects: Subjects,
     pub api_prefix: String,
@@ -24,7 +24,7 @@ pub(super) struct Connection {
 }
 
 impl Broker {
-    pub fn client(&self) -> &Link {
+    pub fn client(&self) -> &NatsClient {
         &self.client
     }
 
@@ -41,8 +41,14 @@ impl Broker {
         self.client.is_connected()
     }
 
-    /// The server tells of an account's or a user's own limit only after connecting, so this is
-    /// sure only once a request has been answered.
+    /// Fails while the connection is down. The client would queue a message and send it later, when
+    /// it may no longer be wanted.
+    pub fn require_connection(&self) -> Result<(), BrokerError> {
+        self.is_connected().then_some(()).ok_or_else(BrokerError::disconnected)
+    }
+
+    /// The server sends an account's or a user's own limit only after connecting, so this check is
+    /// reliable only once a request has been answered.
     pub(super) fn check_max_payload(&self) -> Result<(), BrokerError> {
         match self.client.max_payload() {
             MIN_PAYLOAD.. => Ok(()),

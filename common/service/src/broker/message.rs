@@ -35,12 +35,12 @@ impl StoredMessage {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Fetched {
-    message: FetchedMessage,
+pub(super) struct MessageReply {
+    message: EncodedMessage,
 }
 
 #[derive(Deserialize)]
-struct FetchedMessage {
+struct EncodedMessage {
     subject: String,
     seq: u64,
     time: Time,
@@ -50,9 +50,9 @@ struct FetchedMessage {
     data: String,
 }
 
-impl Fetched {
+impl MessageReply {
     pub fn decode(self) -> Result<StoredMessage, BrokerError> {
-        let FetchedMessage { subject, seq, time, hdrs, data } = self.message;
+        let EncodedMessage { subject, seq, time, hdrs, data } = self.message;
         let base64 = |text| {
             let bytes = BASE64_STANDARD.decode(text);
             bytes.map_err(|error| BrokerError::Unreachable(format!("a garbled message: {error}")))
@@ -63,6 +63,12 @@ impl Fetched {
         }
         Ok(StoredMessage { seq, time, subject, headers, payload: base64(data)?.into(), flaw })
     }
+}
+
+/// The size of these headers in a NATS message. It counts against the broker's `max_payload`.
+pub fn header_block_bytes(headers: &[(String, String)]) -> usize {
+    let lines = headers.iter().map(|(name, value)| name.len() + ": \r\n".len() + value.len());
+    "NATS/1.0\r\n\r\n".len() + lines.sum::<usize>()
 }
 
 /// The lines that can be read, and the first fault of those that cannot.

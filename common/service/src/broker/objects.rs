@@ -51,7 +51,8 @@ impl Broker {
         }
     }
 
-    /// Stores `bytes` under a name from [`new_object`](crate::random::new_object). A failed put may leave chunks.
+    /// Stores `bytes` under a name from [`new_object`](crate::random::new_object).
+    /// A failed put may leave chunks.
     pub async fn put_object(&self, object: ObjectRef, bytes: Bytes) -> Result<Body, BrokerError> {
         let mut chunks = 0..bytes.len().div_ceil(PACK_BYTES);
         let (mut in_flight, mut result) = (FuturesUnordered::new(), Ok(()));

@@ -64,7 +64,7 @@ impl Broker {
         }
     }
 
-    /// Has the stream drop its messages at this age.
+    /// Sets the age at which the stream drops its messages.
     pub async fn set_age(&self, asset: OptionalAsset, age: Duration) -> Result<(), BrokerError> {
         let stream = self.subjects().optional_stream(asset);
         let info = self.stream_info(&stream).await?;

@@ -1,4 +1,5 @@
-//! Each service says that it is there, so that `status` can show its version, and whether its config differs.
+//! Each service announces itself, so that `status` can show its version and whether its config
+//! differs.
 
 use std::time::Duration;
 

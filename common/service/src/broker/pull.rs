@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    error::BrokerError, handle::Broker, link::Subscription, message::StoredMessage,
+    error::BrokerError, handle::Broker, message::StoredMessage, nats_client::Subscription,
     receipt::Receipt,
 };
 

@@ -1,4 +1,4 @@
-//! The cause and the cure, where the broker or TLS turns a connection away.
+//! Explains why the broker or TLS refused a connection, and what to do about it.
 //!
 //! These errors have no code, so this goes by their text.
 

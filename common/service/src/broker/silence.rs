@@ -1,14 +1,16 @@
 //! Leaving a node that has lost its cluster.
 //!
 //! Such a node still answers pings, and even some requests, so the client would stay with it until
-//! the network is mended, while the other nodes have long had new leaders.
+//! the network is repaired, long after the other nodes have elected new leaders.
 
 use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
 use async_nats::{ReconnectToServer, Server};
+
+use crate::sync::lock;
 
 /// How long a node may leave requests unanswered. This is short enough to try several nodes within
 /// half a lease.
@@ -61,10 +63,6 @@ pub(super) fn choose_node(silence: &Mutex<Silence>, nodes: &[Server]) -> Option<
     let reached = Vec::from_iter(nodes.iter().map(|node| node.did_connect));
     let next = lock(silence).next_node(&reached)?;
     Some(ReconnectToServer { addr: nodes[next].addr.clone(), delay: None })
-}
-
-pub(super) fn lock(silence: &Mutex<Silence>) -> MutexGuard<'_, Silence> {
-    silence.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -111,7 +111,8 @@ impl EscapeFilter {
     }
 
     fn advance(&mut self, mut sequence: Sequence, character: char) {
-        // The table is for bytes. Any other character is content in a title, and ends the rest.
+        // The parser's table covers only ASCII. `~` stands in for other characters: it is content in
+        // a window title, and ends any other sequence.
         let byte = if character.is_ascii() { character as u8 } else { b'~' };
         let (next, action) = state_change(sequence.state, byte);
         match action {

@@ -1,4 +1,4 @@
-//! The logs of attempts: how they lie in the stream LOGS, and how they are read.
+//! The logs of attempts: how they are stored in the stream LOGS, and how they are read.
 //!
 //! A log is a row of pages, each on a subject of its own. The last page is written again as it grows,
 //! and past the log's cap a new page takes the subject of an old one. So a log keeps its start and its

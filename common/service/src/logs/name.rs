@@ -40,7 +40,8 @@ impl LogFilter {
 }
 
 impl LogName {
-    /// `whole` has every field. The start tells it from a log of a pipeline that was removed.
+    /// `whole` has every field set. The start time keeps the name apart from those of an earlier
+    /// pipeline that was destroyed.
     pub(super) fn new(whole: &LogFilter, started: Time) -> Self {
         Self(format!("{}.{:x}", whole.tokens(), started.0))
     }

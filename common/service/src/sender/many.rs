@@ -13,7 +13,10 @@ use keylane_model::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{add_flaw, delivery::has_media_type, enforce_limits, header_bytes, read_headers};
+use super::{
+    delivery::has_media_type,
+    interpret::{add_flaw, enforce_limits, header_bytes, read_headers},
+};
 
 pub const MANY_EVENTS: &str = "application/x-keylane-events";
 
@@ -32,7 +35,7 @@ struct Line<'a> {
     body_base64: Option<Cow<'a, str>>,
 }
 
-/// The events of a message that has been through [`super::interpret`] and has an id. That is the
+/// The events of a message that has been through [`super::interpret()`] and has an id. That is the
 /// message itself unless it has the type [`MANY_EVENTS`]. The same message always gives the same events.
 pub fn expand(mut message: Event) -> Vec<Event> {
     if message.flaw.is_some() || !has_media_type(&message, MANY_EVENTS) {
@@ -92,7 +95,8 @@ fn within(shared: &Event, mut own: Event, index: usize) -> Event {
         key: own.key.or_else(|| shared.key.clone()),
         subject: shared.subject.clone(),
         query: shared.query.clone(),
-        // Under `dedupe = "off"`, the time tells two equal lines from a redelivery of one.
+        // Each line gets a time of its own, so that under `dedupe = "off"` two equal lines are not
+        // taken for a redelivery.
         received: shared.received + Duration::from_micros(index as u64),
         direct: shared.direct,
         ..own

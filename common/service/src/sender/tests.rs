@@ -1,6 +1,6 @@
 use keylane_model::{
-    Body, codec,
-    limits::{INLINE_BODY, PACK_BYTES},
+    Body, Event, codec,
+    limits::{INLINE_BODY, KEY_BYTES, PACK_BYTES},
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 

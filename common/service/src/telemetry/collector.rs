@@ -1,4 +1,4 @@
-//! Posts spans to the collector, and says once when that begins or ceases to fail.
+//! Posts spans to the collector, and logs the start and the end of an outage.
 
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ impl Collector {
         let Some(body) = body else { return };
         let request = self.client.post(url.clone()).headers(headers.clone()).timeout(*timeout);
         let request = request.header(CONTENT_TYPE, "application/x-protobuf").body(body.clone());
-        let (error, is_passing) = match request.send().await {
+        let (error, may_retry) = match request.send().await {
             Ok(response) if response.status().is_success() => {
                 if std::mem::take(&mut self.failures) > 0 {
                     info!("the collector takes spans again");
@@ -59,7 +59,7 @@ impl Collector {
                 return;
             }
             Ok(response) => {
-                (format!("it answered {}", response.status()), passes(response.status()))
+                (format!("it answered {}", response.status()), is_retryable(response.status()))
             }
             Err(error) => (format!("{:#}", anyhow::Error::from(error.without_url())), true),
         };
@@ -68,11 +68,11 @@ impl Collector {
             warn!(error, step, "cannot send spans to the collector; some will be dropped");
         }
         self.failures = self.failures.saturating_add(1);
-        self.unsent = is_passing.then_some(body);
+        self.unsent = may_retry.then_some(body);
     }
 }
 
-/// Whether OTLP has a request repeated after this answer.
-fn passes(status: StatusCode) -> bool {
+/// Whether OTLP says to retry after this status.
+fn is_retryable(status: StatusCode) -> bool {
     matches!(status.as_u16(), 429 | 502..=504)
 }

@@ -1,6 +1,6 @@
 //! OTLP's trace request, in protobuf. The numbers are those of the fields in `trace.proto`.
 //!
-//! Only these few messages are written and none is read, which does not pay for a code generator.
+//! Only these few messages are written and none is read, so a code generator is not worth its cost.
 
 use keylane_model::Time;
 

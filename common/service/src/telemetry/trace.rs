@@ -16,7 +16,7 @@ use super::{
 use crate::clock::wall_clock;
 
 /// The event on its route, as both a task and an outcome name it.
-struct Identity {
+struct RoutedEvent {
     route: Text,
     key: Text,
     id: Text,
@@ -26,7 +26,7 @@ struct Identity {
 
 pub struct EventTrace<'a> {
     tracer: &'a Tracer,
-    identity: Identity,
+    identity: RoutedEvent,
     event: Event,
     trace: u128,
     /// The sender's span.
@@ -42,7 +42,7 @@ impl<'a> EventTrace<'a> {
         // A group's step is no event, and has no sender.
         tracer.sampler().filter(|_| task.member.is_none())?;
         let [route, key, id] = [&task.route, &task.key, &task.id].map(Text::clone);
-        let identity = Identity { route, key, id, tenant: task.tenant.clone(), seq: task.seq };
+        let identity = RoutedEvent { route, key, id, tenant: task.tenant.clone(), seq: task.seq };
         Self::new(tracer, identity, task.inputs.first()?, Some(task.cause.root)).map(Box::new)
     }
 
@@ -53,7 +53,7 @@ impl<'a> EventTrace<'a> {
         }
         let [route, key, id] = [&outcome.route, &outcome.key, &outcome.id].map(Text::clone);
         let identity =
-            Identity { route, key, id, tenant: outcome.tenant.clone(), seq: outcome.seq };
+            RoutedEvent { route, key, id, tenant: outcome.tenant.clone(), seq: outcome.seq };
         let Some(trace) = Self::new(tracer, identity, input, None) else { return };
         tracer.record(|| {
             let (mut span, reason) = (trace.accepted(), outcome.reason.map(|it| it.as_str()));
@@ -66,7 +66,7 @@ impl<'a> EventTrace<'a> {
 
     fn new(
         tracer: &'a Tracer,
-        identity: Identity,
+        identity: RoutedEvent,
         input: &[u8],
         root: Option<u64>,
     ) -> Option<Self> {
@@ -104,7 +104,7 @@ impl<'a> EventTrace<'a> {
             Verdict::Cancelled | Verdict::Interrupted => "stopped",
         };
         let is_first = task.attempt == 1;
-        // A lost executor may have taken the parent of all later spans with it.
+        // A lost executor may never have sent `accepted`, the parent of all later spans.
         if is_first || task.previous == Some(Previous::Lost) {
             self.tracer.record(|| self.accepted());
         }
@@ -142,7 +142,7 @@ impl<'a> EventTrace<'a> {
 
     /// A child of `accepted`. `number` tells it from other spans of its step.
     fn span(&self, step: &str, number: u64, start: Time, end: Time) -> Span<'_> {
-        let Identity { route, key, id, tenant, seq } = &self.identity;
+        let RoutedEvent { route, key, id, tenant, seq } = &self.identity;
         let mut attributes = vec![
             ("keylane.route", Value::Text(route)),
             ("keylane.key", Value::Text(key)),

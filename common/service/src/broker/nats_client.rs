@@ -24,13 +24,13 @@ use crate::{
 
 /// Its methods do what those of `async_nats::Client` do.
 #[derive(Clone)]
-pub enum Link {
+pub enum NatsClient {
     Nats(Client),
     Simulated(Arc<dyn Transport>),
 }
 
-impl Link {
-    /// The real client, for what no simulated service does.
+impl NatsClient {
+    /// The real client. It panics in a simulation, so only code that is never simulated may call it.
     pub fn nats(&self) -> &Client {
         match self {
             Self::Nats(client) => client,
