@@ -43,8 +43,8 @@ impl ExecutorState {
                     self.unfinished()
                 ),
             }
-            tenure.keepers.close();
-            tenure.keepers.wait().await;
+            tenure.finished_guards.close();
+            tenure.finished_guards.wait().await;
         }
         if self.broker.is_connected() {
             // Flush the last acks, or their messages would stay in WORK until the slot's next

@@ -19,9 +19,9 @@ const ACTIONS: &str = "keylane_actions_total";
 const ACTION_TIME: &str = "keylane_action_duration_seconds";
 
 pub(crate) fn describe() {
-    describe_counter!(LEASES_LOST, "Leases that this executor lost while it lived.");
+    describe_counter!(LEASES_LOST, "Leases lost while this executor kept running.");
     describe_counter!(GUARDS_LOST, "Guard processes that died while their command ran.");
-    describe_gauge!(WORKER_PROCESSES, "Worker processes that live, by route.");
+    describe_gauge!(WORKER_PROCESSES, "Running worker processes, by route.");
     describe_counter!(
         WORKER_FAILURES,
         "Worker processes that failed or could not start, by route."

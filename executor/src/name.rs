@@ -27,10 +27,9 @@ impl DefaultName {
 }
 
 fn hostname() -> String {
-    let uname = |_| std::process::Command::new("uname").arg("-n").output().map(|run| run.stdout);
-    let name = std::fs::read("/proc/sys/kernel/hostname").or_else(uname).unwrap_or_default();
-    let name = String::from_utf8_lossy(name.trim_ascii());
-    if name.is_empty() { "executor".into() } else { name.into() }
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy();
+    if name.trim().is_empty() { "executor".into() } else { name.trim().into() }
 }
 
 #[cfg(target_os = "linux")]

@@ -11,7 +11,7 @@ use keylane_model::{
     wire::{Holding, still_running},
 };
 use keylane_service::{
-    broker::{Broker, BrokerError, Retry},
+    broker::{Broker, Retry},
     service::Service,
 };
 use tokio::{
@@ -134,8 +134,4 @@ impl ExecutorState {
             self.offer_changed.notify_one();
         }
     }
-}
-
-pub(crate) fn disconnected() -> BrokerError {
-    BrokerError::Unreachable("the connection to the broker is down".into())
 }

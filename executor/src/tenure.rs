@@ -36,7 +36,7 @@ pub(crate) struct Tenure {
     pub stored: Arc<Notify>,
     pub workers: TenureWorkers,
     /// Tasks that tell a guard when its command's exit is stored.
-    pub keepers: TaskTracker,
+    pub finished_guards: TaskTracker,
 }
 
 /// The worker processes of one tenure, which end before its slot is released.
@@ -85,7 +85,7 @@ impl Tenure {
             results,
             stored: Arc::default(),
             workers: TenureWorkers::default(),
-            keepers: TaskTracker::new(),
+            finished_guards: TaskTracker::new(),
         };
         (Arc::new(tenure), queue)
     }

@@ -1,7 +1,7 @@
-//! Bounds the memory that tasks' bodies take, from their fetch until the action is rid of them.
+//! Bounds the memory that tasks' bodies take, from their fetch until the action has consumed them.
 //!
 //! What a body turns into is known only once it is decoded, so a task may come to hold more than it
-//! reserved. Few decode at once, and none starts to while the budget is overdrawn.
+//! reserved. So only a few tasks decode at once, and none begins while the budget is overdrawn.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 const BUDGET: u64 = 256 << 20;
 const DECODES_AT_ONCE: usize = 2;
 
-pub(super) struct Budget {
+pub(super) struct MemoryBudget {
     held: watch::Sender<u64>,
     /// Keeps waiting tasks in order, so that small ones cannot starve a large one.
     queue: Mutex<()>,
@@ -24,7 +24,7 @@ pub(super) struct Reservation {
     bytes: u64,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new() -> Self {
         let decodes = Arc::new(Semaphore::new(DECODES_AT_ONCE));
         Self { held: watch::Sender::new(0), queue: Mutex::new(()), decodes }
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn an_overdraft_stops_fetching_and_decoding_but_not_small_tasks() {
-        let budget = Budget::new();
+        let budget = MemoryBudget::new();
         let reserve = |bytes| budget.reserve(bytes).now_or_never();
         let (mut first, _second) = (reserve(BUDGET / 2).unwrap(), reserve(1).unwrap());
         assert!(reserve(BUDGET / 2).is_none());

@@ -73,7 +73,9 @@ impl Command<'_> {
             keeps_stdout: task.keeps_result,
             log: log.as_ref().map(|log| log.bytes),
             stop: stops.method(),
-            bequest: (!task.idempotent).then(|| survivors.bequest(task, tenure, secrets)).flatten(),
+            handover: (!task.idempotent)
+                .then(|| survivors.handover(task, tenure, secrets))
+                .flatten(),
             is_worker: false,
         };
 
@@ -91,7 +93,8 @@ impl Command<'_> {
         let (deadline, leased) = stops.lease();
         let mut running = Running { reservation, log: log.map(|log| (log, secrets.cleaner())) };
         let stdin = context.payload.bytes;
-        let (exit, keeper) = guards.run(launch, stdin, &mut running, deadline, leased, stop).await;
+        let (exit, finished) =
+            guards.run(launch, stdin, &mut running, deadline, leased, stop).await;
         running.reservation = None;
         let end = match &exit.reason {
             ExitReason::NotStarted(StartError::System(errno)) => explain(*errno, &program, &dir),
@@ -100,21 +103,21 @@ impl Command<'_> {
             }
             _ => exit::attempt_end(exit, stop_reason),
         };
-        let Some(mut keeper) = keeper else {
+        let Some(mut finished) = finished else {
             running.end_log(end.verdict, &end.error);
             return Ok(end);
         };
         let (guards, tenure, number) = (guards.clone(), tenure.clone(), task.number);
         let (verdict, error) = (end.verdict, end.error.clone());
-        tokio::spawn(tenure.keepers.clone().track_future(async move {
+        tokio::spawn(tenure.finished_guards.clone().track_future(async move {
             // A log that lacks the end of the output gets no end, which tells its readers so.
-            if keeper.read_output(|dropped, piece| running.output(dropped, piece)).await {
+            if finished.read_output(|dropped, piece| running.output(dropped, piece)).await {
                 running.end_log(verdict, &error);
             }
-            if keeper.has_exit {
+            if finished.has_exit {
                 tenure.reported(number).await;
             }
-            guards.release(keeper).await;
+            guards.release(finished).await;
         }));
         Ok(end)
     }

@@ -5,7 +5,7 @@ use keylane_config::PassedHeaders;
 use keylane_model::{Digest, Event, text, wire::Task};
 use keylane_service::telemetry::w3c;
 
-use super::input::Payload;
+use super::payload::Payload;
 
 /// A variable, and the header that says the same.
 type VariableAndHeader = (&'static str, &'static str);
@@ -43,7 +43,7 @@ pub(super) fn variables<'a>() -> impl Iterator<Item = &'a str> {
 }
 
 /// The same on every attempt, and different for each pipeline, route, id and scope. For a batch of
-/// several events it follows all their ids, since a replay may begin with the same event and hold others.
+/// several events it covers all their ids, since a replay may begin with the same event and hold others.
 pub(super) fn idempotency_key(
     pipeline: &str,
     route: &str,
@@ -65,7 +65,7 @@ pub(super) struct ActionContext<'a> {
     pub task: &'a Task,
     /// The task's event, or the first event of its batch.
     pub event: &'a Event,
-    /// Stands for the ids of the rest of its batch, if there is a rest.
+    /// A hash of the ids of its batch's other events, if there are any.
     pub batch_ids: Option<Digest>,
     pub slot: u32,
     pub payload: Payload,

@@ -21,8 +21,8 @@ use sha2::Sha256;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    context::ActionContext, end::AttemptEnd, handler::with_causes, retry_after, secrets::Secrets,
-    stop::StopConditions,
+    context::ActionContext, end::AttemptEnd, error_text::with_causes, retry_after,
+    secrets::Secrets, stop::StopConditions,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -81,7 +81,8 @@ impl HttpClient {
             let (is_known, ended) = match request.send().await {
                 Ok(response) => (
                     !NO_ANSWER_BEHIND_GATEWAY.contains(&response.status()),
-                    read(response, keep, task.keeps_result, patience(task, stops, began)).await,
+                    read(response, keep, task.keeps_result, body_read_time(task, stops, began))
+                        .await,
                 ),
                 Err(error) => (
                     // These two come before the request's first byte is sent.
@@ -105,7 +106,7 @@ fn connect(reuse_for: Duration) -> Result<reqwest::Client, String> {
             // A redirect would carry the body and the secrets where the config never said.
             .redirect(redirect::Policy::none())
             .http1_max_headers(RESPONSE_HEADERS)
-            // Nor may a header line that is out of form hide the status.
+            // A malformed header line must not hide the status.
             .http1_allow_obsolete_multiline_headers_in_responses(true)
             .http1_allow_spaces_after_header_name_in_responses(true)
             .http1_ignore_invalid_headers_in_responses(true)
@@ -223,7 +224,7 @@ fn end_from_status(response: &Response) -> AttemptEnd {
 
 /// How long a response's body is read. It must end before the `timeout` does, since that would make
 /// an action that has finished run again.
-fn patience(task: &Task, stops: &StopConditions, began: Instant) -> Duration {
+fn body_read_time(task: &Task, stops: &StopConditions, began: Instant) -> Duration {
     let most = if task.keeps_result { RESULT_TIME } else { RESPONSE_TIME };
     stops
         .timeout()

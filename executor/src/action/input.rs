@@ -14,7 +14,6 @@ use keylane_config::{
 use keylane_model::{
     Body, Digest, Event, Input, codec,
     follow_up::outcome_needs_body,
-    header,
     limits::INLINE_BODY,
     wire::{Task, Verdict},
 };
@@ -24,54 +23,23 @@ use keylane_service::{
 };
 
 use super::{
-    budget::{Budget, Reservation},
+    budget::{MemoryBudget, Reservation},
     catalog::RouteAction,
     end::AttemptEnd,
-    split_cache::{Fetched, SplitCache},
+    payload::Payload,
+    split_cache::{EventBody, SplitCache},
 };
 
 /// The most that compressed bodies may add to a batch's array. The coordinator bounds the other
 /// bodies of a batch, but cannot know what these unpack to.
 const BATCH_UNPACKED_BYTES: usize = 128 << 20;
 
-/// What an action gets on stdin or as its body.
-#[derive(Default)]
-pub(super) struct Payload {
-    pub bytes: Bytes,
-    /// The content type, or `None` if these are the sender's own bytes and its header applies.
-    pub label: Option<&'static str>,
-}
-
-impl Payload {
-    pub const JSON: &str = "application/json";
-
-    fn json(bytes: Bytes) -> Self {
-        Self { bytes, label: Some(Self::JSON) }
-    }
-
-    /// Turns the bytes into their field of a worker's line.
-    fn into_field(self, event: &Event) -> Self {
-        let field = match self.label.and_then(|_| str::from_utf8(&self.bytes).ok()) {
-            Some(json) => body::json_as_field(json),
-            None => {
-                let encoding = event.header("content-encoding");
-                body::as_json_field(self.content_type(event), encoding, &self.bytes)
-            }
-        };
-        Self { bytes: field.into(), ..self }
-    }
-
-    pub fn content_type<'a>(&self, event: &'a Event) -> Option<&'a str> {
-        self.label.or_else(|| event.header(header::CONTENT_TYPE))
-    }
-}
-
 pub(super) struct LoadedInput {
     pub action: Rendered,
     /// The task's event, or the first event of its batch.
     pub event: Event,
     pub payload: Payload,
-    /// Stands for the ids of the rest of its batch, if there is a rest.
+    /// A hash of the ids of its batch's other events, if there are any.
     pub batch_ids: Option<Digest>,
     /// Hold it for as long as the payload or the rendered action is in memory.
     pub reservation: Option<Reservation>,
@@ -79,13 +47,13 @@ pub(super) struct LoadedInput {
 
 pub(super) struct Bodies {
     broker: Broker,
-    budget: Budget,
+    budget: MemoryBudget,
     splits: SplitCache,
 }
 
 impl Bodies {
     pub fn new(broker: &Broker) -> Self {
-        Self { broker: broker.clone(), budget: Budget::new(), splits: SplitCache::default() }
+        Self { broker: broker.clone(), budget: MemoryBudget::new(), splits: SplitCache::default() }
     }
 
     pub async fn load(
@@ -152,14 +120,15 @@ impl Bodies {
         for input in &inputs {
             let event = &input.event;
             let mut fetched = match (&input.item, body_needed(input)) {
-                (_, false) => Fetched::new(event, &Bytes::new()),
+                (_, false) => EventBody::new(event, &Bytes::new()),
                 (Some(_), true) => {
-                    let fetch = async { Ok(Fetched::new(event, &self.fetch(&event.body).await?)) };
+                    let fetch =
+                        async { Ok(EventBody::new(event, &self.fetch(&event.body).await?)) };
                     self.splits.get::<AttemptEnd>(event, fetch).await?
                 }
                 (None, true) => {
                     payload.bytes = self.fetch(&event.body).await?;
-                    Fetched::new(event, &payload.bytes)
+                    EventBody::new(event, &payload.bytes)
                 }
             };
             if let Some(item) = &input.item {
@@ -244,7 +213,7 @@ impl Bodies {
 }
 
 /// Builds a batch's array, and frees each body once it is in there.
-fn batch_array(events: Vec<Fetched>, large_bytes: usize) -> Result<Bytes, String> {
+fn batch_array(events: Vec<EventBody>, large_bytes: usize) -> Result<Bytes, String> {
     let (mut array, mut unpacked) = (Vec::with_capacity(large_bytes + large_bytes / 2), 0);
     for event in events {
         array.push(if array.is_empty() { b'[' } else { b',' });

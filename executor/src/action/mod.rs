@@ -1,5 +1,5 @@
-//! Running one attempt of a task. `runner` leads it through the other files, and each kind of
-//! action has its own: `command`, `http`, `publish`, `handler` and `worker`.
+//! Running one attempt of a task. `runner` is the entry point, and each kind of action has a
+//! module: `command`, `http`, `publish`, `handler` and `worker`.
 
 mod attempt_log;
 mod budget;
@@ -8,10 +8,12 @@ mod command;
 mod context;
 mod end;
 mod environment;
+mod error_text;
 mod exit;
 pub(crate) mod handler;
 mod http;
 mod input;
+mod payload;
 mod publish;
 mod retry_after;
 mod runner;

@@ -12,7 +12,7 @@ use keylane_model::{
     wire::Verdict,
 };
 use keylane_service::{
-    broker::{Broker, BrokerError},
+    broker::{Broker, BrokerError, header_block_bytes},
     clock::wall_clock,
 };
 use tokio::sync::OnceCell;
@@ -129,9 +129,8 @@ fn checked_headers(
     max_payload: usize,
 ) -> Result<HeaderMap, AttemptEnd> {
     let mut headers = HeaderMap::new();
-    let mut bytes = "NATS/1.0\r\n\r\n".len();
+    let bytes = header_block_bytes(&named);
     for (name, value) in named {
-        bytes += name.len() + ": \r\n".len() + value.len();
         match (name.parse::<HeaderName>(), value.parse::<HeaderValue>()) {
             (Ok(name), Ok(value)) => headers.append(name, value),
             _ => {

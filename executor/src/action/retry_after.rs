@@ -1,4 +1,4 @@
-//! How long a receiver asks to be left alone, in an HTTP response or a NATS reply.
+//! The `Retry-After` header of an HTTP response or a NATS reply.
 
 use std::time::{Duration, UNIX_EPOCH};
 

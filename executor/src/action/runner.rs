@@ -28,6 +28,7 @@ use super::{
     command,
     context::ActionContext,
     end::AttemptEnd,
+    error_text::describe_panic,
     handler::{self, Handlers},
     http,
     input::{Bodies, LoadedInput},
@@ -155,7 +156,14 @@ impl Runner {
         }
         let mut ended = match route {
             Some(route) => {
-                let stops = StopConditions::new(task, route, tenure, cancel, &self.abort);
+                let stops = StopConditions::new(
+                    task,
+                    route.timeout,
+                    route.stop_signal,
+                    tenure,
+                    cancel,
+                    &self.abort,
+                );
                 let attempt = self.attempt(
                     task,
                     &catalog,
@@ -167,7 +175,7 @@ impl Runner {
                 );
                 match AssertUnwindSafe(attempt).catch_unwind().await {
                     Ok(Ok(ended) | Err(ended)) => ended,
-                    Err(panic) => AttemptEnd::failed(handler::describe_panic(&*panic)),
+                    Err(panic) => AttemptEnd::failed(describe_panic(&*panic)),
                 }
             }
             None => AttemptEnd::not_started(),

@@ -20,13 +20,13 @@ const CACHED_FOR: Duration = Duration::from_secs(5);
 
 /// An event with its body, which is decoded on first use.
 #[derive(Clone)]
-pub(super) struct Fetched {
+pub(super) struct EventBody {
     pub scope: Scope,
     /// Whether decoding unpacks the body, which may then be of any size.
     pub packed: bool,
 }
 
-impl Fetched {
+impl EventBody {
     pub fn new(event: &Event, body: &Bytes) -> Self {
         let packed = !body.is_empty() && is_packed(event.header("content-encoding"), body);
         Self { scope: Scope::new(event, body), packed }
@@ -41,7 +41,7 @@ struct Entry {
     object: ObjectRef,
     bytes: u64,
     used: Instant,
-    fetched: Arc<OnceCell<Fetched>>,
+    fetched: Arc<OnceCell<EventBody>>,
 }
 
 impl SplitCache {
@@ -49,8 +49,8 @@ impl SplitCache {
     pub async fn get<E>(
         &self,
         event: &Event,
-        fetch: impl Future<Output = Result<Fetched, E>>,
-    ) -> Result<Fetched, E> {
+        fetch: impl Future<Output = Result<EventBody, E>>,
+    ) -> Result<EventBody, E> {
         let Some(object) = event.body.object() else { return fetch.await };
         let cell = self.touch(object, event.body.size());
         let fetched = cell.get_or_try_init(|| fetch).await?.clone();
@@ -61,7 +61,7 @@ impl SplitCache {
     }
 
     /// Makes the object the latest entry, of at least `bytes`.
-    fn touch(&self, object: ObjectRef, bytes: u64) -> Arc<OnceCell<Fetched>> {
+    fn touch(&self, object: ObjectRef, bytes: u64) -> Arc<OnceCell<EventBody>> {
         let mut entries = self.entries();
         let index = entries.iter().position(|entry| entry.object == object);
         let (bytes, fetched) = match index.and_then(|index| entries.remove(index)) {

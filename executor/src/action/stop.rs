@@ -16,7 +16,7 @@ use rustix::process::Signal;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{catalog::RouteAction, end::AttemptEnd};
+use super::end::AttemptEnd;
 use crate::{guard::StopMethod, tenure::Tenure};
 
 #[derive(Clone, Copy, Debug)]
@@ -53,13 +53,14 @@ pub(super) struct StopConditions<'a> {
 impl<'a> StopConditions<'a> {
     pub fn new(
         task: &Task,
-        route: &RouteAction,
+        timeout: Option<Duration>,
+        stop_signal: StopSignal,
         tenure: &'a Tenure,
         cancel: &'a CancellationToken,
         abort: &'a CancellationToken,
     ) -> Self {
-        let timeout = route.timeout.filter(|_| task.idempotent);
-        let signal = match route.stop_signal {
+        let timeout = timeout.filter(|_| task.idempotent);
+        let signal = match stop_signal {
             StopSignal::Term => Signal::TERM,
             StopSignal::Int => Signal::INT,
             StopSignal::Hup => Signal::HUP,

@@ -21,7 +21,7 @@ use tracing::info;
 
 use super::{exit, secrets::Secrets, stop::StopReason};
 use crate::{
-    guard::{Bequest, Guards, Survivor},
+    guard::{Guards, Handover, Survivor},
     tenure::Tenure,
 };
 
@@ -71,12 +71,12 @@ impl Survivors {
         self.prefix.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn bequest(
+    pub(super) fn handover(
         &self,
         task: &Task,
         tenure: &Tenure,
         secrets: &Secrets,
-    ) -> Option<Bequest> {
+    ) -> Option<Handover> {
         let Task { number, seq, fence, .. } = *task;
         let (route, id, leader) =
             (task.route.clone(), task.id.clone(), *tenure.leader_protocol.borrow());
@@ -84,7 +84,7 @@ impl Survivors {
         let mut note = Vec::new();
         let written = Note { tenure: tenure.id, leader, number, seq, fence, route, id, secrets };
         codec::write_into(&written, &mut note).ok()?;
-        Some(Bequest { address: format!("{}{fence}", self.prefix()?), note: note.into() })
+        Some(Handover { address: format!("{}{fence}", self.prefix()?), note: note.into() })
     }
 
     pub fn running(&self) -> impl Iterator<Item = Fence> {

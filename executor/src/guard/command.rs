@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    backlog::Backlog,
+    output_buffer::OutputBuffer,
     protocol::{Exit, ExitReason, Launch, StopMethod},
     tree::{self, ProcessTree},
     worker_pipes,
@@ -38,7 +38,7 @@ pub(super) struct RunningCommand {
     tail: Vec<u8>,
     keep: usize,
     /// For its log, if it has one.
-    pub backlog: Option<Backlog>,
+    pub output_buffer: Option<OutputBuffer>,
 }
 
 impl RunningCommand {
@@ -84,7 +84,7 @@ impl RunningCommand {
             head: launch.keeps_stdout.then(Vec::new),
             tail: Vec::new(),
             keep: launch.keep,
-            backlog: launch.log.map(Backlog::new),
+            output_buffer: launch.log.map(OutputBuffer::new),
         })
     }
 
@@ -142,8 +142,8 @@ impl RunningCommand {
     }
 
     fn note_written(&mut self, bytes: &[u8]) {
-        if let Some(backlog) = &mut self.backlog {
-            backlog.push(bytes);
+        if let Some(output_buffer) = &mut self.output_buffer {
+            output_buffer.push(bytes);
         }
         self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(self.keep)..]);
         self.tail.drain(..self.tail.len().saturating_sub(self.keep));

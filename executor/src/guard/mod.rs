@@ -11,19 +11,22 @@
 //! - What a command left behind after exiting 0 is never signalled, and may go on writing. That
 //!   does not hold for a worker, whose exit says nothing of its tasks.
 
-mod backlog;
-mod bequest;
 mod command;
+mod handover;
+mod output_buffer;
 mod pool;
 mod process;
 mod protocol;
+mod reaper;
+mod socket;
 mod tree;
 mod worker_pipes;
 
-pub(crate) use bequest::Survivor;
-pub(crate) use pool::{Guards, Observer, reap_as_init};
+pub(crate) use handover::Survivor;
+pub(crate) use pool::{Guards, Observer};
 pub use process::run_guard_if_asked;
 pub(crate) use protocol::{
-    Bequest, DEFAULT_GRACE, Exit, ExitReason, Launch, StartError, StopMethod, Urgency,
+    DEFAULT_GRACE, Exit, ExitReason, Handover, Launch, StartError, StopMethod, Urgency,
 };
+pub(crate) use reaper::reap_as_init;
 pub(crate) use worker_pipes::WorkerPipes;

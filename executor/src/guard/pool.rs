@@ -10,10 +10,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, waitpid};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     process::{Child, Command},
-    signal::unix::{SignalKind, signal},
     sync::watch,
     task::yield_now,
     time::{Instant, sleep, timeout},
@@ -23,9 +22,10 @@ use tracing::error;
 use super::{
     process::CAN_BE_GUARD,
     protocol::{
-        ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES, Launch,
-        StartError, Urgency,
+        ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, KILL_TRIES, Launch, StartError,
+        Urgency,
     },
+    socket::GuardSocket,
     tree::{self, ProcessTree},
     worker_pipes::{self, WorkerPipes},
 };
@@ -53,14 +53,14 @@ pub(crate) struct GuardHandle {
 }
 
 /// A guard whose command has ended, and which still keeps its exit or the rest of its output.
-pub(crate) struct Keeper {
+pub(crate) struct FinishedGuard {
     guard: GuardHandle,
     reusable: bool,
     pub has_exit: bool,
     has_output: bool,
 }
 
-impl Keeper {
+impl FinishedGuard {
     /// Passes on the rest of the output. Returns false if some of it never came.
     pub async fn read_output(&mut self, mut output: impl FnMut(u64, &[u8])) -> bool {
         while self.has_output {
@@ -75,9 +75,9 @@ impl Keeper {
     }
 }
 
-/// Is told of a command while it runs.
+/// Receives what a guard reports while its command runs.
 pub(crate) trait Observer {
-    /// The guard is rid of a stdin that did not fit its pipe.
+    /// The guard has freed a stdin that was too large for its pipe.
     fn stdin_taken(&mut self) {}
     /// Takes a piece of the output, before which `dropped` bytes were lost.
     fn output(&mut self, _dropped: u64, _piece: &[u8]) {}
@@ -90,7 +90,7 @@ impl Guards {
         CAN_BE_GUARD.load(Ordering::Relaxed)
     }
 
-    /// One guard that is ready to run a worker with these pipes, and nothing after it.
+    /// A pool of one guard, which will run a worker with these pipes and then exit.
     pub async fn for_worker() -> io::Result<(Self, WorkerPipes)> {
         let (pipes, stdout) = worker_pipes::create()?;
         let guard = GuardHandle::start(stdout.into()).await?;
@@ -108,13 +108,13 @@ impl Guards {
         mut deadline: watch::Receiver<Duration>,
         leased: bool,
         stop: impl Future<Output = Urgency>,
-    ) -> (Exit, Option<Keeper>) {
-        let has_exit = launch.bequest.is_some();
+    ) -> (Exit, Option<FinishedGuard>) {
+        let has_exit = launch.handover.is_some();
         launch
             .env
             .splice(..0, ALLOCATOR_SETTINGS.map(|name| (name.into(), std::env::var_os(name))));
         let request = GuardRequest::Run { launch, deadline: *deadline.borrow_and_update(), leased };
-        let mut guard = match self.hand_over(&request, &stdin).await {
+        let mut guard = match self.send_to_guard(&request, &stdin).await {
             Ok(guard) => guard,
             Err(cause) => {
                 let error = StartError::Other(format!("cannot start a guard process: {cause}"));
@@ -145,7 +145,7 @@ impl Guards {
                     }
                     Some((GuardReply::Ended { exit, reusable, has_output }, _)) => {
                         if has_exit || has_output {
-                            return (exit, Some(Keeper { guard, reusable, has_exit, has_output }));
+                            return (exit, Some(FinishedGuard { guard, reusable, has_exit, has_output }));
                         } else if reusable {
                             self.idle().push((guard, Instant::now()));
                         }
@@ -166,14 +166,17 @@ impl Guards {
     }
 
     /// Call it once the exit is stored, if the guard has one.
-    pub async fn release(&self, Keeper { mut guard, reusable, has_exit, has_output }: Keeper) {
+    pub async fn release(
+        &self,
+        FinishedGuard { mut guard, reusable, has_exit, has_output }: FinishedGuard,
+    ) {
         let is_told = !has_exit || guard.socket.send(&GuardRequest::Stored, &[]).await.is_ok();
         if is_told && reusable && !has_output {
             self.idle().push((guard, Instant::now()));
         }
     }
 
-    async fn hand_over(&self, request: &GuardRequest, stdin: &[u8]) -> io::Result<GuardHandle> {
+    async fn send_to_guard(&self, request: &GuardRequest, stdin: &[u8]) -> io::Result<GuardHandle> {
         // After a failed write the guard cannot have the whole request, so it is safe to try
         // another.
         loop {
@@ -245,27 +248,6 @@ impl GuardHandle {
                 let _ = kill_process(pid, Signal::KILL);
             }
             sleep(Duration::from_millis(10)).await;
-        }
-    }
-}
-
-/// As PID 1, collects the orphans that commands leave, for ever. Otherwise returns at once.
-pub(crate) async fn reap_as_init() {
-    let own = getpid();
-    if !own.is_init() {
-        return;
-    }
-    let Ok(mut exits) = signal(SignalKind::child()) else { return };
-    while exits.recv().await.is_some() {
-        let Some(init) = tree::stat(own).filter(|_| tree::is_visible()) else {
-            while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
-            continue;
-        };
-        // Children in this session belong to other code in this process, which awaits them.
-        for child in ProcessTree::new().children(own).into_iter().filter_map(tree::stat) {
-            if child.zombie && child.session != init.session {
-                let _ = waitpid(Some(child.pid), WaitOptions::NOHANG);
-            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The inside of a guard.
+//! The guard process: it takes requests from its executor, and watches one command at a time.
 
 use std::{
     ffi::OsString,
@@ -19,13 +19,14 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    backlog::{self, Backlog},
-    bequest,
     command::RunningCommand,
+    handover,
+    output_buffer::{self, OutputBuffer},
     protocol::{
-        ARGUMENT, Bequest, Exit, ExitReason, GuardReply, GuardRequest, GuardSocket, KILL_TRIES,
-        StartError, Urgency,
+        ARGUMENT, Exit, ExitReason, GuardReply, GuardRequest, Handover, KILL_TRIES, StartError,
+        Urgency,
     },
+    socket::GuardSocket,
 };
 use crate::clock;
 
@@ -36,7 +37,7 @@ pub(super) static CAN_BE_GUARD: AtomicBool = AtomicBool::new(false);
 /// How often descendants that are being ended are looked for again.
 const SWEEP: Duration = Duration::from_millis(10);
 
-/// Call this first in `main` if the program is to run `exec` or `shell` actions.
+/// Call this first in `main` if the program is to run `exec`, `shell` or `worker` actions.
 ///
 /// The executor starts commands through copies of the running program, which kill them if the
 /// executor dies or freezes. In such a copy this function never returns; otherwise it returns at
@@ -85,7 +86,7 @@ async fn serve() -> io::Result<()> {
     while let Some((request, stdin)) = guard.socket.receive().await {
         // Anything else was meant for a command that has ended since.
         let GuardRequest::Run { mut launch, deadline, leased } = request else { continue };
-        let bequest = launch.bequest.take().map(|bequest| (bequest, launch.dir.clone()));
+        let handover = launch.handover.take().map(|handover| (handover, launch.dir.clone()));
         let started = match clock::now() < deadline {
             false => Err(StartError::Lapsed),
             true => RunningCommand::start(launch, stdin).map_err(StartError::from),
@@ -93,7 +94,7 @@ async fn serve() -> io::Result<()> {
         match started {
             Ok(running) => {
                 guard.set_deadline(deadline);
-                if !guard.see_through(running, leased, bequest).await {
+                if !guard.run_command(running, leased, handover).await {
                     break;
                 }
             }
@@ -125,27 +126,27 @@ impl Guard {
     }
 
     /// Runs the command to its end and reports that. Returns whether this guard can run another.
-    async fn see_through(
+    async fn run_command(
         &mut self,
         mut running: RunningCommand,
         leased: bool,
-        bequest: Option<(Bequest, OsString)>,
+        handover: Option<(Handover, OsString)>,
     ) -> bool {
         let (ended, exit) = watch::channel(None);
-        let (executor_gone, must_confirm) = (self.executor_gone.clone(), bequest.is_some());
-        let offering = bequest.map(|(bequest, dir)| {
+        let (executor_gone, must_confirm) = (self.executor_gone.clone(), handover.is_some());
+        let offering = handover.map(|(handover, dir)| {
             AbortOnDropHandle::new(tokio::spawn(async move {
                 executor_gone.cancelled().await;
-                bequest::offer(bequest, &dir, exit).await;
+                handover::offer(handover, &dir, exit).await;
             }))
         });
         let reason = self.watch(&mut running, leased).await;
         let exit = running.take_exit(reason, &mut self.buffer);
         ended.send_replace(must_confirm.then(|| exit.clone()));
         let reusable = !running.reap() && !running.has_writers();
-        let backlog = running.backlog.take();
+        let output_buffer = running.output_buffer.take();
         let confirming = async {
-            let _ = report(&mut self.socket, exit, reusable, backlog).await;
+            let _ = report(&mut self.socket, exit, reusable, output_buffer).await;
             let Some(offering) = offering else { return };
             while let Some((request, _)) = self.socket.receive().await {
                 if let GuardRequest::Stored = request {
@@ -167,17 +168,17 @@ impl Guard {
     /// Queues a piece of output if one is due and the executor has taken the last. Returns when to
     /// call it again.
     fn pass_on_output(&mut self, running: &mut RunningCommand) -> Option<Instant> {
-        running.backlog.take_if(|_| self.executor_gone.is_cancelled());
-        let backlog = running.backlog.as_mut()?;
-        if backlog.due? <= Instant::now() {
+        running.output_buffer.take_if(|_| self.executor_gone.is_cancelled());
+        let output_buffer = running.output_buffer.as_mut()?;
+        if output_buffer.due? <= Instant::now() {
             if !self.socket.has_queued()
-                && let Some((dropped, piece)) = backlog.take()
+                && let Some((dropped, piece)) = output_buffer.take()
             {
                 self.socket.queue(&GuardReply::Output { dropped }, &piece);
             }
-            backlog.pause();
+            output_buffer.pause();
         }
-        backlog.due
+        output_buffer.due
     }
 
     /// Returns when the command has ended, along with any descendants that must not outlive it.
@@ -260,16 +261,16 @@ async fn report(
     socket: &mut GuardSocket,
     exit: Exit,
     reusable: bool,
-    mut backlog: Option<Backlog>,
+    mut output_buffer: Option<OutputBuffer>,
 ) -> io::Result<()> {
-    if let Some((dropped, piece)) = backlog.as_mut().and_then(Backlog::take) {
+    if let Some((dropped, piece)) = output_buffer.as_mut().and_then(OutputBuffer::take) {
         socket.queue(&GuardReply::Output { dropped }, &piece);
     }
-    let rest = backlog.filter(|backlog| !backlog.is_empty());
+    let rest = output_buffer.filter(|output_buffer| !output_buffer.is_empty());
     socket.send(&GuardReply::Ended { exit, reusable, has_output: rest.is_some() }, &[]).await?;
     let Some(mut rest) = rest else { return Ok(()) };
     while let Some((dropped, piece)) = rest.take() {
-        sleep(backlog::PAUSE).await;
+        sleep(output_buffer::PAUSE).await;
         socket.send(&GuardReply::Output { dropped }, &piece).await?;
     }
     socket.send(&GuardReply::OutputEnded, &[]).await

@@ -2,13 +2,8 @@
 
 use std::{ffi::OsString, io, time::Duration};
 
-use bytes::{Buf, Bytes, BytesMut};
-use keylane_model::codec;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::UnixStream,
-};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 /// How long an action has to end after it is asked to stop, unless its route has a `grace`.
 pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(5);
@@ -33,17 +28,17 @@ pub(crate) struct Launch {
     /// The size of its log, if its whole output is to be passed on.
     pub log: Option<u64>,
     pub stop: StopMethod,
-    pub bequest: Option<Bequest>,
+    pub handover: Option<Handover>,
     /// It gets the pipes that its guard was started with, in place of stdin and output.
     pub is_worker: bool,
 }
 
 /// What a guard does with a command's exit if the executor dies before that is stored.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Bequest {
+pub(crate) struct Handover {
     /// Where it waits for the executor's successor.
     pub address: String,
-    /// What that one must know of the task. The guard does not read it.
+    /// What the successor must know of the task. The guard does not read it.
     pub note: Bytes,
 }
 
@@ -80,7 +75,7 @@ pub(super) enum GuardRequest {
     },
     Deadline(Duration),
     Stop(Urgency),
-    /// The exit of a command that has a [`Bequest`] is stored.
+    /// The exit of a command that has a [`Handover`] is stored.
     Stored,
 }
 
@@ -143,84 +138,13 @@ impl From<io::Error> for StartError {
     }
 }
 
-/// Carries frames. Each holds the lengths of a message and of a payload, and then both.
-pub(super) struct GuardSocket {
-    stream: UnixStream,
-    unread: BytesMut,
-    /// Frames that were queued.
-    unsent: BytesMut,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl From<UnixStream> for GuardSocket {
-    fn from(stream: UnixStream) -> Self {
-        Self { stream, unread: BytesMut::new(), unsent: BytesMut::new() }
-    }
-}
-
-impl GuardSocket {
-    pub fn new(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
-        stream.set_nonblocking(true)?;
-        Ok(UnixStream::from_std(stream)?.into())
-    }
-
-    /// Sends what is queued, and then this frame.
-    pub async fn send(&mut self, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
-        self.queue_head(message, payload.len())?;
-        let mut frames = Buf::chain(std::mem::take(&mut self.unsent), payload);
-        self.stream.write_all_buf(&mut frames).await
-    }
-
-    /// Never waits. The frame goes out during the next [`Self::receive`] or [`Self::send`].
-    pub fn queue(&mut self, message: &impl Serialize, payload: &[u8]) {
-        if self.queue_head(message, payload.len()).is_ok() {
-            self.unsent.extend_from_slice(payload);
-        }
-    }
-
-    pub fn has_queued(&self) -> bool {
-        !self.unsent.is_empty()
-    }
-
-    fn queue_head(&mut self, message: &impl Serialize, payload_bytes: usize) -> io::Result<()> {
-        // Both ends are the same program, or agree on the version in a bequest's address, so a
-        // message needs no format.
-        let mut encoded = Vec::new();
-        codec::write_into(message, &mut encoded)?;
-        let lengths = [encoded.len(), payload_bytes].map(|length| (length as u64).to_be_bytes());
-        self.unsent.reserve(16 + encoded.len());
-        self.unsent.extend_from_slice(lengths.as_flattened());
-        self.unsent.extend_from_slice(&encoded);
-        Ok(())
-    }
-
-    /// `None` once the other side is gone. Cancelling it loses nothing.
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<(T, Bytes)> {
-        loop {
-            let mut missing = 0;
-            if let Some(mut lengths) = self.unread.get(..16) {
-                let (message, payload) = (lengths.get_u64() as usize, lengths.get_u64() as usize);
-                missing = (16 + message + payload).saturating_sub(self.unread.len());
-                if missing == 0 {
-                    let frame = self.unread.split_to(16 + message + payload).freeze();
-                    // A copy, so that the buffer of a large payload is freed with it.
-                    self.unread = BytesMut::from(&self.unread[..]);
-                    let decoded = codec::read(&frame[16..16 + message]).ok()?;
-                    return Some((decoded, frame.slice(16 + message..)));
-                }
-            }
-            self.unread.reserve(missing.max(4096));
-            let (mut reader, mut writer) = self.stream.split();
-            tokio::select! {
-                biased;
-                read = reader.read_buf(&mut self.unread) => {
-                    read.ok().filter(|read| *read > 0)?;
-                }
-                written = writer.write_buf(&mut self.unsent), if !self.unsent.is_empty() => {
-                    if written.is_err() {
-                        self.unsent.clear();
-                    }
-                }
-            }
-        }
+    #[test]
+    fn the_grace_is_five_seconds_unless_the_route_has_one() {
+        let seconds = |grace| StopMethod { signal: 15, grace }.grace().as_secs();
+        assert_eq!([None, Some(Duration::from_secs(120))].map(seconds), [5, 120]);
     }
 }

@@ -15,7 +15,7 @@ use super::{
     writer,
 };
 use crate::{
-    state::{ExecutorState, HEALTH, disconnected},
+    state::{ExecutorState, HEALTH},
     tasks::results,
     tenure::Tenure,
 };
@@ -100,9 +100,7 @@ async fn find(
 
 async fn last_entries(executor: &ExecutorState) -> Result<Vec<StoredLease>, BrokerError> {
     let broker = &executor.leases;
-    if !broker.is_connected() {
-        return Err(disconnected());
-    }
+    broker.require_connection()?;
     let stream = broker.subjects().stream(Asset::Control);
     let filter = broker.subjects().lease(&executor.pool, "*");
     let subjects = broker.stored_subjects(&stream, &filter).await?.into_keys();

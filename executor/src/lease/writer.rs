@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     clock,
-    state::{ExecutorState, HEALTH, LAST_TRIES, disconnected},
+    state::{ExecutorState, HEALTH, LAST_TRIES},
     tenure::Tenure,
 };
 
@@ -160,9 +160,7 @@ async fn write(
         }
     };
     let exchange = async {
-        if !broker.is_connected() {
-            return Err(disconnected());
-        }
+        broker.require_connection()?;
         match broker.store(&subject, lease.encode(), expected).await {
             Ok(revision) => Ok(Ok(revision)),
             Err(error) if error.is_mismatch() => last_entry(&broker, &subject).await.map(Err),

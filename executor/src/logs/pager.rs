@@ -88,7 +88,7 @@ impl Pager {
     /// Adds the pages that are due to `pages`. They must be stored in this order.
     pub fn take_due(&mut self, now: Instant, pages: &mut Vec<Page>) {
         let is_due = self.log.end.is_some() || now >= self.due;
-        // A log that is past its cap only replaces pages, which is not worth the broker's full pace.
+        // A log that is past its cap only replaces pages, so it is stored less often.
         let is_past_cap = self.layout.end_from(self.open.number) > self.layout.start.into();
         if !self.has_changed || (is_past_cap && !is_due) {
             return;

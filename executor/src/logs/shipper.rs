@@ -1,9 +1,9 @@
-//! Stores the pages of all of an executor's logs, at a pace that leaves the broker to the results.
+//! Stores the pages of all of an executor's logs, slowly enough not to delay results.
 
 use std::{
     collections::VecDeque,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -16,6 +16,7 @@ use keylane_model::subjects::OptionalAsset;
 use keylane_service::{
     broker::{Broker, BrokerError},
     logs::{LogInfo, Page},
+    sync::lock,
 };
 use tokio::{
     sync::Notify,
@@ -31,7 +32,7 @@ const BATCH_BYTES: usize = 128 << 10;
 const BATCH_PAGES: usize = 128;
 /// With more than this in memory, no further log begins.
 const FULL_BYTES: usize = 2 * CROWDED_BYTES;
-/// A failure that is over by then is not worth a word. LOGS may be a moment behind the first task.
+/// A shorter failure is not logged, since LOGS may be created just after the first task starts.
 const REPORT_AFTER: Duration = Duration::from_secs(2);
 /// Longer than a failover, during which a stream seems to be missing.
 const OFF_AFTER: Duration = Duration::from_secs(15);
@@ -52,10 +53,6 @@ pub(crate) struct LogShipper {
     /// The broker refuses logs, so attempts get none.
     is_off: AtomicBool,
     was_full: AtomicBool,
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl LogShipper {

@@ -1,7 +1,7 @@
 //! How a chained task waits for the tasks before it.
 //!
-//! Each signal is a channel whose sender lives in the ledger's entry of a task. Whatever is not
-//! known to have succeeded has the task behind it handed back, which is always safe.
+//! Each signal is a channel whose sender lives in the ledger's entry of a task. A chained task
+//! is handed back unless the one before it is known to have succeeded. That is always safe.
 
 use std::collections::VecDeque;
 
@@ -12,14 +12,14 @@ const SUCCESSES_KEPT: usize = 4096;
 
 /// What a chained task waits for.
 #[derive(Debug)]
-pub struct Wait {
+pub struct ChainWait {
     pub(super) success: Receiver<()>,
     /// These two signal by closing.
     pub(super) stored: Option<Receiver<()>>,
     pub(super) recalled: Receiver<()>,
 }
 
-impl Wait {
+impl ChainWait {
     /// Whether the task may start. If not, it must be handed back.
     pub async fn passes(self) -> bool {
         let Self { success, stored, recalled } = self;

@@ -17,13 +17,13 @@ use keylane_model::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::chain::{Signals, Successes, Wait};
+use super::chain::{ChainWait, Signals, Successes};
 
 /// What to do about an order.
 #[derive(Debug)]
 pub enum Instruction {
     /// Run the task, stop it if the token is cancelled, and report it. A chained one waits first.
-    Start(Box<Task>, CancellationToken, Option<Wait>),
+    Start(Box<Task>, CancellationToken, Option<ChainWait>),
     /// Report this, and run nothing.
     Report(TaskResult),
 }
@@ -130,16 +130,16 @@ impl<M: Clone + PartialEq> Ledger<M> {
         HandledWork { instructions, ack: Arc::into_inner(message).filter(|_| !redelivered) }
     }
 
-    fn wait(&self, after: After, own: &mut Signals, successes: &Successes) -> Wait {
+    fn wait(&self, after: After, own: &mut Signals, successes: &Successes) -> ChainWait {
         let entry = |number| self.unfinished.get_mut(&number);
         let success = entry(after.succeeded).map(|mut it| it.signals.success());
         let success = success.unwrap_or_else(|| successes.success(after.succeeded));
         let stored = after.stored.filter(|_| Safeguard::ChainWait.holds());
         let stored = stored.and_then(entry).map(|mut it| it.signals.stored());
-        Wait { success, stored, recalled: own.recalled() }
+        ChainWait { success, stored, recalled: own.recalled() }
     }
 
-    /// Has `queue` take the result, and only then lets the task that is chained behind it go on.
+    /// Passes the result to `queue`, and only then lets the task that is chained behind it go on.
     pub fn handle_ended(&self, result: TaskResult, queue: impl FnOnce(TaskResult)) {
         let succeeded = result.verdict == Verdict::Done;
         // Holding the entry keeps the result from being noted as stored in between.

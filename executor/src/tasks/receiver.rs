@@ -16,11 +16,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::{chain::Wait, ledger::Instruction};
-use crate::{
-    state::{ExecutorState, disconnected},
-    tenure::Tenure,
-};
+use super::{chain::ChainWait, ledger::Instruction};
+use crate::{state::ExecutorState, tenure::Tenure};
 
 pub(crate) const HEALTH: &str = "executor's tasks";
 const ACK_WAIT: Duration = Duration::from_secs(30);
@@ -77,10 +74,10 @@ impl TaskReceiver {
                     let mut disconnects = broker.disconnects();
                     tokio::select! {
                         Err(error) = self.pull(limits, &mut retry) => error,
-                        _ = disconnects.changed() => disconnected(),
+                        _ = disconnects.changed() => BrokerError::disconnected(),
                     }
                 }
-                // Tasks that were sent to its slot would wait for as long as it held that.
+                // Without a consumer, tasks for this slot would wait as long as it is held.
                 Err(error) if error.code() == Some(code::TOO_MANY_CONSUMERS) && !had_consumer => {
                     return self.give_up(format!("cannot get a consumer for its tasks: {error}"));
                 }
@@ -102,9 +99,7 @@ impl TaskReceiver {
     /// have tuned it.
     async fn ensure_consumer(&self) -> Result<PullLimits, BrokerError> {
         let Self { executor, stream, subject, consumer, .. } = self;
-        if !executor.broker.is_connected() {
-            return Err(disconnected());
-        }
+        executor.broker.require_connection()?;
         if let Some(existing) = self.consumer().info().await? {
             return Ok(existing.limits());
         }
@@ -246,7 +241,7 @@ impl TaskReceiver {
         tenure: Arc<Tenure>,
         task: Box<Task>,
         cancel: CancellationToken,
-        wait: Option<Wait>,
+        wait: Option<ChainWait>,
     ) {
         let executor = self.executor.clone();
         if !task.idempotent {

@@ -10,18 +10,14 @@ use keylane_model::{
     limits::PACK_BYTES,
     wire::{Control, TaskResult},
 };
-use keylane_service::broker::{Ack, Expect, Receipt, Retry};
+use keylane_service::broker::{Ack, BrokerError, Expect, Receipt, Retry};
 use tokio::{
     sync::{Notify, mpsc, watch},
     time::timeout,
 };
 
 use super::ledger::Ledger;
-use crate::{
-    metrics,
-    state::{ExecutorState, disconnected},
-    tenure::Tenure,
-};
+use crate::{metrics, state::ExecutorState, tenure::Tenure};
 
 /// The most bytes that a result takes besides its error and output.
 const FIXED_BYTES: usize = 64;
@@ -95,7 +91,7 @@ async fn run(reporter: Reporter) {
                     let broker = broker.with_timeout(write_timeout * 2);
                     broker.store(&subject, payload.clone(), Expect::Anything).await
                 }
-                false => Err(disconnected()),
+                false => Err(BrokerError::disconnected()),
             };
             match attempt {
                 Ok(_) => break,

@@ -14,14 +14,14 @@ use crate::{
 /// How a task ended, as far as its process can tell.
 pub(super) enum TaskEnd {
     Answered(AttemptEnd),
-    /// Without an answer, but in no doubt.
+    /// There was no answer, but the end is known all the same.
     Known(AttemptEnd),
     /// The process read the task and never answered, so it may have taken effect.
     Unanswered(AttemptEnd),
 }
 
 /// What the end of a process means for the tasks that it had read, and was not asked to stop.
-pub(super) enum Casualty {
+pub(super) enum EndCause {
     /// The process is at fault, for this reason.
     Failed(String),
     /// It was killed to stop another task.
@@ -125,11 +125,11 @@ impl HeldTasks {
 
     /// Ends every task, once the process is dead. It had read `read` bytes, written `unfinished`
     /// bytes of a line, and last logged `log`.
-    pub fn end_all(self, casualty: &Casualty, read: u64, unfinished: usize, log: &Bytes) {
+    pub fn end_all(self, end_cause: &EndCause, read: u64, unfinished: usize, log: &Bytes) {
         for HeldTask { start, log: own_log, reply, stop } in self.tasks.into_values() {
             let was_read = start < read;
             let known = |end: AttemptEnd| TaskEnd::Known(end.with_output(log.clone()));
-            let end = match (stop.map(|(reason, _)| reason), casualty) {
+            let end = match (stop.map(|(reason, _)| reason), end_cause) {
                 // A process that never read anything has not started.
                 (Some(StopReason::TimedOut(_)), _) if read == 0 => known(AttemptEnd::not_started()),
                 (Some(reason @ StopReason::TimedOut(_)), _) => {
@@ -145,13 +145,13 @@ impl HeldTasks {
                 }
                 (Some(reason), _) => known(reason.into()),
                 (None, _) if !was_read => known(AttemptEnd::not_started()),
-                (None, Casualty::Bystander) => known(AttemptEnd::not_started()),
-                (None, Casualty::Stopped(reason)) => known((*reason).into()),
-                (None, Casualty::Unguarded) => known(AttemptEnd::new(
+                (None, EndCause::Bystander) => known(AttemptEnd::not_started()),
+                (None, EndCause::Stopped(reason)) => known((*reason).into()),
+                (None, EndCause::Unguarded) => known(AttemptEnd::new(
                     Verdict::Interrupted,
                     "its worker's guard process died, so its end is unknown",
                 )),
-                (None, Casualty::Failed(why)) => {
+                (None, EndCause::Failed(why)) => {
                     let end = AttemptEnd::failed(format!("the worker {why}"));
                     TaskEnd::Unanswered(end.with_output(log.clone()))
                 }

@@ -67,7 +67,7 @@ impl Setup {
             keeps_stdout: false,
             log: None,
             stop: binding.stop,
-            bequest: None,
+            handover: None,
             is_worker: true,
         };
 

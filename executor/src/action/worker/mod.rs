@@ -1,7 +1,7 @@
 //! The `worker` action: long-lived processes that are given tasks as lines of JSON.
 //!
-//! Each route has a `pool`, which starts a `process` when the others are full. A process is written
-//! a `task_line` for each task, and its `answers` end the tasks that it has `held`.
+//! Each route has a `pool`, which starts a `process` when the others are full. `task_line`
+//! writes what a process reads, `answers` parses what it writes, and `held` tracks its open tasks.
 //!
 //! - A process serves one tenure, under a guard, so the lease binds it as it binds a command.
 //! - A task ends with its answer, or else only once its process is dead.
@@ -9,12 +9,13 @@
 
 mod answers;
 mod held;
+mod incoming;
 mod launch;
 mod log;
 mod outgoing;
-mod places;
 mod pool;
 mod process;
+mod process_list;
 mod task_line;
 mod workers;
 

@@ -73,7 +73,7 @@ impl Outgoing {
     pub fn take_back(mut self) -> u64 {
         self.close();
         let mut unread = Vec::new();
-        // The worker shared this setting, so it could not be made sooner.
+        // This could not be set sooner, because it also applies to the worker's end of the pipe.
         if rustix::io::ioctl_fionbio(&self.their_end, true).is_ok() {
             let _ = self.their_end.take(self.written).read_to_end(&mut unread);
         }

@@ -1,7 +1,6 @@
 //! One route's processes: started as tasks need them, and after a failure only with backoff.
-//!
-//! While none may be started, the executor offers the route only the room of those that live. So
-//! its events go to other executors or wait, and spend no attempts.
+//! During a backoff, the executor offers the route only the room of the processes that still run.
+//! So the route's events go to other executors or wait, and spend no attempts.
 
 use std::{
     sync::{
@@ -22,8 +21,8 @@ use tracing::{error, info, warn};
 use super::{
     held::TaskEnd,
     launch::{Binding, Setup},
-    places::{Entry, Places},
     process::{self, Assignment, Job, ProcessEnd, Request},
+    process_list::{ListedProcess, ProcessList},
     task_line,
 };
 use crate::{
@@ -34,9 +33,9 @@ use crate::{
     tenure::Tenure,
 };
 
-/// The pause after a failure, which doubles with each further one until a task is answered.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The backoff after a failure, which doubles with each further one until a task is answered.
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// A process on trial must live twice as long as the last that failed, within these bounds.
 const SHORTEST_TRIAL: Duration = Duration::from_secs(1);
 const LONGEST_TRIAL: Duration = Duration::from_secs(120);
@@ -56,39 +55,39 @@ pub(super) struct Pool {
     /// Only with `processes`. Without it, the executor's own concurrency is the limit.
     limit: Option<ConcurrencyLimit>,
     state: Mutex<State>,
-    /// Notified when a task that found no place should look again.
+    /// Notified when a task that found no permit should look again.
     changed: Notify,
     retired: CancellationToken,
 }
 
 #[derive(Default)]
 struct State {
-    places: Places,
+    processes: ProcessList,
     /// While this is set, no task starts a process.
-    pause: Option<Pause>,
+    backoff: Option<Backoff>,
     /// Since a task was last answered.
     failures: u32,
 }
 
-enum Pause {
-    /// Over before a task would be handed back, so the coordinator need not know.
+enum Backoff {
+    /// It ends before a task would be handed back, so the coordinator need not know.
     Brief,
-    /// With what `why` is to say of the worker.
+    /// The lease reports it, with this text for `keylane why`.
     Announced(String),
 }
 
 /// Room for one task in a process, until it is dropped.
-struct Place<'a> {
+struct TaskPermit<'a> {
     pool: &'a Pool,
     process: u64,
     requests: mpsc::UnboundedSender<Request>,
     was_answered: bool,
 }
 
-impl Drop for Place<'_> {
+impl Drop for TaskPermit<'_> {
     fn drop(&mut self) {
         let mut state = self.pool.state();
-        state.places.get(self.process).into_iter().for_each(|entry| entry.held -= 1);
+        state.processes.get(self.process).into_iter().for_each(|entry| entry.held -= 1);
         if self.was_answered {
             state.failures = 0;
         }
@@ -126,9 +125,9 @@ impl Pool {
     /// `None` if the route may have all of the executor's room.
     pub fn room(&self) -> Option<RouteRoom> {
         let state = self.state();
-        Some(match &state.pause {
-            Some(Pause::Announced(why)) => {
-                let tasks = state.places.usable().saturating_mul(self.setup.worker.tasks);
+        Some(match &state.backoff {
+            Some(Backoff::Announced(why)) => {
+                let tasks = state.processes.usable().saturating_mul(self.setup.worker.tasks);
                 RouteRoom { tasks, trouble: why.clone() }
             }
             _ => RouteRoom { tasks: self.limit.as_ref()?.offered(), trouble: String::new() },
@@ -144,27 +143,27 @@ impl Pool {
         stops: &StopConditions<'_>,
     ) -> Result<AttemptEnd, AttemptEnd> {
         let task = context.task;
-        let _permit = match &self.limit {
+        let _concurrency = match &self.limit {
             Some(limit) => Some(limit.enter().await.ok_or_else(AttemptEnd::not_started)?),
             None => None,
         };
         let binding = Binding { tenure: tenure.id, leased: task.idempotent, stop: stops.method() };
-        let mut place = stops.before_start(self.take_place(binding, tenure)).await?;
+        let mut permit = stops.before_start(self.take_permit(binding, tenure)).await?;
         let number = self.shared.tasks.fetch_add(1, Ordering::Relaxed) + 1;
         let line = task_line::task(number, &context);
         drop(context);
         let (reply, mut ended) = oneshot::channel();
         // A process that is gone drops its requests, and with them the reply.
-        let _ = place.requests.send(Request::Run(Job { number, line, reservation, log, reply }));
+        let _ = permit.requests.send(Request::Run(Job { number, line, reservation, log, reply }));
         let ended = tokio::select! {
             biased;
             ended = &mut ended => ended,
             reason = stops.asked_to_stop() => {
-                let _ = place.requests.send(Request::Stop { number, reason });
+                let _ = permit.requests.send(Request::Stop { number, reason });
                 ended.await
             }
         };
-        place.was_answered = matches!(ended, Ok(TaskEnd::Answered(_)));
+        permit.was_answered = matches!(ended, Ok(TaskEnd::Answered(_)));
         Ok(match ended {
             Ok(TaskEnd::Answered(end) | TaskEnd::Known(end)) => end,
             Ok(TaskEnd::Unanswered(end)) => end.in_doubt(task),
@@ -172,30 +171,30 @@ impl Pool {
         })
     }
 
-    async fn take_place(
+    async fn take_permit(
         self: &Arc<Self>,
         binding: Binding,
         tenure: &Arc<Tenure>,
-    ) -> Result<Place<'_>, AttemptEnd> {
+    ) -> Result<TaskPermit<'_>, AttemptEnd> {
         let (worker, mut give_up) = (&self.setup.worker, None);
         loop {
             let changed = self.changed.notified();
-            let is_paused = {
+            let is_backing_off = {
                 let mut state = self.state();
-                if let Some((process, requests)) = state.places.take(binding, worker) {
-                    return Ok(Place { pool: self, process, requests, was_answered: false });
+                if let Some((process, requests)) = state.processes.take(binding, worker) {
+                    return Ok(TaskPermit { pool: self, process, requests, was_answered: false });
                 }
                 if self.retired.is_cancelled() || tenure.workers.are_ending() {
                     return Err(AttemptEnd::not_started());
                 }
-                if state.pause.is_none() && state.places.make_room(binding, worker) {
+                if state.backoff.is_none() && state.processes.make_room(binding, worker) {
                     let assignment = self.add_process(&mut state, binding, tenure, false);
                     tokio::spawn(self.clone().supervise(assignment));
                     continue;
                 }
-                state.pause.is_some()
+                state.backoff.is_some()
             };
-            if is_paused {
+            if is_backing_off {
                 let give_up = *give_up.get_or_insert_with(|| Instant::now() + LONGEST_WAIT);
                 timeout_at(give_up, changed).await.map_err(|_| AttemptEnd::not_started())?;
             } else {
@@ -215,7 +214,7 @@ impl Pool {
         let number = self.shared.processes.fetch_add(1, Ordering::Relaxed) + 1;
         let (sender, requests) = mpsc::unbounded_channel();
         let accepting = Arc::new(AtomicBool::new(true));
-        state.places.add(Entry {
+        state.processes.add(ListedProcess {
             number,
             binding,
             requests: Some(sender),
@@ -238,22 +237,22 @@ impl Pool {
             let (number, began) = (assignment.number, Instant::now());
             let end = self.run_process(assignment, trial).await;
             let lived = began.elapsed();
-            let Some(pause) = self.note_end(number, &end, &mut failures) else { return };
-            let is_over = timeout(pause, self.ending(&tenure)).await.is_ok();
+            let Some(backoff) = self.note_end(number, &end, &mut failures) else { return };
+            let is_over = timeout(backoff, self.ending(&tenure)).await.is_ok();
             let mut state = self.state();
             if !is_over
                 && matches!(end, ProcessEnd::NeverStarted(_))
-                && state.places.make_room(binding, &self.setup.worker)
+                && state.processes.make_room(binding, &self.setup.worker)
             {
                 let trial = (lived * 2).clamp(SHORTEST_TRIAL, LONGEST_TRIAL);
                 next = Some((self.add_process(&mut state, binding, &tenure, true), Some(trial)));
             } else {
-                self.end_pause(&mut state);
+                self.end_backoff(&mut state);
             }
         }
     }
 
-    /// A process that lives through its `trial` ends the pause.
+    /// A process that lives through its `trial` ends the backoff.
     async fn run_process(&self, assignment: Assignment, trial: Option<Duration>) -> ProcessEnd {
         let (number, tenure) = (assignment.number, assignment.tenure.clone());
         let (route, mut awaited) = (&*self.setup.route, Some(tenure.workers.enter()));
@@ -264,11 +263,11 @@ impl Pool {
             {
                 info!(route, process = number, "the worker has started, and takes tasks again");
                 let mut state = self.state();
-                state.places.get(number).into_iter().for_each(|entry| entry.on_trial = false);
-                self.end_pause(&mut state);
+                state.processes.get(number).into_iter().for_each(|entry| entry.on_trial = false);
+                self.end_backoff(&mut state);
             }
             self.ending(&tenure).await;
-            self.state().places.get(number).into_iter().for_each(|entry| entry.requests = None);
+            self.state().processes.get(number).into_iter().for_each(|entry| entry.requests = None);
             self.changed.notify_waiters();
             if !leased {
                 // It outlives the lease, so a slot that was lost is released without it.
@@ -288,14 +287,14 @@ impl Pool {
         end.unwrap_or_else(|panic| ProcessEnd::Crashed(panic.to_string()))
     }
 
-    /// Returns how long to pause, if it is for the caller to end that pause. `failures` counts the
-    /// caller's own, which the answers of other processes do not wipe out.
+    /// Returns the length of a backoff that the caller must wait out and then end. `failures` counts
+    /// the caller's own failures, which answers from other processes do not reset.
     fn note_end(&self, number: u64, end: &ProcessEnd, failures: &mut u32) -> Option<Duration> {
         let (route, mut state) = (&*self.setup.route, self.state());
-        let was_on_trial = state.places.get(number).is_some_and(|entry| entry.on_trial);
-        state.places.remove(number);
+        let was_on_trial = state.processes.get(number).is_some_and(|entry| entry.on_trial);
+        state.processes.remove(number);
         self.changed.notify_waiters();
-        if matches!(state.pause, Some(Pause::Announced(_))) {
+        if matches!(state.backoff, Some(Backoff::Announced(_))) {
             self.shared.offer_changed.notify_one();
         }
         let trouble = match end {
@@ -314,23 +313,23 @@ impl Pool {
         };
         metrics::worker_failures(route).increment(1);
         // Processes that fail together count once.
-        if state.pause.is_some() && !was_on_trial {
+        if state.backoff.is_some() && !was_on_trial {
             return None;
         }
         *failures = if was_on_trial { state.failures.max(*failures) } else { state.failures } + 1;
         state.failures = *failures;
-        let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << (*failures - 1).min(16)));
-        if matches!(end, ProcessEnd::Crashed(_)) && pause <= LONGEST_WAIT && !was_on_trial {
-            state.pause = Some(Pause::Brief);
+        let backoff = LONGEST_BACKOFF.min(FIRST_BACKOFF * (1 << (*failures - 1).min(16)));
+        if matches!(end, ProcessEnd::Crashed(_)) && backoff <= LONGEST_WAIT && !was_on_trial {
+            state.backoff = Some(Backoff::Brief);
         } else {
-            state.pause = Some(Pause::Announced(trouble));
+            state.backoff = Some(Backoff::Announced(trouble));
             self.shared.offer_changed.notify_one();
         }
-        Some(pause)
+        Some(backoff)
     }
 
-    fn end_pause(&self, state: &mut State) {
-        if let Some(Pause::Announced(_)) = state.pause.take() {
+    fn end_backoff(&self, state: &mut State) {
+        if let Some(Backoff::Announced(_)) = state.backoff.take() {
             self.shared.offer_changed.notify_one();
         }
         self.changed.notify_waiters();

@@ -1,7 +1,6 @@
 //! The life of one worker process: what it is sent, what its lines mean, and when it is stopped.
 
 use std::{
-    future::pending,
     pin::pin,
     sync::{
         Arc,
@@ -13,8 +12,6 @@ use std::{
 use bytes::Bytes;
 use keylane_model::{ActionResult, limits::OUTPUT_BYTES};
 use tokio::{
-    io::AsyncReadExt,
-    net::unix::pipe,
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until},
 };
@@ -23,14 +20,15 @@ use tracing::{info, warn};
 
 use super::{
     answers::{Answer, AnswerReader, WorkerResult},
-    held::{Casualty, HeldTasks, TaskEnd},
+    held::{EndCause, HeldTasks, TaskEnd},
+    incoming::{Incoming, READ_BYTES},
     launch::{Binding, Launched, Setup},
     log::WorkerLog,
     outgoing::Outgoing,
     task_line,
 };
 use crate::{
-    action::{budget::Reservation, end::AttemptEnd, input::Payload, stop::StopReason},
+    action::{budget::Reservation, end::AttemptEnd, payload::Payload, stop::StopReason},
     guard::{ExitReason, StartError, Urgency, WorkerPipes},
     logs::LogWriter,
     tenure::Tenure,
@@ -39,8 +37,7 @@ use crate::{
 /// How long a process that has closed file descriptor 4 is taken to be exiting.
 const EXITING: Duration = Duration::from_secs(2);
 /// How much of the end of its log explains a process that did not start.
-const LAST_WORDS: usize = 200;
-const READ_BYTES: usize = 16 << 10;
+const LOG_TAIL_BYTES: usize = 200;
 /// Enough reads to empty a pipe of the usual size.
 const PIPE_READS: usize = (64 << 10) / READ_BYTES;
 /// Enough reads to empty the largest pipe. What a dead worker left running may write for ever.
@@ -92,7 +89,7 @@ struct Process {
     /// `None` once it is being stopped.
     stop: Option<oneshot::Sender<Urgency>>,
     /// The first reason for which it was given up on.
-    casualty: Option<Casualty>,
+    end_cause: Option<EndCause>,
     /// When it is stopped if it has not exited by itself.
     exit_by: Option<Instant>,
     has_answered: bool,
@@ -117,7 +114,7 @@ pub(super) async fn run(assignment: Assignment) -> ProcessEnd {
         held: HeldTasks::default(),
         reader: AnswerReader::default(),
         stop: Some(stop),
-        casualty: None,
+        end_cause: None,
         exit_by: None,
         has_answered: false,
         is_retired: false,
@@ -144,7 +141,7 @@ pub(super) async fn run(assignment: Assignment) -> ProcessEnd {
                 process.handle_alarm();
             }
             () = &mut aborted, if process.stop.is_some() => {
-                process.stop(Casualty::Stopped(StopReason::Aborted), Urgency::AfterGrace);
+                process.stop(EndCause::Stopped(StopReason::Aborted), Urgency::AfterGrace);
             }
         }
         process.close_if_done();
@@ -166,7 +163,7 @@ impl Process {
                 }
                 if matches!(reason, StopReason::Aborted) || self.assignment.setup.worker.tasks == 1
                 {
-                    self.stop(Casualty::Stopped(reason), Urgency::AfterGrace);
+                    self.stop(EndCause::Stopped(reason), Urgency::AfterGrace);
                 } else {
                     self.outgoing.push(task_line::cancel(number), None);
                 }
@@ -203,7 +200,7 @@ impl Process {
         }
         // A process that broke the protocol is not believed. The tasks of one that has had a signal
         // end with it, since it may have passed their work on to a child.
-        if matches!(self.casualty, Some(Casualty::Failed(_) | Casualty::Stopped(_))) {
+        if matches!(self.end_cause, Some(EndCause::Failed(_) | EndCause::Stopped(_))) {
             return;
         }
         let mut reader = std::mem::take(&mut self.reader);
@@ -214,13 +211,13 @@ impl Process {
         self.reader = reader;
         match fault {
             Some(why) if self.assignment.binding.leased => {
-                self.stop(Casualty::Failed(why), Urgency::AfterGrace);
+                self.stop(EndCause::Failed(why), Urgency::AfterGrace);
             }
             // Its tasks must not be cut short, so it is only asked to finish.
             Some(why) => {
                 let Assignment { setup, number, .. } = &self.assignment;
                 warn!(route = &*setup.route, process = number, why, "a worker is told to finish");
-                self.casualty = Some(Casualty::Failed(why));
+                self.end_cause = Some(EndCause::Failed(why));
                 self.stop_accepting();
                 self.outgoing.close();
             }
@@ -266,13 +263,13 @@ impl Process {
 
     fn handle_alarm(&mut self) {
         if self.cancel_due().is_some_and(|due| due <= Instant::now()) {
-            return self.stop(Casualty::Bystander, Urgency::Now);
+            return self.stop(EndCause::Bystander, Urgency::Now);
         }
         let why = match self.held.is_empty() {
             true => "did not exit at the end of file on descriptor 3",
             false => "closed file descriptor 4 before it answered",
         };
-        self.stop(Casualty::Failed(why.into()), Urgency::AfterGrace);
+        self.stop(EndCause::Failed(why.into()), Urgency::AfterGrace);
     }
 
     /// Closes the input of a process that has nothing more to do.
@@ -284,8 +281,8 @@ impl Process {
         }
     }
 
-    fn stop(&mut self, casualty: Casualty, urgency: Urgency) {
-        self.casualty.get_or_insert(casualty);
+    fn stop(&mut self, end_cause: EndCause, urgency: Urgency) {
+        self.end_cause.get_or_insert(end_cause);
         self.stop_accepting();
         self.outgoing.close();
         if let Some(stop) = self.stop.take() {
@@ -309,74 +306,42 @@ impl Process {
             (true, 0) => " before it answered",
             (true, _) => " after half a line of its answer, with no newline",
         };
-        let casualty = match (exit, self.casualty) {
-            (ExitReason::Unguarded, _) => Casualty::Unguarded,
-            (_, Some(casualty)) => casualty,
+        let end_cause = match (exit, self.end_cause) {
+            (ExitReason::Unguarded, _) => EndCause::Unguarded,
+            (_, Some(end_cause)) => end_cause,
             (ExitReason::Lapsed | ExitReason::NotStarted(StartError::Lapsed), None) => {
-                Casualty::Stopped(StopReason::LeaseLost)
+                EndCause::Stopped(StopReason::LeaseLost)
             }
-            (ExitReason::Stopped, None) => Casualty::Stopped(StopReason::Aborted),
+            (ExitReason::Stopped, None) => EndCause::Stopped(StopReason::Aborted),
             (ExitReason::Code(code), None) => {
-                Casualty::Failed(format!("exited with status {code}{when}"))
+                EndCause::Failed(format!("exited with status {code}{when}"))
             }
             (ExitReason::Signal(signal), None) => {
-                Casualty::Failed(format!("was killed by signal {signal}{when}"))
+                EndCause::Failed(format!("was killed by signal {signal}{when}"))
             }
             (ExitReason::NotStarted(error), None) => {
                 return ProcessEnd::NeverStarted(self.assignment.setup.explain(error));
             }
         };
         let is_clean = *exit == ExitReason::Code(0) && when.is_empty() && self.stop.is_some();
-        let trouble = match &casualty {
+        let trouble = match &end_cause {
             _ if is_clean && (read > 0 || self.is_retired) => None,
-            Casualty::Failed(why) => Some(why.as_str()),
-            Casualty::Unguarded => Some("lost its guard process"),
+            EndCause::Failed(why) => Some(why.as_str()),
+            EndCause::Unguarded => Some("lost its guard process"),
             _ if self.held.has_timed_out() => Some("let a task time out"),
-            Casualty::Bystander | Casualty::Stopped(_) => None,
+            EndCause::Bystander | EndCause::Stopped(_) => None,
         };
         let end = match trouble {
             None => ProcessEnd::Finished,
             Some(why) if read > 0 || self.is_retired => ProcessEnd::Crashed(format!("it {why}")),
             Some(why) => {
-                let words = self.log.tail(LAST_WORDS);
+                let words = self.log.tail(LOG_TAIL_BYTES);
                 let words = Vec::from_iter(words.split_whitespace()).join(" ");
                 let colon = if words.is_empty() { "" } else { ": " };
                 ProcessEnd::NeverStarted(format!("it read no task, and {why}{colon}{words}"))
             }
         };
-        self.held.end_all(&casualty, read, unfinished, &self.log.tail(OUTPUT_BYTES).into());
+        self.held.end_all(&end_cause, read, unfinished, &self.log.tail(OUTPUT_BYTES).into());
         end
-    }
-}
-
-/// A pipe that the worker writes to.
-struct Incoming {
-    /// `None` after its end.
-    pipe: Option<pipe::Receiver>,
-    buffer: Vec<u8>,
-}
-
-impl Incoming {
-    fn new(pipe: pipe::Receiver) -> Self {
-        Self { pipe: Some(pipe), buffer: vec![0; READ_BYTES] }
-    }
-
-    /// Gives no bytes at the end of file, and never completes after that.
-    async fn read(&mut self) -> &[u8] {
-        let Some(pipe) = &mut self.pipe else { return pending().await };
-        let count = pipe.read(&mut self.buffer).await.unwrap_or(0);
-        if count == 0 {
-            self.pipe = None;
-        }
-        &self.buffer[..count]
-    }
-
-    /// Reads what the pipe holds now, of which the runtime may not have heard yet.
-    fn read_rest(&mut self, reads: usize, mut each: impl FnMut(&[u8])) {
-        let Some(pipe) = &self.pipe else { return };
-        for _ in 0..reads {
-            let Ok(count @ 1..) = rustix::io::read(pipe, &mut self.buffer[..]) else { return };
-            each(&self.buffer[..count]);
-        }
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{launch::Binding, process::Request};
 
 /// A process, from its start until it is dead.
-pub(super) struct Entry {
+pub(super) struct ListedProcess {
     pub number: u64,
     pub binding: Binding,
     /// `None` once it is retired. It exits when its tasks have dropped their copies too.
@@ -23,12 +23,13 @@ pub(super) struct Entry {
     pub given: u32,
 }
 
-impl Entry {
+impl ListedProcess {
     fn is_usable(&self) -> bool {
         self.requests.is_some() && !self.on_trial && self.accepting.load(Ordering::Relaxed)
     }
 
-    /// One that takes no more tasks may hold its last for hours, and must not keep others waiting.
+    /// Whether it counts against `processes`. One that takes no more tasks may hold its last for
+    /// hours, and must not keep a replacement from starting.
     fn counts(&self) -> bool {
         let is_given_up = !self.binding.leased && !self.accepting.load(Ordering::Relaxed);
         self.held == 0 || !(self.requests.is_none() || is_given_up)
@@ -36,13 +37,13 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Places {
+pub(super) struct ProcessList {
     /// Oldest first.
-    entries: Vec<Entry>,
+    entries: Vec<ListedProcess>,
 }
 
-impl Places {
-    pub fn add(&mut self, entry: Entry) {
+impl ProcessList {
+    pub fn add(&mut self, entry: ListedProcess) {
         self.entries.push(entry);
     }
 
@@ -50,17 +51,17 @@ impl Places {
         self.entries.retain(|entry| entry.number != number);
     }
 
-    pub fn get(&mut self, number: u64) -> Option<&mut Entry> {
+    pub fn get(&mut self, number: u64) -> Option<&mut ListedProcess> {
         self.entries.iter_mut().find(|entry| entry.number == number)
     }
 
-    /// Takes a place in the oldest process that has one, so that no more start than are needed.
+    /// Takes room for a task in the oldest process with any, so that no more start than are needed.
     pub fn take(
         &mut self,
         binding: Binding,
         worker: &Worker,
     ) -> Option<(u64, UnboundedSender<Request>)> {
-        let fits = |entry: &&mut Entry| {
+        let fits = |entry: &&mut ListedProcess| {
             entry.held < worker.tasks && entry.binding == binding && entry.is_usable()
         };
         let entry = self.entries.iter_mut().find(fits)?;

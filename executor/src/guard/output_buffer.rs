@@ -1,7 +1,7 @@
 //! A command's output on its way from the guard to the executor.
 //!
-//! The guard reads as fast as the command writes, and passes the output on at a pace that leaves the
-//! executor time for its other work. Of too much it keeps what a log would: the start and the end.
+//! The guard reads as fast as the command writes, and passes the output on slowly enough to leave
+//! the executor time for its other work. If too much gathers, it keeps the start and the end.
 
 use std::{collections::VecDeque, io::Read, time::Duration};
 
@@ -17,7 +17,7 @@ pub(super) const PAUSE: Duration = Duration::from_millis(4);
 /// The same once the log is full, when a piece only takes the place of an earlier one.
 const PAUSE_WHEN_FULL: Duration = Duration::from_millis(50);
 
-pub(super) struct Backlog {
+pub(super) struct OutputBuffer {
     start: VecDeque<u8>,
     /// How much more belongs to the start.
     start_room: usize,
@@ -31,7 +31,7 @@ pub(super) struct Backlog {
     pub due: Option<Instant>,
 }
 
-impl Backlog {
+impl OutputBuffer {
     pub fn new(log_bytes: u64) -> Self {
         let half = MOST_BYTES.min(log_bytes / 2) as usize;
         let (start, dropped, end, due) = Default::default();
@@ -81,11 +81,11 @@ mod tests {
 
     #[test]
     fn of_too_much_the_start_and_the_end_wait_and_the_rest_is_counted() {
-        let mut backlog = Backlog::new(8);
-        backlog.push(b"ab");
-        assert_eq!(backlog.take(), Some((0, b"ab".into())));
-        b"cdefghijklm".chunks(3).for_each(|bytes| backlog.push(bytes));
-        let rest = Vec::from_iter(std::iter::from_fn(|| backlog.take()));
+        let mut output_buffer = OutputBuffer::new(8);
+        output_buffer.push(b"ab");
+        assert_eq!(output_buffer.take(), Some((0, b"ab".into())));
+        b"cdefghijklm".chunks(3).for_each(|bytes| output_buffer.push(bytes));
+        let rest = Vec::from_iter(std::iter::from_fn(|| output_buffer.take()));
         assert_eq!(rest, [(0, b"cd".into()), (5, b"jklm".into())]);
     }
 }

@@ -12,7 +12,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::protocol::{Bequest, Exit, GuardRequest, GuardSocket};
+use super::{
+    protocol::{Exit, GuardRequest, Handover},
+    socket::GuardSocket,
+};
 
 /// How long a guard keeps an exit that nobody comes for.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -24,8 +27,8 @@ fn checked(stream: UnixStream) -> io::Result<GuardSocket> {
 
 /// The guard's side. Returns once the exit is stored, or is given up: after [`KEPT_FOR`], or when the
 /// command's folder is removed, since then no executor is likely to come back.
-pub(super) async fn offer(bequest: Bequest, dir: &OsStr, exit: watch::Receiver<Option<Exit>>) {
-    let Ok(listener) = UnixListener::bind(format!("\0{}", bequest.address)) else { return };
+pub(super) async fn offer(handover: Handover, dir: &OsStr, exit: watch::Receiver<Option<Exit>>) {
+    let Ok(listener) = UnixListener::bind(format!("\0{}", handover.address)) else { return };
     let mut ended = exit.clone();
     let expiry = async {
         drop(ended.wait_for(Option::is_some).await);
@@ -39,7 +42,7 @@ pub(super) async fn offer(bequest: Bequest, dir: &OsStr, exit: watch::Receiver<O
     let serving = async {
         while let Ok((stream, _)) = listener.accept().await {
             if let Ok(socket) = checked(stream)
-                && hand_over(socket, &bequest.note, exit.clone()).await.is_some()
+                && send_exit(socket, &handover.note, exit.clone()).await.is_some()
             {
                 return;
             }
@@ -51,7 +54,7 @@ pub(super) async fn offer(bequest: Bequest, dir: &OsStr, exit: watch::Receiver<O
     }
 }
 
-async fn hand_over(
+async fn send_exit(
     mut socket: GuardSocket,
     note: &Bytes,
     mut exit: watch::Receiver<Option<Exit>>,
