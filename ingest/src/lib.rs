@@ -63,7 +63,8 @@ pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
 
     let refusals = http::Refusals::default();
     let serving = async {
-        let handler = http::Handler::new(settings, store.clone(), refusals.clone(), options.data);
+        let handler =
+            http::RequestHandler::new(settings, store.clone(), refusals.clone(), options.data);
         http::serve(listener, handler, &service).await;
         Ok(())
     };

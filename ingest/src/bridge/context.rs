@@ -8,7 +8,7 @@ use keylane_service::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{lease::Cursor, routes::RouteGate};
+use super::{gate::RouteGate, lease::Cursor};
 use crate::{metrics, store::Store};
 
 /// What a bridge works with while it is held.

@@ -22,7 +22,7 @@ const MOST_ANNOUNCED: usize = 200;
 const CLOCK_JUMP: Duration = Duration::from_secs(3);
 
 /// How far a schedule has got, on a clock that may be wrong for a while.
-struct Progress {
+struct SchedulePosition {
     /// No tick up to this time is due any more.
     through: Time,
     /// What `through` was when the clock went back. It counts again if the clock jumps past it.
@@ -30,7 +30,7 @@ struct Progress {
     last_look: Time,
 }
 
-impl Progress {
+impl SchedulePosition {
     /// If the clock is well behind `through`, goes on from the clock, and returns the difference.
     /// Nothing says which of the two is wrong, but a tick that is sent again is only a duplicate,
     /// while waiting for `through` could stop the schedule for good.
@@ -139,10 +139,10 @@ pub(super) async fn run(
         Some(last @ Cursor::Cron { through, .. }) if *last == cursor(*through) => *through,
         _ => wall_clock(),
     };
-    let mut progress = Progress { through, set_aside: None, last_look: wall_clock() };
+    let mut position = SchedulePosition { through, set_aside: None, last_look: wall_clock() };
     ready();
     loop {
-        let reached = Some(cursor(progress.through));
+        let reached = Some(cursor(position.through));
         if *context.cursor.borrow() != reached {
             context.cursor.send_replace(reached);
         }
@@ -150,17 +150,17 @@ pub(super) async fn run(
             return Ok(());
         }
         let now = wall_clock();
-        if let Some(ahead) = progress.follow_clock(now) {
+        if let Some(ahead) = position.follow_clock(now) {
             let by = humantime::format_duration(Duration::from_secs(ahead.as_secs()));
             tracing::warn!(%by, "the schedule was ahead of the clock, and goes on from now");
-        } else if let Some((tick, missed)) = ticks.due(progress.through, now) {
+        } else if let Some((tick, missed)) = ticks.due(position.through, now) {
             if missed > 0 {
                 context.report_missed(missed, "ticks were missed; only the latest is sent");
             }
             context.accept(vec![ticks.event(&context.source, tick, missed)]).await;
-            progress.through = tick;
+            position.through = tick;
         } else {
-            let next = ticks.next_after(progress.through).unwrap_or(Time(u64::MAX));
+            let next = ticks.next_after(position.through).unwrap_or(Time(u64::MAX));
             let pause = tokio::time::sleep(next.since(now).min(LONGEST_SLEEP));
             context.stop.run_until_cancelled(pause).await;
         }
@@ -246,11 +246,11 @@ mod tests {
         let weekly = CronSchedule::new("0 0 * * 1", "UTC").unwrap();
         let sent = |looks: [&str; 4]| {
             let (through, last_look) = (at("2026-01-05T00:00Z"), at("2026-01-06T00:00Z"));
-            let mut progress = Progress { through, set_aside: None, last_look };
+            let mut position = SchedulePosition { through, set_aside: None, last_look };
             looks.map(at).map(|now| {
-                progress.follow_clock(now);
-                let (tick, _) = weekly.due(progress.through, now)?;
-                progress.through = tick;
+                position.follow_clock(now);
+                let (tick, _) = weekly.due(position.through, now)?;
+                position.through = tick;
                 Some(tick)
             })
         };

@@ -18,8 +18,6 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::store::require_connection;
-
 /// A busy bridge records its cursor no more often than this.
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_LOOK: Duration = Duration::from_millis(500);
@@ -137,14 +135,14 @@ impl BridgeLease {
     }
 
     async fn write(&mut self, entry: &LeaseEntry) -> Result<(), BrokerError> {
-        require_connection(&self.broker)?;
+        self.broker.require_connection()?;
         let expect = Expect::LastOnSubject(self.seq);
         self.seq = self.broker.store(&self.subject, codec::encode(entry), expect).await?;
         Ok(())
     }
 
     async fn read(&self) -> Result<(u64, Option<LeaseEntry>), BrokerError> {
-        require_connection(&self.broker)?;
+        self.broker.require_connection()?;
         let control = self.broker.subjects().stream(Asset::Control);
         let last = self.broker.message(&control, Lookup::LastOn(&self.subject)).await?;
         let Some(last) = last else { return Ok((0, None)) };

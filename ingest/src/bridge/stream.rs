@@ -16,7 +16,7 @@ use keylane_service::{
 };
 
 use super::{consumer, context::BridgeContext, lease::Cursor};
-use crate::{log_throttle::LogThrottle, metrics, store::require_connection};
+use crate::{log_throttle::LogThrottle, metrics};
 
 /// Takes the messages that are ready.
 const READY: PullRequest =
@@ -141,7 +141,7 @@ impl Upstream {
     }
 
     async fn info(&self, context: &BridgeContext) -> Result<StreamInfo, BrokerError> {
-        require_connection(&context.broker)?;
+        context.broker.require_connection()?;
         let info = context.broker.stream_info(&self.stream).await;
         if !info.as_ref().is_err_and(|error| error.code() == Some(code::STREAM_NOT_FOUND)) {
             return info;

@@ -12,7 +12,7 @@ use keylane_service::{
 };
 
 use super::{consumer, context::BridgeContext};
-use crate::{log_throttle::LogThrottle, metrics, pack, store::disconnected};
+use crate::{log_throttle::LogThrottle, metrics, pack};
 
 const BATCH: usize = 256;
 /// The limit on messages that are read and waiting to be stored. Past it, messages are dropped and
@@ -47,7 +47,7 @@ pub(super) async fn run(
             bytes = 0;
         }
         if storing.is_none() && !open {
-            return if stopping { Ok(()) } else { Err(disconnected()) };
+            return if stopping { Ok(()) } else { Err(BrokerError::disconnected()) };
         }
         // Never pause reading, because the client would then buffer up to 65,536 messages of any
         // size.

@@ -98,9 +98,9 @@ pub(super) fn accepted(id: Option<&str>, ids: Option<&[String]>) -> HttpResponse
 
 /// Answers OPTIONS. It allows a CloudEvents sender to deliver, and grants a browser nothing.
 pub(super) fn options(cloud_events: bool, methods: &[Method]) -> HttpResponse {
-    let leave = ["webhook-allowed-origin", "webhook-allowed-rate"];
-    let leave = leave.map(|name| (HeaderName::from_static(name), "*"));
-    let headers = leave.into_iter().filter(|_| cloud_events);
+    let grants = ["webhook-allowed-origin", "webhook-allowed-rate"];
+    let grants = grants.map(|name| (HeaderName::from_static(name), "*"));
+    let headers = grants.into_iter().filter(|_| cloud_events);
     with_allow(with_headers(HttpResponse::default(), headers), methods)
 }
 

@@ -13,19 +13,19 @@ const POOL_BYTES: usize = 96 << 20;
 pub(super) const FREE_BYTES: usize = 8 << 10;
 
 #[derive(Clone)]
-pub(super) struct Budget {
+pub(super) struct MemoryBudget {
     pool: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,
 }
 
 /// What one request holds, until it is dropped.
 pub(super) struct Share<'a> {
-    budget: &'a Budget,
+    budget: &'a MemoryBudget,
     paid: Option<OwnedSemaphorePermit>,
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new() -> Self {
         Self::of(POOL_BYTES)
     }
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn with_the_pool_used_up_one_large_body_and_all_small_ones_go_on() {
-        let budget = Budget::of(100);
+        let budget = MemoryBudget::of(100);
         let [mut first, mut second, mut small] = [(); 3].map(|()| budget.share());
         assert!(gets(&mut first, 50) && gets(&mut second, 50));
         assert!(gets(&mut first, 1000));

@@ -4,7 +4,7 @@ mod answer;
 mod batch;
 mod budget;
 mod connections;
-mod delivery;
+mod content;
 mod metered;
 mod openapi;
 mod receive;
@@ -28,7 +28,7 @@ use keylane_service::service::Service;
 use metered::Metered;
 pub use openapi::openapi_paths;
 pub(crate) use refusals::Refusals;
-pub(crate) use request::Handler;
+pub(crate) use request::RequestHandler;
 pub(crate) use settings::Settings;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -49,7 +49,7 @@ const LINGER: Duration = Duration::from_secs(5);
 const GRACE: Duration = Duration::from_secs(20);
 
 /// Serves until the service drains and the requests in progress have their answers.
-pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Service) {
+pub(crate) async fn serve(listener: TcpListener, handler: RequestHandler, service: &Service) {
     let (handler, connections) = (Arc::new(handler), Arc::new(Connections::new()));
     let (tasks, accept_errors) = (TaskTracker::new(), LogThrottle::default());
     let cut_off = service.abort.child_token();
@@ -90,7 +90,7 @@ pub(crate) async fn serve(listener: TcpListener, handler: Handler, service: &Ser
 
 async fn serve_connection(
     stream: TcpStream,
-    handler: &Handler,
+    handler: &RequestHandler,
     connections: &Connections,
     connection: &Connection,
 ) {
@@ -113,7 +113,7 @@ async fn serve_connection(
 
 async fn serve_requests(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    handler: &Handler,
+    handler: &RequestHandler,
     connections: &Connections,
     connection: &Connection,
 ) {

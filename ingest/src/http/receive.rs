@@ -16,7 +16,7 @@ use tokio::{
 use super::{
     answer::RequestError,
     budget::{FREE_BYTES, Share},
-    scratch::{Parked, Scratch},
+    scratch::{BodyOnDisk, Scratch},
     settings::Settings,
 };
 
@@ -26,7 +26,7 @@ const PROGRESS: usize = 16 << 10;
 /// Once this many bytes have arrived, memory for the whole declared length is allocated.
 const TRUST_LENGTH_AFTER: usize = 1 << 20;
 /// How long the bytes of an unfinished body stay in memory before they move to disk.
-const PARK_AFTER: Duration = Duration::from_millis(500);
+const TO_DISK_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) async fn body(
     mut incoming: Incoming,
@@ -42,15 +42,15 @@ pub(super) async fn body(
     let began = Instant::now();
     let mut body = PartialBody {
         declared: declared.map(|declared| declared as usize),
-        parked: scratch.empty_body(),
+        on_disk: scratch.empty_body(),
         rest: Vec::new(),
-        park_at: began + PARK_AFTER,
+        to_disk_at: began + TO_DISK_AFTER,
         scratch_bytes: settings.scratch_bytes,
         share,
     };
     let (mut deadline, mut due) = (began + PATIENCE, PROGRESS);
     while !incoming.is_end_stream() {
-        let wake = if body.holds_memory() { deadline.min(body.park_at) } else { deadline };
+        let wake = if body.holds_memory() { deadline.min(body.to_disk_at) } else { deadline };
         let frame = timeout_at(wake, incoming.frame()).await;
         let paused = Instant::now();
         match frame {
@@ -66,7 +66,7 @@ pub(super) async fn body(
             }
             Ok(None) => break,
             Err(_) if wake == deadline => return Err(RequestError::TooSlow),
-            Err(_) => _ = body.park().await,
+            Err(_) => _ = body.move_to_disk().await,
         }
         // Time spent waiting for memory or the disk is not the sender's fault.
         deadline += paused.elapsed();
@@ -79,17 +79,17 @@ pub(super) async fn body(
 
 struct PartialBody<'a, 'b> {
     declared: Option<usize>,
-    parked: Parked<'a>,
+    on_disk: BodyOnDisk<'a>,
     /// What follows the part on disk. It is a copy, since a frame keeps its whole buffer alive.
     rest: Vec<u8>,
-    park_at: Instant,
+    to_disk_at: Instant,
     scratch_bytes: u64,
     share: &'a mut Share<'b>,
 }
 
 impl PartialBody<'_, '_> {
     fn len(&self) -> usize {
-        self.parked.len() + self.rest.len()
+        self.on_disk.len() + self.rest.len()
     }
 
     fn holds_memory(&self) -> bool {
@@ -98,7 +98,7 @@ impl PartialBody<'_, '_> {
 
     async fn push(&mut self, data: &[u8]) {
         let len = self.rest.len() + data.len();
-        let expected = self.declared.map(|declared| declared - self.parked.len());
+        let expected = self.declared.map(|declared| declared - self.on_disk.len());
         let (capacity, cost) = match expected {
             // Unused pages cost nothing, while each doubling would briefly hold the body twice.
             Some(expected) if len > TRUST_LENGTH_AFTER => (expected, len),
@@ -111,7 +111,7 @@ impl PartialBody<'_, '_> {
         let capacity = if stays { capacity } else { len };
         self.rest.reserve_exact(capacity.saturating_sub(self.rest.len()));
         self.rest.extend_from_slice(data);
-        if !stays && !self.park().await {
+        if !stays && !self.move_to_disk().await {
             self.share.grow_to(cost).await;
         }
     }
@@ -119,28 +119,28 @@ impl PartialBody<'_, '_> {
     /// Whether it may hold `bytes` for now. A body that is partly on disk does not wait for that.
     async fn gets_memory(&mut self, bytes: usize) -> bool {
         let grow = self.share.grow_to(bytes);
-        if Instant::now() >= self.park_at {
+        if Instant::now() >= self.to_disk_at {
             false
-        } else if self.parked.len() > 0 {
+        } else if self.on_disk.len() > 0 {
             unconstrained(grow).now_or_never().is_some()
         } else {
-            timeout_at(self.park_at, grow).await.is_ok()
+            timeout_at(self.to_disk_at, grow).await.is_ok()
         }
     }
 
     /// Moves what is in memory to disk, and returns whether that worked.
-    async fn park(&mut self) -> bool {
-        match self.parked.append(std::mem::take(&mut self.rest), self.scratch_bytes).await {
+    async fn move_to_disk(&mut self) -> bool {
+        match self.on_disk.append(std::mem::take(&mut self.rest), self.scratch_bytes).await {
             Ok(()) => self.share.shrink_to(0),
             Err(rest) => self.rest = rest,
         }
-        self.park_at = Instant::now() + PARK_AFTER;
+        self.to_disk_at = Instant::now() + TO_DISK_AFTER;
         self.rest.is_empty()
     }
 
     async fn finish(self) -> Result<Bytes, RequestError> {
-        self.share.grow_to(self.parked.len() + self.rest.len()).await;
-        let mut body = self.parked.read_with(self.rest).await.map_err(|error| {
+        self.share.grow_to(self.on_disk.len() + self.rest.len()).await;
+        let mut body = self.on_disk.read_with(self.rest).await.map_err(|error| {
             tracing::error!(%error, "cannot read a slow upload back from disk");
             RequestError::NoRoom
         })?;

@@ -12,9 +12,9 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     answer,
     answer::{HttpResponse, RequestError},
-    budget::Budget,
+    budget::MemoryBudget,
     connections::{Connection, ConnectionPhase},
-    delivery::{Delivery, DeliveryContent},
+    content::{RequestContent, WholeRequest},
     receive,
     refusals::Refusals,
     scratch::Scratch,
@@ -24,16 +24,16 @@ use super::{
 };
 use crate::{access::Denial, log_throttle::LogThrottle, metrics, pack, store::Store};
 
-pub(crate) struct Handler {
+pub(crate) struct RequestHandler {
     settings: watch::Receiver<Arc<Settings>>,
     store: Store,
-    budget: Budget,
+    budget: MemoryBudget,
     scratch: Scratch,
     refusals: Refusals,
     refusal_logs: LogThrottle,
 }
 
-impl Handler {
+impl RequestHandler {
     /// Slow uploads wait in a nameless file in `folder`.
     pub fn new(
         settings: watch::Receiver<Arc<Settings>>,
@@ -41,7 +41,7 @@ impl Handler {
         refusals: Refusals,
         folder: PathBuf,
     ) -> Self {
-        let (budget, scratch) = (Budget::new(), Scratch::new(folder));
+        let (budget, scratch) = (MemoryBudget::new(), Scratch::new(folder));
         Self { settings, store, budget, scratch, refusals, refusal_logs: LogThrottle::default() }
     }
 
@@ -94,7 +94,7 @@ impl Handler {
         let target = RequestUrl::parse(&head.uri)?;
         let settings = self.settings();
         match head.method {
-            // Trello and others ask so whether the URL exists.
+            // Trello and others use HEAD to check that the URL exists.
             Method::HEAD => return Ok(HttpResponse::default()),
             Method::OPTIONS => {
                 let cloud_events = head.headers.contains_key("webhook-request-origin");
@@ -111,8 +111,9 @@ impl Handler {
         if let Some(refusal) = unless_handshake {
             let most = settings.max_body.min(HANDSHAKE_BYTES as u64);
             let body = receive::body(body, most, &settings, &self.scratch, &mut share).await;
-            let delivery = body.ok().map(|body| Delivery { target, headers: head.headers, body });
-            return delivery.and_then(|it| it.handshake(&settings)).unwrap_or(Err(refusal));
+            let request =
+                body.ok().map(|body| WholeRequest { target, headers: head.headers, body });
+            return request.and_then(|it| it.handshake(&settings)).unwrap_or(Err(refusal));
         }
         let body =
             receive::body(body, settings.max_body, &settings, &self.scratch, &mut share).await?;
@@ -123,17 +124,17 @@ impl Handler {
         let accepted = settings.accepted.get(&*target.source).cloned();
 
         let sent = body.len();
-        let delivery = Delivery { target, headers: head.headers, body };
-        let growth = delivery.growth(settings.max_body);
+        let request = WholeRequest { target, headers: head.headers, body };
+        let growth = request.growth(settings.max_body);
         let meaning = if sent + growth <= INLINE_BODY {
-            delivery.read(&settings)?
+            request.read(&settings)?
         } else {
             share.grow_to(sent + growth).await;
-            crate::blocking::run(move || delivery.read(&settings)).await?
+            crate::blocking::run(move || request.read(&settings)).await?
         };
         let (mut events, batch, own_answer) = match meaning {
-            DeliveryContent::Handshake(answer) => return Ok(answer),
-            DeliveryContent::Events { events, is_batch, answer } => (events, is_batch, answer),
+            RequestContent::Handshake(answer) => return Ok(answer),
+            RequestContent::Events { events, is_batch, answer } => (events, is_batch, answer),
         };
         if growth > 0 {
             share.shrink_to(events.iter().map(pack::weight).sum::<u64>() as usize);
@@ -163,8 +164,8 @@ impl Handler {
     }
 }
 
-/// Refuses what can be refused without a body. A request that can bring no event but may be a
-/// handshake passes, with the refusal that it gets if it is none.
+/// Refuses what can be refused without a body. A request that is acceptable only as a handshake
+/// passes, and is returned with the refusal to give if it turns out not to be one.
 fn check_head(
     settings: &Settings,
     target: &RequestUrl,

@@ -9,8 +9,10 @@ use std::{
     ops::Range,
     os::unix::fs::FileExt,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
 };
+
+use keylane_service::sync::lock;
 
 use crate::{blocking, log_throttle::LogThrottle};
 
@@ -38,7 +40,7 @@ struct Blocks {
 }
 
 /// The start of one body, on disk until this is dropped.
-pub(super) struct Parked<'a> {
+pub(super) struct BodyOnDisk<'a> {
     scratch: &'a Scratch,
     file: Option<Arc<BlockFile>>,
     blocks: Vec<usize>,
@@ -50,8 +52,8 @@ impl Scratch {
         Self { folder, current: Mutex::default(), refusals: LogThrottle::default() }
     }
 
-    pub fn empty_body(&self) -> Parked<'_> {
-        Parked { scratch: self, file: None, blocks: Vec::new(), len: 0 }
+    pub fn empty_body(&self) -> BodyOnDisk<'_> {
+        BodyOnDisk { scratch: self, file: None, blocks: Vec::new(), len: 0 }
     }
 
     fn file(&self) -> Arc<BlockFile> {
@@ -62,7 +64,7 @@ impl Scratch {
     }
 }
 
-impl Parked<'_> {
+impl BodyOnDisk<'_> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -142,7 +144,7 @@ impl Blocks {
     }
 }
 
-impl Drop for Parked<'_> {
+impl Drop for BodyOnDisk<'_> {
     fn drop(&mut self) {
         if let Some(file) = &self.file {
             lock(&file.blocks).free.append(&mut self.blocks);
@@ -158,10 +160,6 @@ impl Drop for BlockFile {
             runtime.spawn_blocking(move || drop(file));
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

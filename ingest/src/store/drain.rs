@@ -10,9 +10,9 @@ use keylane_service::{broker::Retry, service::Service};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    backlog::{Backlog, DRAIN_BYTES},
     held_keys::{HeldKeys, KeyFinder},
     inbox::Inbox,
+    shared_spool::{DRAIN_BYTES, SharedSpool},
 };
 use crate::{blocking, log_throttle::LogThrottle, spool::Prefix};
 
@@ -20,7 +20,7 @@ use crate::{blocking, log_throttle::LogThrottle, spool::Prefix};
 const ROOM_CHECK_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct Drain {
-    backlog: Arc<Backlog>,
+    spool: Arc<SharedSpool>,
     inbox: Inbox,
     service: Service,
     /// Known once an event had to be compared with the parked ones, and until none is parked.
@@ -39,9 +39,9 @@ struct ParkedFront {
 }
 
 impl Drain {
-    pub fn new(backlog: Arc<Backlog>, inbox: Inbox, service: Service) -> Self {
+    pub fn new(spool: Arc<SharedSpool>, inbox: Inbox, service: Service) -> Self {
         let (next_room_check, parking) = (Instant::now(), LogThrottle::default());
-        Self { backlog, inbox, service, held: None, front: None, next_room_check, parking }
+        Self { spool, inbox, service, held: None, front: None, next_room_check, parking }
     }
 
     /// Runs for ever.
@@ -49,7 +49,7 @@ impl Drain {
         let mut retry = Retry::new("cannot read the spool");
         let unconfirmed = LogThrottle::default();
         loop {
-            if let Some((pending, prefix)) = self.backlog.take_pending() {
+            if let Some((pending, prefix)) = self.spool.take_pending() {
                 match pending.await {
                     Ok(()) => self.remove_incoming(prefix).await,
                     Err(error) if unconfirmed.is_due() => {
@@ -58,7 +58,7 @@ impl Drain {
                     Err(_) => {}
                 }
             } else if let Err(error) = self.step().await {
-                self.backlog.set_flowing(false);
+                self.spool.set_flowing(false);
                 retry.failed(&error).await;
             }
         }
@@ -66,18 +66,18 @@ impl Drain {
 
     /// Stores some events of each queue, or waits until there may be some to store.
     async fn step(&mut self) -> io::Result<()> {
-        let level = self.backlog.level();
+        let level = self.spool.level();
         if level.has_parked && Instant::now() >= self.next_room_check {
             self.store_parked().await?;
         }
         if level.has_incoming {
             self.store_incoming().await?;
         } else if !level.has_parked {
-            self.backlog.filled().await;
+            self.spool.filled().await;
         } else if Instant::now() < self.next_room_check {
-            self.backlog.set_flowing(false);
+            self.spool.set_flowing(false);
             tokio::select! {
-                () = self.backlog.filled() => {}
+                () = self.spool.filled() => {}
                 () = sleep_until(self.next_room_check) => {}
             }
         }
@@ -86,18 +86,18 @@ impl Drain {
 
     /// Stores events from the first on, until one has no room for its body. Returns how many.
     async fn store_fitting(&self, events: &[Event]) -> usize {
-        self.inbox.store_fitting(events, &self.service, || self.backlog.set_flowing(false)).await
+        self.inbox.store_fitting(events, &self.service, || self.spool.set_flowing(false)).await
     }
 
     async fn remove_incoming(&self, prefix: Prefix) {
-        self.backlog.set_flowing(true);
-        self.backlog.with_spool(move |spool| spool.incoming.remove(prefix)).await;
+        self.spool.set_flowing(true);
+        self.spool.access(move |spool| spool.incoming.remove(prefix)).await;
     }
 
     async fn store_parked(&mut self) -> io::Result<()> {
         let front = match self.front.take() {
             Some(front) => Some(front),
-            None => (self.backlog.with_spool(|spool| spool.parked.peek(DRAIN_BYTES)).await?)
+            None => (self.spool.access(|spool| spool.parked.peek(DRAIN_BYTES)).await?)
                 .map(|(events, prefix)| ParkedFront { events, prefix, stored: 0 }),
         };
         if let Some(mut front) = front {
@@ -108,18 +108,18 @@ impl Drain {
                 (self.front, self.next_room_check) =
                     (Some(front), Instant::now() + ROOM_CHECK_EVERY);
             } else {
-                self.backlog.set_flowing(true);
-                self.backlog.with_spool(move |spool| spool.parked.remove(front.prefix)).await;
+                self.spool.set_flowing(true);
+                self.spool.access(move |spool| spool.parked.remove(front.prefix)).await;
             }
         }
-        self.held.take_if(|_| !self.backlog.level().has_parked);
+        self.held.take_if(|_| !self.spool.level().has_parked);
         Ok(())
     }
 
     async fn store_incoming(&mut self) -> io::Result<()> {
-        let peeked = self.backlog.with_spool(|spool| spool.incoming.peek(DRAIN_BYTES)).await?;
+        let peeked = self.spool.access(|spool| spool.incoming.peek(DRAIN_BYTES)).await?;
         let Some((mut events, prefix)) = peeked else { return Ok(()) };
-        if !self.backlog.level().has_parked {
+        if !self.spool.level().has_parked {
             events.drain(..self.store_fitting(&events).await);
         }
         if !events.is_empty() {
@@ -161,7 +161,7 @@ impl Drain {
         let mut retry = Retry::new("cannot write to the spool");
         while !events.is_empty() {
             let copy = events.clone();
-            let Err(error) = self.backlog.with_spool(move |spool| spool.parked.append(&copy)).await
+            let Err(error) = self.spool.access(move |spool| spool.parked.append(&copy)).await
             else {
                 if let Some((_, held)) = &mut self.held {
                     keys.iter().for_each(|keys| held.note_parked(keys));
@@ -174,9 +174,9 @@ impl Drain {
                 return;
             };
             // A full disk must be able to drain, though nothing passes meanwhile.
-            self.backlog.set_flowing(false);
+            self.spool.set_flowing(false);
             let read = self.store_parked().await;
-            if !self.backlog.level().has_parked {
+            if !self.spool.level().has_parked {
                 let stored = self.store_fitting(&events).await;
                 events.drain(..stored);
                 keys.drain(..stored);
@@ -194,7 +194,7 @@ impl Drain {
         let finder = Arc::new(blocking::run(move || KeyFinder::new(config)).await);
         let mut held = HeldKeys::default();
         for file in 0.. {
-            let read = self.backlog.with_spool(move |spool| spool.parked.read_file(file)).await?;
+            let read = self.spool.access(move |spool| spool.parked.read_file(file)).await?;
             let Some(events) = read else { break };
             with_keys(finder.clone(), events).await.iter().for_each(|it| held.note_parked(&it.1));
         }

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use keylane_config::{Config, routing::Routing};
 use keylane_model::{Body, Digest, Event, NO_ROUTE, plan::Fit};
 
-/// Past this many keys, every event waits behind the parked ones that there are then.
+/// Past this many keys they are forgotten, and every event waits behind those parked so far.
 const KEYS_KEPT: usize = 200_000;
 
 /// Tells which events must keep their order, under one config.

@@ -66,7 +66,7 @@ impl Inbox {
     pub async fn connected(&self) -> Result<Broker, BrokerError> {
         let mut link = self.link.subscribe();
         let link = link.wait_for(Option::is_some).await.ok().and_then(|link| link.clone());
-        link.transpose()?.filter(Broker::is_connected).ok_or_else(disconnected)
+        link.transpose()?.filter(Broker::is_connected).ok_or_else(BrokerError::disconnected)
     }
 
     /// Tries once to store the events. After an error, some or all of them may still have been
@@ -78,7 +78,7 @@ impl Inbox {
             tokio::select! {
                 biased;
                 stored = store_pack(&broker, events) => stored?,
-                _ = disconnects.changed() => return Err(disconnected()),
+                _ = disconnects.changed() => return Err(BrokerError::disconnected()),
             }
         }
         Ok(())
@@ -177,16 +177,6 @@ fn without_body(event: &Event, cap: u64) -> Event {
         event.body.size()
     );
     Event { body: Body::default(), flaw: Some(why), ..event.clone() }
-}
-
-/// Fails while the connection is down. The client would queue the message and send it later, when
-/// it may no longer be wanted.
-pub(crate) fn require_connection(broker: &Broker) -> Result<(), BrokerError> {
-    broker.is_connected().then_some(()).ok_or_else(disconnected)
-}
-
-pub(crate) fn disconnected() -> BrokerError {
-    BrokerError::Unreachable("the connection to the broker is down".into())
 }
 
 /// Adds the stream's name to an error, because the broker does not say which stream is full.

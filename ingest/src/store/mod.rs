@@ -3,20 +3,20 @@
 //! One writer keeps one flush in flight. While the spool holds anything, new events queue behind
 //! it, so each key's reach INBOX in the order in which they were accepted.
 
-mod backlog;
 mod drain;
 mod held_keys;
 mod inbox;
+mod shared_spool;
 mod stall;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
 
-use backlog::Backlog;
 use drain::Drain;
-pub(crate) use inbox::{Inbox, disconnected, require_connection};
+pub(crate) use inbox::Inbox;
 use keylane_model::{Event, stall::Stall};
 use keylane_service::service::Service;
+use shared_spool::SharedSpool;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::JoinSet,
@@ -40,21 +40,21 @@ pub(crate) struct Store {
     /// Set while the spool does not drain.
     pub stall: watch::Receiver<Option<Stall>>,
     queue: mpsc::Sender<Submission>,
-    backlog: Arc<Backlog>,
+    spool: Arc<SharedSpool>,
 }
 
 impl Store {
     /// Starts the writer and the drain, which run until `tasks` is dropped.
     pub fn start(spool: Spool, service: &Service, tasks: &mut JoinSet<()>) -> Self {
-        let (inbox, backlog) = (Inbox::new(), Backlog::new(spool));
+        let (inbox, spool) = (Inbox::new(), SharedSpool::new(spool));
         let (queue, submissions) = mpsc::channel(QUEUE);
         tasks.spawn(
-            FlushWriter::new(inbox.clone(), backlog.clone(), service.clone()).run(submissions),
+            FlushWriter::new(inbox.clone(), spool.clone(), service.clone()).run(submissions),
         );
-        tasks.spawn(Drain::new(backlog.clone(), inbox.clone(), service.clone()).run());
+        tasks.spawn(Drain::new(spool.clone(), inbox.clone(), service.clone()).run());
         let (found, stall) = watch::channel(None);
-        tasks.spawn(stall::watch(backlog.clone(), inbox.clone(), found));
-        Self { inbox, stall, queue, backlog }
+        tasks.spawn(stall::watch(spool.clone(), inbox.clone(), found));
+        Self { inbox, stall, queue, spool }
     }
 
     /// Returns once the broker has the events, or the spool has them on disk.
@@ -69,14 +69,14 @@ impl Store {
     /// Tries to drain the spool before the process exits, because this ingest may never be started
     /// again.
     pub async fn finish(&self) {
-        let mut level = self.backlog.level.subscribe();
-        if !self.backlog.level().empty && self.inbox.connected().await.is_ok() {
-            self.backlog.set_flowing(true);
+        let mut level = self.spool.level.subscribe();
+        if !self.spool.level().empty && self.inbox.connected().await.is_ok() {
+            self.spool.set_flowing(true);
             drop(
                 timeout(FINAL_DRAIN_TIMEOUT, level.wait_for(|now| now.empty || !now.flowing)).await,
             );
         }
-        let left = self.backlog.level();
+        let left = self.spool.level();
         if !left.empty {
             tracing::warn!(
                 bytes = left.bytes,

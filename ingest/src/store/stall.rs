@@ -12,8 +12,8 @@ use keylane_service::{broker::BrokerError, clock::wall_clock};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    backlog::{Backlog, SpoolLevel},
     inbox::Inbox,
+    shared_spool::{SharedSpool, SpoolLevel},
 };
 use crate::metrics;
 
@@ -21,7 +21,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Keeps `stall` and its metric current, for ever.
 pub(super) async fn watch(
-    backlog: Arc<Backlog>,
+    spool: Arc<SharedSpool>,
     inbox: Inbox,
     stall: watch::Sender<Option<Stall>>,
 ) {
@@ -29,7 +29,7 @@ pub(super) async fn watch(
     let mut low: Option<(u64, Instant, Time)> = None;
     metrics::spool_stalled(&StallReason::BrokerError.name(), false);
     loop {
-        let level = backlog.level();
+        let level = spool.level();
         low.take_if(|(bytes, ..)| level.empty || level.bytes < *bytes);
         let mut found = None;
         if !level.empty {

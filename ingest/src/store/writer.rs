@@ -10,8 +10,8 @@ use tokio::{
 };
 
 use super::{
-    backlog::{Backlog, DRAIN_BYTES, PendingStore},
     inbox::Inbox,
+    shared_spool::{DRAIN_BYTES, PendingStore, SharedSpool},
 };
 use crate::{log_throttle::LogThrottle, metrics};
 
@@ -83,7 +83,7 @@ impl Flush {
 
 pub(super) struct FlushWriter {
     inbox: Inbox,
-    backlog: Arc<Backlog>,
+    spool: Arc<SharedSpool>,
     service: Service,
     /// Set while the ingest is not ready: the free space that the last refused flush needed.
     room_needed: Option<u64>,
@@ -94,11 +94,11 @@ pub(super) struct FlushWriter {
 }
 
 impl FlushWriter {
-    pub fn new(inbox: Inbox, backlog: Arc<Backlog>, service: Service) -> Self {
+    pub fn new(inbox: Inbox, spool: Arc<SharedSpool>, service: Service) -> Self {
         let (spooling, refusing) = Default::default();
         Self {
             inbox,
-            backlog,
+            spool,
             service,
             room_needed: None,
             logged_spooling: false,
@@ -130,7 +130,7 @@ impl FlushWriter {
     }
 
     async fn flush(&mut self, flush: Flush) {
-        let mut level = self.backlog.level.subscribe();
+        let mut level = self.spool.level.subscribe();
         let disk_fault = loop {
             // Let a nearly empty spool finish draining. Otherwise a steady load would keep it in
             // use for ever.
@@ -145,7 +145,7 @@ impl FlushWriter {
             }
             let mut disk_fault = None;
             if flush.weight <= self.room() {
-                match self.backlog.append(flush.events.clone(), &mut pending).await {
+                match self.spool.append(flush.events.clone(), &mut pending).await {
                     Ok(()) => return self.accept(flush),
                     Err(error) => disk_fault = Some(error),
                 }
@@ -171,10 +171,10 @@ impl FlushWriter {
             None => {
                 self.note_refusal(
                     &flush,
-                    "it is full; mend the broker, or raise spool_size".into(),
+                    "it is full; repair the broker, or raise spool_size".into(),
                 );
                 if let Some(fitting) = flush.within(self.room())
-                    && self.backlog.append(fitting.events.clone(), &mut None).await.is_ok()
+                    && self.spool.append(fitting.events.clone(), &mut None).await.is_ok()
                 {
                     fitting.accept();
                 }
@@ -196,7 +196,7 @@ impl FlushWriter {
                 "the broker is slow to answer".into()
             }
         };
-        self.backlog.set_flowing(false);
+        self.spool.set_flowing(false);
         if self.spooling.is_due() {
             self.logged_spooling = true;
             tracing::warn!(cause, "spooling events to disk");
@@ -206,7 +206,7 @@ impl FlushWriter {
 
     fn room(&self) -> u64 {
         let cap = self.service.config.borrow().ingest.spool_size;
-        cap.saturating_sub(self.backlog.level().bytes)
+        cap.saturating_sub(self.spool.level().bytes)
     }
 
     fn accept(&mut self, flush: Flush) {
@@ -240,11 +240,11 @@ impl FlushWriter {
 
     /// An ingest that is not ready gets no requests, so it has to notice a recovery by itself.
     async fn recheck(&mut self) {
-        if self.backlog.level().empty && self.inbox.connected().await.is_ok() {
+        if self.spool.level().empty && self.inbox.connected().await.is_ok() {
             self.note_drained();
             self.note_ready();
         } else if self.room_needed.is_some_and(|room_needed| room_needed <= self.room())
-            && self.backlog.is_writable().await
+            && self.spool.is_writable().await
         {
             self.note_ready();
         }

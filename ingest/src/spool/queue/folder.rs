@@ -51,8 +51,8 @@ impl Folder {
         Ok(Self { path: path.into(), _lock: lock })
     }
 
-    /// The numbers of the segments, oldest first.
-    pub fn segments(&self) -> io::Result<Vec<u64>> {
+    /// The numbers of the files, oldest first.
+    pub fn file_numbers(&self) -> io::Result<Vec<u64>> {
         let mut numbers = Vec::new();
         for entry in fs::read_dir(&self.path)? {
             let name = entry?.file_name();
@@ -63,26 +63,26 @@ impl Folder {
         Ok(numbers)
     }
 
-    pub fn segment(&self, number: u64) -> PathBuf {
+    pub fn file_path(&self, number: u64) -> PathBuf {
         self.path.join(format!("{number:012}.redb"))
     }
 
-    /// The disk that a segment takes. Its file is sparse.
+    /// The disk space that a file takes. The file is sparse.
     pub fn size(&self, number: u64) -> u64 {
-        let file = fs::metadata(self.segment(number));
+        let file = fs::metadata(self.file_path(number));
         file.map_or(0, |file| file.len().min(file.blocks() * 512))
     }
 
     pub fn remove(&self, number: u64) -> io::Result<()> {
-        let path = self.segment(number);
+        let path = self.file_path(number);
         fs::remove_file(&path)?;
         sync_name(&path)
     }
 
-    /// Renames a segment so that it is kept but never read, and gives the new name.
+    /// Renames a file so that it is kept but never read, and gives the new name.
     pub fn set_aside(&self, number: u64) -> io::Result<PathBuf> {
         let aside = self.path.join(format!("{number:012}-{}.damaged", wall_clock().0));
-        match fs::rename(self.segment(number), &aside) {
+        match fs::rename(self.file_path(number), &aside) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(aside),
         }

@@ -6,34 +6,34 @@
 //! - A damaged file is reported and kept under another name; the others still drain.
 //! - Only the first and the last file are open, so memory does not grow with the spool.
 
+mod event_file;
 mod folder;
-mod segment;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::VecDeque, io, path::Path};
 
+use event_file::{EventFile, FileError};
 use folder::Folder;
 use keylane_model::Event;
-use segment::{Segment, SegmentError};
 
 use crate::pack;
 
 /// A file takes no more entries once this much was written to it.
-const SEGMENT_BYTES: u64 = 16 << 20;
+const FILE_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Queue {
     folder: Folder,
-    files: VecDeque<SegmentFile>,
+    files: VecDeque<QueuedFile>,
     next_number: u64,
     /// The bytes that may still be appended to the last file. It is 0 for a file from an earlier
     /// run.
     room: u64,
-    segment_bytes: u64,
+    file_bytes: u64,
     pub damaged_files: usize,
 }
 
-struct SegmentFile {
+struct QueuedFile {
     number: u64,
     /// Entries below this are drained, even if a full disk kept us from recording that.
     start: u64,
@@ -41,7 +41,7 @@ struct SegmentFile {
 }
 
 enum FileState {
-    Open(Segment),
+    Open(EventFile),
     Closed { size: u64 },
 }
 
@@ -56,8 +56,8 @@ pub(crate) struct Prefix {
 impl Queue {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let folder = Folder::open(&std::path::absolute(path)?)?;
-        let numbers = folder.segments()?;
-        let closed = |&number| SegmentFile {
+        let numbers = folder.file_numbers()?;
+        let closed = |&number| QueuedFile {
             number,
             start: 0,
             state: FileState::Closed { size: folder.size(number) },
@@ -66,7 +66,7 @@ impl Queue {
             files: numbers.iter().map(closed).collect(),
             next_number: numbers.last().map_or(0, |last| last + 1),
             room: 0,
-            segment_bytes: SEGMENT_BYTES,
+            file_bytes: FILE_BYTES,
             damaged_files: folder.damaged_files(),
             folder,
         })
@@ -78,8 +78,8 @@ impl Queue {
 
     /// The bytes that count against `spool_size`.
     pub fn bytes(&self) -> u64 {
-        let bytes = |file: &SegmentFile| match &file.state {
-            FileState::Open(segment) => segment.bytes,
+        let bytes = |file: &QueuedFile| match &file.state {
+            FileState::Open(event_file) => event_file.bytes,
             FileState::Closed { size } => *size,
         };
         self.files.iter().map(bytes).sum()
@@ -92,14 +92,14 @@ impl Queue {
             self.start_file().map_err(io::Error::other)?;
         }
         let last = self.files.len() - 1;
-        let SegmentFile { number, state: FileState::Open(segment), .. } = &mut self.files[last]
+        let QueuedFile { number, state: FileState::Open(event_file), .. } = &mut self.files[last]
         else {
             unreachable!("a file with room is open");
         };
-        match segment.append(events) {
+        match event_file.append(events) {
             Ok(bytes) => {
                 self.room = self.room.saturating_sub(bytes);
-                Ok(Prefix { number: *number, end: segment.end, bytes })
+                Ok(Prefix { number: *number, end: event_file.end, bytes })
             }
             Err(fault) => {
                 self.close(last);
@@ -114,11 +114,11 @@ impl Queue {
             let number = first.number;
             match first.read(&self.folder, enough) {
                 Ok(entries) if entries.events.is_empty() => self.delete_first(),
-                Ok(segment::SegmentEntries { events, end, bytes }) => {
+                Ok(event_file::Entries { events, end, bytes }) => {
                     return Ok(Some((events, Prefix { number, end, bytes })));
                 }
-                Err(SegmentError::Damage(cause)) => self.set_first_aside(&cause)?,
-                Err(SegmentError::Disk(error)) => {
+                Err(FileError::Damage(cause)) => self.set_first_aside(&cause)?,
+                Err(FileError::Disk(error)) => {
                     self.close(0);
                     return Err(error);
                 }
@@ -131,17 +131,17 @@ impl Queue {
     pub fn read_file(&mut self, index: usize) -> io::Result<Option<Vec<Event>>> {
         let Some(file) = self.files.get(index) else { return Ok(None) };
         let entries = match &file.state {
-            FileState::Open(segment) => segment.read(file.start, u64::MAX),
+            FileState::Open(event_file) => event_file.read(file.start, u64::MAX),
             FileState::Closed { .. } => {
-                Segment::open(&self.folder.segment(file.number), file.start)
-                    .and_then(|segment| segment.read(file.start, u64::MAX))
+                EventFile::open(&self.folder.file_path(file.number), file.start)
+                    .and_then(|event_file| event_file.read(file.start, u64::MAX))
             }
         };
         match entries {
             Ok(entries) => Ok(Some(entries.events)),
             // `peek` reports it, once it is the first.
-            Err(SegmentError::Damage(_)) => Ok(Some(Vec::new())),
-            Err(SegmentError::Disk(error)) => {
+            Err(FileError::Damage(_)) => Ok(Some(Vec::new())),
+            Err(FileError::Disk(error)) => {
                 self.close(index);
                 Err(error)
             }
@@ -155,11 +155,11 @@ impl Queue {
             return;
         }
         first.start = prefix.end;
-        let FileState::Open(segment) = &mut first.state else { return };
-        segment.bytes = segment.bytes.saturating_sub(prefix.bytes);
-        if prefix.end == segment.end {
+        let FileState::Open(event_file) = &mut first.state else { return };
+        event_file.bytes = event_file.bytes.saturating_sub(prefix.bytes);
+        if prefix.end == event_file.end {
             self.delete_first();
-        } else if segment.remove_below(prefix.end).is_err() {
+        } else if event_file.remove_below(prefix.end).is_err() {
             self.close(0);
         }
     }
@@ -169,15 +169,15 @@ impl Queue {
         self.folder.probe()
     }
 
-    fn start_file(&mut self) -> Result<(), SegmentError> {
+    fn start_file(&mut self) -> Result<(), FileError> {
         let number = self.next_number;
-        let state = FileState::Open(Segment::create(&self.folder.segment(number))?);
+        let state = FileState::Open(EventFile::create(&self.folder.file_path(number))?);
         if self.files.len() > 1 {
             self.close(self.files.len() - 1);
         }
-        self.files.push_back(SegmentFile { number, start: 0, state });
+        self.files.push_back(QueuedFile { number, start: 0, state });
         self.next_number += 1;
-        self.room = self.segment_bytes;
+        self.room = self.file_bytes;
         Ok(())
     }
 
@@ -201,7 +201,7 @@ impl Queue {
         let number = self.files[0].number;
         self.forget_first();
         if let Err(error) = self.folder.remove(number) {
-            let file = self.folder.segment(number);
+            let file = self.folder.file_path(number);
             tracing::warn!(file = %file.display(), %error, "cannot delete a drained spool file");
         }
     }
@@ -221,18 +221,14 @@ impl Queue {
     }
 }
 
-impl SegmentFile {
-    fn read(
-        &mut self,
-        folder: &Folder,
-        enough: u64,
-    ) -> Result<segment::SegmentEntries, SegmentError> {
-        if let FileState::Open(segment) = &self.state {
-            return segment.read(self.start, enough);
+impl QueuedFile {
+    fn read(&mut self, folder: &Folder, enough: u64) -> Result<event_file::Entries, FileError> {
+        if let FileState::Open(event_file) = &self.state {
+            return event_file.read(self.start, enough);
         }
-        let segment = Segment::open(&folder.segment(self.number), self.start)?;
-        let entries = segment.read(self.start, enough);
-        self.state = FileState::Open(segment);
+        let event_file = EventFile::open(&folder.file_path(self.number), self.start)?;
+        let entries = event_file.read(self.start, enough);
+        self.state = FileState::Open(event_file);
         entries
     }
 }

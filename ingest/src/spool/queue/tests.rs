@@ -11,8 +11,8 @@ fn event(number: usize, body: usize) -> Event {
     Event { id: number.to_string(), body: Body::Inline(body.into()), ..Event::default() }
 }
 
-fn open(path: &Path, segment_bytes: u64) -> Queue {
-    Queue { segment_bytes, ..Queue::open(path).unwrap() }
+fn open(path: &Path, file_bytes: u64) -> Queue {
+    Queue { file_bytes, ..Queue::open(path).unwrap() }
 }
 
 fn drain(spool: &mut Queue) -> Vec<Event> {
@@ -140,7 +140,7 @@ fn each_kind_of_damage_sets_one_file_aside_and_spares_the_others() {
 #[test]
 fn damage_to_the_last_commit_does_not_pass_for_a_crash() {
     let dir = TempDir::new().unwrap();
-    let mut spool = open(dir.path(), SEGMENT_BYTES);
+    let mut spool = open(dir.path(), FILE_BYTES);
     spool.append(&[event(1, 300)]).unwrap();
     spool.append(&[event(9, 300)]).unwrap();
     let dir = crash(dir.path());
@@ -150,7 +150,7 @@ fn damage_to_the_last_commit_does_not_pass_for_a_crash() {
     bytes[body] ^= 1;
     fs::write(file, bytes).unwrap();
 
-    drain(&mut open(dir.path(), SEGMENT_BYTES));
+    drain(&mut open(dir.path(), FILE_BYTES));
 
     assert_eq!(files(dir.path(), "damaged").len(), 1);
 }

@@ -21,7 +21,7 @@ const PART_BYTES: usize = 255 << 10;
 const CACHE_BYTES: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum SegmentError {
+pub(super) enum FileError {
     /// An I/O error. It may be temporary, and does not mean that the file is damaged.
     #[error("{0}")]
     Disk(#[from] io::Error),
@@ -29,7 +29,7 @@ pub(super) enum SegmentError {
     Damage(String),
 }
 
-impl From<redb::Error> for SegmentError {
+impl From<redb::Error> for FileError {
     fn from(error: redb::Error) -> Self {
         use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
         match error {
@@ -46,7 +46,7 @@ impl From<redb::Error> for SegmentError {
     }
 }
 
-pub(super) struct Segment {
+pub(super) struct EventFile {
     db: Database,
     /// The number of the next entry to be written.
     pub end: u64,
@@ -56,28 +56,28 @@ pub(super) struct Segment {
 
 /// Consecutive entries.
 #[derive(Default)]
-pub(super) struct SegmentEntries {
+pub(super) struct Entries {
     pub events: Vec<Event>,
     /// The number of the entry after them.
     pub end: u64,
     pub bytes: u64,
 }
 
-impl Segment {
+impl EventFile {
     /// The file gets its name only once it is whole, so a crash leaves nothing that looks damaged.
-    pub fn create(path: &Path) -> Result<Self, SegmentError> {
+    pub fn create(path: &Path) -> Result<Self, FileError> {
         let draft = path.with_file_name("draft");
         fs::File::create(&draft)?;
         let db = guarded(|| Ok(Database::builder().set_cache_size(CACHE_BYTES).create(&draft)?))?;
-        let segment = Self { db, end: 0, bytes: 0 };
-        segment.write(|_| Ok(()))?;
+        let event_file = Self { db, end: 0, bytes: 0 };
+        event_file.write(|_| Ok(()))?;
         fs::rename(&draft, path)?;
         super::folder::sync_name(path)?;
-        Ok(segment)
+        Ok(event_file)
     }
 
     /// Verifies every checksum. Entries below `start` are not counted.
-    pub fn open(path: &Path, start: u64) -> Result<Self, SegmentError> {
+    pub fn open(path: &Path, start: u64) -> Result<Self, FileError> {
         guarded(|| {
             let mut builder = Database::builder();
             let db = builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
@@ -93,7 +93,7 @@ impl Segment {
     }
 
     /// Stores all of the events or none, and gives the bytes that they take.
-    pub fn append(&mut self, events: &[Event]) -> Result<u64, SegmentError> {
+    pub fn append(&mut self, events: &[Event]) -> Result<u64, FileError> {
         let (mut entry, mut bytes) = (self.end, 0);
         self.write(|table| {
             let runs = events.split_inclusive(|event| large_body(event).is_some());
@@ -114,9 +114,9 @@ impl Segment {
     }
 
     /// Whole entries from `start`, until they take `enough` bytes.
-    pub fn read(&self, start: u64, enough: u64) -> Result<SegmentEntries, SegmentError> {
+    pub fn read(&self, start: u64, enough: u64) -> Result<Entries, FileError> {
         guarded(|| {
-            let mut found = SegmentEntries { end: self.end, ..SegmentEntries::default() };
+            let mut found = Entries { end: self.end, ..Entries::default() };
             let mut body = Vec::new();
             for part in self.db.begin_read()?.open_table(PARTS)?.range((start, 0)..)? {
                 let (key, value) = part?;
@@ -138,14 +138,14 @@ impl Segment {
         })
     }
 
-    pub fn remove_below(&self, end: u64) -> Result<(), SegmentError> {
+    pub fn remove_below(&self, end: u64) -> Result<(), FileError> {
         self.write(|table| Ok(table.retain_in(..(end, 0), |_, _| false)?))
     }
 
     fn write(
         &self,
         change: impl FnOnce(&mut redb::Table<(u64, u32), &[u8]>) -> Result<(), redb::Error>,
-    ) -> Result<(), SegmentError> {
+    ) -> Result<(), FileError> {
         guarded(|| {
             let mut transaction = self.db.begin_write()?;
             // With a one-phase commit, redb would take damage to the last commit for a crash and
@@ -166,10 +166,10 @@ fn unreadable(error: CodecError) -> redb::Error {
 }
 
 /// redb may panic on a damaged page.
-fn guarded<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, SegmentError> {
+fn guarded<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, FileError> {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => Ok(result?),
-        Err(_) => Err(SegmentError::Damage("a page makes no sense".into())),
+        Err(_) => Err(FileError::Damage("a page makes no sense".into())),
     }
 }
 

@@ -15,13 +15,13 @@ use super::{
     target::RequestUrl,
 };
 
-pub(super) struct Delivery {
+pub(super) struct WholeRequest {
     pub target: RequestUrl,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-pub(super) enum DeliveryContent {
+pub(super) enum RequestContent {
     Events {
         events: Vec<Event>,
         is_batch: bool,
@@ -32,7 +32,7 @@ pub(super) enum DeliveryContent {
     Handshake(HttpResponse),
 }
 
-impl Delivery {
+impl WholeRequest {
     /// The most additional memory that `read` can use.
     pub fn growth(&self, max_body: u64) -> usize {
         let media_type = self.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
@@ -45,7 +45,7 @@ impl Delivery {
         unpacked + if batch { unpacked.max(self.body.len()) + COPIED_HEADER_BYTES } else { 0 }
     }
 
-    pub fn read(self, settings: &Settings) -> Result<DeliveryContent, RequestError> {
+    pub fn read(self, settings: &Settings) -> Result<RequestContent, RequestError> {
         settings.access.check_body(&self.target.source, &self.headers, &self.body)?;
         let options = settings.options(&self.target.source);
         let (mut event, headers) = self.into_event(settings);
@@ -55,15 +55,15 @@ impl Delivery {
         let body = if let Body::Inline(body) = &event.body { &body[..] } else { &[] };
         if let Some(challenge) = slack::challenge(&headers, body) {
             let answer = answer::json(StatusCode::OK, &json!({ "challenge": challenge }));
-            return Ok(DeliveryContent::Handshake(answer));
+            return Ok(RequestContent::Handshake(answer));
         }
         if let Some(answer) = options.handshake(&headers, &event) {
-            return answer.map(DeliveryContent::Handshake);
+            return answer.map(RequestContent::Handshake);
         }
         let empty = slack::wants_empty_answer(&headers, body).then(HttpResponse::default);
         let (events, is_batch) = events(event);
         let answer = options.answer(events.first().unwrap_or(&Event::default())).or(empty);
-        Ok(DeliveryContent::Events { events, is_batch, answer })
+        Ok(RequestContent::Events { events, is_batch, answer })
     }
 
     /// The answer, if this is a handshake. It need not be signed, since it creates no event.

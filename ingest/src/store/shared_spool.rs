@@ -43,14 +43,14 @@ impl SpoolLevel {
     }
 }
 
-pub(super) struct Backlog {
+pub(super) struct SharedSpool {
     spool: Mutex<Spool>,
     pub level: watch::Sender<SpoolLevel>,
     pending: Mutex<Option<(PendingStore, Prefix)>>,
     filled: Notify,
 }
 
-impl Backlog {
+impl SharedSpool {
     pub fn new(spool: Spool) -> Arc<Self> {
         let level = SpoolLevel::measure(&spool, true);
         Arc::new(Self {
@@ -78,7 +78,7 @@ impl Backlog {
         pending: &mut Option<PendingStore>,
     ) -> io::Result<()> {
         let count = events.len();
-        let appended = self.with_spool(move |spool| spool.incoming.append(&events)).await;
+        let appended = self.access(move |spool| spool.incoming.append(&events)).await;
         if let Ok(prefix) = appended {
             metrics::spooled(count);
             if let Some(pending) = pending.take() {
@@ -103,18 +103,19 @@ impl Backlog {
 
     /// Whether the disk takes writes again.
     pub async fn is_writable(self: &Arc<Self>) -> bool {
-        self.with_spool(|spool| spool.incoming.probe().is_ok()).await
+        self.access(|spool| spool.incoming.probe().is_ok()).await
     }
 
-    pub async fn with_spool<T: Send + 'static>(
+    /// Runs `work` on another thread with the spool locked, and then updates the level.
+    pub async fn access<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut Spool) -> T + Send + 'static,
     ) -> T {
-        let backlog = self.clone();
+        let shared = self.clone();
         crate::blocking::run(move || {
-            let mut spool = backlog.spool.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut spool = shared.spool.lock().unwrap_or_else(PoisonError::into_inner);
             let result = work(&mut spool);
-            backlog.level.send_if_modified(|level| {
+            shared.level.send_if_modified(|level| {
                 let now = SpoolLevel::measure(&spool, level.flowing);
                 std::mem::replace(level, now) != now
             });
