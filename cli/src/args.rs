@@ -50,7 +50,7 @@ pub struct Format {
 /// What every control takes.
 #[derive(Args, Clone)]
 pub struct ControlFlags {
-    /// Why, for the audit
+    /// The reason, which `keylane audit` shows
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: Option<Text>,
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub struct ControlFlags {
 }
 
 impl ControlFlags {
-    /// Nothing checks the name, so it is only claimed.
+    /// The name comes from the environment and is not verified, so it is marked as claimed.
     pub fn author(&self) -> Author {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let who = variable("KEYLANE_USER").unwrap_or_else(|| {
@@ -74,16 +74,16 @@ impl ControlFlags {
 /// Picks events in bulk. All that are given must match.
 #[derive(Args)]
 pub struct Select {
-    /// Only this route's
+    /// Only events of this route
     #[arg(long, value_parser = key)]
     route: Option<Text>,
-    /// Only this key's
+    /// Only events of this key
     #[arg(long, value_parser = key)]
     key: Option<Text>,
     /// Only those whose key starts with this
     #[arg(long, value_name = "TEXT", value_parser = key)]
     prefix: Option<Text>,
-    /// Only this tenant's
+    /// Only events of this tenant
     #[arg(long, value_parser = key)]
     tenant: Option<Text>,
 }

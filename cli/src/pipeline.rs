@@ -54,13 +54,13 @@ impl Pipeline {
         client::through_takeover(|| client::query(&self.broker, query)).await
     }
 
-    /// Asks what a coordinator of an earlier release may not know, and says so if it does not.
+    /// For a query that release 0.1 lacks. It fails with a clear error on such a coordinator.
     pub async fn ask_newer<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ClientError> {
         client::query_newer(&self.broker, query).await
     }
 
     /// Takes every step of a control, with a progress bar if there are several.
-    pub async fn order(&self, command: Command, flags: &ControlFlags) -> Result<Reply> {
+    pub async fn control(&self, command: Command, flags: &ControlFlags) -> Result<Reply> {
         Ok(controls::run(&self.broker, command, &flags.author(), output::steps()).await?)
     }
 }

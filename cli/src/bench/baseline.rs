@@ -23,8 +23,9 @@ use tokio::{net::TcpStream, process::Command, sync::mpsc, task::JoinSet};
 use super::{
     baseline_names::{stream_name, subject},
     load::{self, EventRange},
-    rig::{PATIENCE, Rig},
-    worker::Role,
+    process::TIMEOUT,
+    rig::Rig,
+    roles::Role,
 };
 
 pub const SPAWNS_AT_ONCE: u32 = 32;
@@ -129,7 +130,7 @@ pub async fn relay_latencies(rig: &Rig, count: u64, pause: Duration) -> Result<V
         tokio::time::sleep(pause).await;
         let start = Instant::now();
         let delivery = async {
-            let message = tokio::time::timeout(PATIENCE, messages.try_next())
+            let message = tokio::time::timeout(TIMEOUT, messages.try_next())
                 .await??
                 .context("no delivery")?;
             latencies.push(start.elapsed());

@@ -13,10 +13,11 @@ use super::{
     github::{self, Push},
     growth, ids,
     load::{self, EventRange},
+    process::CLOCK_TICK,
     python,
     report::Row,
-    rig::{CLOCK_TICK, Rig},
-    worker::{Role, SLOW_ACTION},
+    rig::Rig,
+    roles::{Role, SLOW_ACTION},
     workload::{NOTHING, PROBE, probe, publish, publish_bundles, publish_pushes, routes},
 };
 use crate::services::CONCURRENCY;
@@ -269,12 +270,8 @@ impl Case {
             None if self == Self::Bundles => publish_bundles(&broker, events).await,
             None => publish(&broker, events).await,
         };
-        let start_executors = async |rig: &mut Rig| {
-            for _ in 0..load.executors {
-                rig.start(Role::Executor { concurrency: load.concurrency }).await?;
-            }
-            anyhow::Ok(())
-        };
+        let start_executors =
+            async |rig: &mut Rig| rig.start_executors(load.executors, load.concurrency).await;
         if !load.backlog {
             start_executors(rig).await?;
         }
@@ -311,7 +308,7 @@ impl Case {
                     .await
                     .is_ok_and(|info| info.state.messages > 0)
                 {
-                    ensure!(start.elapsed() < super::rig::PATIENCE, "the ingest stores nothing");
+                    ensure!(start.elapsed() < super::process::TIMEOUT, "the ingest stores nothing");
                     tokio::time::sleep(IDLE).await;
                 }
             }
@@ -348,9 +345,7 @@ async fn latency(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     rig.reset().await?;
     rig.configure(PROBE)?;
     rig.start(Role::Coordinator).await?;
-    for _ in 0..load.executors {
-        rig.start(Role::Executor { concurrency: load.concurrency }).await?;
-    }
+    rig.start_executors(load.executors, load.concurrency).await?;
     let mut own = Vec::new();
     for _ in 0..count {
         tokio::time::sleep(IDLE).await;

@@ -8,7 +8,7 @@ use keylane_service::broker::{Broker, Reader};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{load::EventRange, rig::PATIENCE};
+use super::{load::EventRange, process::TIMEOUT};
 
 #[derive(Deserialize)]
 struct OutcomeLine<'a> {
@@ -59,10 +59,7 @@ impl History {
                 }
                 progressed = Instant::now();
             }
-            ensure!(
-                progressed.elapsed() < PATIENCE,
-                "only {seen} of {count} events got an outcome"
-            );
+            ensure!(progressed.elapsed() < TIMEOUT, "only {seen} of {count} events got an outcome");
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::{
     load::{self, EventRange},
     report::{Row, median},
     rig::Rig,
-    worker::Role,
+    roles::Role,
     workload::{self, NOTHING, PROBE},
 };
 
@@ -34,7 +34,10 @@ pub async fn tenants(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
         let (mut history, before) = (History::follow(&rig.broker).await?, rig.cpu());
         workload::publish(&rig.broker, &events).await?;
         workload::admitted(rig, count).await?;
-        tokio::try_join!(start_executors(rig, load, load.concurrency), history.expect(&events))?;
+        tokio::try_join!(
+            rig.start_executors(load.executors, load.concurrency),
+            history.expect(&events)
+        )?;
         micros_each(rig, before, count)
     };
     let few = cost(load.events(FEW)).await?;
@@ -55,7 +58,7 @@ pub async fn limits(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
         [MANY, FEW, MANY_ROUTES, FEW_ROUTES].map(|usual| load.events(usual));
     let mut cost = async |config: &str, held: u64, routes: u64| {
         start_coordinator(rig, &format!("{config}[routes.r0]\n{NOTHING}")).await?;
-        start_executors(rig, load, load.concurrency).await?;
+        rig.start_executors(load.executors, load.concurrency).await?;
         let mut history = History::follow(&rig.broker).await?;
         // Of each key's two events the first runs, and the second waits.
         let subject =
@@ -89,7 +92,7 @@ pub async fn flood(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     let config =
         format!("[routes.r0]\ntenant = 'large'\nhandler = 'slow'\n{PROBE}\ntenant = 'small'");
     start_coordinator(rig, &config).await?;
-    start_executors(rig, load, FLOOD_CONCURRENCY).await?;
+    rig.start_executors(load.executors, FLOOD_CONCURRENCY).await?;
     let idle = median_wait(rig).await?;
     let count = load.events(50_000);
     workload::publish(&rig.broker, &EventRange { ids: 0..count, keys: count, routes: 1 }).await?;
@@ -111,13 +114,6 @@ async fn start_coordinator(rig: &mut Rig, config: &str) -> Result<()> {
     rig.reset().await?;
     rig.configure(config)?;
     rig.start(Role::Coordinator).await.map(drop)
-}
-
-async fn start_executors(rig: &mut Rig, load: &Load, concurrency: u32) -> Result<()> {
-    for _ in 0..load.executors {
-        rig.start(Role::Executor { concurrency }).await?;
-    }
-    Ok(())
 }
 
 fn micros_each(rig: &Rig, before: Option<Duration>, events: u64) -> Result<f64> {

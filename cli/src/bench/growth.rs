@@ -11,7 +11,7 @@ use super::{
     load::EventRange,
     report::Row,
     rig::Rig,
-    worker::Role,
+    roles::Role,
     workload,
     workload::{NOTHING, PROBE},
 };
@@ -42,8 +42,8 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     workload::probe(rig).await?;
     let memory = settled_memory(rig).await?;
     let mut rows = Vec::new();
-    for ((name, _), worker) in services.iter().zip(&rig.workers) {
-        rows.push(Row::new(format!("Idle {name}"), "MiB", worker.memory()? / MIB));
+    for ((name, _), process) in services.iter().zip(&rig.processes) {
+        rows.push(Row::new(format!("Idle {name}"), "MiB", process.memory()? / MIB));
     }
 
     let events = EventRange { ids: 0..load.events(100_000), keys: load.keys.into(), routes: 1 };
@@ -56,20 +56,20 @@ pub async fn state(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     rig.start(Role::Coordinator).await?;
     rows.push(Row::new("Cold start, until standing by", "s", start.elapsed().as_secs_f64()));
     let start = Instant::now();
-    rig.workers[0].kill().await?;
+    rig.processes[0].kill().await?;
     workload::probe(rig).await?;
     rows.push(Row::new("Crash to next action (takeover = 3s)", "s", start.elapsed().as_secs_f64()));
     Ok(rows)
 }
 
 pub fn longest_stall(rig: &mut Rig) -> Option<Row> {
-    let stalls = rig.workers[0].log().into_iter().filter_map(|line| line["stall_ms"].as_f64());
+    let stalls = rig.processes[0].log().into_iter().filter_map(|line| line["stall_ms"].as_f64());
     stalls.reduce(f64::max).map(|stall| Row::new("Longest stall for a snapshot", "ms", stall))
 }
 
 pub async fn settled_memory(rig: &Rig) -> Result<f64> {
     tokio::time::sleep(SETTLE).await;
-    rig.workers[0].memory()
+    rig.processes[0].memory()
 }
 
 /// The dedupe window and the history are each a fifth of the run.
@@ -81,9 +81,7 @@ pub async fn steady(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
         workload::routes(&events, NOTHING)
     ))?;
     rig.start(Role::Coordinator).await?;
-    for _ in 0..load.executors {
-        rig.start(Role::Executor { concurrency: load.concurrency }).await?;
-    }
+    rig.start_executors(load.executors, load.concurrency).await?;
     let (mut history, mut rows) = (History::follow(&rig.broker).await?, Vec::new());
     let (start, mut tenths) = (Instant::now(), tokio::time::interval(Duration::from_millis(100)));
     for sample in 1..=STEADY_SAMPLES {
@@ -97,7 +95,7 @@ pub async fn steady(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
         for asset in Asset::ALL {
             disk += rig.broker.stream_info(&rig.broker.subjects().stream(asset)).await?.state.bytes;
         }
-        let memory = rig.workers.iter().map(|worker| worker.memory()).sum::<Result<f64>>()?;
+        let memory = rig.processes.iter().map(|process| process.memory()).sum::<Result<f64>>()?;
         let at = format!("after {} s and {} events", until.as_secs(), events.ids.end);
         rows.extend([
             Row::new(format!("Memory {at}"), "MiB", memory / MIB),

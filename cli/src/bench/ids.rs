@@ -14,7 +14,7 @@ use super::{
     load::{self, EventRange},
     report::{Row, median},
     rig::Rig,
-    worker::Role,
+    roles::Role,
     workload::{self, NOTHING, PROBE},
 };
 
@@ -35,9 +35,7 @@ pub async fn many(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     let mut events = EventRange { ids: 0..0, keys: load.keys.into(), routes: 1 };
     rig.configure(&format!("{IDS_ROUTE}{PROBE}{}", workload::routes(&events, NOTHING)))?;
     rig.start(Role::Coordinator).await?;
-    for _ in 0..load.executors {
-        rig.start(Role::Executor { concurrency: load.concurrency }).await?;
-    }
+    rig.start_executors(load.executors, load.concurrency).await?;
     let snapshots = rig.broker.subjects().stream(Asset::Objects(ObjectStore::Snapshots));
     raise_cap(&rig.broker, &snapshots, ids * CAP_PER_ID).await?;
     let run = load.events(100_000).min(100_000);
@@ -68,10 +66,10 @@ pub async fn many(rig: &mut Rig, load: &Load) -> Result<Vec<Row>> {
     // The standby loads its filters meanwhile.
     settled_memory(rig).await?;
     let began = Instant::now();
-    rig.workers.remove(0).kill().await?;
+    rig.processes.remove(0).kill().await?;
     workload::probe(rig).await?;
     rows.push(Row::new("Crash to next action (takeover = 3s)", "s", began.elapsed().as_secs_f64()));
-    rig.workers.pop().expect("the standby came last").kill().await?;
+    rig.processes.pop().expect("the standby came last").kill().await?;
     let began = Instant::now();
     rig.start(Role::Coordinator).await?;
     workload::probe(rig).await?;

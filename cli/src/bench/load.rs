@@ -12,7 +12,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::rig::PATIENCE;
+use super::process::TIMEOUT;
 
 const BODY_BYTES: usize = 256;
 const ACKS_IN_FLIGHT: u64 = 1000;
@@ -82,7 +82,7 @@ pub async fn publish_all(broker: &Broker, messages: impl Iterator<Item = Message
             }
             Ok(())
         };
-        tokio::time::timeout(PATIENCE, all).await.context("the broker stopped acking")?
+        tokio::time::timeout(TIMEOUT, all).await.context("the broker stopped acking")?
     };
     for (subject, headers, body) in messages {
         if unacked == ACKS_IN_FLIGHT {

@@ -10,10 +10,11 @@ mod github;
 mod growth;
 mod ids;
 mod load;
+mod process;
 mod python;
 mod report;
 mod rig;
-mod worker;
+mod roles;
 mod workload;
 
 use anyhow::{Result, bail};
@@ -21,7 +22,7 @@ use cases::Case;
 use flags::Load;
 use report::Row;
 use rig::Rig;
-pub use worker::{WorkerArgs, work};
+pub use roles::{WorkerArgs, work};
 
 use crate::{
     args::{Format, Global},

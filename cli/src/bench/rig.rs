@@ -1,6 +1,6 @@
 //! The broker and processes of one case, and removing them afterwards.
 
-use std::{ffi::OsString, net::SocketAddr, path::Path, process::Stdio, time::Duration};
+use std::{ffi::OsString, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use keylane_config::{Config, Secret};
@@ -10,25 +10,17 @@ use keylane_service::{
 };
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-    sync::mpsc,
-};
+use tokio::process::Command;
 
-use super::{baseline_names, worker::Role};
+use super::{baseline_names, process::RoleProcess, roles::Role};
 use crate::{args::Global, pipeline, services::NatsServer};
-
-pub const PATIENCE: Duration = Duration::from_secs(60);
-/// The unit in which Linux reports CPU time.
-pub const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 pub struct Rig {
     pub broker: Broker,
-    pub workers: Vec<Worker>,
+    pub processes: Vec<RoleProcess>,
     config: Config,
     server: Option<NatsServer>,
-    /// How a worker finds the broker. The URL goes in a variable, since it may hold a password.
+    /// How a process finds the broker. The URL goes in a variable, since it may hold a password.
     variables: Vec<(&'static str, OsString)>,
     folder: TempDir,
 }
@@ -55,7 +47,7 @@ impl Rig {
             ]);
         }
         let broker = Broker::connect(&config, "bench").await?;
-        let rig = Self { broker, workers: Vec::new(), config, server, variables, folder };
+        let rig = Self { broker, processes: Vec::new(), config, server, variables, folder };
         rig.configure("")?;
         Ok(rig)
     }
@@ -68,7 +60,7 @@ impl Rig {
         self.config.nats.replicas.unwrap_or(1)
     }
 
-    /// Writes the config for workers that start after this call.
+    /// Writes the config for processes that start after this call.
     pub fn configure(&self, toml: &str) -> Result<()> {
         Ok(std::fs::write(
             self.folder().join("bench.toml"),
@@ -76,8 +68,8 @@ impl Rig {
         )?)
     }
 
-    /// Starts a worker, and returns once it is ready.
-    pub async fn start(&mut self, role: Role) -> Result<&mut Worker> {
+    /// Starts a process, and returns once it is ready.
+    pub async fn start(&mut self, role: Role) -> Result<&mut RoleProcess> {
         let (arguments, ready): (_, &[_]) = match role {
             Role::Ingest => ("ingest".into(), &["listening"]),
             Role::BareIngest => ("bare-ingest".into(), &["listening"]),
@@ -87,7 +79,7 @@ impl Rig {
                 (format!("executor {concurrency}"), &["holding slot"])
             }
         };
-        let mut child = Command::new(std::env::current_exe()?)
+        let child = Command::new(std::env::current_exe()?)
             .arg("bench-worker")
             .arg(self.folder().join("bench.toml"))
             .args(arguments.split(' '))
@@ -97,33 +89,31 @@ impl Rig {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let mut lines = BufReader::new(child.stderr.take().context("no stderr")?).lines();
-        let (sender, log) = mpsc::channel(4096);
-        tokio::spawn(async move {
-            while let Ok(Some(line)) = lines.next_line().await {
-                // Drop the line if the queue is full, so that logging never blocks a worker.
-                let _ = sender.try_send(line);
-            }
-        });
-        let mut worker = Worker { role, child, log, ready: Value::Null };
-        worker.ready = worker.logged(ready).await?;
-        self.workers.push(worker);
-        Ok(self.workers.last_mut().expect("just pushed"))
+        let process = RoleProcess::when_ready(role, child, ready).await?;
+        self.processes.push(process);
+        Ok(self.processes.last_mut().expect("just pushed"))
     }
 
-    /// The CPU time that Keylane's own workers have used so far, if the system reports it.
+    pub async fn start_executors(&mut self, count: u32, concurrency: u32) -> Result<()> {
+        for _ in 0..count {
+            self.start(Role::Executor { concurrency }).await?;
+        }
+        Ok(())
+    }
+
+    /// The CPU time that Keylane's own processes have used so far, if the system reports it.
     pub fn cpu(&self) -> Option<Duration> {
         self.cpu_of(|role| role != Role::Target)
     }
 
     pub fn cpu_of(&self, which: impl Fn(Role) -> bool) -> Option<Duration> {
-        self.workers.iter().filter(|worker| which(worker.role)).map(Worker::cpu).sum()
+        self.processes.iter().filter(|process| which(process.role)).map(RoleProcess::cpu).sum()
     }
 
-    /// Ends the workers and removes every stream.
+    /// Ends the processes and removes every stream.
     pub async fn reset(&mut self) -> Result<()> {
-        for mut worker in self.workers.drain(..) {
-            worker.kill().await?;
+        for mut process in self.processes.drain(..) {
+            process.kill().await?;
         }
         self.broker.destroy().await?;
         match self
@@ -139,7 +129,7 @@ impl Rig {
         }
     }
 
-    /// Sets the broker's URL for workers that start after this call, and returns the previous one.
+    /// Sets the broker's URL for processes that start after this call, and returns the previous one.
     pub fn swap_url(&mut self, url: OsString) -> OsString {
         let own = self.variables.iter_mut().find(|(name, _)| *name == "NATS_URL");
         own.map(|(_, old)| std::mem::replace(old, url)).unwrap_or_default()
@@ -151,69 +141,5 @@ impl Rig {
             server.stop().await;
         }
         removed.with_context(|| format!("cannot remove the streams named {}_*", self.config.name))
-    }
-}
-
-pub struct Worker {
-    pub role: Role,
-    child: Child,
-    log: mpsc::Receiver<String>,
-    /// The log line with which it became ready.
-    ready: Value,
-}
-
-impl Worker {
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.ready["addr"].as_str().context("it does not listen")?.parse()?)
-    }
-
-    /// The next log line with one of these messages.
-    pub async fn logged(&mut self, messages: &[&str]) -> Result<Value> {
-        let mut last = String::new();
-        loop {
-            let line = tokio::time::timeout(PATIENCE, self.log.recv()).await.ok().flatten();
-            last = line.with_context(|| {
-                format!("a service never said {:?}; it last said: {last}", messages[0])
-            })?;
-            let line: Value = serde_json::from_str(&last).unwrap_or_default();
-            if messages.iter().any(|message| line["message"] == *message) {
-                return Ok(line);
-            }
-        }
-    }
-
-    /// The log lines not yet read.
-    pub fn log(&mut self) -> Vec<Value> {
-        std::iter::from_fn(|| self.log.try_recv().ok())
-            .filter_map(|line| serde_json::from_str(&line).ok())
-            .collect()
-    }
-
-    pub async fn kill(&mut self) -> Result<()> {
-        Ok(self.child.kill().await?)
-    }
-
-    fn proc(&self, file: &str) -> Option<String> {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.child.id()?)).ok()
-    }
-
-    fn cpu(&self) -> Option<Duration> {
-        let stat = self.proc("stat")?;
-        let ticks = stat.rsplit(") ").next()?.split(' ').skip(11).take(2);
-        Some(CLOCK_TICK * ticks.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
-    }
-
-    /// Resident bytes.
-    pub fn memory(&self) -> Result<f64> {
-        let kib = || {
-            self.proc("status")?
-                .split("VmRSS:")
-                .nth(1)?
-                .split_whitespace()
-                .next()?
-                .parse::<f64>()
-                .ok()
-        };
-        Ok(kib().context("memory can be measured only on Linux")? * 1024.0)
     }
 }

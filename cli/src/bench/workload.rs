@@ -16,8 +16,9 @@ use keylane_service::{
 use super::{
     github::Push,
     load::{self, EventRange},
-    rig::{PATIENCE, Rig},
-    worker::Role,
+    process::TIMEOUT,
+    rig::Rig,
+    roles::Role,
 };
 
 pub const NOTHING: &str = r#"handler = "nothing""#;
@@ -69,7 +70,7 @@ pub async fn probe(rig: &mut Rig) -> Result<Duration> {
     let (subject, sent) = (rig.broker.subjects().direct("probe"), wall_clock());
     rig.broker.store(&subject, load::body(""), Expect::Anything).await?;
     let executors =
-        rig.workers.iter_mut().filter(|worker| matches!(worker.role, Role::Executor { .. }));
+        rig.processes.iter_mut().filter(|process| matches!(process.role, Role::Executor { .. }));
     let started =
         futures_util::future::select_all(executors.map(|it| Box::pin(it.logged(&["started"]))))
             .await
@@ -87,7 +88,7 @@ pub async fn admitted(rig: &Rig, count: u64) -> Result<()> {
         if counts.sum::<u64>() >= count {
             return Ok(());
         }
-        ensure!(start.elapsed() < 5 * PATIENCE, "the events were not all admitted");
+        ensure!(start.elapsed() < 5 * TIMEOUT, "the events were not all admitted");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

@@ -21,7 +21,8 @@ use crate::{
 pub enum ControlCommand {
     /// Start nothing more for a key or a route; what runs goes on
     ///
-    /// A prefix or a tenant can be paused too, and so can what several of these have in common.
+    /// A prefix or a tenant can be paused too, and flags can be combined to pause only events that
+    /// match all of them.
     Pause {
         #[command(flatten)]
         target: TargetArgs,
@@ -29,7 +30,7 @@ pub enum ControlCommand {
         #[arg(long = "for", value_name = "DURATION", value_parser = args::duration)]
         length: Option<Duration>,
     },
-    /// Undo a pause; with --prefix, also the pauses of keys that start so
+    /// Undo a pause; with --prefix, also the pauses of keys with that prefix
     Resume(TargetArgs),
     /// Skip unfinished events, and stop their actions if those run
     Cancel {
@@ -41,11 +42,11 @@ pub enum ControlCommand {
         #[command(flatten)]
         flags: ControlFlags,
     },
-    /// Let an event start that awaits approval
+    /// Approve an event that awaits approval, so that it can start
     Approve(DecideArgs),
     /// Skip an event that awaits approval
     Reject(DecideArgs),
-    /// Try events again now that are in backoff or block their key
+    /// Retry at once the events that are in backoff or block their key
     Retry(TargetArgs),
     /// Clear a key's version and previous value, so that its next event runs
     #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -174,7 +175,7 @@ pub async fn run(global: &Global, control: ControlCommand) -> Result<()> {
             (Command::Unlock { key, settlement }, flags)
         }
     };
-    report(&Pipeline::connect(global).await?.order(command, &flags).await?, flags.format)
+    report(&Pipeline::connect(global).await?.control(command, &flags).await?, flags.format)
 }
 
 /// Prints what a command did. One that was refused, or found nothing to act on, fails.

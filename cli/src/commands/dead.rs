@@ -38,7 +38,7 @@ pub enum Command {
     /// newer event of its key has come since.
     Replay {
         #[command(flatten)]
-        selection: Selection,
+        selection: ActArgs,
         /// Also run letters that a newer event has overtaken
         #[arg(long)]
         force: bool,
@@ -47,7 +47,7 @@ pub enum Command {
         dry_run: bool,
     },
     /// Delete dead letters
-    Drop(Selection),
+    Drop(ActArgs),
 }
 
 #[derive(Args)]
@@ -63,7 +63,7 @@ pub struct Filter {
 }
 
 #[derive(Args)]
-pub struct Selection {
+pub struct ActArgs {
     #[command(flatten)]
     filter: Filter,
     /// Every dead letter; needed if nothing else picks some
@@ -135,7 +135,7 @@ async fn list(
     }
 }
 
-impl Selection {
+impl ActArgs {
     fn filter(self) -> Result<DeadFilter> {
         let filter = DeadFilter::from(self.filter);
         if filter == DeadFilter::default() && !self.all {
@@ -148,5 +148,5 @@ impl Selection {
 }
 
 async fn act(global: &Global, command: wire::Command, flags: &ControlFlags) -> Result<Reply> {
-    Pipeline::connect(global).await?.order(command, flags).await
+    Pipeline::connect(global).await?.control(command, flags).await
 }

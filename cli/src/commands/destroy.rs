@@ -38,7 +38,7 @@ pub async fn run(global: &Global, args: Args) -> Result<()> {
         let server = broker.client().nats().server_info();
         output::note(format!(
             "This removes the pipeline {name} from the broker at {}:{} for good: waiting events, \
-             dead letters, history, logs and groups' state. To go on, type its name:",
+             dead letters, history, logs, kept events and groups' state. To go on, type its name:",
             server.host, server.port
         ));
         let mut answer = String::new();

@@ -18,7 +18,7 @@ pub struct KeysArgs {
     /// Only keys that start with this
     #[arg(value_parser = args::key)]
     prefix: Option<Text>,
-    /// Start behind this key
+    /// List only keys that sort after this one
     #[arg(long, value_name = "KEY", value_parser = args::key)]
     after: Option<Text>,
     #[command(flatten)]

@@ -53,7 +53,7 @@ pub async fn run(global: &Global, Args { name, format, command }: Args) -> Resul
     }
     let pipeline = Pipeline::connect(global).await?;
     if let Some(Command::Reset { name, flags }) = command {
-        let reply = pipeline.order(wire::Command::ResetLimit { name }, &flags).await?;
+        let reply = pipeline.control(wire::Command::ResetLimit { name }, &flags).await?;
         return controls::report(&reply, Format { json: format.json || flags.format.json });
     }
     let limits: Vec<LimitView> = pipeline.ask_newer(&Query::Limits { name: name.clone() }).await?;

@@ -71,7 +71,7 @@ pub async fn run(global: &Global, Args { id, format }: Args) -> Result<()> {
     Ok(())
 }
 
-/// The one recent id that starts so.
+/// The one recent id with this prefix.
 async fn complete(pipeline: &Pipeline, start: &Text) -> Result<Option<Text>> {
     let prefix: Text = start.trim_end_matches('…').into();
     if prefix.len() < SHORTEST_START {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use keylane_model::{Outcome, Text, subjects::Asset, view::Query};
 use keylane_service::{
-    broker::{Broker, BrokerError, Lookup, Reader, StoredMessage, code},
+    broker::{Broker, Lookup, Reader, StoredMessage, code},
     client,
     client::ClientError,
 };
@@ -21,10 +21,10 @@ const LOOK_BACK: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this route's
+    /// Only events of this route
     #[arg(long, value_parser = args::key)]
     route: Option<Text>,
-    /// Only this key's
+    /// Only events of this key
     #[arg(long, value_parser = args::key)]
     key: Option<Text>,
     /// Only those that ended this way
@@ -91,7 +91,7 @@ pub async fn run(global: &Global, args: Args) -> Result<()> {
                     next = message.seq + 1;
                 }
             }
-            Err(error @ (BrokerError::Denied(_) | BrokerError::Unusable(_))) => bail!(error),
+            Err(error) if error.is_fatal() => bail!(error),
             Err(error) => {
                 if !std::mem::replace(&mut interrupted, true) {
                     output::note(format!("Waiting for the broker: {error}."));

@@ -7,7 +7,7 @@ use keylane_model::{
     Outcome, OutcomeKind, Time, text,
     view::{EventView, Obstacle, PauseView},
 };
-use keylane_service::{clock::wall_clock, logs::spans};
+use keylane_service::{clock::wall_clock, logs::plain};
 
 use super::terminal::{Tone, field, toned};
 
@@ -60,7 +60,7 @@ pub fn gist(text: &str) -> String {
 
 /// An error, with the last line that its action printed.
 pub fn with_last_line(error: &str, output: Option<&str>) -> String {
-    let plain = String::from_iter(spans(output.unwrap_or_default()).into_iter().map(|it| it.text));
+    let plain = plain(output.unwrap_or_default());
     let mut lines = plain.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     match lines.next_back().filter(|line| !error.contains(line)) {
         Some(line) if !error.is_empty() => format!("{error}: {}", gist(line)),

@@ -2,10 +2,11 @@
 
 pub mod describe;
 mod listing;
+mod progress;
 mod terminal;
 
 pub use listing::{PagedList, table};
+pub use progress::{progress, steps};
 pub use terminal::{
-    Tone, error, field, json, json_line, line, note, progress, quote, quote_output, raw, steps,
-    styled, toned,
+    Tone, error, field, json, json_line, line, note, quote, quote_output, raw, styled, toned,
 };

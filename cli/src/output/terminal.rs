@@ -3,13 +3,10 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
-    time::Duration,
 };
 
-use indicatif::{ProgressBar, ProgressStyle};
 use keylane_model::text::{printable, printable_json};
 use keylane_service::{
-    controls::Progress,
     logs::{Span, Style, spans},
     process::write_stderr,
 };
@@ -131,31 +128,4 @@ pub fn error(text: &str) {
     let lines: Vec<_> = text.lines().map(printable).collect();
     let label = paint("error:", Tone::Bad, &io::stderr());
     write_stderr(format!("{label} {}\n", lines.join("\n")).into());
-}
-
-/// A bar, or a spinner where the total is unknown. It shows only on a terminal.
-pub fn progress(total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{bar:30} {percent:>3}%  {msg}"),
-        None => (ProgressBar::no_length(), "{spinner} {msg}"),
-    };
-    bar.set_style(ProgressStyle::with_template(template).expect("the template is fixed"));
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(100));
-    }
-    bar.with_finish(indicatif::ProgressFinish::AndClear)
-}
-
-/// Shows a control's progress from the first call on, until it is dropped.
-pub fn steps() -> impl FnMut(Progress) {
-    let mut shown: Option<ProgressBar> = None;
-    move |Progress { done, total }| {
-        shown.take_if(|bar| bar.length().is_some() != total.is_some());
-        let bar = shown.get_or_insert_with(|| progress(total));
-        total.into_iter().for_each(|total| bar.set_length(total));
-        bar.set_position(done);
-        bar.set_message(
-            total.map_or(format!("{done} so far"), |total| format!("{done} of {total}")),
-        );
-    }
 }

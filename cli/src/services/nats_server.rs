@@ -23,8 +23,8 @@ use tokio_util::sync::CancellationToken;
 /// process dies. The script closes its own stderr, so that pipe ends exactly when the server exits.
 const SUPERVISOR: &str = r#""$@" </dev/null & exec 2>&-; read -r _; kill $!; wait"#;
 const PATIENCE: Duration = Duration::from_secs(10);
-const ROOM: &str = "max_file_store: ";
-/// Holds a pipeline's default caps.
+const STORE_LIMIT_KEY: &str = "max_file_store: ";
+/// Enough for the default caps of a pipeline's streams.
 const DEFAULT_CAPS: u64 = 10 << 30;
 
 pub struct NatsServer {
@@ -45,7 +45,7 @@ impl NatsServer {
         let settings = data.join("nats-server.conf");
         let interval = if sync { "always" } else { "\"2m\"" };
         let room = room(data, &std::fs::read_to_string(&settings).unwrap_or_default())?;
-        let text = format!("jetstream {{ sync_interval: {interval}, {ROOM}{room} }}\n");
+        let text = format!("jetstream {{ sync_interval: {interval}, {STORE_LIMIT_KEY}{room} }}\n");
         std::fs::write(&settings, text)
             .with_context(|| format!("cannot write {}", settings.display()))?;
         let port = if addr.port() == 0 { -1 } else { i32::from(addr.port()) };
@@ -110,7 +110,8 @@ impl NatsServer {
 fn room(data: &Path, last: &str) -> Result<u64> {
     let disk = rustix::fs::statvfs(data)
         .with_context(|| format!("cannot tell the free space in {}", data.display()))?;
-    let stated = last.split_once(ROOM).and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    let stated =
+        last.split_once(STORE_LIMIT_KEY).and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
     // Release 0.1 stated none.
     let before = stated.unwrap_or(if last.is_empty() { 0 } else { DEFAULT_CAPS });
     Ok(before.max(disk.f_bavail.saturating_mul(disk.f_frsize) / 4 * 3))

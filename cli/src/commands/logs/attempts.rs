@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::flags::Args;
 use crate::pipeline::Pipeline;
 
-pub(super) struct Known {
+pub(super) struct KnownAttempt {
     pub route: Text,
     pub key: Text,
     pub attempt: u32,
@@ -27,7 +27,7 @@ pub(super) struct Known {
 #[derive(Default)]
 pub(super) struct Attempts {
     /// The latest first. Of a key, only those of its unfinished events.
-    pub all: Vec<Known>,
+    pub all: Vec<KnownAttempt>,
     /// Whether the id is known at all.
     pub is_known: bool,
     /// Whether an event waits or runs.
@@ -75,12 +75,12 @@ impl Attempts {
             earlier.into_iter().map(|it| (it.attempt, it.fence, Some(it.ended), it.output));
         for (attempt, fence, ended, output) in earlier.chain(last) {
             let (route, key) = (route.clone(), key.clone());
-            self.all.push(Known { route, key, attempt, fence, ended, output });
+            self.all.push(KnownAttempt { route, key, attempt, fence, ended, output });
         }
     }
 
     /// The latest attempt of each route, the latest first.
-    pub fn latest_by_route(&self) -> Vec<&Known> {
+    pub fn latest_by_route(&self) -> Vec<&KnownAttempt> {
         let mut routes = BTreeSet::new();
         self.all.iter().filter(|known| routes.insert(&known.route)).collect()
     }

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 pub use self::flags::Args;
 use self::{
-    attempts::{Attempts, Known},
+    attempts::{Attempts, KnownAttempt},
     print::Printer,
 };
 use crate::{args::Global, output, pipeline::Pipeline};
@@ -29,7 +29,7 @@ const LAG: Duration = Duration::from_secs(2);
 /// How many logs are remembered as printed.
 const REMEMBERED: usize = 10_000;
 
-struct Session {
+struct LogReader {
     pipeline: Pipeline,
     store: LogStore,
     args: Args,
@@ -37,17 +37,17 @@ struct Session {
 
 pub async fn run(global: &Global, args: Args) -> Result<()> {
     let pipeline = Pipeline::connect(global).await?;
-    let session = Session { store: LogStore::new(&pipeline.broker), pipeline, args };
-    let position = session.store.position().await?;
-    let Some(first) = session.first_log().await? else { return Ok(()) };
-    session.print(&first).await?;
-    if session.args.follow && session.args.attempt.is_none() {
-        session.print_later(first, position).await?;
+    let reader = LogReader { store: LogStore::new(&pipeline.broker), pipeline, args };
+    let position = reader.store.position().await?;
+    let Some(first) = reader.first_log().await? else { return Ok(()) };
+    reader.print(&first).await?;
+    if reader.args.follow && reader.args.attempt.is_none() {
+        reader.print_later(first, position).await?;
     }
     Ok(())
 }
 
-impl Session {
+impl LogReader {
     /// `None` if the attempt has no log, which has then been explained.
     async fn first_log(&self) -> Result<Option<LogInfo>> {
         let (Self { args, store, .. }, began) = (self, Instant::now());
@@ -58,19 +58,21 @@ impl Session {
                 // By key and fence, every event of a batch or a split finds its log.
                 let (key, fence) = (Some(known.key.clone()), Some(known.fence));
                 let filter = LogFilter { key, fence, ..LogFilter::default() };
-                if let Some(log) = self.patiently(async || store.latest(&filter).await).await? {
+                if let Some(log) =
+                    self.through_outages(async || store.latest(&filter).await).await?
+                {
                     note_others(&log, &latest);
                     return Ok(Some(log));
                 }
             }
             if latest.is_empty()
                 && let Some(log) =
-                    self.patiently(async || store.latest(&args.filter()).await).await?
+                    self.through_outages(async || store.latest(&args.filter()).await).await?
             {
                 return Ok(Some(log));
             }
             let has_just_ended =
-                |known: &&Known| known.ended.is_some_and(|at| wall_clock().since(at) < LAG);
+                |known: &&KnownAttempt| known.ended.is_some_and(|at| wall_clock().since(at) < LAG);
             let may_lag = args.follow || latest.iter().any(has_just_ended);
             if !(args.follow && attempts.is_unfinished || may_lag && began.elapsed() < LAG) {
                 return self.explain_absence(&attempts, latest.first().copied()).map(|()| None);
@@ -79,8 +81,8 @@ impl Session {
         }
     }
 
-    fn explain_absence(&self, attempts: &Attempts, latest: Option<&Known>) -> Result<()> {
-        let Some(Known { attempt, route, ended, output, .. }) = latest else {
+    fn explain_absence(&self, attempts: &Attempts, latest: Option<&KnownAttempt>) -> Result<()> {
+        let Some(KnownAttempt { attempt, route, ended, output, .. }) = latest else {
             match (&self.args.id, &self.args.key) {
                 _ if attempts.is_unfinished => bail!("there is no such log yet; -f waits for one"),
                 (Some(id), _) if attempts.is_known => {
@@ -110,8 +112,9 @@ impl Session {
         let mut printer = Printer::begin(log, self.args.format);
         let (mut cursor, mut alive) = (Cursor::default(), Instant::now());
         loop {
-            let excerpt =
-                self.patiently(async || self.store.read_from(&log.name, cursor).await).await?;
+            let excerpt = self
+                .through_outages(async || self.store.read_from(&log.name, cursor).await)
+                .await?;
             printer.print(&excerpt)?;
             if std::mem::replace(&mut cursor, excerpt.next) != excerpt.next {
                 alive = Instant::now();
@@ -155,7 +158,7 @@ impl Session {
         let (mut printed, mut is_last_look) = (VecDeque::from([first.name]), false);
         loop {
             let next = async || self.store.begun_after(&filter, &mut position).await;
-            match self.patiently(next).await? {
+            match self.through_outages(next).await? {
                 Some(log) if printed.contains(&log.name) => {}
                 Some(log) => {
                     self.print(&log).await?;
@@ -173,7 +176,7 @@ impl Session {
     }
 
     /// A command that follows waits out an outage of the broker.
-    async fn patiently<T>(
+    async fn through_outages<T>(
         &self,
         mut read: impl AsyncFnMut() -> Result<T, LogError>,
     ) -> Result<T, LogError> {
@@ -192,7 +195,7 @@ impl Session {
     }
 }
 
-fn note_others(log: &LogInfo, latest: &[&Known]) {
+fn note_others(log: &LogInfo, latest: &[&KnownAttempt]) {
     let others = latest.iter().map(|known| &*known.route).filter(|route| *route != &*log.route);
     let others = Vec::from_iter(others).join(", ");
     if !others.is_empty() {

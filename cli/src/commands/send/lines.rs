@@ -39,6 +39,8 @@ const READ_AHEAD: usize = 512;
 const ASK_WITHIN: Duration = Duration::from_secs(2);
 /// Lines whose outcomes are awaited: a full batch of the largest size.
 const AWAITED: usize = 10_000;
+/// After a failure, how long each remaining ack is waited for.
+const LAST_ACKS: Duration = Duration::from_secs(2);
 
 /// A line and its number. Numbers start at 1 and count blank lines too.
 type NumberedLine = (u64, Bytes);
@@ -216,8 +218,6 @@ impl LineSender<'_> {
         });
     }
 }
-
-const LAST_ACKS: Duration = Duration::from_secs(2);
 
 /// Passes each line that is not blank to `take`, until it returns false. A line longer than
 /// `longest` is truncated.

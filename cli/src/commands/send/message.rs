@@ -12,7 +12,7 @@ use keylane_model::{
     text,
 };
 use keylane_service::{
-    broker::{BrokerError, code},
+    broker::{BrokerError, code, header_block_bytes},
     client::Waiter,
 };
 
@@ -112,8 +112,7 @@ impl<'a> Publisher<'a> {
             wait.map(|waiter| (header::WAIT.into(), format!("{:016x}", waiter.token()))),
         ];
         let headers = Vec::from_iter(self.headers.iter().cloned().chain(own.into_iter().flatten()));
-        let lines = headers.iter().map(|(name, value)| name.len() + value.len() + ": \r\n".len());
-        let size = "NATS/1.0\r\n\r\n".len() + lines.sum::<usize>() + body.len();
+        let size = header_block_bytes(&headers) + body.len();
         if size > self.max_payload() {
             bail!(
                 "the body is too large for NATS: with its headers it must fit the broker's \

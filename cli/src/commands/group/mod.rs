@@ -1,5 +1,7 @@
 //! `group`: shows a group, changes its desired state, and waits for it to settle.
 
+mod describe;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -7,19 +9,18 @@ use clap::{Args, Subcommand};
 use keylane_model::{
     Text,
     text::printable,
-    view::{GroupView, HealthView, Query, Status},
+    view::{GroupView, Query, Status},
     wire,
     wire::{GroupCommand, Scale},
 };
 use keylane_service::client::ClientError;
 
+pub use self::describe::{concerns, table};
+use self::describe::{halted, health, next_steps, state, summary};
 use super::controls;
 use crate::{
     args::{self, ControlFlags, Format, Global},
-    output::{
-        self, Tone,
-        describe::{count, with_last_line},
-    },
+    output::{self, Tone, describe::with_last_line},
     pipeline::Pipeline,
 };
 
@@ -101,7 +102,7 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
         Command::Replace { target, index } => (target, GroupCommand::Replace(index)),
     };
     let reply = pipeline
-        .order(wire::Command::Group { group: target.name.into(), command }, &target.flags)
+        .control(wire::Command::Group { group: target.name.into(), command }, &target.flags)
         .await?;
     controls::report(&reply, target.flags.format)
 }
@@ -113,77 +114,6 @@ async fn view(pipeline: &Pipeline, name: &str) -> Result<GroupView> {
 
 fn unknown(name: &str) -> anyhow::Error {
     anyhow!("there is no group {name}; `keylane group status` lists them")
-}
-
-/// Why it is halted, if it is.
-fn halted(group: &GroupView) -> Option<String> {
-    Some(with_last_line(group.halted.as_ref()?, group.halted_output.as_deref()))
-}
-
-fn state(group: &GroupView) -> String {
-    match halted(group) {
-        Some(why) => format!("halted: {why}"),
-        None if group.failing > 0 => format!("unhealthy: {} failing", group.failing),
-        None if group.settled && group.rolled_back.is_some() => "rolled back".into(),
-        None if group.rolled_back.is_some() => "rolling back".into(),
-        None if group.settled => "settled".into(),
-        None => "changing".into(),
-    }
-}
-
-/// What an operator should know of it, each to follow "the group NAME".
-pub fn concerns(group: &GroupView) -> impl Iterator<Item = String> {
-    let failing = (group.failing > 0).then(|| {
-        let withheld = group.healing_withheld.as_ref().map(|why| format!(": {why}"));
-        format!("has {}{}", count(group.failing, "failing member"), withheld.unwrap_or_default())
-    });
-    let rolled_back = group.rolled_back.as_ref().map(|why| format!("was rolled back {why}"));
-    [halted(group).map(|why| format!("is halted: {why}")), rolled_back, failing]
-        .into_iter()
-        .flatten()
-}
-
-/// How many members are up, and how many at each version if some are not at the desired one.
-fn up(group: &GroupView) -> (u32, Option<String>) {
-    if group.up.iter().all(|it| it.version == group.version) {
-        return (group.ready, None);
-    }
-    let each =
-        Vec::from_iter(group.up.iter().map(|it| format!("{} at {}", it.members, it.version)));
-    (group.up.iter().map(|it| it.members).sum(), Some(each.join(", ")))
-}
-
-fn health(health: &HealthView) -> String {
-    let mut parts = vec![match health.failures {
-        0 => health.state.clone(),
-        failures => format!("failing ({failures} in a row)"),
-    }];
-    parts.extend(
-        (health.replaced > 0).then(|| format!("replaced {}", count(health.replaced, "time"))),
-    );
-    parts.join(", ") + &health.detail.as_ref().map(|it| format!(": {it}")).unwrap_or_default()
-}
-
-fn summary(group: &GroupView) -> String {
-    let GroupView { name, count, version, .. } = group;
-    match up(group) {
-        (up, None) => format!("{name}: {up} of {count} up at {version}"),
-        (up, Some(each)) => format!("{name}: {up} of {count} up ({each}), wants {version}"),
-    }
-}
-
-fn ways_on(name: &str) -> String {
-    format!("go on with `keylane group replace {name} INDEX`, `deploy` or `rollback`")
-}
-
-pub fn table(groups: &[GroupView]) {
-    let rows = groups.iter().map(|group| {
-        let (up, each) = up(group);
-        let each = each.map(|each| format!(" ({each})")).unwrap_or_default();
-        let up = format!("{up}/{}{each}", group.count);
-        [group.name.to_string(), up, group.version.to_string(), state(group)]
-    });
-    output::table(["GROUP", "UP", "VERSION", "STATE"], rows);
 }
 
 async fn list(pipeline: &Pipeline, format: Format) -> Result<()> {
@@ -208,7 +138,7 @@ async fn show(pipeline: &Pipeline, name: &str, format: Format) -> Result<()> {
         (Tone::Plain, &format!(", {}", state(&group))),
     ]);
     if group.halted.is_some() {
-        output::field("to clear", ways_on(name));
+        output::field("to clear", next_steps(name));
     }
     if let Some(why) = &group.rolled_back {
         output::field("went back", why);
@@ -281,7 +211,7 @@ async fn wait(
     }
     let summary = printable(&summary(&group)).into_owned();
     match &halted(&group) {
-        Some(why) => bail!("{summary}, halted: {}; {}", printable(why), ways_on(&name)),
+        Some(why) => bail!("{summary}, halted: {}; {}", printable(why), next_steps(&name)),
         None if !group.settled => bail!("timed out; {summary}. See `keylane group status {name}`"),
         None if group.rolled_back.is_some() => {
             let why = group.rolled_back.as_deref().unwrap_or_default();
