@@ -63,7 +63,7 @@ tests:
           - exp_labels: {job: keylane, reason: snapshots_full, severity: critical}
             exp_annotations:
               summary: "The coordinator cannot commit (snapshots_full), so nothing starts or ends."
-              description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+              description: "Raise the cap of the stream that is full, or repair the broker. `keylane status` has the details."
       - {alertname: KeylaneCommitStalled, eval_time: 8m, exp_alerts: []}
 
   - name: a stall of the kind intake gives its reason, and ends
@@ -93,7 +93,7 @@ tests:
           - exp_labels: {job: keylane, reason: work_full, severity: critical}
             exp_annotations:
               summary: "Tasks or outcomes cannot be stored (work_full)."
-              description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+              description: "Raise the cap of the stream that is full, or repair the broker. `keylane status` has the details."
       - {alertname: KeylaneOutboxStalled, eval_time: 8m, exp_alerts: []}
 
   - name: a stall of the kind spool gives its reason, and ends

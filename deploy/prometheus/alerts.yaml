@@ -29,7 +29,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The coordinator cannot commit ({{ $labels.reason }}), so nothing starts or ends."
-          description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+          description: "Raise the cap of the stream that is full, or repair the broker. `keylane status` has the details."
       - alert: KeylaneIntakeStalled
         expr: max by (job, namespace, reason) (keylane_stalled{kind="intake"}) == 1
         for: 1m
@@ -43,7 +43,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Tasks or outcomes cannot be stored ({{ $labels.reason }})."
-          description: "Raise the cap of the stream that is full, or mend the broker. `keylane status` has the details."
+          description: "Raise the cap of the stream that is full, or repair the broker. `keylane status` has the details."
       - alert: KeylaneSpoolStalled
         expr: max by (job, namespace, instance, reason) (keylane_stalled{kind="spool"}) == 1
         for: 1m
