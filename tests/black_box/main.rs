@@ -9,6 +9,7 @@ mod cli;
 mod console;
 mod coordinators;
 mod costly;
+mod defaults;
 mod docs;
 mod examples;
 mod executor;

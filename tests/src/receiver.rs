@@ -56,12 +56,7 @@ pub struct Gate(watch::Sender<bool>);
 
 impl Receiver {
     pub async fn start() -> Self {
-        Self::start_on(([127, 0, 0, 1], 0).into()).await
-    }
-
-    /// For callers that cannot reach loopback, such as containers.
-    pub async fn start_on(addr: SocketAddr) -> Self {
-        let listener = TcpListener::bind(addr).await.unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addr = listener.local_addr().unwrap();
         let script = Box::new(|_: &Call| Answer::ok());
         let shared = Arc::new(Mutex::new(Shared { calls: Vec::new(), script, holds: Vec::new() }));

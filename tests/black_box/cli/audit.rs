@@ -75,3 +75,14 @@ async fn reports_say_what_failed_and_what_comes_next() {
     pipeline.run(&["show", "release"]).await.expect(1).says("release-17a").says("release-18b");
     pipeline.run(&["show", "release-17", "--json"]).await.expect(1);
 }
+
+#[tokio::test]
+async fn every_control_takes_a_reason() {
+    let pipeline = Pipeline::without_broker(RECORDED).await;
+    let controls = "pause,resume,cancel,retry,forget,unlock,approve,reject,replay,dead replay,\
+                    dead drop,limits reset,group scale,group deploy,group rollback,group replace";
+    for control in controls.split(',') {
+        let args = Vec::from_iter(control.split(' ').chain(["--help"]));
+        pipeline.run(&args).await.expect(0).says("--reason <TEXT>");
+    }
+}

@@ -15,9 +15,7 @@ async fn a_key_s_history_is_whole_across_segments_and_a_takeover() {
     let pipeline = Pipeline::new(&broker.url(), &format!("{RECORDED}{rules}")).await;
     let (first, _) = tokio::join!(pipeline.coordinator(), pipeline.executor("first"));
     // Little room for snapshots makes segments of a few hundred entries.
-    let mut snapshots = pipeline.stream("SNAPSHOTS").await.cached_info().config.clone();
-    snapshots.max_bytes = 8 << 20;
-    pipeline.jetstream().await.update_stream(snapshots).await.unwrap();
+    pipeline.set_cap("SNAPSHOTS", 8 << 20).await;
     let cap = || async { pipeline.json(&["status"]).await["ids"]["cap"].as_u64() < Some(100_000) };
     eventually("the smaller cap", cap).await;
     pipeline

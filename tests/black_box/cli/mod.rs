@@ -9,6 +9,7 @@ mod history;
 mod process;
 mod replay;
 mod reports;
+mod selection;
 mod send;
 mod stalled_logs;
 mod templates;

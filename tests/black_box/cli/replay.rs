@@ -63,9 +63,7 @@ async fn a_full_kept_drops_its_oldest_events_and_holds_up_nothing() {
     let (_broker, pipeline) = super::running(&format!("{RECORDED}keep = '1h'")).await;
     let replay = async |id: &str| pipeline.run(&["replay", id]).await;
     pipeline.publish("job", "web", "oldest", "x").await;
-    let mut kept = pipeline.stream("KEPT").await.cached_info().config.clone();
-    kept.max_bytes = 1 << 20;
-    pipeline.jetstream().await.update_stream(kept).await.unwrap();
+    pipeline.set_cap("KEPT", 1 << 20).await;
 
     let events = (0..60).map(|n| (format!("key-{n}"), format!("filler-{n}")));
     pipeline.publish_all("job", events, "x".repeat(50 << 10)).await;

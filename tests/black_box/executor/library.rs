@@ -67,6 +67,29 @@ async fn a_handler_is_told_its_tenant() {
 }
 
 #[tokio::test]
+async fn a_handler_is_told_how_its_previous_attempt_ended() {
+    let rig = Rig::new(&HANDLED.replace("attempts = 2", "attempts = 3\ntimeout = '1s'")).await;
+    let (sender, mut told) = mpsc::unbounded_channel();
+    let job = move |task: Task| {
+        sender.send(task.previous().map(String::from)).unwrap();
+        async move {
+            match task.attempt() {
+                1 => return Err(Failure::retry("not yet")),
+                2 => task.cancelled().await,
+                _ => {}
+            }
+            Ok(())
+        }
+    };
+    embed(&rig, &rig.broker.url(), Handlers::default().with("job", job));
+
+    expect_done(&rig.outcome_of("job", "one", "").await);
+    for expected in [None, Some("failed"), Some("timeout")] {
+        assert_eq!(told.try_recv().unwrap().as_deref(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_handler_is_told_of_a_cancel_and_dropped_with_the_lease() {
     let rig = Rig::new(&format!("{SHORT_LEASE}{HANDLED}")).await;
     let proxy = Proxy::to(rig.broker.addr());

@@ -2,7 +2,7 @@
 
 use keylane_tests::{Broker, Pipeline, Process, RECORDED, Reason, eventually, released};
 
-use super::{KIB, MIB, capped, filled_beyond, set_cap, warning};
+use super::{KIB, MIB, capped, filled_beyond, warning};
 
 const SMALL_BODIES: &str = "ingest.max_body = '1MiB'\n";
 
@@ -144,7 +144,7 @@ async fn a_replay_that_the_last_release_left_stuck_runs() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
     let Some([_, coordinator]) = start_released(&pipeline).await else { return };
-    set_cap(&pipeline, "ASIDE", MIB).await;
+    pipeline.set_cap("ASIDE", 1 << 20).await;
     let ids = fill_aside(&pipeline).await;
     add_route(&pipeline, RECORDED, "").await;
     pipeline.run(&["dead", "replay", "--all"]).await.expect(0);
@@ -160,7 +160,7 @@ async fn a_spool_that_the_last_release_left_stuck_drains() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), &format!("{SMALL_BODIES}{RECORDED}")).await;
     let Some([ingest, coordinator]) = start_released(&pipeline).await else { return };
-    set_cap(&pipeline, "BODIES", 4 * MIB).await;
+    pipeline.set_cap("BODIES", 4 << 20).await;
     post_to_a_misspelt_source(&pipeline).await;
     ingest.logged("the broker cannot take events yet").await;
 

@@ -3,7 +3,7 @@
 use keylane_tests::{Pipeline, RECORDED, Reason, eventually};
 use serde_json::{Value, json};
 
-use super::{KIB, MIB, capped, filled_beyond, set_cap, warning};
+use super::{KIB, MIB, capped, filled_beyond, warning};
 
 fn routes(count: usize, rules: &str) -> String {
     let route =
@@ -41,7 +41,7 @@ async fn a_split_that_can_never_fit_is_a_dead_letter_that_runs_once_it_does() {
         assert_eq!(dead.reason, Some(Reason::Invalid));
         assert!(dead.detail.unwrap().contains("can never fit"));
     }
-    set_cap(&pipeline, "ASIDE", 8 * MIB).await;
+    pipeline.set_cap("ASIDE", 8 << 20).await;
     pipeline.run(&["dead", "replay", "--all"]).await.expect(0);
     each_route_got_each_element(&pipeline).await;
 }

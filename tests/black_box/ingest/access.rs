@@ -122,7 +122,9 @@ async fn an_hmac_in_base64_in_a_list_or_by_another_hash_is_checked() {
         [sources]
         shop.verify = { scheme = "hmac", header = "X-Sig", secret = "s" }
         old.verify = { scheme = "hmac", header = "X-Sig", secret = "s", hash = "sha1" }
+        long.verify = { scheme = "hmac", header = "X-Sig", secret = "s", hash = "sha512" }
         [routes]
+        long.exec = ["true"]
         shop.exec = ["true"]
         old.exec = ["true"]
     "#;
@@ -131,9 +133,12 @@ async fn an_hmac_in_base64_in_a_list_or_by_another_hash_is_checked() {
     let listed = format!("v1={},v1={}", hmac_hex("former", "{}"), hmac_hex("s", "{}"));
 
     // The literals are from Python's `hmac`.
+    let sha512 = "163ad76c3b4186b95b3fdd9635845afc2ceab6ff0ed3a34075d3575eb109ef9a\
+                  8f50896f1878e7ca6c04cf5daf31c51114bf380a7517c27369845f9831ae82f7";
     for (path, other, signature) in [
         ("/in/shop", "/in/old", "FDyo1Re6GxgQJdcysc8nXZAQT8pXuwKlZVQpeKoYxLY="),
         ("/in/shop", "/in/old", &listed),
+        ("/in/long", "/in/shop", sha512),
         ("/in/old", "/in/shop", "sha1=850413ce2dee4c4142838bab9e9086cb305da54d"),
     ] {
         assert_eq!(status(signed(path, signature).body("{}")).await, 202, "{signature}");

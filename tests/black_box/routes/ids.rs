@@ -4,7 +4,6 @@ use keylane_tests::{Call, OutcomeKind, Reason, eventually};
 use serde_json::json;
 
 use super::{Rig, route};
-use crate::full_stores::set_cap;
 
 /// With this cap 65 ids make a segment, and 8,142 are held.
 const SNAPSHOTS: usize = 1 << 20;
@@ -16,7 +15,7 @@ async fn with_small_segments(more: &str) -> Rig {
         more.into(),
     ])
     .await;
-    set_cap(&rig, "SNAPSHOTS", SNAPSHOTS).await;
+    rig.set_cap("SNAPSHOTS", SNAPSHOTS as u64).await;
     eventually("the cap on ids to follow", || async {
         let cap = rig.json(&["status"]).await["ids"]["cap"].as_u64().unwrap();
         if cap < 10_000 { Ok(()) } else { Err(cap) }

@@ -1,5 +1,6 @@
 //! Each route rule through the binary, and across a takeover.
 
+mod approvals;
 mod breakers;
 mod busy_keys;
 mod groups;

@@ -2,6 +2,7 @@
 
 mod observe;
 mod send;
+mod tune;
 
 use std::{
     collections::BTreeMap,

@@ -2,7 +2,7 @@
 
 use keylane_tests::{Broker, Pipeline, Process, RECORDED, eventually, released};
 
-use super::{KIB, set_cap};
+use super::KIB;
 
 /// A config whose routes' names take 30 KB.
 fn many_routes() -> String {
@@ -19,7 +19,7 @@ async fn last_renewal(pipeline: &Pipeline) -> Vec<u8> {
 /// The executor renews until CONTROL is full, and only then does a coordinator start.
 async fn recovers_from_renewals(pipeline: &Pipeline, executor: Process, cap: u64) {
     executor.slot().await;
-    set_cap(pipeline, "CONTROL", cap).await;
+    pipeline.set_cap("CONTROL", cap).await;
     executor.mentioned("lease lost").await;
     pipeline.publish("job", "web", "before", "").await;
 

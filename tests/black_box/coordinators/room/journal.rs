@@ -2,7 +2,7 @@
 
 use keylane_tests::{Broker, OutcomeKind, Pipeline, Proxy, RECORDED, Reason, eventually, released};
 
-use super::{MIB, events, fill, set_cap};
+use super::{MIB, events, fill};
 
 /// Each event of a failed batch leads to a follow-up that holds the output of every attempt.
 const FAILING_BATCHES: &str = r#"
@@ -26,7 +26,7 @@ const RESCUED: &str = "JOURNAL was full";
 
 /// Their follow-ups take twice what JOURNAL holds.
 async fn send_failing_batches(pipeline: &Pipeline) {
-    set_cap(pipeline, "JOURNAL", JOURNAL_CAP).await;
+    pipeline.set_cap("JOURNAL", JOURNAL_CAP).await;
     pipeline.publish_all("load", events("web", EVENTS), "").await;
     pipeline.executor("first").await;
 }
@@ -45,7 +45,7 @@ async fn results_and_follow_ups_leave_the_room_that_trimming_needs() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), FAILING_BATCHES).await;
     let coordinator = pipeline.coordinator().await;
-    set_cap(&pipeline, "JOURNAL", JOURNAL_CAP).await;
+    pipeline.set_cap("JOURNAL", JOURNAL_CAP).await;
     eventually("the leader to see the cap", || async {
         let streams = pipeline.json(&["status"]).await["storage"].clone();
         streams.as_array()?.iter().any(|stream| stream["cap"] == JOURNAL_CAP).then_some(())

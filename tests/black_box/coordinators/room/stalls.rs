@@ -3,7 +3,7 @@
 use keylane_tests::{Broker, Pipeline, Process, RECORDED, eventually};
 use serde_json::Value;
 
-use super::{KIB, MIB, events, fill, set_cap};
+use super::{KIB, MIB, events, fill};
 
 /// Waits until `status` and the process's metric both show this stall, and returns it.
 async fn stalled(pipeline: &Pipeline, process: &Process, kind: &str, reason: &str) -> Value {
@@ -38,7 +38,7 @@ async fn a_leader_that_cannot_commit_says_why_and_is_not_ready() {
     pipeline.run(&["pause", "other"]).await.expect(0);
     coordinator.freeze();
     fill(&pipeline, "JOURNAL").await;
-    set_cap(&pipeline, "SNAPSHOTS", 100).await;
+    pipeline.set_cap("SNAPSHOTS", 100).await;
     coordinator.thaw();
     pipeline.publish("job", "web", "waits", "").await;
 
@@ -46,8 +46,8 @@ async fn a_leader_that_cannot_commit_says_why_and_is_not_ready() {
     let (status, why) = coordinator.admin("/readyz").await;
     assert!(status == 503 && why.contains("keylane_SNAPSHOTS"), "{status} {why}");
 
-    set_cap(&pipeline, stall["stream"].as_str().unwrap(), 8 * MIB).await;
-    set_cap(&pipeline, "JOURNAL", 8 * MIB).await;
+    pipeline.set_cap(stall["stream"].as_str().unwrap(), 8 * MIB).await;
+    pipeline.set_cap("JOURNAL", 8 * MIB).await;
     pipeline.executor("first").await;
     recovers(&pipeline, &coordinator, &stall).await;
     coordinator.ready().await;
@@ -58,14 +58,14 @@ async fn an_intake_that_is_stopped_says_why_and_a_larger_cap_needs_no_restart() 
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
     pipeline.executor("first").await.stop().await;
-    set_cap(&pipeline, "SNAPSHOTS", 200 * KIB).await;
+    pipeline.set_cap("SNAPSHOTS", 200 * KIB).await;
     let coordinator = pipeline.coordinator().await;
     pipeline.publish_all("job", events("key#", 600), "").await;
 
     let stall = stalled(&pipeline, &coordinator, "intake", "too_many_waiting").await;
     assert_eq!(coordinator.admin("/readyz").await.0, 200);
 
-    set_cap(&pipeline, "SNAPSHOTS", 8 * MIB).await;
+    pipeline.set_cap("SNAPSHOTS", 8 * MIB).await;
     eventually("all to be admitted", || async {
         pipeline.json(&["status"]).await["waiting"] == 600
     })
@@ -79,12 +79,12 @@ async fn a_task_that_work_cannot_hold_says_why() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
     let coordinator = pipeline.start_all().await.coordinator;
-    set_cap(&pipeline, "WORK", KIB).await;
+    pipeline.set_cap("WORK", KIB).await;
     pipeline.post("job", "web", "large", vec![b'x'; 2000]).await;
 
     let stall = stalled(&pipeline, &coordinator, "dispatch", "work_full").await;
 
-    set_cap(&pipeline, stall["stream"].as_str().unwrap(), MIB).await;
+    pipeline.set_cap(stall["stream"].as_str().unwrap(), MIB).await;
     recovers(&pipeline, &coordinator, &stall).await;
 }
 
@@ -93,11 +93,11 @@ async fn a_spool_that_does_not_drain_says_why() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
     let ingest = pipeline.start_all().await.ingest;
-    set_cap(&pipeline, "INBOX", KIB).await;
+    pipeline.set_cap("INBOX", KIB).await;
     pipeline.post("job", "web", "spooled", vec![b'x'; 2000]).await;
 
     let stall = stalled(&pipeline, &ingest, "spool", "inbox_full").await;
 
-    set_cap(&pipeline, stall["stream"].as_str().unwrap(), MIB).await;
+    pipeline.set_cap(stall["stream"].as_str().unwrap(), MIB).await;
     recovers(&pipeline, &ingest, &stall).await;
 }

@@ -2,7 +2,7 @@
 
 use keylane_tests::{Broker, Pipeline, Process, RECORDED, Reason, eventually};
 
-use super::{MIB, events, set_cap};
+use super::{MIB, events};
 
 const TASKS: usize = 130;
 
@@ -17,7 +17,7 @@ async fn flood(
         Pipeline::new(&broker.url(), &format!("lease = '{lease}'{RECORDED}{other}")).await;
     let executor = pipeline.spawn(&["executor", "--concurrency", "200"]);
     executor.slot().await;
-    set_cap(&pipeline, "WORK", 4 * MIB).await;
+    pipeline.set_cap("WORK", 4 * MIB).await;
     pipeline.spawn(&["executor", "--pool", "other", "--name", "other"]).slot().await;
     pipeline.coordinator().await;
     prepare(&pipeline, &executor);

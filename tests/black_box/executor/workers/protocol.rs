@@ -61,6 +61,16 @@ async fn one_process_gets_task_after_task_with_all_that_an_action_gets() {
 }
 
 #[tokio::test]
+async fn a_worker_starts_in_its_dir() {
+    let config = "[routes.job]\nworker = [$WORKER]\ndir = 'team'";
+    let Some(rig) = WorkerRig::new(config).await else { return };
+    rig.write("team/worker.py", include_str!("worker.py"));
+
+    expect_done(&rig.outcome_after("one", &["keep"]).await);
+    assert_eq!(rig.line("team/one")["id"], "one");
+}
+
+#[tokio::test]
 async fn an_answer_decides_on_another_attempt_and_costs_no_process() {
     let config = r#"
         [routes.job]
@@ -74,6 +84,7 @@ async fn an_answer_decides_on_another_attempt_and_costs_no_process() {
 
     let retried = rig.outcome_of("job", "retried", failing(json!({ "error": "later" }))).await;
     expect_failed(&retried, 2, "later");
+    assert_eq!(rig.line("retried")["previous"], "failed");
     let never = failing(json!({ "error": "never", "retry": false }));
     expect_failed(&rig.outcome_of("job", "final", never).await, 1, "never");
     let slow = failing(json!({ "error": "busy", "retry_after": "1h" }));
