@@ -22,7 +22,7 @@ mod lifecycle;
 mod log_stream;
 mod metrics;
 mod outbox;
-mod rules;
+mod rules_file;
 mod segment_index;
 mod stalls;
 mod standby;

@@ -7,7 +7,7 @@ use keylane_service::service::Service;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    context::Context, leader, log_stream, metrics, rules::RulesFile, standby,
+    context::Context, leader, log_stream, metrics, rules_file::RulesFile, standby,
     storage::commit::Deposed,
 };
 

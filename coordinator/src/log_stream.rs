@@ -1,4 +1,4 @@
-//! Sees to it that LOGS exists while the config has an action with a log.
+//! Keeps LOGS in existence while the config has an action with a log.
 
 use std::{sync::Arc, time::Duration};
 

@@ -99,9 +99,7 @@ impl OutcomeMetrics {
             )
         });
         count.increment(1);
-        if let Some(started) =
-            outcome.earlier.first().map(|first| first.started).or(outcome.started)
-        {
+        if let Some(started) = outcome.first_started() {
             wait.record(started.since(outcome.received));
         }
     }

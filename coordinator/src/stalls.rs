@@ -10,7 +10,7 @@ use keylane_service::broker::{BrokerError, code};
 
 use crate::{
     context::Context,
-    failures::Failure,
+    failures::JobFailure,
     storage::{commit, segments, snapshots, trim},
 };
 
@@ -125,7 +125,7 @@ fn untrimmed(context: &Context) -> Diagnosis {
     }
 }
 
-fn failed(context: &Context, Failure { job, error, .. }: Failure) -> Diagnosis {
+fn failed(context: &Context, JobFailure { job, error, .. }: JobFailure) -> Diagnosis {
     let stream = Asset::ALL.into_iter().find(|asset| job.ends_with(asset.label()));
     let cure = match (stream, &error) {
         (Some(asset), _) if error.code() == Some(code::STREAM_FULL) => return full(context, asset),

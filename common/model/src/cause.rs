@@ -1,4 +1,4 @@
-//! Lineage: which chain of actions led to an event.
+//! Lineage: which actions led to an event.
 
 use std::{fmt, str::FromStr};
 
@@ -10,7 +10,7 @@ use crate::limits::NAME_BYTES;
 /// Written as `ROOT/route/route`, oldest route first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cause {
-    /// Names the event that began the chain.
+    /// Names the event with which the lineage began.
     pub root: u64,
     /// Its length is the depth.
     pub path: Vec<Text>,

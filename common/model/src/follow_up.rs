@@ -12,19 +12,20 @@ use crate::{Event, Outcome, Text, codec::is_default};
 pub const ORIGIN: &str = ":origin";
 /// The outcome as JSON, or [`IN_BODY`].
 pub const OUTCOME: &str = ":outcome";
-/// [`IN_BODY`], if the outcome's result was left out for that reason.
+/// Set to [`IN_BODY`] if the outcome's result is the event's body, and so is not in its JSON.
 pub const RESULT: &str = ":result";
 pub const IN_BODY: &str = "body";
 /// What `on_stuck` follows, and the `outcome` in its report.
 pub const STUCK: &str = "stuck";
-/// In a report of `on_stuck`: the key in whose lane it must not wait.
+/// In a report of `on_stuck`: the stuck key. The report must not wait in that key's lane.
 pub const STUCK_KEY: &str = ":stuck";
-/// In a group's report: the group, in whose members' lanes it must not wait.
+/// In a group's report: the group. The report must not wait in the lane of one of its members.
 pub const GROUP: &str = ":group";
 /// In the event that a join has made: the one route that it is for.
 pub const JOINED: &str = ":joined";
 
-/// It is stored as its source's name if that is all that it has, which is how format 1 reads it.
+/// An `on_done`, `on_dead` or `on_stuck`. A rule with only a source is stored as that name, which
+/// format 1 can read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredRule", into = "StoredRule")]
 pub struct FollowUpRule {

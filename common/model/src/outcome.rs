@@ -147,6 +147,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// When its first dispatch began, as far as `earlier` reaches back.
+    pub fn first_started(&self) -> Option<Time> {
+        self.earlier.first().map(|first| first.started).or(self.started)
+    }
+
     /// What `body` holds of an event's body or element.
     pub fn start_of_body(body: &[u8]) -> Cow<'_, str> {
         let start = &body[..body.len().min(BODY_BYTES)];

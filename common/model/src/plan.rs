@@ -14,7 +14,8 @@ pub struct Plan {
     pub candidates: Vec<Candidate>,
 }
 
-/// Id and key are within their limits whatever the fit, falling back to the sender's.
+/// An event on one route. Its id and key are always within their limits: where they cannot be
+/// rendered, the sender's are used.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
     pub route: Text,
@@ -25,7 +26,7 @@ pub struct Candidate {
     pub fit: Fit,
 }
 
-/// The texts say why, in at most `OUTPUT_BYTES`.
+/// Whether the event matches its route. If not, the text says why, in at most `OUTPUT_BYTES`.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "most match, and a box would slow those")]
 pub enum Fit {
@@ -35,7 +36,17 @@ pub enum Fit {
     Unrouted(String),
 }
 
-/// Each is set if the route has that rule.
+impl Fit {
+    /// What the rules' templates gave, if the event matched its route.
+    pub fn values(&self) -> Option<&RuleValues> {
+        match self {
+            Self::Matched(values) => Some(values),
+            Self::Filtered(_) | Self::Invalid(_) | Self::Unrouted(_) => None,
+        }
+    }
+}
+
+/// What the route's templates gave. Each field is set only if the route has that rule.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RuleValues {
     /// Only if `pool` is a template and not plain text.
@@ -52,7 +63,8 @@ pub struct RuleValues {
     pub limits: Vec<(Text, Text)>,
     /// If the id is a known sender's delivery id: a hash of the sender's key, or [`NO_URL_KEY`].
     pub delivery_scope: Option<u64>,
-    /// Under `dedupe = "off"`: a hash that only a redelivery by Keylane has too.
+    /// Under `dedupe = "off"`: a hash that is new for each message, and the same when Keylane
+    /// redelivers it.
     pub arrival_scope: Option<u64>,
     /// The id as release 0.1 remembered it, if that kept the quotes of an `Idempotency-Key`.
     pub quoted_id: Option<Text>,

@@ -30,7 +30,8 @@ pub struct ActionResult {
 stored_record!(ActionResult {} optional { 1: bytes, 2: headers, 3: error });
 
 impl ActionResult {
-    /// One byte past [`RESULT_BYTES`] is enough to have it refused as too large.
+    /// More than [`RESULT_BYTES`] is refused, so a caller need not read further than one byte past
+    /// that.
     pub fn new(bytes: impl Into<Bytes>) -> Self {
         match bytes.into() {
             bytes if bytes.len() > RESULT_BYTES => Self::too_large(),
@@ -72,8 +73,8 @@ impl ActionResult {
 }
 
 impl Outcome {
-    /// This outcome as it is published. Its oldest earlier attempts give way if it would not fit in
-    /// one message otherwise.
+    /// This outcome as it is published. Earlier attempts are dropped, the oldest first, until it
+    /// fits in one message.
     pub fn with_result(mut self, result: &ActionResult) -> Self {
         self.result_error.clone_from(&result.error);
         result.bytes.iter().for_each(|bytes| self.set_result(bytes));

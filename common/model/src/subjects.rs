@@ -155,7 +155,8 @@ impl Subjects {
         self.under("journal.facts")
     }
 
-    /// Journal entries that name a snapshot, apart so that the last can be looked up.
+    /// Journal entries that name a snapshot. They have their own subject so that the last can be
+    /// looked up.
     pub fn snapshot_commits(&self) -> String {
         self.under("journal.snapshot")
     }

@@ -1,4 +1,4 @@
-//! A sender's text in places that cannot hold all of it.
+//! Checks names and keys, and cuts or escapes a sender's text for headers, terminals and logs.
 
 use std::borrow::Cow;
 

@@ -8,7 +8,8 @@ use futures_util::StreamExt;
 use keylane_model::{
     Outcome, Protocol, ReaderTooOld,
     limits::PACK_BYTES,
-    view::{Awaited, Query, Reply},
+    live::Awaited,
+    view::{Query, Reply},
     wire::{Control, Request},
 };
 use serde::de::DeserializeOwned;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use keylane_model::{text::head, view::MissingSecret};
+use keylane_model::{live::MissingSecret, text::head};
 
 const GAUGE: &str = "keylane_missing_secrets";
 /// These bound the announcement that carries the entries.

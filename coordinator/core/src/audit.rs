@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::collections::CowMap;
 
 const MOST_ENTRIES: usize = 10_000;
-/// At least what an entry takes beside the texts that [`Entry::weight`] counts.
+/// At least what an entry takes beside the texts that [`StoredEntry::weight`] counts.
 const ENTRY_BYTES: usize = 200;
 /// How far back a step looks for the entry of its control.
 const ENTRIES_SEARCHED: usize = 256;
@@ -35,21 +35,21 @@ pub enum AuditFact {
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
-    /// That of its latest step.
+struct StoredEntry {
+    /// The token of the control's latest command.
     token: u64,
     run: u64,
     time: Time,
     author: Author,
     control: String,
     target: String,
-    /// Of all its steps so far.
+    /// The replies to all its commands so far, added up.
     reply: Option<Json<Reply>>,
 }
 
-stored_record!(Entry { token, run, time, author, control, target, reply });
+stored_record!(StoredEntry { token, run, time, author, control, target, reply });
 
-impl Entry {
+impl StoredEntry {
     fn weight(&self) -> u64 {
         let Author { who, reason, .. } = &self.author;
         let reason = reason.as_ref().map_or(0, |reason| reason.len());
@@ -74,7 +74,7 @@ impl Entry {
 
 #[derive(Clone, Debug, Default)]
 pub struct Audit {
-    entries: CowMap<u64, Entry>,
+    entries: CowMap<u64, StoredEntry>,
     last: u64,
     bytes: u64,
 }
@@ -82,12 +82,12 @@ pub struct Audit {
 stored_record!(Audit { entries, last } derived { bytes });
 
 impl Audit {
-    /// Those numbered below `before`, the newest first.
+    /// The entries numbered below `before`, the newest first.
     pub fn entries(&self, before: u64) -> impl Iterator<Item = AuditEntry> {
         self.entries.below(before).map(|(number, entry)| entry.view(*number))
     }
 
-    fn find(&self, is_meant: impl Fn(&Entry) -> bool) -> Option<u64> {
+    fn find(&self, is_meant: impl Fn(&StoredEntry) -> bool) -> Option<u64> {
         let mut latest = self.entries.iter().rev().take(ENTRIES_SEARCHED);
         latest.find(|(_, entry)| is_meant(entry)).map(|(number, _)| *number)
     }
@@ -107,7 +107,7 @@ impl Audit {
                     entry.token = token;
                 } else {
                     let entry =
-                        Entry { token, run, time: now, author, control, target, reply: None };
+                        StoredEntry { token, run, time: now, author, control, target, reply: None };
                     (self.last, self.bytes) = (self.last + 1, self.bytes + entry.weight());
                     self.entries.insert(self.last, entry);
                 }

@@ -8,8 +8,8 @@ use crate::collections::CowMap;
 
 /// At least what a point takes in a snapshot.
 const POINT_BYTES: u64 = 64;
-const SECONDS: Scale = Scale { step: 1_000_000, points: 15 * 60 };
-const MINUTES: Scale = Scale { step: 60_000_000, points: 24 * 60 };
+const SECONDS: Resolution = Resolution { step: 1_000_000, points: 15 * 60 };
+const MINUTES: Resolution = Resolution { step: 60_000_000, points: 24 * 60 };
 
 /// The pipeline's figures over some seconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,13 +40,13 @@ impl Point {
     }
 }
 
-struct Scale {
+struct Resolution {
     /// In microseconds. Points are numbered by their time over this.
     step: u64,
     points: u64,
 }
 
-impl Scale {
+impl Resolution {
     fn add(&self, points: &mut CowMap<u64, Point>, point: &Point, room: u64, now: Time) {
         let number = now.0 / self.step;
         let sum = points.get(&number).copied().unwrap_or_default().followed_by(point);

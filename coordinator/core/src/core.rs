@@ -9,6 +9,7 @@ use keylane_model::{
 
 use crate::{
     admission::{admit, arrival::Arrival},
+    cap_reports::CapReports,
     charts::Point,
     controls::{commands, pauses, replay::Replies, reruns},
     decider::Decider,
@@ -17,11 +18,11 @@ use crate::{
     fact::{EventFact, Fact},
     groups::{checks, reconcile},
     incidents::IncidentKind,
-    lanes::record::{InputLocation, InputRef},
+    lanes::{location::InputLocation, record::InputRef},
     leadership::{LeadershipFact, Position},
     outcomes::{
         dead_letters::DeadLetterFact,
-        draft::Ticket,
+        draft::DraftId,
         keeping::{Ended, KeepFact},
         unpublished::Published,
     },
@@ -31,19 +32,18 @@ use crate::{
     segments::{
         all::SegmentFact,
         merges,
-        segment::{Entry, Segment, Table},
+        segment::{Segment, SegmentEntry, Table},
         sizes, upkeep,
     },
     shedder::Shedder,
     state::State,
     survey::Holders,
-    tasks::{grace, leases, links, results, tenures::TenureFact},
+    tasks::{grace, leases, links, lost_writes, tenures::TenureFact},
     views::Views,
 };
 
-/// How often a cap that goes on being hit is reported.
-const CAP_REPORT_EVERY: Duration = Duration::from_secs(600);
-/// A clock that goes back by less stretches no wait enough to be worth a pass over the whole state.
+/// A smaller step back of the clock is ignored, since correcting it takes a pass over the whole
+/// state.
 const LEAST_REWIND: Duration = Duration::from_secs(1);
 
 /// The calling order is [`Core::set_time`], any inputs, [`Core::settle`], then
@@ -63,14 +63,13 @@ pub struct Core {
     /// The segments of ids that intake waits for, and that the broker no longer has.
     lost_segments: BTreeSet<u64>,
     outlook: Outlook,
-    /// For ids, keys, dead letters and events to be kept: the evictions last reported, and when.
-    caps_reported: [(u64, Option<Time>); 4],
+    cap_reports: CapReports,
 }
 
 impl Core {
     /// Takes over from whoever led before, and repeats what they may not have sent.
     pub fn claim(state: State, coordinator: Text, now: Time) -> Self {
-        let caps_reported = evictions(&state).map(|count| (count, None));
+        let cap_reports = CapReports::new(&state);
         let must_rewind = state.now().since(now) > LEAST_REWIND;
         let mut decider = Decider::new(state, now);
         decider.record(LeadershipFact::Claimed { coordinator });
@@ -82,7 +81,7 @@ impl Core {
         }
         reload::note_rules(&mut decider);
         replayer::track_routes(&mut decider);
-        replayer::queue_recalled(&mut decider);
+        replayer::queue_replaying(&mut decider);
         let unpublished = Vec::from_iter(decider.state().unpublished().iter().cloned());
         let (first, location) =
             (decider.state().unpublished().published().count, InputLocation::Gone);
@@ -103,7 +102,7 @@ impl Core {
             crowded: Vec::new(),
             lost_segments: BTreeSet::new(),
             outlook: Outlook::default(),
-            caps_reported,
+            cap_reports,
         }
     }
 
@@ -153,7 +152,7 @@ impl Core {
     pub fn settle(&mut self) {
         if std::mem::take(&mut self.must_rewind) {
             self.decider.record(Fact::Rewound);
-            self.caps_reported.iter_mut().for_each(|(_, when)| *when = None);
+            self.cap_reports.rewind();
             self.scheduler.review_all();
         }
         pauses::end_due(&mut self.decider);
@@ -196,10 +195,10 @@ impl Core {
 
     /// A segment has this id. Call it for each of [`State::digests_of`] that one has, and then admit
     /// the arrival before the next [`Core::settle`].
-    pub fn recall(&mut self, entry: Entry) {
+    pub fn load_id(&mut self, entry: SegmentEntry) {
         let (digest, now) = (Digest(entry.key), self.decider.now);
         if self.state().dedupe().original(digest, now).is_none() {
-            self.decider.record(DedupeFact::Recalled { digest, seen: Seen::recalled(entry, now) });
+            self.decider.record(DedupeFact::Loaded { digest, seen: Seen::of_entry(entry, now) });
         }
     }
 
@@ -229,7 +228,7 @@ impl Core {
         upkeep::trim(&mut self.decider, table, horizon);
     }
 
-    /// Has `forget --lost-ids` drop these segments, in place of the last ones.
+    /// Replaces the set of lost segments, which `forget --lost-ids` drops.
     pub fn note_lost_segments(&mut self, names: BTreeSet<u64>) {
         self.lost_segments = names;
     }
@@ -245,11 +244,11 @@ impl Core {
     }
 
     /// Admits one of the state's follow-ups, reports or joins, rendered by the rules in force.
-    pub fn admit_follow_up(&mut self, ticket: Ticket, arrival: Arrival) {
-        admit::admit_follow_up(&mut self.decider, ticket, arrival);
+    pub fn admit_follow_up(&mut self, id: DraftId, arrival: Arrival) {
+        admit::admit_follow_up(&mut self.decider, id, arrival);
     }
 
-    /// Admits one of the state's recalled dead letters, rendered by the rules in force.
+    /// Admits one of [`State::letters_to_render`], rendered by the rules in force.
     pub fn readmit(&mut self, seq: Seq, arrival: Arrival) {
         self.replays.readmit(&mut self.decider, seq, arrival);
     }
@@ -341,7 +340,7 @@ impl Core {
         self.decider.record(EventFact::Moved { object, items });
     }
 
-    /// Has `status` name these holders of rooms that are short, in place of the last ones.
+    /// Replaces what `status` says about who takes up the room that is short.
     pub fn note_crowded(&mut self, crowded: Vec<Holders>) {
         self.crowded = crowded;
     }
@@ -349,7 +348,7 @@ impl Core {
     /// Drops a dead letter to free its input's room, unless its replay has begun.
     pub fn evict(&mut self, seq: Seq) {
         let letters = self.state().dead_letters();
-        if letters.get(seq).is_some() && !letters.is_recalled(seq) {
+        if letters.get(seq).is_some() && !letters.is_replaying(seq) {
             self.decider.record(DeadLetterFact::Evicted(seq));
         }
     }
@@ -373,7 +372,7 @@ impl Core {
 
     /// Reports lost writes and has every tenure ended. `lease` covers those that are not known.
     pub fn distrust(&mut self, detail: String, lease: Duration) {
-        results::distrust(&mut self.decider, detail, lease);
+        lost_writes::distrust(&mut self.decider, detail, lease);
     }
 
     /// No action from before the lost writes can still be running, so dispatch goes on.
@@ -407,28 +406,6 @@ impl Core {
         self.scheduler.charge_running(self.decider.now);
         let now = self.decider.now;
         self.outlook.sample(now, self.decider.state().dedupe().added());
-        let losses = [
-            "ids were forgotten within their dedupe window, so their duplicates would run",
-            "keys' versions and previous values were forgotten",
-            "of the oldest dead letters were dropped",
-            "ended events were not kept for `replay`, since KEPT took them too slowly",
-        ];
-        for (at, count) in evictions(self.state()).into_iter().enumerate() {
-            let (reported, when) = self.caps_reported[at];
-            if count > reported && when.is_none_or(|when| now.since(when) > CAP_REPORT_EVERY) {
-                self.caps_reported[at] = (count, Some(now));
-                let detail = format!("at their cap, {} {}", count - reported, losses[at]);
-                self.notice(IncidentKind::Cap, detail);
-            }
-        }
+        self.cap_reports.report_due(&mut self.decider);
     }
-}
-
-fn evictions(state: &State) -> [u64; 4] {
-    [
-        state.segments().evicted(),
-        state.memory().evicted_keys(),
-        state.dead_letters().evicted(),
-        state.keeping().missed(),
-    ]
 }

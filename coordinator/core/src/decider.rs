@@ -33,8 +33,8 @@ impl Decider {
             self.apply(Fact::Timed(self.now));
         }
         self.apply(fact.into());
-        // A fact of their own queues them, because format 1 has outcomes whose follow-ups were
-        // admitted at once, and applying those must not queue them again.
+        // Follow-ups are queued by a separate fact. Release 0.1 admitted them at once, so applying
+        // an outcome from its journal must not queue one.
         for queued in std::mem::take(&mut self.changes.follow_ups) {
             self.apply(queued.into());
         }
@@ -49,12 +49,12 @@ impl Decider {
         self.record(IncidentFact::Noticed { kind, detail });
     }
 
-    pub fn recall(&self, digest: Digest) -> KeyMemory {
+    pub fn memory_of(&self, digest: Digest) -> KeyMemory {
         self.state.memory().key(digest, self.now).cloned().unwrap_or_default()
     }
 
     pub fn remember(&mut self, digest: Digest, mut memory: KeyMemory) {
-        if memory != self.recall(digest) {
+        if memory != self.memory_of(digest) {
             memory.touched = self.now;
             self.record(MemoryFact::Remembered { digest, memory: Box::new(memory) });
         }

@@ -11,7 +11,7 @@ use keylane_model::{
 
 use crate::{
     incidents::IncidentKind,
-    lanes::record::{InputLocation, InputRef},
+    lanes::{location::InputLocation, record::InputRef},
     limits::key::LimitKey,
     outcomes::{finished::Finished, follow_ups::FollowUpFact},
 };

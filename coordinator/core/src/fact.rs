@@ -15,9 +15,11 @@ use crate::{
     incidents::IncidentFact,
     lanes::{
         chains::ChainFact,
+        details::{Flaw, Wait},
         lane::Turn,
         marks::Marks,
-        record::{Flaw, Phase, Record, Return, Wait},
+        progress::{Phase, Return},
+        record::Record,
     },
     leadership::LeadershipFact,
     limits::{all::LimitFact, key::LimitKey},
@@ -100,11 +102,12 @@ pub enum EventFact {
         seq: Seq,
         phase: Phase,
     },
-    /// An operator had it run now, with its attempts renewed.
+    /// An operator told it to run now. If it was held or blocked, its attempts count from 0 again.
     Retried(Seq),
     Cancelling(Seq),
     Ended(Seq, Ending),
-    /// Their inputs are now the items of one object in ASIDE, in this order.
+    /// Their inputs are now the items of one object in ASIDE, in this order. Only release 0.1 wrote
+    /// this; later ones write `Moved`.
     Offloaded {
         object: u64,
         seqs: Vec<Seq>,
@@ -138,7 +141,7 @@ pub enum EventFact {
         seq: Seq,
         asked: Duration,
     },
-    /// Its next attempt is an operator's wish, which no rule overrides.
+    /// An operator asked for its next attempt, so it cannot expire or be superseded.
     Forced(Seq),
     Repooled {
         seq: Seq,

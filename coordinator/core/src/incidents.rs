@@ -58,14 +58,14 @@ pub enum IncidentFact {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Incident {
+pub struct StoredIncident {
     kind: String,
     detail: String,
     at: Time,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fight {
+pub struct StoredFight {
     route: Text,
     key: Text,
     writers: Vec<Text>,
@@ -76,9 +76,9 @@ pub struct Fight {
 #[derive(Clone, Debug, Default)]
 pub struct Incidents {
     /// Oldest first.
-    latest: VecDeque<Incident>,
+    latest: VecDeque<StoredIncident>,
     /// Newest first, and one for each route and key.
-    fights: VecDeque<Fight>,
+    fights: VecDeque<StoredFight>,
     stale_results: u64,
 }
 
@@ -86,8 +86,8 @@ stored_record!(Incidents { latest, fights, stale_results });
 
 impl Incidents {
     pub(crate) fn restore(
-        latest: VecDeque<Incident>,
-        fights: VecDeque<Fight>,
+        latest: VecDeque<StoredIncident>,
+        fights: VecDeque<StoredFight>,
         stale_results: u64,
     ) -> Self {
         Self { latest, fights, stale_results }
@@ -99,11 +99,11 @@ impl Incidents {
 
     pub fn latest(&self) -> impl Iterator<Item = view::Incident> {
         let latest = self.latest.iter().cloned();
-        latest.map(|Incident { kind, detail, at }| view::Incident { kind, detail, at })
+        latest.map(|StoredIncident { kind, detail, at }| view::Incident { kind, detail, at })
     }
 
     pub fn fights(&self) -> impl Iterator<Item = view::Fight> {
-        self.fights.iter().cloned().map(|Fight { route, key, writers, skipped, last }| {
+        self.fights.iter().cloned().map(|StoredFight { route, key, writers, skipped, last }| {
             view::Fight { route, key, writers, skipped, last }
         })
     }
@@ -124,14 +124,18 @@ impl Incidents {
             let same = self.latest.iter().position(|old| old.kind == kind.as_str());
             self.latest.remove(same.unwrap_or(0));
         }
-        self.latest.push_back(Incident { kind: kind.as_str().into(), detail: detail.into(), at });
+        self.latest.push_back(StoredIncident {
+            kind: kind.as_str().into(),
+            detail: detail.into(),
+            at,
+        });
     }
 
     fn note_fight(&mut self, route: &Text, key: &Text, writers: &[Text], last: Time) {
         let known = self.fights.iter().position(|it| it.route == *route && it.key == *key);
         let before = known.and_then(|at| self.fights.remove(at)).map_or(0, |fight| fight.skipped);
         let (route, key, writers) = (route.clone(), key.clone(), writers.to_vec());
-        self.fights.push_front(Fight { route, key, writers, skipped: before + 1, last });
+        self.fights.push_front(StoredFight { route, key, writers, skipped: before + 1, last });
         self.fights.truncate(FIGHTS_KEPT);
     }
 }

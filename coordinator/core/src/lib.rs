@@ -12,6 +12,7 @@
 
 mod admission;
 mod audit;
+mod cap_reports;
 mod charts;
 mod collections;
 mod controls;
@@ -52,12 +53,15 @@ pub use self::{
     groups::all::GroupFact,
     incidents::{IncidentFact, IncidentKind},
     lanes::chains::ChainFact,
+    lanes::details::Wait,
+    lanes::location::{InputLocation, Pack},
     lanes::marks::{Approval, Marks, Stage},
-    lanes::record::{InputLocation, InputRef, Phase, Return, Wait},
+    lanes::progress::{Phase, Return},
+    lanes::record::InputRef,
     leadership::{LeadershipFact, Position},
     outcomes::{
         dead_letters::DeadLetterFact,
-        draft::{Draft, JoinDraft, Ticket},
+        draft::{Draft, DraftId, JoinDraft},
         finished::Finished,
         index::{MESSAGES_SEARCHED, key_ranges, outcome_key},
         keeping::Ended,
@@ -67,10 +71,10 @@ pub use self::{
     segments::{
         all::SegmentFact,
         frozen::Frozen,
-        segment::{Entry, Segment, Table, id_horizon},
+        segment::{Segment, SegmentEntry, Table, id_horizon},
     },
     state::State,
-    survey::{Findings, Holders, Room, Shortage, Survey},
+    survey::{EventRoom, Findings, Holders, Shortage, Survey},
     tasks::tenures::TenureFact,
     views::Views,
 };

@@ -13,13 +13,14 @@ use crate::{
 };
 
 const EVENTS_PER_STEP: usize = 4096;
-/// The pause after a sweep that left its cap crowded, which means that little more can be spared.
+/// The pause after a sweep that left its cap crowded, which means that there is little left to
+/// drop.
 const REST: Duration = Duration::from_secs(1);
 const REPORT_EVERY: Duration = Duration::from_secs(600);
 
 /// What a sweep drops.
 #[derive(Clone, Copy, PartialEq)]
-enum Spare {
+enum Droppable {
     /// All attempts of an unfinished event but its latest.
     EarlierAttempts,
     /// The output of its latest attempt too.
@@ -28,7 +29,7 @@ enum Spare {
     DeadOutput,
 }
 
-impl Spare {
+impl Droppable {
     /// The bytes in use, and an eighth of their cap.
     fn usage(self, state: &State) -> (u64, u64) {
         let capacity = state.routes().capacity();
@@ -74,14 +75,14 @@ impl Spare {
 
 /// The sweeps for one cap.
 struct Sweeper {
-    first: Spare,
+    first: Droppable,
     /// The sweep that is under way, and the next event that it looks at.
-    sweep: Option<(Spare, Seq)>,
+    sweep: Option<(Droppable, Seq)>,
     rested_from: Option<Time>,
 }
 
 impl Sweeper {
-    fn new(first: Spare) -> Self {
+    fn new(first: Droppable) -> Self {
         Self { first, sweep: None, rested_from: None }
     }
 
@@ -90,26 +91,26 @@ impl Sweeper {
         let now = decider.now;
         self.rested_from.take_if(|from| now < *from || now.since(*from) >= REST);
         let is_due = self.rested_from.is_none() && self.first.is_needed(decider.state());
-        let Some((spare, from)) = self.sweep.take().or(is_due.then_some((self.first, Seq(0))))
+        let Some((kind, from)) = self.sweep.take().or(is_due.then_some((self.first, Seq(0))))
         else {
             return false;
         };
-        let (candidates, mut dropped) = (spare.candidates(decider.state(), from), false);
+        let (candidates, mut dropped) = (kind.candidates(decider.state(), from), false);
         for &(seq, _) in candidates.iter().filter(|(_, has_output)| *has_output) {
-            if spare.has_freed_enough(decider.state()) {
+            if kind.has_freed_enough(decider.state()) {
                 break;
             }
-            spare.shed(decider, seq);
+            kind.shed(decider, seq);
             dropped = true;
         }
-        if spare.has_freed_enough(decider.state()) {
+        if kind.has_freed_enough(decider.state()) {
             return dropped;
         }
-        let is_needed = spare.is_needed(decider.state());
+        let is_needed = kind.is_needed(decider.state());
         if let Some((last, _)) = candidates.get(EVENTS_PER_STEP - 1) {
-            self.sweep = Some((spare, last.next()));
-        } else if is_needed && spare == Spare::EarlierAttempts {
-            self.sweep = Some((Spare::LatestOutput, Seq(0)));
+            self.sweep = Some((kind, last.next()));
+        } else if is_needed && kind == Droppable::EarlierAttempts {
+            self.sweep = Some((Droppable::LatestOutput, Seq(0)));
         } else if is_needed {
             self.rested_from = Some(now);
         }
@@ -125,7 +126,7 @@ pub struct Shedder {
 
 impl Shedder {
     pub fn new() -> Self {
-        let sweepers = [Spare::EarlierAttempts, Spare::DeadOutput].map(Sweeper::new);
+        let sweepers = [Droppable::EarlierAttempts, Droppable::DeadOutput].map(Sweeper::new);
         Self { sweepers, reported: None }
     }
 

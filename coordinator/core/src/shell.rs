@@ -1,4 +1,4 @@
-//! Texts in the commands that views and reports suggest.
+//! Builds and quotes the shell commands that views and reports suggest to operators.
 
 use keylane_model::{DedupeRule, Seq};
 

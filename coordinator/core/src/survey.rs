@@ -11,7 +11,8 @@ use crate::{
     collections::CowMap,
     lanes::{
         lane::Lane,
-        record::{InputLocation, InputRef, Record},
+        location::{InputLocation, Pack},
+        record::{InputRef, Record},
     },
     outcomes::dead_letters::DeadLetters,
     rules::route::RouteId,
@@ -23,7 +24,7 @@ const NAMED: usize = 3;
 
 /// Something that events take up for as long as they are kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Room {
+pub enum EventRoom {
     Bodies,
     /// This includes the inputs that are still in INBOX, since they are on their way there.
     Aside,
@@ -31,7 +32,7 @@ pub enum Room {
     Waiting,
 }
 
-/// An amount for each [`Room`], in the order of its variants.
+/// An amount for each [`EventRoom`], in the order of its variants.
 type Amounts = [u64; 3];
 
 /// A store's cap, and how much of it dead letters should leave free.
@@ -52,7 +53,7 @@ impl Shortage {
 /// What holds one room, in bytes.
 #[derive(Clone, Debug)]
 pub struct Holders {
-    pub room: Room,
+    pub room: EventRoom,
     /// Unfinished events, and dead letters whose replay has begun.
     pub unfinished: u64,
     /// The dead letters that stay.
@@ -133,32 +134,28 @@ impl Survey {
         evict.reverse();
         let packs = counted.packs.into_iter().filter_map(|(pack, items)| match pack {
             Pack::Aside(object) => Some((object, items.bytes)),
-            Pack::Inbox(_) => None,
+            Pack::Inbox { .. } => None,
         });
         Findings { holders, evict, packs: packs.collect() }
     }
 
     fn count_unfinished(&self, counted: &mut Counted) -> [Holders; 3] {
-        let mut holders = [Room::Bodies, Room::Aside, Room::Waiting].map(|room| Holders {
-            room,
-            unfinished: 0,
-            dead: 0,
-            keys: Vec::new(),
-            routes: Vec::new(),
+        let mut holders = [EventRoom::Bodies, EventRoom::Aside, EventRoom::Waiting].map(|room| {
+            Holders { room, unfinished: 0, dead: 0, keys: Vec::new(), routes: Vec::new() }
         });
         let (mut routes, mut total) = (BTreeMap::<RouteId, Amounts>::new(), Amounts::default());
         for (key, lane) in self.lanes.iter() {
             let mut of_key = Amounts::default();
             for record in lane.events().iter().filter_map(|seq| self.events.get(seq)) {
                 let mut own = counted.count(record);
-                own[Room::Waiting as usize] = record.weight();
+                own[EventRoom::Waiting as usize] = record.weight();
                 add(&mut of_key, own);
                 add(routes.entry(record.route).or_default(), own);
             }
             add(&mut total, of_key);
             holders.iter_mut().zip(of_key).for_each(|(it, bytes)| rank(&mut it.keys, key, bytes));
         }
-        self.dead.recalled().for_each(|(_, record)| add(&mut total, counted.count(record)));
+        self.dead.replaying().for_each(|(_, record)| add(&mut total, counted.count(record)));
         for (at, holders) in holders.iter_mut().enumerate() {
             holders.unfinished = total[at];
             routes.iter().for_each(|(route, bytes)| rank(&mut holders.routes, route, bytes[at]));
@@ -180,20 +177,6 @@ fn rank<T: Clone>(largest: &mut Vec<(T, u64)>, holder: &T, bytes: u64) {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Pack {
-    Inbox(u64),
-    Aside(u64),
-}
-
-fn locate(record: &Record) -> Option<(Pack, usize)> {
-    match record.location {
-        InputLocation::Inbox { seq, item, .. } => Some((Pack::Inbox(seq), item.into())),
-        InputLocation::Aside { object, item } => Some((Pack::Aside(object), item as usize)),
-        InputLocation::Journal | InputLocation::Gone => None,
-    }
-}
-
 #[derive(Default)]
 struct CountedItems {
     is_counted: Vec<bool>,
@@ -212,14 +195,18 @@ impl Counted<'_> {
     fn uncounted(&self, record: &Record) -> Amounts {
         let mut own = Amounts::default();
         for object in record.details().objects.iter().filter(|it| !self.objects.contains(it)) {
-            let room = if object.store == ObjectStore::Bodies { Room::Bodies } else { Room::Aside };
+            let room = if object.store == ObjectStore::Bodies {
+                EventRoom::Bodies
+            } else {
+                EventRoom::Aside
+            };
             // The size is unknown only if the input that has it could not be read.
             own[room as usize] += self.sizes.get(object).copied().unwrap_or(INLINE_BODY as u64);
         }
-        if let Some((pack, item)) = locate(record)
+        if let Some((pack, item)) = record.location.in_pack()
             && self.packs.get(&pack).and_then(|it| it.is_counted.get(item)) != Some(&true)
         {
-            own[Room::Aside as usize] += u64::from(record.size);
+            own[EventRoom::Aside as usize] += u64::from(record.size);
         }
         own
     }
@@ -228,7 +215,7 @@ impl Counted<'_> {
     fn count(&mut self, record: &Record) -> Amounts {
         let own = self.uncounted(record);
         self.objects.extend(&record.details().objects);
-        if let Some((pack, item)) = locate(record) {
+        if let Some((pack, item)) = record.location.in_pack() {
             let items = self.packs.entry(pack).or_default();
             items.is_counted.resize(items.is_counted.len().max(item + 1), false);
             if !std::mem::replace(&mut items.is_counted[item], true) {

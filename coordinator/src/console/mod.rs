@@ -1,12 +1,13 @@
 //! The web console: a page and its scripts, and the API that they and other programs use.
 //!
 //! - It gets all its data through the broker, so it works on a standby too.
-//! - The [`guard`] checks requests for the page and the API, and adds security headers to answers.
+//! - [`access`] checks each request for the page and the API.
 //! - The scripts build nodes and never parse markup, so a sender's text stays text.
 
+mod access;
 mod api;
 mod assets;
-mod guard;
+mod security_headers;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -14,8 +15,8 @@ use axum::{Router, middleware, routing::get};
 use keylane_config::User;
 use keylane_service::service::{Service, UsageError};
 
+use self::access::Access;
 pub use self::api::openapi;
-use self::guard::Guard;
 
 /// The console's routes, for the admin port that is bound to `listen`.
 pub fn console(service: Service, listen: SocketAddr) -> anyhow::Result<Router> {
@@ -37,13 +38,13 @@ pub fn console(service: Service, listen: SocketAddr) -> anyhow::Result<Router> {
             "the console is off, because it is reachable beyond loopback; set [console] token"
         );
     }
-    let guard = Arc::new(Guard { config: service.config.clone(), loopback });
-    let api =
-        api::routes(service).route_layer(middleware::from_fn_with_state(guard.clone(), guard::api));
-    let page = get(assets::page).layer(middleware::from_fn_with_state(guard, guard::page));
+    let access = Arc::new(Access { config: service.config.clone(), loopback });
+    let api = api::routes(service)
+        .route_layer(middleware::from_fn_with_state(access.clone(), access::api));
+    let page = get(assets::page).layer(middleware::from_fn_with_state(access, access::page));
     Ok(Router::new()
         .route("/", page)
         .route("/assets/{*name}", get(assets::file))
         .merge(api)
-        .route_layer(middleware::map_response(guard::add_security_headers)))
+        .route_layer(middleware::map_response(security_headers::add)))
 }

@@ -8,7 +8,8 @@
 const AHEAD: usize = 2048;
 /// Executors count as quick when at least this many actions end in one tick.
 const QUICK: usize = 500;
-/// From this many, they may be quick, and slow only because a burst takes the leader's time.
+/// With at least this many, the executors may be quick, but held up by a leader that is busy with a
+/// burst.
 const PERHAPS_QUICK: usize = 50;
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, mem::discriminant, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use keylane_config::routing::{LoadedPart, Routing, can_join, joined_event};
-use keylane_core::{Arrival, Core, Draft, InputLocation, InputRef, JoinDraft, State, Ticket};
+use keylane_core::{Arrival, Core, Draft, DraftId, InputLocation, InputRef, JoinDraft, State};
 use keylane_model::{Body, Event, Input, Safeguard, codec, limits::INLINE_BODY};
 use keylane_service::blocking;
 use tokio::{sync::watch, task::JoinError};
@@ -28,7 +28,7 @@ use crate::{
 const BYTES_AT_ONCE: u64 = 256 << 10;
 /// The largest input that goes into the journal. It leaves room for a task's other fields.
 const INPUT_BYTES: u64 = 200 << 10;
-/// The most that is kept in memory of the events that ended.
+/// How many bytes of ended events' inputs are kept in memory.
 const ORIGINALS_BYTES: usize = 8 << 20;
 /// The pause after a batch that admitted nothing.
 const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -36,7 +36,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct RenderedFollowUps {
     /// In their order.
-    arrivals: Vec<(Ticket, Arrival)>,
+    arrivals: Vec<(DraftId, Arrival)>,
     /// The inputs that were not at their location.
     not_found: Vec<InputRef>,
 }
@@ -47,7 +47,7 @@ impl RenderedFollowUps {
     }
 
     pub fn admit(self, core: &mut Core) {
-        self.arrivals.into_iter().for_each(|(ticket, it)| core.admit_follow_up(ticket, it));
+        self.arrivals.into_iter().for_each(|(id, it)| core.admit_follow_up(id, it));
         self.not_found.iter().for_each(|original| drop(core.find_input(original)));
     }
 }
@@ -100,15 +100,12 @@ impl FollowUpRenderer {
         };
         let with_original = |draft: Draft| {
             let mut original = draft.original();
-            if let Ticket::Outcome(number) = draft.ticket {
+            if let DraftId::Outcome(number) = draft.id {
                 original.input = original.input.or_else(|| self.originals.get(&number).cloned());
             }
             Due::FollowUp(Box::new(draft), original)
         };
-        take(
-            &mut state.group_reports().map(|(ticket, it)| Due::Group(ticket, Box::new(it))),
-            room / 8,
-        );
+        take(&mut state.group_reports().map(|(id, it)| Due::Group(id, Box::new(it))), room / 8);
         take(&mut state.reports().map(with_original), room / 4);
         take(&mut state.joins().map(|join| Due::Join(Box::new(join))), room / 2);
         take(&mut state.drafts().map(with_original), room);
@@ -131,15 +128,15 @@ enum Due {
     /// With the input of the event that it is about.
     FollowUp(Box<Draft>, InputRef),
     Join(Box<JoinDraft>),
-    Group(Ticket, Box<Event>),
+    Group(DraftId, Box<Event>),
 }
 
 impl Due {
-    fn ticket(&self) -> Ticket {
+    fn id(&self) -> DraftId {
         match self {
-            Self::FollowUp(draft, _) => draft.ticket,
-            Self::Join(join) => join.ticket,
-            Self::Group(ticket, _) => *ticket,
+            Self::FollowUp(draft, _) => draft.id,
+            Self::Join(join) => join.id,
+            Self::Group(id, _) => *id,
         }
     }
 
@@ -167,19 +164,19 @@ async fn render(
 ) -> RenderedFollowUps {
     loader.fill(due.iter_mut().flat_map(Due::inputs).collect()).await;
     let mut renderer = Renderer::new(routing).fetching_bodies(loader.context.clone());
-    let (mut batch, mut tickets) = (RenderedFollowUps::default(), Vec::new());
+    let (mut batch, mut ids) = (RenderedFollowUps::default(), Vec::new());
     // One that must wait holds back the rest of its kind, to keep their order, but no other kind.
     let mut waiting = None;
     for mut next in due {
-        let ticket = next.ticket();
-        if waiting == Some(discriminant(&ticket)) {
+        let id = next.id();
+        if waiting == Some(discriminant(&id)) {
             continue;
         }
         let has_moved =
             |it: &&mut InputRef| it.input.is_none() && it.location != InputLocation::Gone;
         if let Some(moved) = next.inputs().into_iter().find(has_moved) {
             batch.not_found.push(moved.clone());
-            waiting = Some(discriminant(&ticket));
+            waiting = Some(discriminant(&id));
             continue;
         }
         renderer.push(match next {
@@ -187,12 +184,12 @@ async fn render(
             Due::Join(join) => joined(&loader, *join).await,
             Due::Group(_, event) => *event,
         });
-        tickets.push(ticket);
+        ids.push(id);
     }
     let (mut journalled, mut waiting) = (0, None);
-    for ticket in tickets {
+    for id in ids {
         let Some(rendered) = renderer.next_of_batch().await else { break };
-        if waiting == Some(discriminant(&ticket)) {
+        if waiting == Some(discriminant(&id)) {
             continue;
         }
         let arrival = if let Some(bytes) = size_in_journal(&rendered) {
@@ -200,14 +197,14 @@ async fn render(
             let Rendered { event, plan, body_missing } = rendered;
             Arrival { body_missing, ..Arrival::inline(event, plan) }
         } else if let Some(arrival) = prepare::follow_up(&loader, rendered).await {
-            // A batch has only one large join, so that need not end it.
-            journalled += if matches!(ticket, Ticket::Join(_)) { 0 } else { BYTES_AT_ONCE };
+            // A large follow-up ends the batch. A large join need not, since a batch has only one.
+            journalled += if matches!(id, DraftId::Join(_)) { 0 } else { BYTES_AT_ONCE };
             arrival
         } else {
-            waiting = Some(discriminant(&ticket));
+            waiting = Some(discriminant(&id));
             continue;
         };
-        batch.arrivals.push((ticket, arrival));
+        batch.arrivals.push((id, arrival));
         if journalled >= BYTES_AT_ONCE {
             break;
         }

@@ -53,12 +53,12 @@ pub async fn read(
         let read = next_read(&mut reader).await;
         Some((read, reader))
     }));
-    let mut queue = Queue {
+    let mut pending = Pending {
         renderer: Renderer::new(routing).fetching_bodies(context.clone()).shared_among_sources(),
         places: VecDeque::new(),
         resume: from.item.map(|item| (from.seq, from.time, item)),
     };
-    let mut batch = Batch {
+    let mut batch = ArrivalBatch {
         preparer: Preparer::new(loader),
         arrivals: Vec::new(),
         candidates: 0,
@@ -68,23 +68,23 @@ pub async fn read(
     };
     let (mut unread, mut rewound) = (VecDeque::<Unread>::new(), None);
     loop {
-        while let Some((rendered, location, position)) = queue.take_ready() {
+        while let Some((rendered, location, position)) = pending.take_ready() {
             batch.add(rendered, location, position).await;
         }
         // Reading goes on while a costly event is rendered, to learn who waits behind it.
-        let has_room = !queue.renderer.is_full();
+        let has_room = !pending.renderer.is_full();
         if has_room && let Some(Unread { message, position, gap }) = unread.pop_front() {
             if let Some(detail) = gap {
                 batch.out.send(InboxUpdate::Gap(detail)).await.ok();
             }
-            queue.push(context.broker.subjects(), message, position)?;
-            if queue.renderer.is_empty() {
+            pending.push(context.broker.subjects(), message, position)?;
+            if pending.renderer.is_empty() {
                 batch.position = Some(position);
             }
             continue;
         }
         batch.send().await;
-        if queue.renderer.is_empty()
+        if pending.renderer.is_empty()
             && let Some((position, detail)) = rewound.take()
         {
             batch.out.send(InboxUpdate::Rewound(position, detail)).await.ok();
@@ -95,7 +95,7 @@ pub async fn read(
                 Read::Messages(messages) => unread = messages,
                 Read::Rewound(position, detail) => rewound = Some((position, detail)),
             },
-            () = queue.renderer.wait(), if !queue.renderer.is_empty() => {}
+            () = pending.renderer.wait(), if !pending.renderer.is_empty() => {}
         }
         batch.began = Instant::now();
     }
@@ -130,7 +130,7 @@ async fn next_read(reader: &mut StreamReader) -> Read {
 }
 
 /// The events that were read and are not yet in a batch.
-struct Queue {
+struct Pending {
     renderer: Renderer,
     /// For each event in the renderer: where it is in INBOX, and the position after it.
     places: VecDeque<(InputLocation, Position)>,
@@ -138,7 +138,7 @@ struct Queue {
     resume: Option<(u64, Time, u16)>,
 }
 
-impl Queue {
+impl Pending {
     fn push(
         &mut self,
         subjects: &Subjects,
@@ -167,7 +167,7 @@ impl Queue {
     }
 }
 
-struct Batch {
+struct ArrivalBatch {
     preparer: Preparer,
     arrivals: Vec<Arrival>,
     candidates: usize,
@@ -177,7 +177,7 @@ struct Batch {
     out: mpsc::Sender<InboxUpdate>,
 }
 
-impl Batch {
+impl ArrivalBatch {
     async fn add(&mut self, rendered: Rendered, location: InputLocation, position: Position) {
         let arrival = self.preparer.store(rendered, Some(location)).await;
         self.candidates += arrival.candidates.len();

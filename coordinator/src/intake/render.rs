@@ -41,7 +41,7 @@ pub struct Renderer {
     routing: watch::Receiver<Arc<Routing>>,
     /// `started` holds the oldest events, and `waiting` the rest.
     started: VecDeque<Started>,
-    waiting: VecDeque<Request>,
+    waiting: VecDeque<Unrendered>,
     waiting_bytes: usize,
     running: usize,
     /// The steps that were taken on other threads.
@@ -80,12 +80,12 @@ impl Renderer {
     }
 
     pub fn push(&mut self, event: Event) {
-        self.queue(Request { event, replay: None });
+        self.queue(Unrendered { event, replay: None });
     }
 
     /// Queues a dead letter's input, to be rendered again for its route.
     pub fn push_replay(&mut self, route: String, Input { event, item }: Input) {
-        self.queue(Request { event, replay: Some(Box::new((route, item))) });
+        self.queue(Unrendered { event, replay: Some(Box::new((route, item))) });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -151,12 +151,12 @@ impl Renderer {
         }
     }
 
-    fn queue(&mut self, request: Request) {
+    fn queue(&mut self, request: Unrendered) {
         self.waiting_bytes += request.bytes();
         self.waiting.push_back(request);
     }
 
-    fn start(&mut self, request: Request) -> Started {
+    fn start(&mut self, request: Unrendered) -> Started {
         let routing = self.routing.borrow().clone();
         if let Some(body) = request.body_at_hand(&routing) {
             let (plan, usage) = budget::within(Budget::Quick, || request.plan(&routing, body));
@@ -188,13 +188,13 @@ impl Renderer {
     }
 }
 
-struct Request {
+struct Unrendered {
     event: Event,
     /// A dead letter's route and element.
     replay: Option<Box<(String, Option<Item>)>>,
 }
 
-impl Request {
+impl Unrendered {
     fn item(&self) -> Option<&Item> {
         self.replay.as_ref()?.1.as_ref()
     }

@@ -49,25 +49,25 @@ impl Replayed {
     }
 }
 
-pub struct Replayer {
+pub struct ReplayRenderer {
     loader: Arc<InputLoader>,
     routing: watch::Receiver<Arc<Routing>>,
     job: Job<Replayed>,
 }
 
-impl Replayer {
+impl ReplayRenderer {
     pub fn new(loader: Arc<InputLoader>, routing: watch::Receiver<Arc<Routing>>) -> Self {
         Self { loader, routing, job: Job::default() }
     }
 
     /// Starts on the next batch of dead letters that wait to be replayed, unless one is under way.
     pub fn start_if_due(&mut self, state: &State) {
-        if !state.dead_letters().has_recalled()
+        if !state.dead_letters().has_replaying()
             || !self.job.may_start(self.loader.context.now().elapsed)
         {
             return;
         }
-        let letters = state.recalled().take(REPLAYS_AT_ONCE);
+        let letters = state.letters_to_render().take(REPLAYS_AT_ONCE);
         let letters = letters.map(|(input_ref, route)| (input_ref, route.to_owned())).collect();
         // Elements are new events, so they wait while the cap on waiting events is reached.
         let may_split = !state.is_full();

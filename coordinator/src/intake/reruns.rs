@@ -21,11 +21,12 @@ use crate::{
         aside::{NewObject, Purpose, reserve},
         input_loader::InputLoader,
         kept,
-        offload::Packer,
+        packer::Packer,
     },
 };
 
-/// A step takes no further event after this much, or this long, since its author waits for a reply.
+/// A step takes no further event after this much, or this long, since the operator waits for a
+/// reply.
 const BYTES_AT_ONCE: u64 = 4 << 20;
 const READ_WITHIN: Duration = Duration::from_secs(1);
 

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use keylane_core::{
-    Arrival, Entry, Position, Segment, State, Table, id_horizon,
+    Arrival, Position, Segment, SegmentEntry, State, Table, id_horizon,
     journal::{Leader, Now},
 };
 use keylane_model::{Safeguard, Time};
@@ -55,9 +55,9 @@ impl Admission {
 
 /// What was read for the batch that waits.
 #[derive(Default)]
-pub struct Findings {
+pub struct BlockReads {
     /// By segment and key: the entry, if the block has one.
-    entries: BTreeMap<(u64, u128), Option<Entry>>,
+    entries: BTreeMap<(u64, u128), Option<SegmentEntry>>,
     /// The segments that the last read did not find.
     lost: BTreeSet<u64>,
 }
@@ -74,7 +74,7 @@ struct Wanted {
 pub struct Screener {
     context: Arc<Context>,
     waiting: Option<Admission>,
-    job: Job<Findings>,
+    job: Job<BlockReads>,
 }
 
 impl Screener {
@@ -93,26 +93,26 @@ impl Screener {
     /// Admits the batch, or keeps it until [`Self::finished`].
     pub fn admit(&mut self, admission: Admission, leader: &mut Leader) {
         self.waiting = Some(admission);
-        self.resume(Findings::default(), leader);
+        self.resume(BlockReads::default(), leader);
     }
 
-    pub async fn finished(&mut self) -> Result<Findings, JoinError> {
+    pub async fn finished(&mut self) -> Result<BlockReads, JoinError> {
         self.job.finished().await
     }
 
-    pub fn resume(&mut self, mut findings: Findings, leader: &mut Leader) {
+    pub fn resume(&mut self, mut reads: BlockReads, leader: &mut Leader) {
         let Some(admission) = self.waiting.take() else { return };
         let now = self.context.now();
         // A segment that was merged away during the read is not lost.
-        findings.lost.retain(|&name| leader.state().segments().has(name));
-        leader.core(now).note_lost_segments(findings.lost.clone());
-        match self.screen(&admission, &findings, leader.state(), now.wall) {
+        reads.lost.retain(|&name| leader.state().segments().has(name));
+        leader.core(now).note_lost_segments(reads.lost.clone());
+        match self.screen(&admission, &reads, leader.state(), now.wall) {
             Ok(found) => {
-                found.into_iter().for_each(|entry| leader.core(now).recall(entry));
+                found.into_iter().for_each(|entry| leader.core(now).load_id(entry));
                 admission.admit(leader, now);
             }
             Err(wanted) => {
-                self.job.start(fetch(self.context.clone(), wanted, findings));
+                self.job.start(fetch(self.context.clone(), wanted, reads));
                 self.waiting = Some(admission);
             }
         }
@@ -122,10 +122,10 @@ impl Screener {
     fn screen(
         &self,
         admission: &Admission,
-        findings: &Findings,
+        reads: &BlockReads,
         state: &State,
         now: Time,
-    ) -> Result<Vec<Entry>, Wanted> {
+    ) -> Result<Vec<SegmentEntry>, Wanted> {
         let (mut wanted, mut indexed, mut found) = (Wanted::default(), Vec::new(), Vec::new());
         for &segment in state.segments().of(Table::Ids).iter().rev() {
             match self.context.indexes.get(segment.name) {
@@ -142,7 +142,7 @@ impl Screener {
             for (segment, block) in
                 hits.take_while(|_| state.dedupe().original(digest, now).is_none())
             {
-                let Some(read) = findings.entries.get(&(segment.name, digest.0)) else {
+                let Some(read) = reads.entries.get(&(segment.name, digest.0)) else {
                     let keys = wanted.blocks.entry((segment.name, block));
                     keys.or_insert((*segment, Vec::new())).1.push(digest.0);
                     break;
@@ -157,14 +157,14 @@ impl Screener {
     }
 }
 
-async fn fetch(context: Arc<Context>, wanted: Wanted, mut findings: Findings) -> Findings {
+async fn fetch(context: Arc<Context>, wanted: Wanted, mut reads: BlockReads) -> BlockReads {
     let context = &*context;
-    if !std::mem::take(&mut findings.lost).is_empty() {
+    if !std::mem::take(&mut reads.lost).is_empty() {
         tokio::time::sleep(LOOK_AGAIN_AFTER).await;
     }
     for segment in wanted.indexes {
         if context.retry_until_ok(READ_JOB, || read::index(context, segment)).await.is_none() {
-            findings.lost.insert(segment.name);
+            reads.lost.insert(segment.name);
         }
     }
     let read = |((_, block), (segment, keys)): ((u64, usize), (Segment, Vec<u128>))| async move {
@@ -174,13 +174,13 @@ async fn fetch(context: Arc<Context>, wanted: Wanted, mut findings: Findings) ->
     let mut blocks = stream::iter(wanted.blocks).map(read).buffer_unordered(READS_IN_FLIGHT);
     while let Some((name, keys, entries)) = blocks.next().await {
         let Some(entries) = entries else {
-            findings.lost.insert(name);
+            reads.lost.insert(name);
             continue;
         };
         for key in keys {
             let at = entries.binary_search_by_key(&key, |entry| entry.key);
-            findings.entries.insert((name, key), at.ok().map(|at| entries[at]));
+            reads.entries.insert((name, key), at.ok().map(|at| entries[at]));
         }
     }
-    findings
+    reads
 }

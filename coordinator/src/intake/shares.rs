@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use keylane_config::budget::EVENT_STEPS;
 
-/// The steps beyond the ordinary that a source may take while the same events wait behind it.
+/// How many steps a source may take in one round, beyond what its events' sizes account for.
 const SHARE: u64 = EVENT_STEPS;
 
 /// A round starts with its first charge, and ends when all that was queued then has passed.

@@ -10,8 +10,7 @@ use keylane_core::{
 use keylane_model::{
     Rules,
     subjects::Asset,
-    text::printable,
-    view::{AuditEntry, Status},
+    view::Status,
     wire::{Control, Lease, LeaseState},
 };
 use keylane_service::telemetry::EventTrace;
@@ -23,8 +22,10 @@ use tokio::{
 use super::{
     bridges,
     configurer::Configurer,
+    log,
     maintenance::{Completed, Maintenance},
     queries::Queries,
+    sampler::Sampler,
     stall_watch::StallWatch,
 };
 use crate::{
@@ -32,24 +33,21 @@ use crate::{
     context::Context,
     intake::{
         backpressure::Backpressure,
-        control,
-        control::ControlUpdate,
+        control::{self, ControlUpdate},
         follow_ups::FollowUpRenderer,
-        inbox,
-        inbox::InboxUpdate,
-        replay::Replayer,
+        inbox::{self, InboxUpdate},
+        replay::ReplayRenderer,
         reruns::Rerunner,
-        screener::{Admission, Findings, Screener},
+        screener::{Admission, BlockReads, Screener},
     },
-    metrics,
-    metrics::Gauges,
+    metrics::{self, Gauges},
     outbox::{InputLookup, Outbox, Outgoing},
-    rules::RulesFile,
+    rules_file::RulesFile,
     storage::{input_cache::InputCache, input_loader::InputLoader, trim::TrimPoints},
 };
 
-/// A status takes time for each route. So for each further so many, the gauges are refreshed one
-/// second less often.
+/// Building a status takes time for each route, so the pause between refreshes of the gauges grows
+/// by a second for every this many routes.
 const ROUTES_PER_SECOND: usize = 2000;
 
 /// Dropping it aborts its background tasks.
@@ -67,13 +65,14 @@ pub struct ActiveLeader<'a> {
     routing: watch::Sender<Arc<Routing>>,
     pub outbox: Outbox,
     pub maintenance: Maintenance,
-    pub replayer: Replayer,
+    pub replayer: ReplayRenderer,
     pub rerunner: Rerunner,
     pub follow_ups: FollowUpRenderer,
     pub screener: Screener,
     pub queries: Queries,
     stalls: StallWatch,
     gauges: Gauges,
+    sampler: Sampler,
     arrivals: ::metrics::Counter,
     /// The whole second of the monotonic clock in which the status was last sampled.
     sampled_second: Option<u64>,
@@ -106,7 +105,7 @@ impl<'a> ActiveLeader<'a> {
                 &mut workers,
             ),
             maintenance: Maintenance::new(context, &loader, &mut workers),
-            replayer: Replayer::new(loader.clone(), routing.subscribe()),
+            replayer: ReplayRenderer::new(loader.clone(), routing.subscribe()),
             follow_ups: FollowUpRenderer::new(loader.clone(), routing.subscribe()),
             rerunner: Rerunner::new(loader.clone()),
             screener: Screener::new(context.clone()),
@@ -115,6 +114,7 @@ impl<'a> ActiveLeader<'a> {
             cache: InputCache::default(),
             backpressure: Backpressure::default(),
             gauges: Gauges::default(),
+            sampler: Sampler::default(),
             arrivals: ::metrics::counter!("keylane_arrivals_total"),
             sampled_second: None,
             shown: None,
@@ -255,8 +255,8 @@ impl<'a> ActiveLeader<'a> {
         self.screener.admit(admission, &mut self.leader);
     }
 
-    pub fn resume_screening(&mut self, findings: Findings) {
-        self.screener.resume(findings, &mut self.leader);
+    pub fn resume_screening(&mut self, reads: BlockReads) {
+        self.screener.resume(reads, &mut self.leader);
     }
 
     fn distrust(&mut self, detail: String) {
@@ -303,7 +303,8 @@ impl<'a> ActiveLeader<'a> {
             let seconds = status.routes.len() / ROUTES_PER_SECOND;
             (status, seconds)
         });
-        self.queries.sample(&status, &mut self.leader, now);
+        self.queries.services.forget_silent(now);
+        self.sampler.sample(&status, &mut self.leader);
         self.shown = seconds.checked_sub(1).map(|seconds| (status, seconds));
     }
 
@@ -340,7 +341,7 @@ impl<'a> ActiveLeader<'a> {
             arrived += u64::from(matches!(effect, Effect::Arrived { .. }));
             self.perform(effect);
         }
-        self.queries.note_arrivals(arrived);
+        self.sampler.note_arrivals(arrived);
         self.arrivals.increment(arrived);
         self.maintenance.allow_trimming(TrimPoints {
             inbox,
@@ -353,7 +354,8 @@ impl<'a> ActiveLeader<'a> {
             self.maintenance.write_snapshot(state, covers);
         }
         self.maintenance.start_due(&mut self.leader, &self.cache);
-        // What waits in the screener is still due by the state, and would be rendered twice.
+        // The state still lists what waits in the screener as due, so a new batch would render it
+        // twice.
         let state = self.leader.state();
         self.rerunner.start_if_due(state);
         if !matches!(self.screener.waiting(), Some(Admission::Replays(_))) {
@@ -381,6 +383,7 @@ impl<'a> ActiveLeader<'a> {
                     EventTrace::record_unattempted(&self.context.tracer, &finished.outcome, input);
                 }
                 self.queries.note_outcome(&finished);
+                self.sampler.note_outcome(&finished.outcome);
                 if finished.outcome.started.is_some() {
                     self.backpressure.count_run();
                 }
@@ -399,36 +402,11 @@ impl<'a> ActiveLeader<'a> {
                 self.outbox.publish_outcome(Outgoing { finished, input, result });
             }
             Effect::Reply { token, reply } => self.outbox.reply(token, &reply),
-            Effect::Audited(entry) => {
-                let AuditEntry { number, author, control, target, ok, changed, effect, .. } =
-                    *entry;
-                let (who, reason) =
-                    (printable(&author.who), author.reason.as_deref().map(printable));
-                let (who, claimed, reason) = (&*who, author.claimed, reason.as_deref());
-                tracing::info!(
-                    number,
-                    who,
-                    claimed,
-                    control,
-                    on = target,
-                    reason,
-                    ok,
-                    changed,
-                    effect,
-                    "control"
-                );
-            }
+            Effect::Audited(entry) => log::control(*entry),
             Effect::Delete(object) => self.outbox.delete(object),
             Effect::Noticed { kind, detail } => {
                 metrics::incidents(kind).increment(1);
-                match kind {
-                    IncidentKind::WritesLost => tracing::error!(detail, "the broker lost writes"),
-                    IncidentKind::LeaseLost => tracing::warn!(detail, "lease revoked"),
-                    IncidentKind::StaleResult => tracing::warn!(detail, "stale result"),
-                    IncidentKind::Unreadable => tracing::warn!(detail, "unreadable message"),
-                    IncidentKind::Breaker => tracing::warn!(detail, "breaker changed"),
-                    IncidentKind::Cap => tracing::warn!(detail, "cap reached"),
-                }
+                log::incident(kind, &detail);
             }
         }
     }

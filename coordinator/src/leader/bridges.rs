@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use keylane_config::routing::Routing;
 use keylane_model::{
     Rules, Text,
-    view::{BridgeRoutes, Presence},
+    live::{BridgeRoutes, Presence},
 };
 use tokio::sync::watch;
 

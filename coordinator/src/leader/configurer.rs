@@ -6,9 +6,9 @@
 use keylane_core::journal::{Committed, Leader, Now};
 use keylane_model::{Rules, wire::Capacity};
 
-use crate::rules::RulesFile;
+use crate::rules_file::RulesFile;
 
-enum Step {
+enum FileState {
     /// CONTROL may hold later rules than the file's, so it is read to its end first.
     ReadingControl,
     /// The file's rules wait for room in JOURNAL.
@@ -21,28 +21,28 @@ enum Step {
 
 pub struct Configurer<'a> {
     file: &'a mut RulesFile,
-    step: Step,
+    file_state: FileState,
     /// The file was reloaded while CONTROL was being read.
     reloaded_early: bool,
 }
 
 impl<'a> Configurer<'a> {
     pub fn new(file: &'a mut RulesFile) -> Self {
-        Self { file, step: Step::ReadingControl, reloaded_early: false }
+        Self { file, file_state: FileState::ReadingControl, reloaded_early: false }
     }
 
     /// Waits until the file has been reloaded, and makes it due. It is safe to cancel.
     pub async fn reloaded(&mut self) {
         self.file.reloaded().await;
-        match self.step {
-            Step::ReadingControl => self.reloaded_early = true,
-            Step::Due { .. } | Step::Settled => self.make_due(true),
+        match self.file_state {
+            FileState::ReadingControl => self.reloaded_early = true,
+            FileState::Due { .. } | FileState::Settled => self.make_due(true),
         }
     }
 
     fn make_due(&mut self, reloaded: bool) {
         let bytes = serde_json::to_vec(self.file.rules()).expect("plain data").len() as u64;
-        self.step = Step::Due { bytes, reloaded };
+        self.file_state = FileState::Due { bytes, reloaded };
     }
 
     /// The new leader has read all that CONTROL held at its claim.
@@ -50,7 +50,7 @@ impl<'a> Configurer<'a> {
         if self.reloaded_early || self.file.counts_at_takeover(leader.state()) {
             self.make_due(self.reloaded_early);
         } else {
-            self.step = Step::Settled;
+            self.file_state = FileState::Settled;
             if **leader.state().routes().rules() != *self.file.rules() {
                 tracing::warn!("the rules were changed after this file was loaded, so they stay");
             }
@@ -82,12 +82,12 @@ impl<'a> Configurer<'a> {
         let routes = leader.state().routes();
         let stored = routes.is_configured().then(|| routes.capacity());
         let Some(capacity) = measured.or(stored) else { return };
-        match self.step {
-            Step::Due { .. } if self.file.is_held_back_by(leader.state()) => {
+        match self.file_state {
+            FileState::Due { .. } if self.file.is_held_back_by(leader.state()) => {
                 self.file.log_held_back(leader.state());
-                self.step = Step::Settled;
+                self.file_state = FileState::Settled;
             }
-            Step::Due { bytes, reloaded } => {
+            FileState::Due { bytes, reloaded } => {
                 let is_new = stored.is_none() || **routes.rules() != *self.file.rules();
                 if is_new && (bytes > most_bytes(leader) || !leader.has_room_for(bytes)) {
                     return;
@@ -100,35 +100,37 @@ impl<'a> Configurer<'a> {
                     }
                 });
                 self.file.handle_applied(leader.state());
-                self.step = Step::Settled;
+                self.file_state = FileState::Settled;
             }
-            Step::Settled if stored.is_some_and(|it| it != capacity) && !leader.is_crowded() => {
+            FileState::Settled
+                if stored.is_some_and(|it| it != capacity) && !leader.is_crowded() =>
+            {
                 let rules = Rules::clone(routes.rules());
                 leader.decide(now, |core| core.configure(rules, capacity));
             }
-            Step::ReadingControl | Step::Settled => {}
+            FileState::ReadingControl | FileState::Settled => {}
         }
     }
 
     pub fn handle_commit(&mut self, committed: &Committed) {
-        match self.step {
-            Step::ReadingControl | Step::Due { .. } => {}
-            Step::Settled => self.file.observe_rules(&committed.rules),
+        match self.file_state {
+            FileState::ReadingControl | FileState::Due { .. } => {}
+            FileState::Settled => self.file.observe_rules(&committed.rules),
         }
     }
 
     /// Whether events may be rendered: no file waits that will soon replace the rules in force.
     pub fn is_settled(&self, leader: &Leader) -> bool {
-        match self.step {
-            Step::ReadingControl => false,
-            Step::Due { bytes, .. } => bytes > most_bytes(leader),
-            Step::Settled => true,
+        match self.file_state {
+            FileState::ReadingControl => false,
+            FileState::Due { bytes, .. } => bytes > most_bytes(leader),
+            FileState::Settled => true,
         }
     }
 
     /// Says so if the file's rules can never fit.
     pub fn warning(&self, leader: &Leader) -> Option<String> {
-        let Step::Due { bytes, .. } = self.step else { return None };
+        let FileState::Due { bytes, .. } = self.file_state else { return None };
         (bytes > most_bytes(leader)).then(|| {
             format!(
                 "the active coordinator's rules are held back: they take {bytes} bytes, more \

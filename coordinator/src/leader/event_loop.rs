@@ -17,8 +17,8 @@ use super::active::ActiveLeader;
 use crate::{
     context::Context,
     intake::screener::Admission,
-    rules::RulesFile,
-    storage::{commit, commit::Deposed},
+    rules_file::RulesFile,
+    storage::commit::{self, Deposed},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -101,7 +101,9 @@ pub async fn lead(
                 active.tick();
             }
             Some(request) = requests.next(), if answers_from.is_none() => active.answer(request),
-            Some(presence) = presences.next() => active.queries.note_presence(&presence, context.now()),
+            Some(presence) = presences.next() => {
+                active.queries.services.note_presence(&presence, context.now());
+            }
             done = active.maintenance.finished() => active.finish_maintenance(done?),
             () = active.configurer.reloaded(), if resign_by.is_none() => active.apply_rules(),
             replayed = active.replayer.finished(), if screens && active.leader.takes_control() => {

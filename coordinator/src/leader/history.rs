@@ -10,11 +10,14 @@ use keylane_model::{
     view::{HistoryPage, PAGE_ROWS},
     wire::OutcomeFilter,
 };
-use keylane_service::broker::{BrokerError, Lookup};
+use keylane_service::broker::BrokerError;
 use memchr::memmem::Finder;
 use tokio::time::Instant;
 
-use crate::{context::Context, storage::key_walk::KeyWalk};
+use crate::{
+    context::Context,
+    storage::{history, key_walk::KeyWalk},
+};
 
 /// A page ends after this long, or at this size, with what it has.
 const PAGE_WITHIN: Duration = Duration::from_secs(1);
@@ -27,8 +30,7 @@ const IDS_NAMED: usize = 10;
 const RECENT_MESSAGES: usize = 2000;
 
 async fn read(context: &Context, seq: u64) -> Result<(u64, bytes::Bytes), BrokerError> {
-    let message = context.broker.message(&context.stream(Asset::History), Lookup::At(seq)).await?;
-    Ok((seq, message.map(|message| message.payload).unwrap_or_default()))
+    Ok((seq, history::message(context, seq).await?))
 }
 
 fn lines(message: &[u8]) -> Vec<&[u8]> {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use keylane_model::view::{KeyView, MissingSecret, Presence};
+use keylane_model::{
+    live::{MissingSecret, Presence},
+    view::KeyView,
+};
 
 const WARNED_OF: usize = 10;
 

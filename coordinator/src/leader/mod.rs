@@ -5,11 +5,14 @@ mod bridges;
 mod configurer;
 mod event_loop;
 mod history;
+mod log;
 mod maintenance;
 mod missing_secrets;
 mod queries;
 mod refusals;
 mod route_rules;
+mod sampler;
+mod services;
 mod show;
 mod stall_watch;
 

@@ -1,27 +1,20 @@
 //! Answers operators' queries from the core's state, the streams and the services' announcements.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use async_nats::Message;
-use keylane_core::{
-    Core, Finished, Point,
-    journal::{Leader, Now},
-};
+use keylane_core::{Core, Finished};
 use keylane_model::{
-    Outcome, Protocol,
+    Protocol,
     stall::Stall,
     subjects::Asset,
-    view::{PAGE_ROWS, Presence, Query, RouteDetail, ServiceView, Status, StorageView},
+    view::{PAGE_ROWS, Query, RouteDetail, Status, StorageView},
 };
-use keylane_service::{broker::ANNOUNCE_EVERY, client};
+use keylane_service::client;
 use serde::Serialize;
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use super::{bridges, history, missing_secrets, refusals, route_rules, show};
+use super::{history, missing_secrets, route_rules, services::Services, show};
 use crate::{
     context::Context,
     outbox::publish,
@@ -29,7 +22,6 @@ use crate::{
 };
 
 const RECENT_OUTCOMES: usize = 50;
-const SERVICES: usize = 10_000;
 const ANSWERS_AT_ONCE: usize = 256;
 /// Searches of a stream share the leader's connection, and may share its thread.
 const SEARCHES_AT_ONCE: usize = 4;
@@ -42,18 +34,16 @@ pub struct Queries {
     loader: Arc<InputLoader>,
     answering: JoinSet<()>,
     searches: Arc<Semaphore>,
-    services: BTreeMap<u64, (Presence, Duration)>,
+    pub services: Services,
     /// What the leader last found wrong with itself.
     stalls: Vec<Stall>,
     warning: Option<String>,
     recent: VecDeque<Arc<Finished>>,
-    /// What is not in the charts yet.
-    point: Point,
 }
 
 impl Queries {
     pub fn new(context: Arc<Context>, loader: Arc<InputLoader>) -> Self {
-        let (services, recent, point) = Default::default();
+        let (services, recent) = Default::default();
         Self {
             context,
             loader,
@@ -63,15 +53,6 @@ impl Queries {
             stalls: Vec::new(),
             warning: None,
             recent,
-            point,
-        }
-    }
-
-    pub fn note_presence(&mut self, message: &Message, now: Now) {
-        if let Ok(presence) = serde_json::from_slice::<Presence>(&message.payload)
-            && self.services.len() < SERVICES
-        {
-            self.services.insert(presence.instance, (presence, now.elapsed));
         }
     }
 
@@ -79,31 +60,11 @@ impl Queries {
         (self.stalls, self.warning) = (stalls, warning);
     }
 
-    pub fn note_arrivals(&mut self, count: u64) {
-        self.point.arrived += count;
-    }
-
     pub fn note_outcome(&mut self, finished: &Arc<Finished>) {
-        self.point.finished += 1;
-        let Outcome { received, started, earlier, .. } = &*finished.outcome;
-        if let Some(started) = earlier.first().map(|first| first.started).or(*started) {
-            self.point.waited = self.point.waited.saturating_add(started.since(*received));
-            self.point.started += 1;
-        }
         if self.recent.len() == RECENT_OUTCOMES {
             self.recent.pop_front();
         }
         self.recent.push_back(finished.clone());
-    }
-
-    /// Adds a point to the console's charts. It is called once a second.
-    pub fn sample(&mut self, status: &Status, leader: &mut Leader, now: Now) {
-        self.services.retain(|_, (_, seen)| now.elapsed < *seen + 4 * ANNOUNCE_EVERY);
-        self.point.seconds += 1;
-        (self.point.waiting, self.point.running) = (status.waiting, status.running);
-        if leader.chart(self.point) {
-            self.point = Point::default();
-        }
     }
 
     pub fn status(&self, core: &Core, storage: &StreamUsage) -> Status {
@@ -111,38 +72,11 @@ impl Queries {
         status.name = self.context.broker.subjects().name().into();
         let inbox_end = storage.of(Asset::Inbox).map_or(0, |info| info.state.last_seq);
         status.unread = inbox_end.saturating_sub(core.state().leadership().inbox().seq);
-        status.services = Vec::from_iter(self.services.values().map(|(presence, _)| ServiceView {
-            service: presence.service.clone(),
-            name: presence.name.clone(),
-            version: Some(presence.version.clone()),
-            protocol: Some(presence.protocol),
-            config_differs: presence.config != status.config,
-        }));
-        status.services.sort_by(|a, b| (&a.service, &a.name).cmp(&(&b.service, &b.name)));
-        let presences = self.services.values().map(|(presence, _)| presence);
-        let schedules = presences.clone().flat_map(|presence| &presence.schedules);
-        let schedules = BTreeMap::from_iter(schedules.map(|it| (&it.source, it.clone())));
-        status.schedules = schedules.into_values().collect();
-        status.refusals = refusals::sum(presences.clone());
-        status.warnings.extend(missing_secrets::warnings(presences.clone()));
-        status.warnings.extend(refusals::warnings(&status.refusals, status.now));
-        status.warnings.extend(bridges::warnings(presences, core.state().routes().rules()));
+        self.services.add_to(&mut status, core.state().routes().rules());
         status.revision = core.state().routes().rules().revision;
         status.stalls.clone_from(&self.stalls);
         status.warnings.extend(self.warning.clone());
-        for (Presence { service, name, revision, stall, .. }, _) in self.services.values() {
-            if let Some(stall) = stall {
-                let cause = format!("{service} {name}: {}", stall.cause);
-                status.stalls.push(Stall { cause, ..stall.clone() });
-            }
-            if service == "coordinator" && *revision < status.revision {
-                status.warnings.push(format!(
-                    "the file of coordinator {name} is held back: its revision {revision} is below \
-                     the {} in force; give it the current file, or raise its `revision`",
-                    status.revision
-                ));
-            }
-        }
+        self.services.add_troubles_to(&mut status);
         for (asset, info) in storage.iter() {
             let (stream, bytes, cap) = (asset.label(), info.state.bytes, info.cap().unwrap_or(0));
             // A full HISTORY is normal: it discards its oldest messages.
@@ -174,7 +108,7 @@ impl Queries {
             }
             Ok(Query::Why { key }) => {
                 let mut view = core.views().why(&key);
-                missing_secrets::explain(&mut view, self.services.values().map(|(it, _)| it));
+                missing_secrets::explain(&mut view, self.services.presences());
                 self.reply(to, view);
             }
             Ok(Query::Dead { filter, limit, newest_first }) => {

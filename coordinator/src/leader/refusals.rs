@@ -2,10 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use keylane_model::{
-    Time,
-    view::{Presence, Refusal},
-};
+use keylane_model::{Time, live::Presence, view::Refusal};
 
 const LISTED: usize = 100;
 const WARNED_OF: usize = 5;

@@ -32,8 +32,8 @@ fn follow_up(FollowUpRule { source, send, key }: &FollowUpRule) -> String {
     table(&[("source", plain(source)), ("send", plain(send)), ("key", plain(key))])
 }
 
-/// Those that are set, and how the action is run. Every field is named, so that a new rule does not
-/// compile until it is shown.
+/// The rules that are set, and how the action is run. Every field is named, so that a new rule does
+/// not compile until it is shown.
 pub fn describe(rule: &RouteRule) -> Vec<RuleView> {
     let RouteRule {
         source,

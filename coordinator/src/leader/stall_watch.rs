@@ -11,7 +11,7 @@ use keylane_model::{
 
 use crate::{context::Context, stalls};
 
-/// Each field is since when something has been so without a break.
+/// Each time is when that condition began, while it lasts.
 #[derive(Default)]
 pub struct StallWatch {
     writing: Option<Now>,

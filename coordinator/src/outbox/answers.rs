@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keylane_core::{Finished, ListEntry, ReplyList, Wait};
-use keylane_model::{Outcome, view::Awaited};
+use keylane_model::{Outcome, live::Awaited};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
@@ -64,7 +64,7 @@ impl Answerer {
     async fn original_of(&self, duplicate: Outcome, after: u64) -> Outcome {
         let Outcome { route, id, key, .. } = &duplicate;
         let found = history::find(&self.context, after, route, id, Some(key)).await;
-        // Another key's outcome and output are none of this sender's business.
+        // A sender must not see another key's outcome or output.
         let original = found.ok().flatten().filter(|original| original.key == duplicate.key);
         Outcome { body: None, ..original.unwrap_or(duplicate) }
     }
@@ -113,7 +113,8 @@ fn too_large(list: &ReplyList) -> String {
     format!("their {} outcomes do not fit in one message", list.entries.len())
 }
 
-/// The list as JSON of at most `most` bytes. It gives up its outputs for that, and then its results.
+/// The list as JSON of at most `most` bytes. To make it fit, outputs are dropped first, and then
+/// results.
 fn fitted(mut outcomes: Vec<Outcome>, most: usize) -> Option<Vec<u8>> {
     let sheds: [fn(&mut Outcome); 3] = [
         |_| (),

@@ -3,6 +3,7 @@
 //! No method of [`Outbox`] waits. Each hands its work to a task that performs it.
 
 mod answers;
+mod deletions;
 mod outcomes;
 pub mod publish;
 mod tasks;
@@ -20,11 +21,9 @@ use tokio::{
 };
 
 use self::tasks::TaskWriters;
+use crate::{context::Context, storage::input_loader::InputLoader};
+
 pub use self::{outcomes::Outgoing, tasks::InputLookup};
-use crate::{
-    context::Context,
-    storage::{input_loader::InputLoader, trim},
-};
 
 /// Deletions that do not fit in the queue are left to the sweep for orphans.
 const DELETIONS_QUEUED: usize = 1 << 16;
@@ -49,7 +48,7 @@ impl Outbox {
         let (progress, published) = watch::channel((published, 0));
         workers.spawn(outcomes::publish(context.clone(), queue, progress).map(Ok));
         let (deletions, objects) = mpsc::channel(DELETIONS_QUEUED);
-        workers.spawn(trim::delete_objects(context.clone(), objects).map(Ok));
+        workers.spawn(deletions::delete_objects(context.clone(), objects).map(Ok));
         Self {
             context: context.clone(),
             tasks: TaskWriters::new(context.clone(), loader.clone(), lookups),

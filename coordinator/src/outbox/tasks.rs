@@ -22,7 +22,7 @@ const ORDERS_PER_FLUSH: usize = 512;
 /// How often a writer that waits for room looks at WORK again.
 const RECHECK: Duration = Duration::from_millis(100);
 
-type Queued = (Order, Vec<InputRef>);
+type QueuedOrder = (Order, Vec<InputRef>);
 
 /// Asks the leader for the current place of an input that was not found at its old one.
 pub type InputLookup = (InputRef, oneshot::Sender<Option<InputRef>>);
@@ -33,7 +33,7 @@ pub struct TaskWriters {
     lookups: mpsc::Sender<InputLookup>,
     room: Arc<WorkRoom>,
     /// Each writer's orders, and the number below which its executor has received every task.
-    writers: BTreeMap<TenureId, (mpsc::Sender<Queued>, watch::Sender<u64>)>,
+    writers: BTreeMap<TenureId, (mpsc::Sender<QueuedOrder>, watch::Sender<u64>)>,
     running: JoinSet<()>,
 }
 
@@ -55,7 +55,7 @@ impl TaskWriters {
         let (writer, _) = self.writers.entry(to.tenure).or_insert_with(|| {
             let (sender, queue) = mpsc::channel(4 * ROOM as usize);
             let (receipts, received_below) = watch::channel(0);
-            let writer = Writer {
+            let writer = OrderWriter {
                 context: self.context.clone(),
                 loader: self.loader.clone(),
                 lookups: self.lookups.clone(),
@@ -90,23 +90,23 @@ impl TaskWriters {
     }
 }
 
-struct Writer {
+struct OrderWriter {
     context: Arc<Context>,
     loader: Arc<InputLoader>,
     lookups: mpsc::Sender<InputLookup>,
     room: Arc<WorkRoom>,
     to: Address,
     subject: String,
-    queue: mpsc::Receiver<Queued>,
+    queue: mpsc::Receiver<QueuedOrder>,
     received_below: watch::Receiver<u64>,
     /// The orders still to write, by their task's number, so that one which is sent again while it
     /// waits is written once.
-    runs: BTreeMap<u64, Queued>,
+    runs: BTreeMap<u64, QueuedOrder>,
     cancels: BTreeMap<u64, Order>,
     ledger: WorkLedger,
 }
 
-impl Writer {
+impl OrderWriter {
     async fn run(mut self) {
         self.room.clear_once().await;
         let (mut retry, mut queued) = (Retry::new("cannot write to WORK"), Vec::new());
@@ -134,7 +134,7 @@ impl Writer {
         self.purge_through(self.ledger.last_seq()).await;
     }
 
-    fn take(&mut self, (order, refs): Queued) {
+    fn take(&mut self, (order, refs): QueuedOrder) {
         match &order {
             Order::Run(task) => drop(self.runs.entry(task.number).or_insert((order, refs))),
             // These also stand in for a task that the executor has never seen.

@@ -1,4 +1,4 @@
-//! The most that one tenure's messages can still take in WORK.
+//! Tracks an upper bound on the room that one tenure's messages take in WORK.
 //!
 //! The leader does not see acks, so a message counts until it is purged.
 

@@ -7,19 +7,20 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-pub use self::page::{Page, prefix};
+pub use self::page::{IndexPage, prefix};
 
 /// Every page but a segment's last has this many blocks.
 pub const PAGE_BLOCKS: usize = 256;
 
 pub struct SegmentIndex {
-    /// The first key of each page, apart from the pages so that a search stays in the CPU's cache.
+    /// The first key of each page. These are stored together so that a search stays in the CPU's
+    /// cache.
     firsts: Vec<u64>,
-    pages: Vec<Page>,
+    pages: Vec<IndexPage>,
 }
 
 impl SegmentIndex {
-    pub fn new(pages: Vec<Page>) -> Self {
+    pub fn new(pages: Vec<IndexPage>) -> Self {
         Self { firsts: pages.iter().map(|page| page.firsts()[0]).collect(), pages }
     }
 

@@ -10,7 +10,7 @@ pub fn prefix(key: u128) -> u64 {
     (key >> 64) as u64
 }
 
-pub struct Page {
+pub struct IndexPage {
     firsts: Vec<u64>,
     /// About 19 bits for a key, and one false hit in 65,536. Without it, any key may be there.
     filter: Option<BinaryFuse16>,
@@ -33,7 +33,7 @@ struct StoredFilter {
     fingerprints: Bytes,
 }
 
-impl Page {
+impl IndexPage {
     /// `filtered` are the sorted prefixes of all its keys, or none if it needs no filter.
     pub fn new(firsts: Vec<u64>, mut filtered: Vec<u64>) -> Self {
         filtered.dedup();
@@ -105,9 +105,9 @@ mod tests {
         keys
     }
 
-    fn page_of(keys: &[u128]) -> Page {
+    fn page_of(keys: &[u128]) -> IndexPage {
         let firsts = keys.iter().step_by(512).copied().map(prefix).collect();
-        Page::new(firsts, keys.iter().copied().map(prefix).collect())
+        IndexPage::new(firsts, keys.iter().copied().map(prefix).collect())
     }
 
     #[test]
@@ -117,10 +117,10 @@ mod tests {
             let keys = keys(0..count);
             let bytes = page_of(&keys).encode();
             assert!(bytes.len() <= PACK_BYTES);
-            let page = Page::decode(&bytes).unwrap();
+            let page = IndexPage::decode(&bytes).unwrap();
             assert!(keys.iter().zip(0..).all(|(&key, at)| page.block_of(key) == Some(at / 512)));
             assert!(strangers.iter().filter(|&&key| page.block_of(key).is_some()).count() < 5);
-            assert!(Page::decode(&bytes[..bytes.len() - 1]).is_none());
+            assert!(IndexPage::decode(&bytes[..bytes.len() - 1]).is_none());
         }
     }
 

@@ -17,11 +17,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::index_loader::IndexLoader;
 use crate::{
     context::Context,
-    rules::RulesFile,
+    rules_file::RulesFile,
     stalls,
     storage::{
-        commit,
-        commit::Deposed,
+        commit::{self, Deposed},
         lost_writes,
         recover::{RecoverError, recover},
     },

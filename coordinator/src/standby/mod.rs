@@ -10,7 +10,7 @@ use keylane_model::codec::CodecError;
 use keylane_service::broker::Retry;
 
 use self::follow::follow;
-use crate::{context::Context, rules::RulesFile, storage::recover::RecoverError};
+use crate::{context::Context, rules_file::RulesFile, storage::recover::RecoverError};
 
 /// Returns a leader whose claim is committed. Sets `lost_writes` if the broker lost writes
 /// meanwhile, which that leader must report.

@@ -72,12 +72,12 @@ pub struct Aside {
     context: Arc<Context>,
     /// Held from measuring the room until it is written to, so that no two writes count on it.
     turn: tokio::sync::Mutex<()>,
-    ledger: Mutex<Ledger>,
+    accounts: Mutex<Accounts>,
 }
 
 #[derive(Default)]
-struct Ledger {
-    usage: Option<Usage>,
+struct Accounts {
+    usage: Option<Measurement>,
     /// The free room that intake and a replay last lacked, and when.
     intake_needs: Option<(u64, Instant)>,
     replay_needs: Option<(u64, Instant)>,
@@ -86,7 +86,7 @@ struct Ledger {
 }
 
 #[derive(Clone, Copy)]
-struct Usage {
+struct Measurement {
     cap: u64,
     /// As measured, and what was written since.
     bytes: u64,
@@ -100,24 +100,27 @@ pub fn no_room() -> BrokerError {
 
 impl Aside {
     pub fn new(context: Arc<Context>) -> Self {
-        let ledger = Ledger { first_written: Some(BTreeSet::new()), ..Ledger::default() };
-        Self { context, turn: tokio::sync::Mutex::default(), ledger: ledger.into() }
+        let accounts = Accounts { first_written: Some(BTreeSet::new()), ..Accounts::default() };
+        Self { context, turn: tokio::sync::Mutex::default(), accounts: accounts.into() }
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn accounts(&self) -> MutexGuard<'_, Accounts> {
+        self.accounts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The last measurement if it is recent and `is_enough`, or else a new one.
-    async fn usage(&self, is_enough: impl Fn(&Usage) -> bool) -> Result<Usage, BrokerError> {
-        let recent = self.ledger().usage.filter(|it| it.measured.elapsed() < MEASUREMENT_LASTS);
+    async fn usage(
+        &self,
+        is_enough: impl Fn(&Measurement) -> bool,
+    ) -> Result<Measurement, BrokerError> {
+        let recent = self.accounts().usage.filter(|it| it.measured.elapsed() < MEASUREMENT_LASTS);
         if let Some(usage) = recent.filter(is_enough) {
             return Ok(usage);
         }
         let stream = self.context.stream(Asset::Objects(ObjectStore::Aside));
         let info = self.context.broker.stream_info(&stream).await?;
         let cap = info.cap().unwrap_or(u64::MAX / 2);
-        Ok(*self.ledger().usage.insert(Usage {
+        Ok(*self.accounts().usage.insert(Measurement {
             cap,
             bytes: info.state.bytes,
             measured: Instant::now(),
@@ -131,20 +134,21 @@ impl Aside {
 
     /// The room that a write for this purpose could use now. It is exact if below `wanted`.
     pub async fn free(&self, purpose: Purpose, wanted: u64) -> Result<u64, BrokerError> {
-        let Usage { cap, bytes, .. } = self.usage(|it| it.bytes + wanted < it.cap / 2).await?;
+        let Measurement { cap, bytes, .. } =
+            self.usage(|it| it.bytes + wanted < it.cap / 2).await?;
         Ok(cap.saturating_sub(bytes + purpose.reserve(cap)))
     }
 
     /// The free room that a write of intake or of a replay is waiting for, if one is.
     pub fn needed(&self) -> Option<u64> {
-        let ledger = self.ledger();
-        let needs = [ledger.intake_needs, ledger.replay_needs].into_iter().flatten();
+        let accounts = self.accounts();
+        let needs = [accounts.intake_needs, accounts.replay_needs].into_iter().flatten();
         needs.filter(|(_, at)| at.elapsed() < WAITS_FOR).map(|(bytes, _)| bytes).max()
     }
 
     /// The first call returns all objects that this leader has written. Later ones return `None`.
     pub fn take_first_written(&self) -> Option<BTreeSet<u64>> {
-        self.ledger().first_written.take()
+        self.accounts().first_written.take()
     }
 
     /// Stores all of the objects or none.
@@ -173,7 +177,7 @@ impl Aside {
     }
 
     fn note_attempt(&self, purpose: Purpose, objects: &[NewObject], bytes: u64, fits: bool) {
-        let Ledger { usage, intake_needs, replay_needs, first_written } = &mut *self.ledger();
+        let Accounts { usage, intake_needs, replay_needs, first_written } = &mut *self.accounts();
         let Some(usage) = usage else { return };
         let needs = (!fits).then(|| (bytes + purpose.reserve(usage.cap), Instant::now()));
         match purpose {

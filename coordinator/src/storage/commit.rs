@@ -17,7 +17,7 @@ use crate::{context::Context, job::RETRY_AFTER};
 /// What is logged while an entry cannot be stored.
 pub const JOB: &str = "cannot write to JOURNAL";
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a full journal is left to a trim that may be under way.
+/// How long to wait for a trim that may be under way, before rescuing a full journal.
 const RESCUE_AFTER: Duration = Duration::from_secs(1);
 
 /// Why a write shows that this coordinator does not lead.

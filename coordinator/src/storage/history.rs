@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use keylane_core::MESSAGES_SEARCHED;
 use keylane_model::{Outcome, Reason, Seq, subjects::Asset, text};
 use keylane_service::broker::{BrokerError, Lookup};
@@ -11,10 +12,15 @@ use crate::context::Context;
 /// An id that is found on another key has most likely ended only there, so the search soon stops.
 const MESSAGES_PAST_OTHER_KEY: u64 = 16;
 
+/// One message of HISTORY, which is JSON lines. It is empty if the message is gone.
+pub async fn message(context: &Context, seq: u64) -> Result<Bytes, BrokerError> {
+    let message = context.broker.message(&context.stream(Asset::History), Lookup::At(seq)).await?;
+    Ok(message.map(|message| message.payload).unwrap_or_default())
+}
+
 /// The outcomes in one message that have this id, or are elements of the message that had it.
 pub async fn named_in(context: &Context, seq: u64, id: &str) -> Result<Vec<Outcome>, BrokerError> {
-    let message = context.broker.message(&context.stream(Asset::History), Lookup::At(seq)).await?;
-    Ok(message.map_or_else(Vec::new, |message| named(&message.payload, id)))
+    Ok(named(&message(context, seq).await?, id))
 }
 
 fn named(message: &[u8], id: &str) -> Vec<Outcome> {

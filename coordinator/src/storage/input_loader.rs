@@ -7,8 +7,12 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use keylane_core::{InputLocation, InputRef};
-use keylane_model::{Input, codec, codec::CodecError, subjects::Asset};
+use keylane_core::{InputLocation, InputRef, Pack};
+use keylane_model::{
+    Input,
+    codec::{self, CodecError},
+    subjects::Asset,
+};
 use keylane_service::broker::{BrokerError, Lookup};
 
 use super::{aside::Aside, inbox, input_cache::OVERHEAD};
@@ -16,24 +20,6 @@ use crate::context::Context;
 
 const PACKS_BYTES: usize = 8 << 20;
 const READS_IN_FLIGHT: usize = 32;
-
-/// A broker message that holds inputs.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Pack {
-    Inbox { seq: u64, stamp: u32 },
-    Aside(u64),
-}
-
-/// The message that holds an input, and its place among the inputs there.
-pub fn locate(location: InputLocation) -> Option<(Pack, usize)> {
-    match location {
-        InputLocation::Inbox { seq, item, stamp } => {
-            Some((Pack::Inbox { seq, stamp }, item.into()))
-        }
-        InputLocation::Aside { object, item } => Some((Pack::Aside(object), item as usize)),
-        InputLocation::Journal | InputLocation::Gone => None,
-    }
-}
 
 /// Caches the packs that it read last, because their other inputs are usually needed next.
 pub struct InputLoader {
@@ -64,7 +50,7 @@ impl InputLoader {
     }
 
     pub fn cached(&self, location: InputLocation) -> Option<Bytes> {
-        let (pack, item) = locate(location)?;
+        let (pack, item) = location.in_pack()?;
         self.cache().packs.get(&pack)?.get(item).cloned()
     }
 
@@ -74,7 +60,7 @@ impl InputLoader {
         for input_ref in refs.into_iter().filter(|input_ref| input_ref.input.is_none()) {
             input_ref.input = self.cached(input_ref.location);
             if let Some((pack, item)) =
-                locate(input_ref.location).filter(|_| input_ref.input.is_none())
+                input_ref.location.in_pack().filter(|_| input_ref.input.is_none())
             {
                 wanted.entry(pack).or_default().push((item, input_ref));
             }

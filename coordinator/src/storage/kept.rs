@@ -28,15 +28,15 @@ const PAGE_EVENTS: usize = 5000;
 const WITHOUT_KEEP: &str =
     "`keep`, such as keep = \"7d\". For a dead letter, use `keylane dead replay`";
 
-pub struct Pack {
+pub struct KeptPack {
     /// By the coordinator's clock, so none of its events ended later.
     pub stored: Time,
     pub events: Vec<(Ended, Bytes)>,
 }
 
-stored_record!(Pack { stored, events });
+stored_record!(KeptPack { stored, events });
 
-impl Stored for Pack {}
+impl Stored for KeptPack {}
 
 fn subject(context: &Context, rest: impl std::fmt::Display) -> String {
     context.broker.subjects().optional(OptionalAsset::Kept, rest)
@@ -50,12 +50,13 @@ fn stream(context: &Context) -> String {
     context.broker.subjects().optional_stream(OptionalAsset::Kept)
 }
 
-pub async fn put_pack(context: &Context, route: &str, pack: &Pack) -> Result<(), BrokerError> {
+pub async fn put_pack(context: &Context, route: &str, pack: &KeptPack) -> Result<(), BrokerError> {
     let subject = subject(context, format_args!("events.{route}"));
     context.broker.store(&subject, codec::encode(pack), Expect::Anything).await.map(drop)
 }
 
-/// Copies a large body from where it is. What the broker has lost of it is missed by a replay.
+/// Copies a large body from where it is. If the broker has lost a part of it, a replay reports the
+/// event as lost.
 pub async fn copy_large(context: &Context, object: ObjectRef) -> Result<(), BrokerError> {
     for index in 0.. {
         let Some(chunk) = context.broker.chunk(object, index).await? else { break };
@@ -85,13 +86,16 @@ pub async fn large(context: &Context, body: &Body) -> Result<Option<Bytes>, Brok
 }
 
 /// A pack and its sequence. One that is damaged has no events.
-pub async fn pack(context: &Context, at: Lookup<'_>) -> Result<Option<(u64, Pack)>, BrokerError> {
+pub async fn pack(
+    context: &Context,
+    at: Lookup<'_>,
+) -> Result<Option<(u64, KeptPack)>, BrokerError> {
     let Some(message) = context.broker.message(&stream(context), at).await? else {
         return Ok(None);
     };
     let pack = match codec::decode(&message.payload) {
         Ok(pack) => pack,
-        Err(CodecError::Damaged(_)) => Pack { stored: message.time, events: Vec::new() },
+        Err(CodecError::Damaged(_)) => KeptPack { stored: message.time, events: Vec::new() },
         Err(error @ CodecError::Newer(_)) => return Err(BrokerError::Unusable(error.to_string())),
     };
     Ok(Some((message.seq, pack)))

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use keylane_core::{Entry, MESSAGES_SEARCHED, Segment, State, Table, key_ranges};
+use keylane_core::{MESSAGES_SEARCHED, Segment, SegmentEntry, State, Table, key_ranges};
 use keylane_service::broker::BrokerError;
 
 use super::segments::read;
@@ -97,8 +97,9 @@ impl<'a> KeyWalk<'a> {
         Ok(Some(BTreeSet::new()))
     }
 
-    fn messages(&self, entries: impl Iterator<Item = Entry>) -> BTreeSet<u64> {
-        let wanted = |it: Entry| (it.until + 1 - it.place).max(self.first)..=it.until.min(self.top);
+    fn messages(&self, entries: impl Iterator<Item = SegmentEntry>) -> BTreeSet<u64> {
+        let wanted =
+            |it: SegmentEntry| (it.until + 1 - it.place).max(self.first)..=it.until.min(self.top);
         entries.flat_map(wanted).collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Reading, writing and trimming what the coordinator keeps in the broker. Nothing here decides.
+//! Reading, writing and trimming what the coordinator keeps in the broker. Nothing here decides
+//! what becomes of an event.
 
 pub mod aside;
 pub mod commit;
@@ -11,6 +12,7 @@ pub mod key_walk;
 pub mod lost_writes;
 pub mod offload;
 pub mod orphans;
+pub mod packer;
 pub mod recover;
 pub mod rescue;
 pub mod rescue_object;

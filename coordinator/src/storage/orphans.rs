@@ -14,7 +14,7 @@ use super::{snapshots, trim::TrimPoints};
 use crate::context::Context;
 
 const LIST_EVERY: Duration = Duration::from_secs(30);
-/// How long an object may be unused. Ingest stores a body before its event, but never this long
+/// How long an object may be unused. An ingest stores a body before its event, but never this long
 /// before.
 const GRACE: Duration = Duration::from_secs(300);
 
@@ -50,10 +50,10 @@ async fn list(context: &Context, newest: Option<ObjectRef>) -> Result<ObjectList
 }
 
 #[derive(Default)]
-pub struct OrphanTracker(BTreeMap<ObjectRef, Suspect>);
+pub struct OrphanTracker(BTreeMap<ObjectRef, Unused>);
 
 #[derive(Clone, Copy)]
-enum Suspect {
+enum Unused {
     Since(Duration),
     /// The grace is over. An event that refers to the object can only be in INBOX up to this
     /// sequence, so it is an orphan once INBOX is read that far.
@@ -75,20 +75,20 @@ impl OrphanTracker {
     ) -> Vec<ObjectRef> {
         let (before, mut orphans) = (std::mem::take(&mut self.0), Vec::new());
         for object in listing.objects.into_iter().filter(|&object| !is_used(object)) {
-            let suspect = match before.get(&object).copied() {
+            let unused = match before.get(&object).copied() {
                 // An unused snapshot gets no grace. Only the leader writes snapshots, and it needs
                 // the room for its next one.
-                _ if object.store == ObjectStore::Snapshots => Suspect::UntilRead(0),
-                _ if is_abandoned(object) => Suspect::UntilRead(0),
-                None => Suspect::Since(now),
-                Some(Suspect::Since(since)) if now > since + GRACE => {
-                    Suspect::UntilRead(listing.inbox_end)
+                _ if object.store == ObjectStore::Snapshots => Unused::UntilRead(0),
+                _ if is_abandoned(object) => Unused::UntilRead(0),
+                None => Unused::Since(now),
+                Some(Unused::Since(since)) if now > since + GRACE => {
+                    Unused::UntilRead(listing.inbox_end)
                 }
-                Some(suspect) => suspect,
+                Some(unused) => unused,
             };
-            match suspect {
-                Suspect::UntilRead(seq) if inbox_read >= seq => orphans.push(object),
-                Suspect::UntilRead(_) | Suspect::Since(_) => drop(self.0.insert(object, suspect)),
+            match unused {
+                Unused::UntilRead(seq) if inbox_read >= seq => orphans.push(object),
+                Unused::UntilRead(_) | Unused::Since(_) => drop(self.0.insert(object, unused)),
             }
         }
         orphans

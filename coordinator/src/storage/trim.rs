@@ -1,4 +1,4 @@
-//! Trims the streams up to what is committed, measures them, and deletes released objects.
+//! Measures the streams, and trims them up to what is committed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,12 +7,9 @@ use keylane_core::{
     Position,
     journal::{Entry, Snapshots},
 };
-use keylane_model::{ObjectRef, subjects::Asset};
+use keylane_model::subjects::Asset;
 use keylane_service::broker::{BrokerError, Lookup, Retry};
-use tokio::{
-    sync::{mpsc, watch},
-    time::timeout,
-};
+use tokio::{sync::watch, time::timeout};
 
 use super::{lost_writes, usage::StreamUsage};
 use crate::context::Context;
@@ -45,7 +42,8 @@ pub async fn keep_trimming(
     loop {
         let now = *points.borrow_and_update();
         // A stream that fails keeps no other from being measured and trimmed.
-        let results = join_all(Asset::ALL.map(|asset| tend(&context, asset, now, &usage))).await;
+        let results =
+            join_all(Asset::ALL.map(|asset| measure_and_trim(&context, asset, now, &usage))).await;
         if let Some(error) = results.into_iter().find_map(Result::err) {
             context.back_off(&mut retry, &error).await;
         }
@@ -55,7 +53,7 @@ pub async fn keep_trimming(
 }
 
 /// Measures a stream, and trims it if that is due.
-async fn tend(
+async fn measure_and_trim(
     context: &Context,
     asset: Asset,
     points: TrimPoints,
@@ -131,12 +129,4 @@ async fn trim_control_below(context: &Context, read: u64, kept: u64) -> Result<(
         }
     }
     Ok(())
-}
-
-pub async fn delete_objects(context: Arc<Context>, mut objects: mpsc::Receiver<ObjectRef>) {
-    while let Some(object) = objects.recv().await {
-        context
-            .retry_until_ok("cannot delete an object", || context.broker.delete_object(object))
-            .await;
-    }
 }

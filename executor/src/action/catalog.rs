@@ -6,7 +6,7 @@ use keylane_config::{
     ActionKind, Config, PassedHeaders, Secret, StopSignal, Worker,
     template::action::{Action, Compiled},
 };
-use keylane_model::{Cause, Step, Text, view::MissingSecret};
+use keylane_model::{Cause, Step, Text, live::MissingSecret};
 use tracing::{info, warn};
 
 use super::{

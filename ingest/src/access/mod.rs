@@ -15,14 +15,15 @@ mod token;
 use std::collections::{BTreeSet, HashMap};
 
 use base64::Engine;
-pub(crate) use denial::Denial;
 use http::{HeaderMap, header::AUTHORIZATION};
 use keylane_config::{Config, Secret, Source};
-use keylane_model::{Text, Time, view::MissingSecret};
+use keylane_model::{Text, Time, live::MissingSecret};
 use keylane_service::{clock::wall_clock, sender::TOKEN_PARAMETERS};
 use secrecy::ExposeSecret;
 use signature::{BASE64, Verifier};
 use token::Token;
+
+pub(crate) use denial::Denial;
 
 /// The credentials that a request must show. If there are none, every request is refused.
 #[derive(Clone, Default)]

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use futures_util::StreamExt;
 use keylane_config::Config;
-use keylane_model::{Text, subjects::Asset, view::BridgeRoutes};
+use keylane_model::{Text, live::BridgeRoutes, subjects::Asset};
 use keylane_service::{
     broker::{ANNOUNCE_EVERY, Broker, Retry},
     service::Service,

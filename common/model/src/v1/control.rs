@@ -106,7 +106,8 @@ impl TryFrom<current::Control> for Control {
             current::Control::Command { token, command } => {
                 Self::Command { token, command: downgrade(&command).ok_or(ReaderTooOld)? }
             }
-            // Release 0.1 has no audit. A name can go unsaid, but not a reason that was typed.
+            // Release 0.1 has no audit. The author's name is dropped silently, but a command with a
+            // reason is refused.
             current::Control::Request { token, request } => {
                 let command =
                     downgrade(&request.command).filter(|_| request.author.reason.is_none());
@@ -122,7 +123,7 @@ impl TryFrom<current::Control> for Control {
 
 impl From<TaskResult> for current::TaskResult {
     fn from(TaskResult { number, seq, fence, verdict, error, output }: TaskResult) -> Self {
-        // Format 1 says so only in words.
+        // Format 1 shows a time-out only in the error's text.
         let timed_out = error.starts_with("timed out after ");
         Self { number, seq, fence, verdict, error, output, timed_out, result: None, quick: false }
     }

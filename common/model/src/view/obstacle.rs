@@ -8,8 +8,9 @@ use crate::Time;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Obstacle {
     /// `behind`, `backoff`, `paused`, `held`, `blocked`, `removed`, `delay`, `debounce`, `batch`,
-    /// `cooldown`, `concurrency`, `rate`, `breaker`, `halted`, `recovering`, `no_executor`, `vacant_slot`,
-    /// `worker`, `no_room`, `approval`, `join` or `ready`.
+    /// `cooldown`, `concurrency`, `rate`, `breaker`, `halted`, `recovering`, `no_executor`,
+    /// `vacant_slot`, `worker`, `no_room`, `approval`, `join`, `grace`, `still_running`, `results`
+    /// or `ready`.
     pub kind: String,
     /// A sentence for people.
     pub detail: String,

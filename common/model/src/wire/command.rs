@@ -1,4 +1,4 @@
-//! An operator's controls. `/api/command` takes them as JSON.
+//! An operator's controls. They are stored as JSON, and `/api/command` takes the same.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,5 @@
-//! To the coordinator, which reads all of it in one order.
+//! The messages in CONTROL: results, leases, commands and rules. The leader reads them in one
+//! order.
 
 use std::{sync::Arc, time::Duration};
 
@@ -120,7 +121,7 @@ pub enum LeaseState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holding {
-    /// What the executor reads.
+    /// The newest protocol that the executor can read.
     pub protocol: Protocol,
     pub duration: Duration,
     /// Tasks that it runs at once; 0 while it drains.
@@ -133,7 +134,8 @@ pub struct Holding {
     pub reported_below: u64,
 }
 
-/// In place of the routes, since format 1 has no other way to leave them out. No route has this name.
+/// Listed in place of the routes when they have not changed, since format 1 cannot leave them out.
+/// No route has this name.
 const SAME_ROUTES: &str = "?same";
 
 impl Holding {

@@ -1,4 +1,5 @@
-//! What the services store for each other, always through [`crate::codec`].
+//! The messages that services store for each other through [`crate::codec`], and the commands and
+//! selections that those carry.
 //!
 //! | Subject | Holds |
 //! |---|---|
@@ -7,6 +8,7 @@
 //! | `control.results`, `control.commands`, `control.lease.POOL.SLOT` | [`Control`] |
 
 mod command;
+mod command_words;
 pub(crate) mod control;
 mod formats;
 pub mod replay;

@@ -1,4 +1,5 @@
-//! What a replay says of its dead letters. This is public JSON: fields are only ever added.
+//! What a replay reports of its dead letters or kept events. This is public JSON: fields are only
+//! ever added.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,8 @@
 use crate::{Text, text};
 
 const MARK: &str = "?room ";
-/// A lease must fit one message, so only this many troubles are told, each cut to this length.
+/// A lease must fit one message, so it describes only this many workers' troubles, each cut to this
+/// length.
 const MOST_TROUBLES: usize = 64;
 const TROUBLE_BYTES: usize = 512;
 const UNTOLD: &str = "is failing; see that executor's log";

@@ -1,4 +1,4 @@
-//! From the coordinator to one tenure.
+//! The messages in WORK: orders from the leader to one tenure.
 
 use std::time::Duration;
 
@@ -48,21 +48,22 @@ pub struct Task {
     pub seq: Seq,
     pub attempt: u32,
     pub fence: Fence,
-    /// The coordinator's view, which wins over the executor's config: it decides on repeats.
+    /// From the coordinator's rules. It overrides the executor's config, because the coordinator
+    /// decides whether a task is repeated.
     pub idempotent: bool,
     /// What events sent by this action carry.
     pub cause: Cause,
     pub member: Option<Member>,
     /// The action gets a JSON array of the inputs, even of one.
     pub batch: bool,
-    /// Stands for the ids of the rest of its batch, if there is a rest. See [`Task::digest_ids`].
+    /// A digest of the ids of the batch's other events, if it has any. See [`Task::digest_ids`].
     pub batch_ids: Option<Digest>,
     /// Each an encoded [`Input`](crate::Input). At least one.
     pub inputs: Vec<Bytes>,
     pub tenant: Option<Text>,
     /// Tells it from other events of its route that have the same id and are no duplicates.
     pub id_scope: Option<u64>,
-    /// The coordinator's view, since it waits this long before it gives a lost task's key to another.
+    /// From the coordinator's rules, because it waits this long before it frees a lost task's key.
     pub grace: Option<Duration>,
     /// `None` on the first attempt.
     pub previous: Option<Previous>,

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use keylane_config::Config;
-use keylane_model::{Protocol, view::Presence};
+use keylane_model::{Protocol, live::Presence};
 
 use super::handle::Broker;
 use crate::{random::nonce, service::Service};

@@ -11,11 +11,13 @@ use crate::{
     fact::EventFact,
     groups::all::GroupFact,
     lanes::{
+        details::{Details, Wait},
+        location::InputLocation,
         marks::{Marks, Stuck},
-        record::{Details, InputLocation, Record, Wait},
+        record::Record,
     },
     outcomes::{
-        draft::Ticket, ending::Ending, follow_ups::FollowUpFact, reply_lists::ReplyListFact,
+        draft::DraftId, ending::Ending, follow_ups::FollowUpFact, reply_lists::ReplyListFact,
     },
     replays::standing,
     rules::block,
@@ -37,7 +39,7 @@ pub fn admit_replay(decider: &mut Decider, arrival: Arrival, replay: Replay) {
     admit_each(decider, arrival, Some(replay), &[]);
 }
 
-/// `joined` are the parts that it was made of.
+/// `joined` lists the parts, if the arrival is the event of a join.
 fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>, joined: &[Seq]) {
     let Arrival { received, mut wait, reply_to, cause, body, body_missing, candidates } = arrival;
     // Ingest may store a message twice, and the end of the first copy deletes the body.
@@ -78,10 +80,7 @@ fn admit_each(decider: &mut Decider, arrival: Arrival, replay: Option<Replay>, j
             progress: None,
         };
         decider.release(record.objects());
-        let weighed = match &candidate.fit {
-            Fit::Matched(values) => values.tenant.clone().zip(values.weight),
-            Fit::Filtered(_) | Fit::Invalid(_) | Fit::Unrouted(_) => None,
-        };
+        let weighed = candidate.fit.values().and_then(|it| it.tenant.clone().zip(it.weight));
         let force = replay.is_some_and(|replay| replay.force);
         let mut verdict = (missing.clone().map_or(Ok(()), Err))
             .and(replay.map_or(Ok(()), |it| place_replay(decider, &mut record, &candidate.fit, it)))
@@ -131,8 +130,8 @@ fn open_list(decider: &mut Decider, subject: Text) -> u64 {
     token
 }
 
-/// Gives a replay its age, and turns it away if it is overtaken. Its letter has then made other
-/// events too, or it would have been left alone.
+/// Gives a replay its age, and turns it away if it is overtaken. That happens only if its letter
+/// makes several events, since a letter whose events are all overtaken is not admitted.
 fn place_replay(
     decider: &Decider,
     record: &mut Record,
@@ -156,27 +155,27 @@ fn sent_id(input: &[u8]) -> Option<Text> {
     codec::decode::<Input>(input).ok().map(|input| input.event.id.into())
 }
 
-/// What the ticket is for leaves the state in the same commit, so it becomes one event.
-pub fn admit_follow_up(decider: &mut Decider, ticket: Ticket, arrival: Arrival) {
+/// The follow-up, report or join leaves the state in the same commit, so it becomes one event.
+pub fn admit_follow_up(decider: &mut Decider, id: DraftId, arrival: Arrival) {
     let (state, mut joined) = (decider.state(), Vec::new());
-    let is_due = match ticket {
-        Ticket::Outcome(number) if state.follow_ups().contains(number) => {
+    let is_due = match id {
+        DraftId::Outcome(number) if state.follow_ups().contains(number) => {
             decider.record(FollowUpFact::Taken(number));
             true
         }
-        Ticket::Outcome(_) => false,
-        Ticket::Report { seq, kind, since } => {
+        DraftId::Outcome(_) => false,
+        DraftId::Report { seq, kind, since } => {
             let is_meant = |it: &Stuck| (it.kind, it.since, it.is_reported) == (kind, since, false);
             let marks = state.lanes().event(seq).map(Record::marks);
             let marks = marks.filter(|it| it.stuck.as_ref().is_some_and(is_meant)).cloned();
             let stuck = Some(Stuck { kind, since, is_reported: true, result: None });
             marks.map(|it| decider.record(EventFact::Marked(seq, Marks { stuck, ..it }))).is_some()
         }
-        Ticket::Group(number) => {
+        DraftId::Group(number) => {
             let group = state.groups().reports().get(&number).map(|it| it.group.clone());
             group.map(|group| decider.record(GroupFact::Reported { group, number })).is_some()
         }
-        Ticket::Join(last) => {
+        DraftId::Join(last) => {
             joined.extend(state.lanes().marked().parts_of_complete(last));
             !joined.is_empty()
         }

@@ -6,7 +6,7 @@ use keylane_model::{
     plan::{Candidate, Plan},
 };
 
-use crate::lanes::record::InputLocation;
+use crate::lanes::location::InputLocation;
 
 /// An event with its templates rendered and its inputs stored.
 #[derive(Debug)]

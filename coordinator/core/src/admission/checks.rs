@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-/// How many senders may wait on one event. Further ones are told that they sent a duplicate.
+/// How many senders may wait for one event. Further ones are told that they sent a duplicate.
 const WAITS_KEPT: usize = 1000;
 
 /// The order of these checks is documented, and users rely on it. `opened` collects the routes for
@@ -78,7 +78,7 @@ pub fn check(
     }
     backlog::check(decider.state(), record)?;
     if force {
-        let highest = decider.recall(KeyMemory::of_key(&name, &record.key)).version;
+        let highest = decider.memory_of(KeyMemory::of_key(&name, &record.key)).version;
         values.version = values.version.and(values.version.max(highest));
     }
     // A first message is skipped only after this, so that its values are remembered.
@@ -127,7 +127,7 @@ fn set_waits(decider: &mut Decider, rule: &RouteRule, record: &mut Record, delay
 }
 
 /// A sender that waits for a duplicate of an unfinished event gets that event's outcome, if it is
-/// on the same key. Another key's outcome is none of that sender's business.
+/// on the same key. A sender must not see another key's outcome.
 fn check_duplicate(
     decider: &mut Decider,
     record: &mut Record,
@@ -143,7 +143,7 @@ fn check_duplicate(
     let Some((is_own, original)) = found else { return Ok(()) };
     if !is_own && matches!(original, SeenAt::HistoryAfter(_)) {
         let seen = Seen::new(original, now, routes.dedupe_window(record.route));
-        decider.record(DedupeFact::Recalled { digest: digest_of(record, routes), seen });
+        decider.record(DedupeFact::Loaded { digest: digest_of(record, routes), seen });
     }
     if let SeenAt::Unfinished(seq) = original
         && let Some(original) = decider.state().lanes().event(seq)
@@ -167,7 +167,7 @@ fn compare_with_key(
         return Ok(());
     }
     let digest = KeyMemory::of_key(decider.state().routes().name(record.route), &record.key);
-    let mut memory = decider.recall(digest);
+    let mut memory = decider.memory_of(digest);
     let verdict = check_values(decider, record, values, &mut memory);
     decider.remember(digest, memory);
     verdict
@@ -184,7 +184,7 @@ fn check_values(
     let route = &decider.state().routes()[record.route];
     if let (Some(rule), Some(write)) = (&route.rule.contention, &values.write) {
         let digest = KeyMemory::of_writer(&route.name, &write.writer);
-        let mut writer = decider.recall(digest);
+        let mut writer = decider.memory_of(digest);
         let verdict = contention::check(rule, memory, &mut writer, write, decider.now);
         decider.remember(digest, writer);
         if verdict.is_err() {

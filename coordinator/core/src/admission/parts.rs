@@ -6,17 +6,19 @@ use crate::{
     decider::Decider,
     fact::EventFact,
     outcomes::ending::Ending,
-    rules::join::{self, Step},
+    rules::join::{self, JoinStep},
     tasks::results::end,
 };
 
-/// It does nothing unless the event is a part.
+/// Does nothing unless the event is a part.
 pub fn settle(decider: &mut Decider, seq: Seq) {
     let Some(record) = decider.state().lanes().event(seq) else { return };
     match join::step(decider.state(), seq, record, decider.now) {
-        Step::Nothing => {}
-        Step::End(seqs, ending) => seqs.into_iter().for_each(|it| end(decider, it, ending.clone())),
-        Step::Advance(join, stage) => {
+        JoinStep::Nothing => {}
+        JoinStep::End(seqs, ending) => {
+            seqs.into_iter().for_each(|it| end(decider, it, ending.clone()))
+        }
+        JoinStep::Advance(join, stage) => {
             for (older, newer) in join.replaced {
                 let why = format!("seq {newer} is the same part, and is newer");
                 end(decider, older, Ending::because(Reason::Superseded, why));

@@ -18,7 +18,7 @@ const GROWTH: usize = 8;
 
 /// A ring buffer, since events mostly leave in the order in which they came.
 type Leaf<K, V> = Arc<VecDeque<(K, V)>>;
-/// Each child stands behind a lower bound of its keys. None is empty.
+/// Each child is paired with a lower bound of its keys. No child is empty.
 type Children<K, Child> = Vec<(K, Child)>;
 type Branch<K, V> = Arc<Children<K, Leaf<K, V>>>;
 
@@ -191,7 +191,7 @@ impl<K: Key + Clone, V: Clone> CowMap<K, V> {
         }))
     }
 
-    /// `change` must keep each entry's meaning, since only its own copy sees the change.
+    /// Copies each leaf that a clone shares, so the clone does not see the change.
     pub fn for_each_mut(&mut self, mut change: impl FnMut(&mut V)) {
         let leaves = self.branches.iter_mut().flat_map(|(_, leaves)| Arc::make_mut(leaves));
         let entries = leaves.flat_map(|(_, leaf)| Arc::make_mut(leaf));

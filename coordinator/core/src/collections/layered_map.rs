@@ -15,7 +15,7 @@ const SETTLED_PER_WRITE: usize = 4;
 #[derive(Clone, Debug)]
 pub struct LayeredMap<K, V> {
     settled: Arc<CowMap<K, V>>,
-    /// These override `settled`. `None` removes, and only what `settled` has.
+    /// These override `settled`. `None` hides an entry that `settled` has.
     changes: CowMap<K, Option<V>>,
     len: usize,
 }

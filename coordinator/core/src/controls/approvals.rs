@@ -62,7 +62,7 @@ fn find<'a>(state: &'a State, named: &Awaiting, now: Time) -> Result<(Seq, &'a R
     let events = state.events_named(id).filter(|&seq| wanted.is_none_or(|it| it == seq));
     let events = events.filter_map(|seq| Some((seq, state.lanes().event(seq)?)));
     let events = Vec::from_iter(events.filter(|(_, it)| it.is_in(selection, state.routes())));
-    // Its timer may be due and not yet seen to.
+    // It may have expired without the scheduler having ended it yet.
     let is_in_time = |it: &Record| approve::check(&state.routes()[it.route].rule, it, now).is_ok();
     let mut waiting = events
         .iter()
@@ -81,7 +81,7 @@ fn find<'a>(state: &'a State, named: &Awaiting, now: Time) -> Result<(Seq, &'a R
             }
         });
     };
-    // Of events that nothing tells apart, such as two replays, the older is taken.
+    // If no flag could tell the events apart, as with two replays, the oldest is taken.
     let way = waiting.find_map(|(_, other)| {
         let differences = [
             (other.route != first.route, "with --route"),

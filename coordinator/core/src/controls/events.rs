@@ -12,7 +12,7 @@ use super::reply::{NOTHING_SELECTED, count, did, refused};
 use crate::{
     decider::Decider,
     fact::EventFact,
-    lanes::record::{InputLocation, Phase, Record},
+    lanes::{location::InputLocation, progress::Phase, record::Record},
     limits::{
         headroom::{Hold, headroom, named_limits},
         key::LimitKey,
@@ -26,7 +26,7 @@ use crate::{
 const EVENTS_SEARCHED: usize = 50_000;
 
 /// One page of the selected events below `before`, and the `before` of the next. The newest come
-/// first, so that a bulk cancel lets none start that it has yet to reach.
+/// first, so that cancelling one event does not let a later one start before it is cancelled too.
 fn page(
     state: &State,
     selection: &Selection,

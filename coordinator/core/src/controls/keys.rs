@@ -9,7 +9,7 @@ pub fn forget(decider: &mut Decider, key: &Text) -> Reply {
     let digests = decider.state().routes().iter().map(|route| KeyMemory::of_key(&route.name, key));
     let mut forgotten = 0;
     for digest in Vec::from_iter(digests) {
-        let mut memory = decider.recall(digest);
+        let mut memory = decider.memory_of(digest);
         let had = memory.version.take().is_some() | memory.previous.take().is_some();
         forgotten += usize::from(had);
         decider.remember(digest, memory);

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const PAUSED_KEYS: usize = 100_000;
-/// Each event is held against every one of these.
+/// Each event is checked against every broad pause, so there must be few.
 const BROAD_PAUSES: usize = 100;
 /// How many events a broad pause looks at, to say how many it holds.
 const EVENTS_COUNTED: usize = 100_000;

@@ -53,7 +53,7 @@ impl Replies {
     }
 
     pub fn replay(&mut self, decider: &mut Decider, token: u64, filter: DeadFilter) {
-        let Page { letters, older, rest, remaining } = page(decider.state(), filter.clone());
+        let LetterPage { letters, older, rest, remaining } = page(decider.state(), filter.clone());
         if letters.is_empty() {
             return answer(decider, token, refused(NO_MATCH));
         }
@@ -112,7 +112,7 @@ impl Replies {
 }
 
 /// The dead letters that one command takes, and how to ask for those that follow.
-struct Page {
+struct LetterPage {
     letters: Vec<LetterView>,
     /// Letters of later pages that died again after a replay, and are older than some of these.
     older: Vec<LetterView>,
@@ -120,12 +120,12 @@ struct Page {
     remaining: u64,
 }
 
-fn page(state: &State, filter: DeadFilter) -> Page {
+fn page(state: &State, filter: DeadFilter) -> LetterPage {
     let filter = bounded(state, filter);
     let all = state.dead_letters();
     let (mut letters, mut bytes) = (Vec::new(), 0);
     let (mut older, mut remaining, mut last) = (Vec::new(), 0, Seq(0));
-    for (seq, letter) in all.matching(&filter, false).filter(|(seq, _)| !all.is_recalled(*seq)) {
+    for (seq, letter) in all.matching(&filter, false).filter(|(seq, _)| !all.is_replaying(*seq)) {
         let age = letter.record.age(*seq);
         if letters.len() < PAGE_ROWS && bytes < PAGE_BYTES {
             let view = view(state, *seq, letter);
@@ -144,7 +144,12 @@ fn page(state: &State, filter: DeadFilter) -> Page {
     }
     letters.sort_by_key(|(age, _)| *age);
     let rest = (remaining > 0).then_some(DeadFilter { after: Some(last), ..filter });
-    Page { letters: letters.into_iter().map(|(_, view)| view).collect(), older, rest, remaining }
+    LetterPage {
+        letters: letters.into_iter().map(|(_, view)| view).collect(),
+        older,
+        rest,
+        remaining,
+    }
 }
 
 fn view(state: &State, seq: Seq, letter: &DeadLetter) -> LetterView {

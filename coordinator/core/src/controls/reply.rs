@@ -1,4 +1,4 @@
-//! A command's reply, and its words.
+//! Builds a command's reply, and sends it.
 
 use keylane_model::{codec::json::Json, view::Reply};
 

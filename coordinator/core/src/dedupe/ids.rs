@@ -1,6 +1,6 @@
 //! The part of the state that finds duplicates among unfinished and recent ids.
 //!
-//! Older ids are in segments. Intake looks there, and has each that it finds recalled into this part
+//! Older ids are in segments. Intake looks there, and loads each id that it finds into this part
 //! before the event is admitted.
 
 use keylane_model::{Digest, Seq, Time, stored_record};
@@ -25,7 +25,7 @@ pub enum DedupeFact {
     /// The command with this token was carried out, or the body with this name was taken in.
     Handled { nonce: u64 },
     /// The id was found in a segment, or in another scope.
-    Recalled { digest: Digest, seen: Seen },
+    Loaded { digest: Digest, seen: Seen },
 }
 
 /// How many ids have ever become recent, and the sum of their windows in seconds.
@@ -105,7 +105,7 @@ impl Dedupe {
                 let cap = sizes::nonces(routes.capacity());
                 self.nonces.put(digests::of_nonce(*nonce), seen, now, cap);
             }
-            DedupeFact::Recalled { digest, seen } => self.remember(*digest, *seen, now),
+            DedupeFact::Loaded { digest, seen } => self.remember(*digest, *seen, now),
         }
     }
 
@@ -116,13 +116,15 @@ impl Dedupe {
         }
     }
 
-    /// Starts the dedupe window of the record's id. Its outcome is in HISTORY soon `after` this.
+    /// Starts the dedupe window of the record's id. Its outcome is stored soon after the message
+    /// `after` of HISTORY.
     pub(crate) fn see(&mut self, record: &Record, after: u64, routes: &Routes, now: Time) {
         let seen = Seen::new(SeenAt::HistoryAfter(after), now, routes.dedupe_window(record.route));
         self.remember(digest_of(record, routes), seen, now);
     }
 
-    /// The record has joined its lane. A flawed one may yet arrive in a form that runs.
+    /// The record has joined its lane. A flawed record's id is not remembered, so that its sender
+    /// can send it again in a form that runs.
     pub(crate) fn admit(&mut self, seq: Seq, record: &Record, routes: &Routes) {
         let digest = digest_of(record, routes);
         // A replay must not hide an unfinished event that has the same id.

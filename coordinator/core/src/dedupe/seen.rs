@@ -5,7 +5,7 @@ use std::time::Duration;
 use keylane_model::{Digest, Seq, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::{collections::Aging, segments::segment::Entry};
+use crate::{collections::Aging, segments::segment::SegmentEntry};
 
 /// With its digest it takes 32 bytes of memory.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -38,13 +38,13 @@ impl Seen {
     }
 
     /// What is left of the window of a segment's entry.
-    pub fn recalled(entry: Entry, now: Time) -> Self {
+    pub fn of_entry(entry: SegmentEntry, now: Time) -> Self {
         let left = Time(entry.until * 1_000_000).since(now);
         Self::new(SeenAt::HistoryAfter(entry.place), now, left)
     }
 
-    pub fn entry(&self, digest: Digest) -> Option<Entry> {
-        let entry = Entry { key: digest.0, until: self.expires.into(), place: self.at };
+    pub fn entry(&self, digest: Digest) -> Option<SegmentEntry> {
+        let entry = SegmentEntry { key: digest.0, until: self.expires.into(), place: self.at };
         (self.expires != Self::UNFINISHED).then_some(entry)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keylane_model::{Cause, Member, Reason, Rules, Seq, Step, Text, Time, stored_record};
 use serde::{Deserialize, Serialize};
 
-use super::group::{Group, Standing};
+use super::group::{Group, GroupStatus};
 use crate::outcomes::ending::Ending;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,22 +44,24 @@ pub enum GroupFact {
         group: Text,
         index: u32,
     },
+    /// The round's results were acted on. With `is_withheld`, too few pass to replace any member.
     Judged {
         group: Text,
         is_withheld: bool,
     },
-    /// By a member that fails its checks, where replacing it would not help.
+    /// A member fails its checks, and replacing it would not help.
     Halted {
         group: Text,
         why: String,
     },
-    /// It goes on from a halt, to its settled version.
+    /// The halted group goes back to its settled version.
     RolledBack {
         group: Text,
     },
-    Stood {
+    /// It has halted, settled or begun to change, which may call for a report.
+    StatusChanged {
         group: Text,
-        standing: Option<Standing>,
+        status: Option<GroupStatus>,
         report: Option<GroupReport>,
     },
     /// The report with this number becomes an event.
@@ -84,7 +86,7 @@ pub enum GroupFact {
     },
 }
 
-/// What `on_halted` or `on_settled` has to say.
+/// An `on_halted` or `on_settled` report that waits to become an event.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupReport {
     pub group: Text,
@@ -167,7 +169,7 @@ impl Groups {
         | GroupFact::Judged { group: name, .. }
         | GroupFact::Halted { group: name, .. }
         | GroupFact::RolledBack { group: name }
-        | GroupFact::Stood { group: name, .. }
+        | GroupFact::StatusChanged { group: name, .. }
         | GroupFact::Reported { group: name, .. }
         | GroupFact::Caused { group: name, .. }
         | GroupFact::Excused { group: name, .. }
@@ -194,9 +196,9 @@ impl Groups {
             }
             GroupFact::Halted { why, .. } => group.halted = Some(why.clone()),
             GroupFact::RolledBack { .. } => group.roll_back(),
-            GroupFact::Stood { standing, report, .. } => {
-                group.standing = *standing;
-                group.is_rollback_told |= *standing == Some(Standing::Settled);
+            GroupFact::StatusChanged { status, report, .. } => {
+                group.status = *status;
+                group.is_rollback_told |= *status == Some(GroupStatus::Settled);
                 return report.iter().for_each(|report| self.queue(report));
             }
             GroupFact::Reported { number, .. } => return drop(self.reports.remove(number)),

@@ -44,7 +44,7 @@ pub fn take_due(decider: &mut Decider, pool_of: impl Fn(&Member, Step) -> Result
         }
         if group.health.cursor.is_none() {
             healing::excuse_paused(decider, name);
-            // Some checks of the last round may never run, and must not put off its judgement.
+            // Some checks of the last round may never run, and so judge that round now.
             healing::judge(decider, name, rule);
             decider.record(GroupFact::RoundBegun { group: name.clone() });
         }
@@ -63,7 +63,8 @@ pub fn take_due(decider: &mut Decider, pool_of: impl Fn(&Member, Step) -> Result
         let (members, next) = (Vec::from_iter(unchecked), indexes.next());
         let is_templated = reconcile::has_templated_pool(rule, Step::Check);
         for member in members {
-            // In any other pool, a check would fail a member that may be well.
+            // A check whose pool cannot be rendered is skipped. In the wrong pool it could fail a
+            // healthy member.
             if let Ok(pool) = is_templated.then(|| pool_of(&member, Step::Check)).transpose() {
                 reconcile::take_step(decider, member, Step::Check, Ok(pool));
             }
@@ -77,7 +78,8 @@ pub fn is_wanted(state: &State, check: &Record, member: &Member) -> Result<(), E
     let own = state.groups()[&member.group].members.get(&member.index);
     let is_wanted = own.is_some_and(|own| own.phase == MemberPhase::Up)
         && !state.routes()[check.route].removed
-        // The next round repeats it, so it never comes to need an executor to itself.
+        // A check that was lost is dropped, since the next round repeats it. So no check ever needs
+        // an executor to itself.
         && check.progress.as_ref().is_none_or(|progress| progress.losses == 0);
     is_wanted.then_some(()).ok_or_else(|| Ending::because(Reason::Superseded, "it is not needed"))
 }

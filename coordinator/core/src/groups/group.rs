@@ -1,11 +1,11 @@
 //! A group's state. Each index has at most one member, and each member at most one step under way.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use keylane_model::{Cause, GroupRule, Member, Reason, Safeguard, Seq, Step, Text, stored_record};
 use serde::{Deserialize, Serialize};
 
-use super::health::Health;
+use super::{health::Health, hosts::Hosts};
 use crate::outcomes::ending::Ending;
 
 #[derive(Clone, Debug, Default)]
@@ -21,9 +21,9 @@ pub struct Group {
     pub health: Health,
     /// What failed, from a rollback that it made by itself until the next deploy.
     pub rolled_back: Option<String>,
-    /// As its reports know it. `None` if it makes none.
-    pub standing: Option<Standing>,
-    /// It has settled since its last rollback, which is therefore no news.
+    /// The status that its reports last saw. `None` if it makes no reports.
+    pub status: Option<GroupStatus>,
+    /// It has settled since its last rollback, so later reports leave the rollback out.
     pub is_rollback_told: bool,
     /// The lineage of the signal that last changed it, which its reports pass on.
     pub cause: Option<Cause>,
@@ -42,28 +42,17 @@ pub struct Group {
 stored_record!(
     Group { count, version, members, hosts }
     optional {
-        1: settled_version, 2: halted, 3: halted_output, 4: health, 5: rolled_back, 6: standing,
+        1: settled_version, 2: halted, 3: halted_output, 4: health, 5: rolled_back, 6: status,
         7: is_rollback_told, 8: cause,
     }
     derived { absent, starting, up, outdated, stopping, failed }
 );
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum GroupStatus {
     Changing,
     Settled,
     Halted,
-}
-
-/// Which of a group's `hosts` belongs to which index.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Hosts {
-    /// The group's `max`. An index from there on gives its host back.
-    max: u32,
-    listed: BTreeSet<Text>,
-    /// An index keeps its host even while it has no member.
-    owned: BTreeMap<u32, Text>,
-    free: VecDeque<Text>,
 }
 
 #[derive(Clone, Debug)]
@@ -104,12 +93,7 @@ impl Group {
     }
 
     pub(super) fn configure(&mut self, rule: &GroupRule) {
-        (self.hosts.max, self.hosts.listed) = (rule.max, rule.hosts.iter().cloned().collect());
-        for index in Vec::from_iter(self.hosts.owned.keys().copied()) {
-            self.release_host(index);
-        }
-        let owned: BTreeSet<&Text> = self.hosts.owned.values().collect();
-        self.hosts.free = rule.hosts.iter().filter(|host| !owned.contains(host)).cloned().collect();
+        self.hosts.configure(rule, |index| self.members.contains_key(&index));
         self.find_outdated();
         if rule.health.is_none() {
             self.health.clear();
@@ -136,14 +120,14 @@ impl Group {
     pub(super) fn resume(&mut self) {
         if self.halted.is_some() {
             self.health.relapses.clear();
-            self.standing = self.standing.map(|_| Standing::Changing);
+            self.status = self.status.map(|_| GroupStatus::Changing);
         }
         (self.halted, self.halted_output, self.rolled_back) = (None, None, None);
     }
 
     fn unsettle(&mut self) {
-        if self.standing == Some(Standing::Settled) {
-            self.standing = Some(Standing::Changing);
+        if self.status == Some(GroupStatus::Settled) {
+            self.status = Some(GroupStatus::Changing);
         }
     }
 
@@ -156,7 +140,7 @@ impl Group {
     }
 
     pub(super) fn heal(&mut self, index: u32) {
-        // No signal asked for this, so what it leads to begins a new chain.
+        // No signal asked for this, so what it leads to begins a new lineage.
         self.cause = None;
         self.health.heal(index);
         self.condemn(index);
@@ -165,7 +149,7 @@ impl Group {
         }
     }
 
-    /// Only a check that ran says anything, and only of a member that is still meant to be up.
+    /// A check counts only if it ran, and only while its member is up.
     pub(super) fn end_check(&mut self, index: u32, ending: &Ending, output: &str) {
         self.health.checks.remove(&index);
         if !self.up.contains(&index) || self.health.round == 0 {
@@ -206,10 +190,8 @@ impl Group {
             Step::Check => return self.health.checks.extend([(index, seq)]),
         };
         self.unsettle();
-        if let Some(host) = &host
-            && self.hosts.owned.insert(index, host.clone()).is_none()
-        {
-            self.hosts.free.pop_front();
+        if let Some(host) = &host {
+            self.hosts.take(index, host);
         }
         self.set(index, Some(MemberState { version, host, phase, condemned }));
     }
@@ -222,7 +204,8 @@ impl Group {
             None => starting.then_some(MemberPhase::Up),
             Some(Reason::Superseded) if may_have_run => Some(MemberPhase::Failed),
             Some(Reason::Superseded) => (!starting).then_some(MemberPhase::Up),
-            // It was under way when the rollback began, and says nothing about that.
+            // The start was under way when the rollback began, so its failure must not halt the
+            // rollback.
             Some(_) if starting && self.rolled_back.is_some() && member.version != self.version => {
                 Some(MemberPhase::Failed)
             }
@@ -242,7 +225,9 @@ impl Group {
         }
         let condemned = member.condemned || phase == Some(MemberPhase::Failed);
         self.set(index, phase.map(|phase| MemberState { phase, condemned, ..member }));
-        self.release_host(index);
+        if phase.is_none() {
+            self.hosts.release(index);
+        }
     }
 
     /// A member that was stopped to be replaced counts as absent, so it starts before another one
@@ -257,7 +242,7 @@ impl Group {
             (Member { group: name.clone(), index, version, host }, Step::Stop)
         };
         let start = |&index: &u32| {
-            let (version, host) = (self.version.clone(), self.host_for(index).ok()?);
+            let (version, host) = (self.version.clone(), self.hosts.next_for(index).ok()?);
             Some((Member { group: name.clone(), index, version, host }, Step::Start))
         };
         // The highest index leaves first, so wait for it if it is still starting.
@@ -282,7 +267,7 @@ impl Group {
         index < self.count && self.outdated.contains(&index)
     }
 
-    /// No member gives way to a version at which another one fails its checks.
+    /// Whether the rollout waits because a member at the new version fails its checks.
     pub(super) fn is_rollout_held(&self) -> bool {
         let is_current = |index: &u32| self.up.contains(index) && !self.outdated.contains(index);
         self.outdated.first().is_some_and(|&low| low < self.count)
@@ -296,7 +281,7 @@ impl Group {
         let wanted = match member.phase {
             // A start from before there were hosts is begun again, with one.
             MemberPhase::Starting(_) => {
-                should_run && (member.host.is_some() || self.hosts.listed.is_empty())
+                should_run && (member.host.is_some() || self.hosts.is_empty())
             }
             MemberPhase::Stopping(_) | MemberPhase::Up | MemberPhase::Failed => {
                 may_have_run || !should_run
@@ -359,24 +344,8 @@ impl Group {
 
     fn is_as_desired(&self, member: &MemberState) -> bool {
         // A member from before there were hosts stays where it is.
-        let placed = member.host.as_ref().is_none_or(|host| self.hosts.listed.contains(host));
+        let placed = member.host.as_ref().is_none_or(|host| self.hosts.is_listed(host));
         placed && member.version == self.version && !member.condemned
-    }
-
-    /// The host for a new member, or `Err` if there are hosts and none is left.
-    fn host_for(&self, index: u32) -> Result<Option<Text>, ()> {
-        match self.hosts.owned.get(&index).or(self.hosts.free.front()) {
-            None if !self.hosts.listed.is_empty() => Err(()),
-            host => Ok(host.cloned()),
-        }
-    }
-
-    fn release_host(&mut self, index: u32) {
-        let Some(host) = self.hosts.owned.get(&index) else { return };
-        let listed = self.hosts.listed.contains(host);
-        if !self.members.contains_key(&index) && (!listed || index >= self.hosts.max) {
-            self.hosts.free.extend(self.hosts.owned.remove(&index).filter(|_| listed));
-        }
     }
 
     pub(super) fn rebuild(&mut self) {

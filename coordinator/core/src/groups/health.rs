@@ -1,7 +1,8 @@
 //! What checks have shown of a group's members.
 //!
-//! All members are checked in one round, so that their checks share commits and their results can be
-//! compared. Whatever lasts is counted in rounds and checks, which no clock can upset.
+//! All members are checked in one round, so that their checks share commits and their results can
+//! be compared. Everything is counted in rounds and checks rather than in time, so a clock that
+//! jumps changes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +29,7 @@ pub struct Health {
     /// The round in which each member passed, if that was its last result.
     pub passed: BTreeMap<u32, u64>,
     pub failing: BTreeMap<u32, Failing>,
-    /// Indexes from their judgement until a successor is up.
+    /// The indexes whose member is being replaced, until the new member is up.
     pub healing: BTreeSet<u32>,
     pub relapses: BTreeMap<u32, Relapses>,
     /// The version that was settled before, until a member passes at the one that is now. A rollout

@@ -8,7 +8,7 @@ use super::{all::GroupFact, healing, reports};
 use crate::{
     decider::Decider,
     fact::EventFact,
-    lanes::record::{Details, InputLocation, Record},
+    lanes::{details::Details, location::InputLocation, record::Record},
     outcomes::ending::Ending,
     state::State,
     tasks::results,

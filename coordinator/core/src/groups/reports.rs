@@ -1,31 +1,31 @@
-//! `on_halted` and `on_settled`: one report each time that a group comes to stand so.
+//! `on_halted` and `on_settled`: one report each time that a group halts or settles.
 
 use keylane_model::{Body, Event, GroupRule, Text, follow_up, header};
 use serde_json::json;
 
 use super::{
     all::{GroupFact, GroupReport},
-    group::Standing,
+    group::GroupStatus,
 };
 use crate::decider::Decider;
 
 pub fn review(decider: &mut Decider, name: &Text, rule: &GroupRule) {
     let group = &decider.state().groups()[name];
-    let standing = match group.standing {
+    let status = match group.status {
         _ if rule.reports_to().next().is_none() => None,
-        _ if group.halted.is_some() => Some(Standing::Halted),
-        _ if group.is_settled() => Some(Standing::Settled),
+        _ if group.halted.is_some() => Some(GroupStatus::Halted),
+        _ if group.is_settled() => Some(GroupStatus::Settled),
         // A failed check alone changes nothing.
-        known => known.or(Some(Standing::Changing)),
+        known => known.or(Some(GroupStatus::Changing)),
     };
-    if standing == group.standing {
+    if status == group.status {
         return;
     }
-    let (word, source) = match standing {
-        Some(Standing::Halted) => ("halted", rule.on_halted.as_ref()),
-        // It is no news if it had settled before anybody asked to be told.
-        Some(Standing::Settled) => ("settled", group.standing.and(rule.on_settled.as_ref())),
-        Some(Standing::Changing) | None => ("changing", None),
+    let (word, source) = match status {
+        Some(GroupStatus::Halted) => ("halted", rule.on_halted.as_ref()),
+        // A group that had already settled when it got `on_settled` is not reported.
+        Some(GroupStatus::Settled) => ("settled", group.status.and(rule.on_settled.as_ref())),
+        Some(GroupStatus::Changing) | None => ("changing", None),
     };
     let report = source.map(|source| {
         let body = json!({
@@ -47,7 +47,7 @@ pub fn review(decider: &mut Decider, name: &Text, rule: &GroupRule) {
             cause: group.cause.clone(),
         }
     });
-    decider.record(GroupFact::Stood { group: name.clone(), standing, report });
+    decider.record(GroupFact::StatusChanged { group: name.clone(), status, report });
 }
 
 impl GroupReport {

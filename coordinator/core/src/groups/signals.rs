@@ -1,4 +1,5 @@
-//! Signals and commands only change what is desired, so none has to be refused during a rollout.
+//! Changes a group's desired count and version. Signals and commands change only that, so none has
+//! to be refused during a rollout.
 
 use std::cmp::Ordering;
 

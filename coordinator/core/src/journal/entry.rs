@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Entry {
     /// New for each claim, so that no two writers ever send the same bytes.
     pub writer: u64,
-    /// What the leader that wrote it reads.
+    /// The newest protocol that its writer can read.
     pub protocol: Protocol,
     pub part: u32,
     pub last: bool,

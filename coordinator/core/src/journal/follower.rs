@@ -65,7 +65,8 @@ impl Follower {
         self.committed
     }
 
-    /// What the last leader reads. With an empty journal, the first release may yet be elected.
+    /// The newest protocol that the last leader can read. With an empty journal it is that of
+    /// release 0.1, since such a coordinator may still be elected.
     pub fn leader_protocol(&self) -> Protocol {
         self.protocol
     }

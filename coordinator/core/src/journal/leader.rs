@@ -2,28 +2,26 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
-use bytes::Bytes;
 use keylane_model::{
-    ObjectRef, ObjectStore, Protocol, Rules, Safeguard, TenureId, Text,
+    ObjectRef, ObjectStore, Protocol, Safeguard, TenureId, Text,
     limits::PACK_BYTES,
     wire::{Control, Lease},
 };
 
 use super::{
+    commit::{Committed, JournalWrite},
     entry::{Entry, Snapshot, Snapshots},
     follower::Follower,
     formats::CommitEncoder,
     lease_watch::{LeaseWatch, Revocation},
     now::Now,
-    room::{JournalSize, Room},
+    room::{JournalRoom, JournalSize},
 };
 use crate::{
-    admission::arrival::Arrival, charts::Point, core::Core, effect::Effect, leadership::Position,
-    state::State,
+    admission::arrival::Arrival, charts::Point, core::Core, leadership::Position, state::State,
 };
 
 /// Past these limits the leader takes no more input, which then waits in the broker.
@@ -31,38 +29,11 @@ const FACTS_PER_COMMIT: usize = 8192;
 const UNPUBLISHED_OUTCOMES: usize = 20_000;
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 
-/// An entry to store by compare-and-set, directly after the sequence `after`. After a time-out, send
-/// the same bytes again. After a mismatch, it was stored if the entry after `after` has these bytes.
-#[derive(Clone, Debug)]
-pub struct JournalWrite {
-    pub after: u64,
-    pub bytes: Bytes,
-    pub names_snapshot: bool,
-}
-
-/// What a commit allows.
-pub struct Committed {
-    pub effects: Vec<Effect>,
-    pub inbox: Position,
-    /// INBOX may be trimmed below this.
-    pub inbox_floor: u64,
-    pub control: Position,
-    pub snapshots: Option<Snapshots>,
-    /// The state to write as a snapshot, and the entry that it covers.
-    pub to_snapshot: Option<(State, u64)>,
-    /// The rules in force.
-    pub rules: Arc<Rules>,
-    /// The bytes that this leader has written so far, for a [`JournalSize`].
-    pub written: u64,
-    pub resigned: bool,
-    distrusted: BTreeSet<TenureId>,
-}
-
 pub struct Leader {
     core: Core,
     writer: u64,
     last: u64,
-    room: Room,
+    room: JournalRoom,
     encoder: CommitEncoder,
     /// The commit in flight: its entries not yet stored, and what it allows.
     sending: Option<(VecDeque<JournalWrite>, Committed)>,
@@ -98,7 +69,7 @@ impl Leader {
             core: Core::claim(follower.state.clone(), name, now.wall),
             writer,
             last: follower.last,
-            room: Room::new(),
+            room: JournalRoom::new(),
             encoder: CommitEncoder::default(),
             sending: None,
             unhurried: 0,
@@ -280,7 +251,8 @@ impl Leader {
         self.unhurried += self.core.decided().len() - before;
     }
 
-    /// Call it several times a second. The revocations need no commit: theirs is a compare-and-set.
+    /// Call it several times a second. The revocations need no commit, because each is written by a
+    /// compare-and-set of its own.
     pub fn tick(&mut self, now: Now) -> Vec<Revocation> {
         self.core.set_time(now.wall);
         if now.elapsed >= self.tidied_at + TIDY_EVERY && self.takes_control() {
@@ -298,15 +270,15 @@ impl Leader {
         self.leases.due(self.core.state(), &self.distrusted, self.control.seq, now.elapsed)
     }
 
-    /// Says whether the last entry of every lease must be read for [`Leader::handle_audit`]. Do not
+    /// Says whether the last entry of every lease must be read for [`Leader::handle_lease_scan`]. Do not
     /// call it while an earlier answer is outstanding.
-    pub fn begin_audit(&mut self) -> bool {
-        self.leases.begin_audit(self.core.state(), self.control.seq)
+    pub fn begin_lease_scan(&mut self) -> bool {
+        self.leases.begin_lease_scan(self.core.state(), self.control.seq)
     }
 
     /// `last` has each entry with its sequence, or is `None` if they could not be read.
-    pub fn handle_audit(&mut self, last: Option<Vec<(u64, Lease)>>, now: Now) {
-        let forgotten = self.leases.end_audit(last);
+    pub fn handle_lease_scan(&mut self, last: Option<Vec<(u64, Lease)>>, now: Now) {
+        let forgotten = self.leases.end_lease_scan(last);
         self.decide(now, |core| forgotten.iter().for_each(|it| core.handle_forgotten_lease(it)));
     }
 

@@ -19,7 +19,7 @@ pub struct LeaseWatch {
     watched: BTreeMap<TenureId, Watched>,
     /// Since when no distrusted tenure is left.
     quiet_since: Option<Duration>,
-    audit: Audit,
+    scan: LeaseScan,
     /// When this leader first saw each tenure in its grace.
     graces: BTreeMap<TenureId, Duration>,
 }
@@ -27,7 +27,7 @@ pub struct LeaseWatch {
 /// After lost writes, the last entry of every lease is read. If CONTROL lost the end of a tenure
 /// that the state has already forgotten, nothing else would ever free that slot.
 #[derive(Default)]
-enum Audit {
+enum LeaseScan {
     #[default]
     Due,
     /// With how far the leader had read CONTROL when it began, and the tenures that it knew then.
@@ -77,7 +77,7 @@ impl LeaseWatch {
         self.watched.insert(tenure, Watched { seen: now, tried: None });
     }
 
-    /// Gives every holder a whole lease again, and forgets any audit.
+    /// Gives every holder a whole lease again, and forgets any scan.
     pub fn restart(&mut self) {
         *self = Self { graces: std::mem::take(&mut self.graces), ..Self::default() };
     }
@@ -117,12 +117,12 @@ impl LeaseWatch {
 
     /// Says whether the leases must be read now. That waits for every grace, since the revocation
     /// that began one may be among the lost writes.
-    pub fn begin_audit(&mut self, state: &State, read_to: u64) -> bool {
+    pub fn begin_lease_scan(&mut self, state: &State, read_to: u64) -> bool {
         let tenures = state.tenures();
         if tenures.recovering().is_none() {
-            self.audit = Audit::Due;
-        } else if matches!(self.audit, Audit::Due) && tenures.in_grace().next().is_none() {
-            self.audit = Audit::Running(read_to, tenures.iter().map(|(id, _)| id).collect());
+            self.scan = LeaseScan::Due;
+        } else if matches!(self.scan, LeaseScan::Due) && tenures.in_grace().next().is_none() {
+            self.scan = LeaseScan::Running(read_to, tenures.iter().map(|(id, _)| id).collect());
             return true;
         }
         false
@@ -130,26 +130,27 @@ impl LeaseWatch {
 
     /// Returns the leases that are held by tenures which the state has forgotten. `last` has each
     /// lease's last entry with its sequence, or is `None` if they could not be read.
-    pub fn end_audit(&mut self, last: Option<Vec<(u64, Lease)>>) -> Vec<Lease> {
-        let (Audit::Running(read_to, known), Some(last)) = (std::mem::take(&mut self.audit), last)
+    pub fn end_lease_scan(&mut self, last: Option<Vec<(u64, Lease)>>) -> Vec<Lease> {
+        let (LeaseScan::Running(read_to, known), Some(last)) =
+            (std::mem::take(&mut self.scan), last)
         else {
             return Vec::new();
         };
-        self.audit = Audit::Done;
+        self.scan = LeaseScan::Done;
         let read = last.into_iter().filter(|(seq, _)| *seq <= read_to).map(|(_, lease)| lease);
         read.filter(|it| matches!(it.state, LeaseState::Held(_)) && !known.contains(&it.tenure))
             .collect()
     }
 
     /// A distrusted tenure is revoked while its holder lives, so its actions may run for one more
-    /// lease. Says whether that has passed, and the audit is done.
+    /// lease. Says whether that has passed, and the scan is done.
     pub fn has_recovered(&mut self, state: &State, now: Duration) -> bool {
         let quiet = state
             .tenures()
             .recovering()
             .filter(|_| !state.tenures().values().any(|it| it.distrusted));
         self.quiet_since = quiet.and(self.quiet_since.or(Some(now)));
-        matches!(self.audit, Audit::Done)
+        matches!(self.scan, LeaseScan::Done)
             && quiet.zip(self.quiet_since).is_some_and(|(quiet, since)| now > since + quiet)
     }
 }

@@ -19,13 +19,13 @@ pub struct JournalSize {
     pub written: u64,
 }
 
-pub(super) struct Room {
+pub(super) struct JournalRoom {
     size: JournalSize,
     /// The bytes of every entry that this leader has sealed.
     written: u64,
 }
 
-impl Room {
+impl JournalRoom {
     /// There is no limit until the first measurement.
     pub fn new() -> Self {
         Self { size: JournalSize { bytes: 0, cap: u64::MAX, written: 0 }, written: 0 }
@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn what_was_written_since_a_measurement_counts_until_the_next() {
-        let mut room = Room::new();
+        let mut room = JournalRoom::new();
         room.handle_measured(JournalSize { bytes: 40_000, cap: 100_000, written: 0 });
         assert!(room.fits_new_work(9_000) && !room.fits_new_work(10_000));
         room.note_entry(10_000);

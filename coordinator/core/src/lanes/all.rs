@@ -6,10 +6,12 @@ use keylane_model::{Seq, Text, Time, stored_record};
 
 use super::{
     aliases::Aliases,
+    details::Flaw,
     lane::{Lane, Turn},
     marked::Marked,
     marks::{Marks, Stage},
-    record::{Flaw, Phase, Record},
+    progress::Phase,
+    record::Record,
 };
 use crate::{collections::CowMap, rules::routes::Routes};
 
@@ -113,7 +115,7 @@ impl Lanes {
         self.last_seq
     }
 
-    /// `supersedes` says whether the event's route runs only the newest of a key's events.
+    /// Adds the event, at the end of its key's lane if it takes one.
     pub(crate) fn insert(
         &mut self,
         seq: Seq,

@@ -1,10 +1,11 @@
 //! The part of the state that knows which INBOX messages and objects are still needed.
 //!
-//! All of it is derived from the unfinished events, the dead letters and the follow-ups.
+//! All of it is derived from the unfinished events, the dead letters, the follow-ups and the events
+//! on their way to KEPT.
 
 use keylane_model::{ObjectRef, Seq};
 
-use super::record::{InputLocation, Record};
+use super::{location::InputLocation, record::Record};
 use crate::collections::CowMap;
 
 /// Stands for the journal among INBOX's sequences, which begin at 1.
@@ -41,7 +42,7 @@ impl Inputs {
         keys.take_while(|&(message, _)| message == IN_JOURNAL).map(|(_, seq)| seq)
     }
 
-    /// Those whose input is in INBOX, each behind its message's sequence, in that order.
+    /// Those whose input is in INBOX, each with its message's sequence, in that order.
     pub fn in_inbox(&self) -> impl Iterator<Item = (u64, Seq)> {
         self.resident.from((IN_JOURNAL + 1, Seq(0))).map(|(key, ())| *key)
     }

@@ -20,8 +20,9 @@ pub struct Lane {
     newest: Vec<(RouteId, Seq)>,
     /// At most one for each route. Nearly every lane has none.
     turns: Box<[Turn]>,
-    /// Events up to this one may have run ahead on an executor that was lost, and do not again. One
-    /// of them may be what killed it, and only the first with no stored result is ever blamed.
+    /// Events up to this one may have run ahead on an executor that was lost. One of them may have
+    /// killed it, and only the first with no stored result is blamed, so they do not run ahead
+    /// again.
     pub(super) ran_ahead_to: Seq,
 }
 

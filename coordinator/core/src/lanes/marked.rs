@@ -14,7 +14,7 @@ pub struct Marked {
     unreported: CowMap<Seq, ()>,
     /// The parts that have no joined event yet, by key and join.
     parts: CowMap<(Text, (u128, Seq)), ()>,
-    /// The parts of complete joins, each behind the seq of its join's last part.
+    /// The parts of complete joins, keyed first by the seq of the join's last part.
     complete: CowMap<(Seq, Seq), ()>,
 }
 

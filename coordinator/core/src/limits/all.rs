@@ -25,7 +25,8 @@ pub enum LimitFact {
     Breaker { key: LimitKey, breaker: Breaker },
 }
 
-/// The state of one limit, or of one of its values. It exists only while it has something to say.
+/// The state of one limit, or of one of its values. It is dropped once it has no tasks, and neither
+/// its rate nor its breaker remembers anything.
 #[derive(Clone, Debug, Default)]
 pub struct Allowance {
     pub limiter: RateLimiter,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use keylane_model::{BreakerRule, Digest, Seq, Time, stored_record};
 
-/// A receiver cannot hold the breaker open for longer than this at a time.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+use crate::rules::backoff::LONGEST_RETRY_AFTER;
+
 /// After closing, this many events may run at once, and each success allows one more.
 const RAMP_START: u32 = 2;
 const RAMP_END: u32 = 1024;

@@ -75,8 +75,8 @@ pub fn tasks(state: &State, key: &LimitKey) -> u32 {
     }
 }
 
-/// A route that gets follow-ups is never held back, since running it may be what makes room for the
-/// follow-ups that hold the results.
+/// A route that reads follow-ups is never held back: the results are kept for follow-ups, and those
+/// may be waiting for the room that it frees.
 fn waits_for_results(state: &State, rule: &RouteRule) -> bool {
     let routes = state.routes();
     let mut follow_ups = routes.iter().flat_map(|route| route.rule.follow_ups());

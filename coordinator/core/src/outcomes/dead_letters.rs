@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::finished::Finished;
 use crate::{
     collections::CowMap,
-    lanes::record::{InputLocation, Record},
+    lanes::{location::InputLocation, record::Record},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DeadLetterFact {
     /// It waits to be replayed.
-    Recalled(Seq),
+    Replaying(Seq),
     /// It was dropped or replayed.
     Cleared(Seq),
     /// It was dropped to free the room that its input takes in the broker.
@@ -30,7 +30,7 @@ pub enum DeadLetterFact {
 
 #[derive(Clone, Debug)]
 pub struct DeadLetter {
-    /// Without its progress, which the outcome tells.
+    /// It has no progress, since the outcome holds that.
     pub record: Record,
     pub finished: Arc<Finished>,
     /// What it was charged against the cap when it died, less any output that was shed.
@@ -60,20 +60,20 @@ impl DeadLetter {
 pub struct DeadLetters {
     letters: CowMap<Seq, DeadLetter>,
     /// Those that wait to be replayed.
-    recalled: CowMap<Seq, ()>,
+    replaying: CowMap<Seq, ()>,
     evicted: u64,
     bytes: u64,
 }
 
-stored_record!(DeadLetters { letters, recalled, evicted } derived { bytes });
+stored_record!(DeadLetters { letters, replaying, evicted } derived { bytes });
 
 impl DeadLetters {
     pub(crate) fn restore(
         letters: CowMap<Seq, DeadLetter>,
-        recalled: CowMap<Seq, ()>,
+        replaying: CowMap<Seq, ()>,
         evicted: u64,
     ) -> Self {
-        Self { letters, recalled, evicted, bytes: 0 }
+        Self { letters, replaying, evicted, bytes: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -106,16 +106,21 @@ impl DeadLetters {
         self.letters.iter().map(|(seq, letter)| (*seq, &letter.record))
     }
 
-    pub fn is_recalled(&self, seq: Seq) -> bool {
-        self.recalled.get(&seq).is_some()
+    pub fn is_replaying(&self, seq: Seq) -> bool {
+        self.replaying.get(&seq).is_some()
     }
 
-    pub fn has_recalled(&self) -> bool {
-        !self.recalled.is_empty()
+    /// The letter with this seq, if its replay has begun.
+    pub fn get_replaying(&self, seq: Seq) -> Option<&DeadLetter> {
+        self.get(seq).filter(|_| self.is_replaying(seq))
     }
 
-    pub fn recalled(&self) -> impl Iterator<Item = (Seq, &Record)> {
-        self.recalled.iter().filter_map(|&(seq, ())| Some((seq, &self.get(seq)?.record)))
+    pub fn has_replaying(&self) -> bool {
+        !self.replaying.is_empty()
+    }
+
+    pub fn replaying(&self) -> impl Iterator<Item = (Seq, &Record)> {
+        self.replaying.iter().filter_map(|&(seq, ())| Some((seq, &self.get(seq)?.record)))
     }
 
     /// Those that match. A letter whose replay has begun is among them until it is admitted.
@@ -136,7 +141,7 @@ impl DeadLetters {
                 filter.id.as_ref().is_none_or(|id| *id == outcome.id)
                     && selection.matches(&outcome.route, &outcome.key, outcome.tenant.as_deref())
                     && filter.since.is_none_or(|since| outcome.finished >= since)
-                    && (Safeguard::AsideRoom.holds() || !self.is_recalled(*seq))
+                    && (Safeguard::AsideRoom.holds() || !self.is_replaying(*seq))
             },
         )
     }
@@ -144,11 +149,11 @@ impl DeadLetters {
     /// Returns the letter that the fact removed.
     pub(crate) fn apply(&mut self, fact: &DeadLetterFact) -> Option<(Seq, Record)> {
         match *fact {
-            DeadLetterFact::Recalled(seq) => {
-                self.recalled.insert(seq, ());
+            DeadLetterFact::Replaying(seq) => {
+                self.replaying.insert(seq, ());
                 None
             }
-            DeadLetterFact::Left(seq) => self.recalled.remove(&seq).and(None),
+            DeadLetterFact::Left(seq) => self.replaying.remove(&seq).and(None),
             DeadLetterFact::Cleared(seq) => self.remove(seq),
             DeadLetterFact::Evicted(seq) => self.remove(seq).inspect(|_| self.evicted += 1),
             DeadLetterFact::OutputShed(seq) => {
@@ -180,14 +185,14 @@ impl DeadLetters {
         }
         // With no input there is nothing to render.
         if location == InputLocation::Gone {
-            self.recalled.remove(&seq);
+            self.replaying.remove(&seq);
         }
     }
 
     fn remove(&mut self, seq: Seq) -> Option<(Seq, Record)> {
         let letter = self.letters.remove(&seq)?;
         self.bytes -= letter.weight;
-        self.recalled.remove(&seq);
+        self.replaying.remove(&seq);
         Some((seq, letter.record))
     }
 
@@ -195,11 +200,11 @@ impl DeadLetters {
         self.bytes = self.letters.iter().map(|(_, letter)| letter.weight).sum();
     }
 
-    pub(crate) fn derived(&self) -> impl PartialEq + std::fmt::Debug {
-        self.bytes
-    }
-
     pub(crate) fn check(&self) {
-        assert_eq!(self.recalled().count(), self.recalled.len(), "a recalled letter is not dead");
+        assert_eq!(
+            self.replaying().count(),
+            self.replaying.len(),
+            "a letter that is being replayed is not dead"
+        );
     }
 }

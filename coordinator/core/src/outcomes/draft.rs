@@ -21,9 +21,10 @@ const TRACE: [&str; 3] = [header::TRACEPARENT, "tracestate", "baggage"];
 /// other fields and an element of a `split` then still fit in one input.
 const FIELD_BYTES: usize = 144 << 10;
 
-/// What a rendered event is admitted for, if that is still due.
+/// Names the follow-up, report or join that an event was rendered for. The event is admitted only
+/// if that is still due.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ticket {
+pub enum DraftId {
     /// By its number.
     Outcome(u64),
     Report {
@@ -40,7 +41,7 @@ pub enum Ticket {
 /// A complete join. Its parts' inputs must be loaded.
 #[derive(Clone, Debug)]
 pub struct JoinDraft {
-    pub ticket: Ticket,
+    pub id: DraftId,
     pub route: Text,
     /// It has only its id, key and time.
     pub event: Event,
@@ -61,7 +62,7 @@ pub struct Report {
 /// All that the state knows of a follow-up. The input of the event that ended must be loaded.
 #[derive(Clone, Debug)]
 pub struct Draft {
-    pub ticket: Ticket,
+    pub id: DraftId,
     pub(crate) report: Option<Report>,
     pub(crate) follow_up: FollowUp,
     pub(crate) result: Option<Arc<ActionResult>>,
@@ -188,7 +189,7 @@ fn send_event(event: &mut Event, Input { event: original, item }: Input) {
     event.headers.extend(is_element.then(|| (header::CONTENT_TYPE.into(), JSON.into())));
 }
 
-/// Copies what the sender said beside the body, apart from what it said to Keylane.
+/// Copies the original's headers, query and subject, except for its `Keylane-*` headers.
 fn inherit(event: &mut Event, original: Event, has_its_body: bool) {
     let is_passed = |name: &str| {
         !name.starts_with(header::OWN_PREFIX) && (has_its_body || !name.starts_with("content-"))
@@ -197,8 +198,8 @@ fn inherit(event: &mut Event, original: Event, has_its_body: bool) {
     (event.query, event.subject) = (original.query, original.subject);
 }
 
-/// The outcome as JSON that fits beside the event's other headers. It gives up its earlier attempts
-/// for that, and then its result.
+/// The outcome as JSON that fits beside the event's other headers. To make it fit, its earlier
+/// attempts are dropped first, and then its result.
 fn fitted(mut outcome: Outcome, event: &Event, to_json: impl Fn(&Outcome) -> String) -> String {
     let pairs = event.headers.iter().chain(&event.query);
     let used: usize = pairs.map(|(name, value)| 6 + name.len() + value.len()).sum();

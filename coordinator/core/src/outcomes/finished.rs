@@ -3,7 +3,7 @@
 use keylane_model::{Outcome, codec::json::Json, stored_record};
 
 use super::reply_lists::ReplyList;
-use crate::lanes::record::Wait;
+use crate::lanes::details::Wait;
 
 #[derive(Debug)]
 pub struct Finished {

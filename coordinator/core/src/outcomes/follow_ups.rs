@@ -11,7 +11,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::{finished::Finished, unpublished::Unpublished};
 use crate::{
     collections::CowMap,
-    lanes::record::{InputLocation, InputRef, Record},
+    lanes::{
+        location::InputLocation,
+        record::{InputRef, Record},
+    },
 };
 
 /// Each names a follow-up by the number of its outcome.
@@ -80,14 +83,14 @@ pub struct FollowUps {
 }
 
 /// A follow-up in a snapshot.
-struct Stored {
+struct StoredFollowUp {
     number: u64,
     own: OwnFields,
     /// `None` if it shares that of the follow-up before it.
     finished: Option<Arc<Finished>>,
 }
 
-stored_record!(Stored { number, own, finished });
+stored_record!(StoredFollowUp { number, own, finished });
 
 impl Serialize for FollowUps {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -95,7 +98,7 @@ impl Serialize for FollowUps {
         let all = self.iter().cloned().map(|(number, FollowUp { finished, own })| {
             let shared =
                 before.replace(finished.clone()).is_some_and(|it| Arc::ptr_eq(&it, &finished));
-            Stored { number, own, finished: (!shared).then_some(finished) }
+            StoredFollowUp { number, own, finished: (!shared).then_some(finished) }
         });
         Vec::from_iter(all).serialize(serializer)
     }
@@ -104,7 +107,7 @@ impl Serialize for FollowUps {
 impl<'de> Deserialize<'de> for FollowUps {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let (mut all, mut before) = (Self::default(), None);
-        for Stored { number, own, finished } in Vec::deserialize(input)? {
+        for StoredFollowUp { number, own, finished } in Vec::deserialize(input)? {
             before = finished.or(before);
             let finished = before.clone().ok_or_else(|| de::Error::custom("no first outcome"))?;
             all.insert(number, FollowUp { finished, own });

@@ -7,7 +7,7 @@ use keylane_model::{Outcome, Reason, stored_record, text};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{collections::CowList, rules::routes::Routes, segments::segment::Entry};
+use crate::{collections::CowList, rules::routes::Routes, segments::segment::SegmentEntry};
 
 /// The most messages that one entry stands for. Only outcomes that were still unpublished can be
 /// written ahead of a given one, and they fit in this many.
@@ -50,12 +50,12 @@ pub struct Places(CowList<(u64, u64, u16)>);
 
 impl Places {
     /// By key, and then the newest first.
-    pub fn within(&self, keys: RangeInclusive<u128>) -> impl Iterator<Item = Entry> + use<> {
+    pub fn within(&self, keys: RangeInclusive<u128>) -> impl Iterator<Item = SegmentEntry> + use<> {
         let is_within = |(key, ..): &(u64, u64, u16)| keys.contains(&(u128::from(*key) << 64));
         let mut found = Vec::from_iter(self.0.iter().copied().filter(is_within));
         found.sort_unstable_by_key(|&(key, until, messages)| (key, Reverse((until, messages))));
         found.dedup_by_key(|&mut (key, until, _)| (key, until));
-        found.into_iter().map(|(key, until, messages)| Entry {
+        found.into_iter().map(|(key, until, messages)| SegmentEntry {
             key: u128::from(key) << 64,
             until,
             place: messages.into(),
@@ -77,12 +77,12 @@ stored_record!(OutcomeIndex { recent, frozen } optional { 1: keyed_after, 2: rec
 
 impl OutcomeIndex {
     /// The newest first.
-    pub fn find(&self, key: u128) -> impl Iterator<Item = Entry> {
+    pub fn find(&self, key: u128) -> impl Iterator<Item = SegmentEntry> {
         self.within(key..=key)
     }
 
     /// In no certain order.
-    pub fn within(&self, keys: RangeInclusive<u128>) -> impl Iterator<Item = Entry> {
+    pub fn within(&self, keys: RangeInclusive<u128>) -> impl Iterator<Item = SegmentEntry> {
         let both = std::iter::once(&self.recent).chain(&self.frozen);
         both.flat_map(move |places| places.within(keys.clone()))
     }
@@ -96,7 +96,7 @@ impl OutcomeIndex {
         self.keyed_after = self.keyed_after.map(|after| after.max(until));
     }
 
-    /// Those for ids, or for keys if there are more of them.
+    /// The number of recent entries for ids or for keys, whichever is greater.
     pub(crate) fn recent_count(&self) -> u64 {
         self.recent_keys.max(self.recent.0.len() as u64 - self.recent_keys)
     }

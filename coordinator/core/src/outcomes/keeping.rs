@@ -13,10 +13,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     collections::CowMap,
-    lanes::record::{InputLocation, InputRef, Record},
+    lanes::{
+        location::InputLocation,
+        record::{InputRef, Record},
+    },
 };
 
-/// They hold their inputs' room, so there must be few beside what live work may hold.
+/// Events on their way to KEPT keep their inputs stored, and must leave room for live work.
 const MOST_UNSTORED: usize = 200_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,7 +38,7 @@ pub enum KeepFact {
 #[derive(Clone, Debug)]
 pub struct Ended {
     pub seq: Seq,
-    /// That of its outcome.
+    /// The number of its outcome.
     pub(crate) number: u64,
     /// By name, since KEPT may outlast the journal that numbered the routes.
     pub route: Text,
@@ -56,13 +59,13 @@ impl Ended {
         &self.record.details().objects
     }
 
-    /// Without a copy of its input, or a place that will soon be gone.
+    /// The event as KEPT stores it: without its input's location, which will soon be gone.
     pub fn detached(mut self) -> Self {
         self.record.relocate(InputLocation::Gone);
         self
     }
 
-    /// With the input that was stored for a replay.
+    /// The event with the location at which a replay has stored its input.
     pub fn attached(
         mut self,
         location: InputLocation,

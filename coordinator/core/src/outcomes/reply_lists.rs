@@ -1,12 +1,12 @@
 //! The part of the state that knows which senders are owed a list of outcomes (`Keylane-Reply-To`).
 //!
-//! Each of the message's events carries a [`Wait`] with the list's token. Of those that have ended,
-//! only their place in HISTORY is kept here, so that a list which waits for long stays small.
+//! Each of the message's events carries a [`Wait`] with the list's token. For those that have
+//! ended, only the place in HISTORY is kept here, so that a list which waits for long stays small.
 
 use keylane_model::{Seq, Text, stored_record};
 use serde::{Deserialize, Serialize};
 
-use crate::{collections::CowMap, lanes::record::Wait};
+use crate::{collections::CowMap, lanes::details::Wait};
 
 /// At least what a list without entries, and one entry, add to a snapshot.
 const LIST_BYTES: u64 = 32;

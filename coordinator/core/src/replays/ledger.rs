@@ -13,7 +13,8 @@ use crate::{
 
 /// At the cap, the oldest of this many neighbours makes room.
 const EVICTION_SAMPLE: usize = 32;
-/// The ledger holds one key for this many that the rules' memory may, and weighs far less for each.
+/// The ledger's cap is that of the rules' memory of keys, divided by this. Its entries are also
+/// much smaller.
 const SHARE_OF_KEYS: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

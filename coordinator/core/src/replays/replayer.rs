@@ -1,7 +1,7 @@
 //! Admits the queued dead letters, strictly in order. One that must be rendered again holds back
 //! those behind it until intake has done that.
 
-use keylane_model::{Seq, plan::Fit, wire::replay::Standing};
+use keylane_model::{Seq, wire::replay::Standing};
 
 use super::{
     ledger::{Queued, ReplayFact},
@@ -15,7 +15,7 @@ use crate::{
     },
     decider::Decider,
     fact::EventFact,
-    lanes::record::{Details, Record},
+    lanes::{details::Details, record::Record},
     outcomes::dead_letters::DeadLetterFact,
     rules::key_memory::KeyMemory,
     state::State,
@@ -40,15 +40,15 @@ pub fn track_routes(decider: &mut Decider) {
 pub fn queue(decider: &mut Decider, letter: Seq, force: bool) {
     let Some(dead) = decider.state().dead_letters().get(letter) else { return };
     let age = dead.record.age(letter);
-    decider.record(DeadLetterFact::Recalled(letter));
+    decider.record(DeadLetterFact::Replaying(letter));
     decider.record(ReplayFact::Queued(Queued { age, letter, force }));
 }
 
-/// Release 0.1 recalled letters without queueing them.
-pub fn queue_recalled(decider: &mut Decider) {
+/// Release 0.1 marked letters for a replay without queueing them.
+pub fn queue_replaying(decider: &mut Decider) {
     if decider.state().replays().queue().next().is_none() {
-        let recalled = decider.state().dead_letters().recalled().map(|(seq, _)| seq);
-        Vec::from_iter(recalled).into_iter().for_each(|letter| queue(decider, letter, false));
+        let marked = decider.state().dead_letters().replaying().map(|(seq, _)| seq);
+        Vec::from_iter(marked).into_iter().for_each(|letter| queue(decider, letter, false));
     }
 }
 
@@ -56,7 +56,7 @@ pub fn queue_recalled(decider: &mut Decider) {
 pub fn next_due(state: &State) -> Option<Queued> {
     let letters = state.dead_letters();
     state.replays().queue().next().filter(|first| {
-        let letter = letters.get(first.letter).filter(|_| letters.is_recalled(first.letter));
+        let letter = letters.get_replaying(first.letter);
         !letter.is_some_and(|letter| standing::needs_rendering(state, first.letter, letter))
     })
 }
@@ -66,7 +66,7 @@ pub fn advance(decider: &mut Decider, settled: &mut Vec<Settled>) {
         let Some(queued) = next_due(decider.state()) else { return };
         let letters = decider.state().dead_letters();
         // It may have been dropped meanwhile, or have lost its body.
-        let letter = letters.get(queued.letter).filter(|_| letters.is_recalled(queued.letter));
+        let letter = letters.get_replaying(queued.letter);
         let standing = letter.map_or(Standing::Lost, |letter| {
             standing::of_letter(decider.state(), queued.letter, letter)
         });
@@ -106,32 +106,32 @@ pub fn admit_as_it_was(decider: &mut Decider, record: Record, age: Seq, force: b
     // The replay overwrites the effect of the key's last value, so that value must run if it comes
     // again.
     let digest = KeyMemory::of_key(state.routes().name(record.route), &record.key);
-    decider.remember(digest, KeyMemory { previous: None, ..decider.recall(digest) });
+    decider.remember(digest, KeyMemory { previous: None, ..decider.memory_of(digest) });
     decider.record(EventFact::Admitted(record));
 }
 
-/// Admits a letter that was rendered again. Out of its turn it is not, and is rendered once more.
+/// Admits a letter that was rendered again. If it is not first in the queue, the arrival is dropped
+/// and the letter is rendered again later.
 pub fn readmit(decider: &mut Decider, seq: Seq, mut arrival: Arrival, settled: &mut Vec<Settled>) {
     advance(decider, settled);
     let state = decider.state();
     let first = state.replays().queue().next();
-    let Some(queued) = first.filter(|it| it.letter == seq && state.dead_letters().is_recalled(seq))
+    let Some(queued) =
+        first.filter(|it| it.letter == seq && state.dead_letters().is_replaying(seq))
     else {
         return decider.release(arrival.objects());
     };
     if let Some(letter) = state.dead_letters().get(seq).filter(|it| !standing::died_on_arrival(it))
     {
-        let version = arrival.candidates.iter().find_map(|(candidate, _)| match &candidate.fit {
-            Fit::Matched(values) => values.version,
-            Fit::Filtered(_) | Fit::Invalid(_) | Fit::Unrouted(_) => None,
-        });
+        let version =
+            arrival.candidates.iter().find_map(|(candidate, _)| candidate.fit.values()?.version);
         let standing = standing::by_version(state, &letter.record, version, decider.now);
         decider.release(arrival.objects());
         settled.push(replay_as_it_was(decider, queued, standing));
         return advance(decider, settled);
     }
     let standings = arrival.candidates.iter().filter_map(|(candidate, _)| {
-        let Fit::Matched(values) = &candidate.fit else { return None };
+        let values = candidate.fit.values()?;
         let place = (state.routes().id(&candidate.route), &*candidate.key);
         Some(standing::of_rendered(state, place, queued.age, values.version, decider.now).0)
     });
@@ -140,7 +140,7 @@ pub fn readmit(decider: &mut Decider, seq: Seq, mut arrival: Arrival, settled: &
     let standing = standings.first().copied().filter(|_| is_left).unwrap_or(Standing::Current);
     settled.push(take(decider, queued, standing));
     if standing == Standing::Current {
-        // It begins a new chain, because one that died of a loop would otherwise only die again.
+        // It begins a new lineage, because one that died of a loop would otherwise only die again.
         (arrival.received, arrival.wait, arrival.cause) = (decider.now, None, None);
         if arrival.body_missing {
             arrival.body = None;

@@ -9,7 +9,7 @@ use keylane_model::{
 };
 
 use crate::{
-    lanes::record::{InputLocation, Record},
+    lanes::{location::InputLocation, record::Record},
     outcomes::{dead_letters::DeadLetter, keeping::Ended},
     rules::{key_memory::KeyMemory, route::RouteId},
     state::State,
@@ -34,7 +34,7 @@ pub fn needs_rendering(state: &State, seq: Seq, letter: &DeadLetter) -> bool {
             && by_age(state, record.route, &record.key, record.age(seq)) == Standing::Unsure)
 }
 
-/// Of a letter that has run, and was rendered again only to learn its version.
+/// The standing of a letter that has run, and was rendered again only to learn its version.
 pub fn by_version(state: &State, record: &Record, version: Option<Version>, now: Time) -> Standing {
     let digest = KeyMemory::of_key(state.routes().name(record.route), &record.key);
     match version.zip(state.memory().key(digest, now).and_then(|memory| memory.version)) {
@@ -77,7 +77,8 @@ pub fn of_kept(state: &State, Ended { seq, route, record, .. }: &Ended) -> Lette
     LetterView { id, key, route, seq: *seq, standing }
 }
 
-/// Of an event that was rendered again. Returns its age too, which a higher version raises.
+/// The standing of an event that was rendered again. Returns its age too, which a higher version
+/// raises.
 pub fn of_rendered(
     state: &State,
     (route, key): (RouteId, &str),

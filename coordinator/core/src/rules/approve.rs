@@ -1,7 +1,7 @@
 //! `approve`: an event starts only once an operator has said so.
 //!
-//! It is asked for once its own `delay` and `debounce` are over, wherever it stands in its lane. So
-//! forgotten events expire side by side, and not one after another.
+//! Approval is asked for once its own `delay` and `debounce` are over, wherever it stands in its
+//! lane. So forgotten events expire side by side, and not one after another.
 
 use keylane_model::{Reason, RouteRule, Seq, Time};
 
@@ -24,7 +24,8 @@ pub fn is_needed(rule: &RouteRule, record: &Record) -> bool {
         && !matches!(record.marks().approval, Some(Approval::Waived | Approval::Given(_)))
 }
 
-/// The same, unless it went to an executor in a batch or a chain before its route had the rule.
+/// Whether it needs an approval and can still wait for one. It cannot if it went to an executor in
+/// a batch or a chain before its route had the rule.
 pub fn can_be_given(state: &State, seq: Seq, record: &Record) -> bool {
     is_needed(&state.routes()[record.route].rule, record)
         && !state.lanes().lane_of(record).has_started(seq)
@@ -39,7 +40,7 @@ pub fn deadline(rule: &RouteRule, record: &Record) -> Option<Time> {
     Some(record.marks().asked()? + rule.approve.as_ref()?.expire)
 }
 
-/// When it is to be asked for, or else expires.
+/// When its approval is to be asked for or, once asked for, expires.
 pub fn timer(rule: &RouteRule, record: &Record) -> Option<Time> {
     is_needed(rule, record).then(|| deadline(rule, record).unwrap_or_else(|| asks_at(rule, record)))
 }

@@ -3,7 +3,7 @@
 use keylane_model::Reason;
 
 use crate::{
-    lanes::record::{Phase, Record},
+    lanes::{progress::Phase, record::Record},
     outcomes::ending::Ending,
     state::State,
 };

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use keylane_model::{Fence, RunRule, Time};
 
-use crate::lanes::record::Progress;
+use crate::lanes::progress::Progress;
 
-/// A receiver cannot put an event off for longer than this at a time.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// A receiver cannot put an event off, or hold a breaker open, for longer than this at a time.
+pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// When a backoff that was set to end `at` does end. A reload may have shortened it.
 pub fn until(rule: &RunRule, progress: &Progress, at: Time) -> Time {

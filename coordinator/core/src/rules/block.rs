@@ -5,7 +5,7 @@ use keylane_model::{OutcomeKind, Reason, RouteRule, Seq};
 use crate::{
     decider::Decider,
     fact::EventFact,
-    lanes::record::{Flaw, Phase},
+    lanes::{details::Flaw, progress::Phase},
     outcomes::ending::Ending,
 };
 

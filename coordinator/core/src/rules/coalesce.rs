@@ -1,8 +1,9 @@
 //! `coalesce`, which `debounce` implies: of a key's waiting events only the newest runs.
 //!
 //! The newest stands at the end of the lane and waits for its own timers, so under steady change a
-//! route could wait for ever. Moving it forward would break the key's order (P3). So a route whose
-//! [`Turn`] is owed keeps one older event, which runs in its place in the lane.
+//! route could wait for ever. Moving it forward would break the key's order (P3). So a route that
+//! has waited long enough (see [`Turn`]) keeps one older event, which runs in its place in the
+//! lane.
 
 use keylane_model::{Reason, RouteRule, Seq, Time};
 

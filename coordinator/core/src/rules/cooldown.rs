@@ -6,7 +6,7 @@ use super::key_memory::KeyMemory;
 use crate::{lanes::record::Record, state::State};
 
 pub fn on_end(memory: &mut KeyMemory, rule: &RouteRule, record: &Record, now: Time) {
-    if let Some(pause) = rule.cooldown.filter(|_| record.is_touched()) {
+    if let Some(pause) = rule.cooldown.filter(|_| record.may_have_run()) {
         (memory.cool_from, memory.cool_until) = (Some(now), Some(now + pause));
     }
 }

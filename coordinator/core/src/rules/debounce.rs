@@ -2,10 +2,7 @@
 
 use keylane_model::{Debounce, RouteRule, Time};
 
-use crate::lanes::{
-    all::Lanes,
-    record::{Burst, Record},
-};
+use crate::lanes::{all::Lanes, details::Burst, record::Record};
 
 /// The burst that an arriving event belongs to. An event that has started, or is kept so that it
 /// will, has ended its burst.

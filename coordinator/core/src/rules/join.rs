@@ -7,10 +7,7 @@
 use keylane_model::{JoinRule, Reason, Seq, Text, Time};
 
 use crate::{
-    lanes::{
-        marks::Stage,
-        record::{InputLocation, Record},
-    },
+    lanes::{location::InputLocation, marks::Stage, record::Record},
     outcomes::ending::Ending,
     state::State,
 };
@@ -25,7 +22,7 @@ pub struct OpenJoin {
 }
 
 /// What becomes of a part and its join now.
-pub enum Step {
+pub enum JoinStep {
     Nothing,
     End(Vec<Seq>, Ending),
     /// The replaced parts end, and the others are at this stage.
@@ -55,21 +52,21 @@ pub fn of_part(state: &State, rule: &JoinRule, record: &Record, now: Time) -> Op
     Some(OpenJoin { parts, replaced, missing: missing.cloned().collect(), opened })
 }
 
-pub fn step(state: &State, seq: Seq, record: &Record, now: Time) -> Step {
-    let end = |seqs, reason, why: &str| Step::End(seqs, Ending::because(reason, why));
+pub fn step(state: &State, seq: Seq, record: &Record, now: Time) -> JoinStep {
+    let end = |seqs, reason, why: &str| JoinStep::End(seqs, Ending::because(reason, why));
     let rule = state.routes()[record.route].rule.join.as_ref();
     let rule = match (record.marks().stage(), rule) {
-        (Some(Stage::Joined(_)) | None, _) => return Step::Nothing,
+        (Some(Stage::Joined(_)) | None, _) => return JoinStep::Nothing,
         _ if record.location == InputLocation::Gone => {
             return end(vec![seq], Reason::Lost, "the broker lost the body of a part");
         }
-        (Some(Stage::Complete(_)), _) => return Step::Nothing,
+        (Some(Stage::Complete(_)), _) => return JoinStep::Nothing,
         (Some(Stage::Open(_)), None) => {
             return end(vec![seq], Reason::Incomplete, "its route no longer has `join`");
         }
         (Some(Stage::Open(_)), Some(rule)) => rule,
     };
-    let Some(join) = of_part(state, rule, record, now) else { return Step::Nothing };
+    let Some(join) = of_part(state, rule, record, now) else { return JoinStep::Nothing };
     if join.opened + rule.wait <= now {
         let why = format!("`join.wait` is over, and it still lacked {:?}", join.missing);
         return end(join.parts, Reason::Incomplete, &why);
@@ -78,7 +75,7 @@ pub fn step(state: &State, seq: Seq, record: &Record, now: Time) -> Step {
         Some(&last) => Stage::Complete(last),
         None => Stage::Open(join.opened),
     };
-    Step::Advance(join, stage)
+    JoinStep::Advance(join, stage)
 }
 
 /// When an open part is given up.

@@ -1,4 +1,4 @@
-//! A chain of actions that grows too deep or too wide is stopped (P7).
+//! A lineage that grows too deep or too wide is stopped (P7).
 
 use keylane_model::{Cause, Reason};
 

@@ -1,4 +1,5 @@
-//! The part of the state that rules keep beyond an event's end: keys' values and chains' sizes.
+//! The part of the state that rules keep beyond an event's end: keys' values and the sizes of
+//! lineages.
 
 use keylane_model::{Digest, Time, stored_record};
 use serde::{Deserialize, Serialize};
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{key_memory::KeyMemory, routes::Routes};
 use crate::collections::{Aging, AgingMap};
 
-const CHAINS_KEPT: u64 = 100_000;
+const LINEAGES_KEPT: u64 = 100_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MemoryFact {
@@ -22,12 +23,12 @@ pub enum MemoryFact {
 
 /// The descendants of one root event.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Chain {
+pub struct Lineage {
     descendants: u32,
     expires: Time,
 }
 
-impl Aging for Chain {
+impl Aging for Lineage {
     fn is_expired(&self, now: Time) -> bool {
         self.expires <= now
     }
@@ -44,20 +45,21 @@ fn of_root(root: u64) -> Digest {
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     keys: AgingMap<KeyMemory>,
-    chains: AgingMap<Chain>,
+    lineages: AgingMap<Lineage>,
 }
 
-stored_record!(Memory { keys, chains });
+stored_record!(Memory { keys, lineages });
 
 impl Memory {
-    pub(crate) fn restore(keys: AgingMap<KeyMemory>, chains: AgingMap<Chain>) -> Self {
-        Self { keys, chains }
+    pub(crate) fn restore(keys: AgingMap<KeyMemory>, lineages: AgingMap<Lineage>) -> Self {
+        Self { keys, lineages }
     }
 
     pub fn key(&self, digest: Digest, now: Time) -> Option<&KeyMemory> {
         self.keys.get(digest, now)
     }
 
+    #[cfg(test)]
     pub fn key_count(&self) -> u64 {
         self.keys.count()
     }
@@ -67,7 +69,7 @@ impl Memory {
     }
 
     pub fn descendants(&self, root: u64, now: Time) -> u32 {
-        self.chains.get(of_root(root), now).map_or(0, |chain| chain.descendants)
+        self.lineages.get(of_root(root), now).map_or(0, |lineage| lineage.descendants)
     }
 
     pub(crate) fn apply(&mut self, fact: &MemoryFact, routes: &Routes, now: Time) {
@@ -77,8 +79,8 @@ impl Memory {
             }
             MemoryFact::Descended { root } => {
                 let descendants = self.descendants(*root, now).saturating_add(1);
-                let chain = Chain { descendants, expires: now + routes.rules().dedupe_window };
-                self.chains.put(of_root(*root), chain, now, CHAINS_KEPT);
+                let lineage = Lineage { descendants, expires: now + routes.rules().dedupe_window };
+                self.lineages.put(of_root(*root), lineage, now, LINEAGES_KEPT);
             }
         }
     }
@@ -86,11 +88,12 @@ impl Memory {
     pub(crate) fn rewind(&mut self, routes: &Routes, now: Time) {
         self.keys.replace_each(|memory| memory.rewound(now));
         let expires = now + routes.rules().dedupe_window;
-        self.chains.replace_each(|it| (it.expires > expires).then_some(Chain { expires, ..*it }));
+        self.lineages
+            .replace_each(|it| (it.expires > expires).then_some(Lineage { expires, ..*it }));
     }
 
     pub(crate) fn sweep(&mut self, now: Time) {
         self.keys.sweep(now);
-        self.chains.sweep(now);
+        self.lineages.sweep(now);
     }
 }

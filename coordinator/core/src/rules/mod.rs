@@ -1,8 +1,10 @@
 //! The rules in force, what they remember, and a pure module for each rule of a route.
 //!
-//! At admission, in this order: [`loops`], [`join`], [`version`], [`changed`], [`contention`], [`debounce`].
-//! While an event waits: [`coalesce`], [`expire`], [`approve`], [`cooldown`], [`batch`], [`rate`].
-//! After a failure: [`backoff`], [`block`], [`stuck`].
+//! - At admission, in this order: [`loops`], [`join`], [`backlog`], [`version`], [`changed`],
+//!   [`contention`], [`debounce`].
+//! - While an event waits: [`coalesce`], [`expire`], [`approve`], [`cooldown`], [`batch`], [`rate`].
+//! - While it runs: [`interrupt`].
+//! - After a failure: [`backoff`], [`block`], [`stuck`].
 
 pub mod key_memory;
 pub mod memory;

@@ -47,7 +47,7 @@ impl RateLimiter {
             && self.log.back().is_none_or(|&(_, last, _)| last + rate.per <= now)
     }
 
-    /// Counts every start that lies in the future as made `now`.
+    /// The clock went back, so each start that lies in the future now counts as made `now`.
     pub fn rewind(&mut self, now: Time) {
         let ahead = self.last_start().map_or(0, |last| last.0.saturating_sub(now.0));
         self.next = Time(self.next.0.saturating_sub(ahead));

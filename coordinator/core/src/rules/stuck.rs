@@ -6,7 +6,8 @@ use keylane_model::{ActionResult, RouteRule, Safeguard, Time, follow_up::Sent};
 
 use crate::lanes::{
     marks::{Marks, Stuck, StuckKind},
-    record::{Phase, Record},
+    progress::Phase,
+    record::Record,
 };
 
 fn kind(record: &Record, blocks: bool) -> Option<StuckKind> {
@@ -32,7 +33,7 @@ pub fn review(rule: &RouteRule, record: &Record, blocks: bool, now: Time) -> Opt
     })
 }
 
-/// The same after an attempt whose result the report is to send.
+/// Its new marks after an attempt, with that attempt's result, if `on_stuck` has `send = "result"`.
 pub fn with_result(
     rule: &RouteRule,
     record: &Record,

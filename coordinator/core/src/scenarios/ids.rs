@@ -8,7 +8,7 @@ use keylane_model::{
 };
 
 use super::world::{World, job};
-use crate::{Entry, Segment, Table, id_horizon};
+use crate::{Segment, SegmentEntry, Table, id_horizon};
 
 #[test]
 fn with_dedupe_key_an_id_runs_once_on_each_key() {
@@ -106,7 +106,7 @@ fn with_little_room() -> World {
 }
 
 /// Runs eight events, and writes their ids as a segment.
-fn seal(world: &mut World, name: u64, bytes: u64) -> Vec<Entry> {
+fn seal(world: &mut World, name: u64, bytes: u64) -> Vec<SegmentEntry> {
     (0..8).for_each(|n| world.send("web", &format!("{name}-{n}")));
     world.drain();
     let frozen = world.core.state().frozen(Table::Ids).unwrap();
@@ -124,11 +124,11 @@ fn segments(world: &World) -> Vec<u64> {
 }
 
 #[test]
-fn an_id_counts_while_it_is_frozen_and_once_it_is_recalled() {
+fn an_id_counts_while_it_is_frozen_and_once_it_is_loaded_from_a_segment() {
     let mut world = with_little_room();
     let sealed = seal(&mut world, 1, 100);
     assert_eq!((world.core.state().dedupe().count(), world.status().remembered_ids), (0, 8));
-    sealed.into_iter().for_each(|entry| world.core.recall(entry));
+    sealed.into_iter().for_each(|entry| world.core.load_id(entry));
     world.commit();
     world.restart();
     assert!(world.core.state().frozen(Table::Ids).is_some());

@@ -131,11 +131,11 @@ impl World {
             let start = Input::inline_payload(&input).unwrap_or_default();
             let event = draft.event(codec::decode(&input).ok(), start);
             let plan = self.routing.plan(&event, &body_of(&event));
-            self.core.admit_follow_up(draft.ticket, Arrival::inline(event, plan));
+            self.core.admit_follow_up(draft.id, Arrival::inline(event, plan));
         }
-        for (ticket, event) in Vec::from_iter(self.core.state().group_reports()) {
+        for (id, event) in Vec::from_iter(self.core.state().group_reports()) {
             let plan = self.routing.plan(&event, &body_of(&event));
-            self.core.admit_follow_up(ticket, Arrival::inline(event, plan));
+            self.core.admit_follow_up(id, Arrival::inline(event, plan));
         }
         for join in Vec::from_iter(self.core.state().joins()) {
             let parts = Vec::from_iter(join.parts.into_iter().map(|(name, it)| {
@@ -145,7 +145,7 @@ impl World {
             }));
             let event = joined_event(&join.route, join.event, &parts);
             let plan = self.routing.plan(&event, &body_of(&event));
-            self.core.admit_follow_up(join.ticket, Arrival::inline(event, plan));
+            self.core.admit_follow_up(join.id, Arrival::inline(event, plan));
         }
         self.core.take_templated_steps(|member, step| self.routing.member_pool(member, step));
     }
@@ -370,16 +370,16 @@ impl World {
         self.advance("0s");
     }
 
-    /// Dead letters that it recalls are rendered again, as intake would.
+    /// Dead letters that it replays are rendered again, as intake would.
     pub fn command(&mut self, command: Command) -> Reply {
         self.tokens += 1;
         self.core.handle_command(self.tokens, command);
-        let recalled = self.core.state().recalled().map(|(source, route)| {
+        let rendered = self.core.state().letters_to_render().map(|(source, route)| {
             let Input { event, item } = codec::decode(&source.input.unwrap()).unwrap();
             let plan = self.routing.replan(route, &event, &body_of(&event), item.as_ref());
             (source.seq, Arrival::inline(event, plan))
         });
-        for (seq, arrival) in Vec::from_iter(recalled) {
+        for (seq, arrival) in Vec::from_iter(rendered) {
             self.core.readmit(seq, arrival);
         }
         self.commit();

@@ -11,10 +11,7 @@ use keylane_model::{Protocol, Safeguard, Text, Time};
 use super::{seats::home_slot, traffic::Traffic};
 use crate::{
     decider::Decider,
-    lanes::{
-        chains::ChainFact,
-        record::{InputLocation, Record},
-    },
+    lanes::{chains::ChainFact, location::InputLocation, record::Record},
     state::State,
     tasks::{links, suspects::Isolation, tenure::Tenure},
 };
@@ -26,14 +23,14 @@ const LINKS_PER_RUN_AHEAD: usize = 4;
 const CHAIN_BYTES: u64 = 1 << 20;
 const MOST_LINKS: usize = 8192;
 /// How long a pool gets no chains after it was short of room, since each recall costs messages.
-const CALM: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_millis(100);
 
 /// Nothing here is stored. A new leader goes by the next results.
 #[derive(Default)]
 pub struct Chainer {
     /// The keys that have had a quick success in this step.
     quick: Vec<Text>,
-    /// The pools that were short of room within [`CALM`], and when they last were.
+    /// The pools that were short of room within [`PAUSE_AFTER_SHORTAGE`], and when they last were.
     crowded: BTreeMap<Text, Time>,
 }
 
@@ -50,7 +47,7 @@ impl Chainer {
             return;
         }
         let now = decider.now;
-        self.crowded.retain(|_, at| (*at..*at + CALM).contains(&now));
+        self.crowded.retain(|_, at| (*at..*at + PAUSE_AFTER_SHORTAGE).contains(&now));
         self.crowded.extend(traffic.pools_short_of_room().map(|pool| (pool.clone(), now)));
         if !self.crowded.is_empty() && Safeguard::ChainRecall.holds() {
             links::recall_where(decider, |state, chain, _| {

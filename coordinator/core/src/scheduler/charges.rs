@@ -1,4 +1,4 @@
-//! The running time that each task owes to its tenant's turns.
+//! Charges each task's running time to its tenant, which decides whose turn is next.
 //!
 //! A new leader knows nothing of the tasks that were already running, and starts all tenants level.
 

@@ -6,7 +6,7 @@ use super::{
     chainer::Chainer,
     gate::{Conditions, Gate},
     ids::QueueId,
-    readiness::Queue,
+    queue::Queue,
     schedule::Schedule,
     seats::Seats,
 };

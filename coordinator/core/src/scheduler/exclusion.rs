@@ -3,15 +3,12 @@
 use keylane_model::Seq;
 
 use crate::{
-    lanes::{
-        lane::Lane,
-        record::{Phase, Record},
-    },
+    lanes::{lane::Lane, progress::Phase, record::Record},
     state::State,
 };
 
-/// The event that must end, or stop running, before this one is dispatched. `lane` is its own, which
-/// a group's step has not.
+/// The event that must end, or stop running, before this one is dispatched. `lane` is `None` for a
+/// group's step.
 pub fn event_ahead(state: &State, lane: Option<&Lane>, seq: Seq, record: &Record) -> Option<Seq> {
     match lane {
         Some(lane) => {

@@ -3,7 +3,7 @@
 use keylane_model::{Text, Time};
 
 use super::{
-    readiness::Queue,
+    queue::Queue,
     seats::{SeatNeed, Seats},
 };
 use crate::{
@@ -29,7 +29,7 @@ pub enum Gate {
 pub struct Closed {
     /// When it opens by itself.
     pub until: Option<Time>,
-    /// Whether it is merely busy, so that waiting for it is sure to get somewhere.
+    /// Whether it is merely busy, so that it is sure to open again.
     pub moving: bool,
 }
 

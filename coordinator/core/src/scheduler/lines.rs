@@ -3,7 +3,7 @@
 //! - The highest priority is served, except that every twentieth start goes to the lower priority
 //!   that has waited longest.
 //! - Within a priority, the tenant that has used the least running time for its weight is served.
-//!   A start is charged at the tenant's usual running time, and corrected once the truth is known.
+//!   A start is charged at the tenant's usual running time, and corrected when the task ends.
 //! - A tenant that had nothing waiting or running goes first, so a small one gets the next room.
 //! - A tenant's routes take turns, and so do a route's queues.
 //!
@@ -42,7 +42,7 @@ pub struct Spot {
     ticket: Ticket,
 }
 
-/// A running task's debt to the account that it was started from.
+/// What a running task has been charged so far, and to which account.
 #[derive(Clone, Copy, Debug)]
 pub struct Charge {
     account: AccountId,

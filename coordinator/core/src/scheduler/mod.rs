@@ -13,6 +13,7 @@ pub mod exclusion;
 pub mod gate;
 mod ids;
 mod lines;
+pub mod queue;
 mod queues;
 pub mod readiness;
 pub mod schedule;

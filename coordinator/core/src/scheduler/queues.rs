@@ -6,14 +6,14 @@ use keylane_model::{Seq, Time};
 
 use super::{
     ids::{QueueId, Ticket},
-    readiness::Queue,
+    queue::Queue,
 };
 use crate::collections::CowMap;
 
 #[derive(Default)]
 pub struct Queues {
-    /// This is the record, and the other fields index it. There is an entry for each key that has
-    /// an event ready, and a `BTreeMap` would leave half of its nodes' room unused.
+    /// This is authoritative, and the other fields index it. There is an entry for each key that
+    /// has an event ready, and a `BTreeMap` would leave half of its nodes' room unused.
     placed: CowMap<Seq, Placement>,
     ids: BTreeMap<Queue, QueueId>,
     queues: BTreeMap<QueueId, (Queue, u64)>,

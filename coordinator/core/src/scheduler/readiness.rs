@@ -1,20 +1,17 @@
 //! Whether an event may start, and if not, why. Dispatch and `why` both go by this.
 
-use keylane_model::{Member, Reason, Safeguard, Seq, Text, Time};
+use keylane_model::{Member, Reason, Safeguard, Seq, Time};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     exclusion::event_ahead,
-    lines::Rank,
+    queue::Queue,
     seats::{SeatNeed, home_slot},
 };
 use crate::{
     groups::checks,
-    lanes::{
-        lane::Lane,
-        record::{InputLocation, Phase, Record},
-    },
-    limits::{headroom::named_limits, key::LimitKey},
+    lanes::{lane::Lane, location::InputLocation, progress::Phase, record::Record},
+    limits::headroom::named_limits,
     outcomes::ending::Ending,
     rules::{approve, backoff, batch, coalesce, cooldown, debounce, expire},
     state::State,
@@ -57,31 +54,6 @@ pub enum Timer {
     Debounce,
     Cooldown,
     Batch,
-}
-
-/// Ready events that wait for the same things.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Queue {
-    pub need: SeatNeed,
-    pub priority: i64,
-    tenant: u64,
-    /// In order.
-    pub named_limits: Vec<LimitKey>,
-    pub pool: Text,
-}
-
-impl Queue {
-    pub fn rank(&self) -> Rank {
-        Rank { priority: self.priority, tenant: self.tenant, route: self.need.route }
-    }
-
-    /// All that its events are under, including their route's own, in order.
-    pub fn limits(&self) -> impl Iterator<Item = LimitKey> {
-        let route = LimitKey::Route(self.need.route);
-        let (before, after) =
-            self.named_limits.split_at(self.named_limits.partition_point(|key| *key < route));
-        before.iter().cloned().chain([route]).chain(after.iter().cloned())
-    }
 }
 
 impl WaitReason {
@@ -166,7 +138,7 @@ fn check_step(state: &State, record: &Record, member: &Member) -> Result<(), Rea
     if record.is_check() {
         return Ok(checks::is_wanted(state, record, member)?);
     }
-    group.check_step(member.index, record.is_touched())?;
+    group.check_step(member.index, record.may_have_run())?;
     if let Some(check) = group.health.check(member.index).filter(|_| group.halted.is_none()) {
         return Err(Readiness::Waiting(WaitReason::Behind(check)));
     }

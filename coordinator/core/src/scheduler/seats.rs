@@ -33,7 +33,7 @@ struct Seat {
     running: u32,
     /// What is left for each route that has a room of its own here.
     route_rooms: BTreeMap<RouteId, u32>,
-    /// The strictest among its running tasks.
+    /// The strictest isolation among its running tasks.
     isolation: Isolation,
     /// It is being emptied for an event that must run alone.
     reserved: bool,

@@ -17,8 +17,8 @@ use super::{
     gate::{Closed, Conditions, Gate},
     ids::{LineId, QueueId},
     lines::{Charge, Lines, Spot},
+    queue::Queue,
     queues::Queues,
-    readiness::Queue,
 };
 use crate::{
     limits::{headroom::UNLIMITED, key::LimitKey},

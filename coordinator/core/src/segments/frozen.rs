@@ -1,6 +1,6 @@
 //! Entries that wait to be written as a segment.
 
-use super::segment::Entry;
+use super::segment::SegmentEntry;
 use crate::{collections::AgingMap, dedupe::seen::Seen, outcomes::index::Places};
 
 /// A cheap copy, for another thread to read.
@@ -13,7 +13,7 @@ pub(crate) enum FrozenEntries {
 
 impl Frozen {
     /// In the order of their keys.
-    pub fn entries(&self) -> Box<dyn Iterator<Item = Entry> + '_> {
+    pub fn entries(&self) -> Box<dyn Iterator<Item = SegmentEntry> + '_> {
         match &self.0 {
             FrozenEntries::Ids(ids) => Box::new(ids.iter().filter_map(|(id, it)| it.entry(id))),
             FrozenEntries::Outcomes(places) => Box::new(places.within(0..=u128::MAX)),

@@ -17,7 +17,7 @@ impl Table {
 
 /// It has expired once `until` is below its table's horizon.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Entry {
+pub struct SegmentEntry {
     /// An id's digest. The table of outcomes uses only the upper half.
     pub key: u128,
     /// For an id, the second in which its window ends. For an outcome, the last message of HISTORY
@@ -56,7 +56,8 @@ impl Segment {
     }
 
     /// One of its entries as it counts now, unless that has expired.
-    pub fn live(&self, entry: Entry, horizon: u64) -> Option<Entry> {
-        Some(Entry { until: entry.until.min(self.until), ..entry }).filter(|it| it.until >= horizon)
+    pub fn live(&self, entry: SegmentEntry, horizon: u64) -> Option<SegmentEntry> {
+        Some(SegmentEntry { until: entry.until.min(self.until), ..entry })
+            .filter(|it| it.until >= horizon)
     }
 }

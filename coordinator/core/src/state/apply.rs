@@ -7,7 +7,7 @@ use crate::{
     effect::{Changes, Effect},
     fact::{EventFact, Fact},
     incidents::IncidentFact,
-    lanes::record::{InputLocation, Return},
+    lanes::{location::InputLocation, progress::Return},
     limits::{all::LimitFact, key::LimitKey},
     rules::routes::RouteFact,
     tasks::tenures::TenureFact,
@@ -109,7 +109,7 @@ impl State {
                 self.dispatch(*seq, *tenure, *batch, changes);
             }
             EventFact::Returned { seq, how, error, output } => {
-                // An end follows a report, and that looks after the other events of the key.
+                // The fact that ends the event comes next, and wakes the key's other events.
                 if *how == Return::Reported && self.lanes().held().is_empty() {
                     return self.take_back(*seq, *how, error, output, changes);
                 }

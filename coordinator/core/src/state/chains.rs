@@ -7,7 +7,7 @@ use crate::{
     effect::Changes,
     lanes::{
         chains::{ChainFact, Link},
-        record::Progress,
+        progress::Progress,
     },
     tasks::suspects::Isolation,
 };

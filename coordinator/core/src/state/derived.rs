@@ -56,7 +56,7 @@ impl State {
         assert_eq!(self.tenures().derived(), rebuilt.tenures().derived(), "the tenures' tasks");
         assert_eq!(self.inputs().derived(), rebuilt.inputs().derived(), "references to inputs");
         assert_eq!(self.groups().derived(), rebuilt.groups().derived(), "the groups' indexes");
-        assert_eq!(self.dead_letters().derived(), rebuilt.dead_letters().derived(), "dead bytes");
+        assert_eq!(self.dead_letters().bytes(), rebuilt.dead_letters().bytes(), "dead bytes");
         assert_eq!(self.limits().derived(), rebuilt.limits().derived(), "the use of limits");
         assert_eq!(self.tenants().derived(), rebuilt.tenants().derived(), "the tenants' events");
         assert_eq!(self.priorities.derived(), rebuilt.priorities.derived(), "the priorities");

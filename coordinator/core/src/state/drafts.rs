@@ -11,7 +11,7 @@ use crate::{
         record::{InputRef, Record},
     },
     outcomes::{
-        draft::{Draft, JoinDraft, Report, Ticket},
+        draft::{Draft, DraftId, JoinDraft, Report},
         ending::Ending,
         finished::Finished,
         follow_ups::{FollowUp, OwnFields},
@@ -23,7 +23,7 @@ impl State {
     /// The follow-ups of outcomes that wait, in the order in which they must be admitted.
     pub fn drafts(&self) -> impl Iterator<Item = Draft> {
         self.follow_ups().iter().cloned().map(|(number, follow_up)| Draft {
-            ticket: Ticket::Outcome(number),
+            id: DraftId::Outcome(number),
             follow_up,
             result: self.results().of(number).cloned(),
             report: None,
@@ -61,7 +61,7 @@ impl State {
         let expire = route.rule.approve.as_ref().map(|approve| approve.expire);
         let until = record.marks().asked().zip(expire).map(|(since, expire)| since + expire);
         Some(Draft {
-            ticket: Ticket::Report { seq, kind: stuck.kind, since: stuck.since },
+            id: DraftId::Report { seq, kind: stuck.kind, since: stuck.since },
             follow_up: FollowUp::new(Arc::new(Finished::unawaited(outcome)), own),
             result: stuck.result.clone(),
             report: Some(Report { kind: stuck.kind, remedy, until }),
@@ -69,11 +69,11 @@ impl State {
     }
 
     /// What `on_halted` and `on_settled` have yet to report, in order.
-    pub fn group_reports(&self) -> impl Iterator<Item = (Ticket, Event)> {
+    pub fn group_reports(&self) -> impl Iterator<Item = (DraftId, Event)> {
         self.groups()
             .reports()
             .iter()
-            .map(|(&number, it)| (Ticket::Group(number), it.event(number)))
+            .map(|(&number, it)| (DraftId::Group(number), it.event(number)))
     }
 
     /// The complete joins, in the order in which they must be admitted.
@@ -103,12 +103,6 @@ impl State {
         let sizes = parts.iter().filter_map(|(_, it)| lanes.event(it.seq));
         let bytes =
             sizes.map(|it| u64::from(it.size) + it.details().large_bytes.unwrap_or(0)).sum();
-        Some(JoinDraft {
-            ticket: Ticket::Join(last),
-            route: route.name.clone(),
-            event,
-            parts,
-            bytes,
-        })
+        Some(JoinDraft { id: DraftId::Join(last), route: route.name.clone(), event, parts, bytes })
     }
 }

@@ -11,8 +11,10 @@ use crate::{
     dedupe::{ids::digest_of, seen::SeenAt},
     effect::{Changes, Effect},
     lanes::{
+        location::InputLocation,
         marks::{Approval, Stage},
-        record::{InputLocation, Progress, Record},
+        progress::Progress,
+        record::Record,
     },
     outcomes::{
         ending::Ending,
@@ -30,7 +32,7 @@ impl State {
         self.priorities.add(&record);
         let Parts { routes, dedupe, lanes, replays, .. } = &mut self.parts;
         let seq = lanes.take_seq();
-        // Checks never end, so they must leave nothing behind.
+        // Checks repeat for ever, so their ids are not remembered.
         if !record.is_check() {
             dedupe.admit(seq, &record, routes);
         }
@@ -96,7 +98,7 @@ impl State {
                     return;
                 }
             } else {
-                self.parts.groups.end_step(member, ending, record.is_touched(), output);
+                self.parts.groups.end_step(member, ending, record.may_have_run(), output);
             }
         }
         let others = match record.marks().stage() {
@@ -240,8 +242,7 @@ impl State {
     ) {
         let outcome = Json(self.outcome(seq, &record, progress, ending));
         let waits = record.details.as_mut().map(|details| std::mem::take(&mut details.waits));
-        let (mut waits, after) =
-            (waits.unwrap_or_default(), self.unpublished().published().history_seq);
+        let (mut waits, after) = (waits.unwrap_or_default(), self.next_in_history());
         let entry = |index| ListEntry { index, seq, after, original_after };
         let lists = self.parts.reply_lists.note_outcome(&mut waits, entry);
         let finished = Arc::new(Finished { outcome, waits, original_after, lists });

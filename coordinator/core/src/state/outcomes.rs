@@ -39,7 +39,7 @@ impl State {
         }
     }
 
-    /// A dead letter and its follow-up share one reference to their input.
+    /// A dead letter, its follow-up and its copy for KEPT share one reference to their input.
     pub(super) fn release_unless_needed(
         &mut self,
         seq: Seq,

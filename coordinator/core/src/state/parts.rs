@@ -2,41 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use keylane_model::{
-    Fence, Seq, TenureId, Text, Time,
-    plan::NO_URL_KEY,
-    view::KeptView,
-    wire::{Order, OutcomeFilter, Task},
-};
+use keylane_model::{Seq, Text, Time};
 
 use crate::{
     audit::Audit,
     charts::Charts,
     dedupe::{digests, ids::Dedupe},
-    effect::{Address, Effect},
     groups::all::Groups,
     incidents::Incidents,
     lanes::{
-        all::Lanes,
-        chains::{Chain, Chains, Link},
-        inputs::Inputs,
-        marks::Stage,
-        priorities::Priorities,
-        record::{InputRef, Record},
+        all::Lanes, chains::Chains, inputs::Inputs, marks::Stage, priorities::Priorities,
+        record::Record,
     },
     leadership::Leadership,
     limits::all::Limits,
     outcomes::{
-        dead_letters::DeadLetters,
-        follow_ups::FollowUps,
-        index::OutcomeIndex,
-        keeping::{Ended, Keeping},
-        reply_lists::ReplyLists,
-        results::Results,
-        unpublished::Unpublished,
+        dead_letters::DeadLetters, follow_ups::FollowUps, index::OutcomeIndex, keeping::Keeping,
+        reply_lists::ReplyLists, results::Results, unpublished::Unpublished,
     },
     pauses::Pauses,
-    replays::{ledger::Ledger, standing},
+    replays::ledger::Ledger,
     rules::{memory::Memory, routes::Routes},
     segments::all::Segments,
     tasks::tenures::Tenures,
@@ -144,7 +129,8 @@ impl State {
             .or_else(|| self.keeping().record(seq))
     }
 
-    /// Whether a pause of its key or a broad one holds the event. That of a route is a limit's.
+    /// Whether a pause of its key or a broad one holds the event. A paused route is not covered:
+    /// its own limit holds it back.
     pub(crate) fn is_paused(&self, record: &Record) -> bool {
         self.lanes().is_paused(&record.key)
             || self.pauses().holding(record, self.routes()).next().is_some()
@@ -167,28 +153,6 @@ impl State {
         BTreeSet::from_iter(named).into_iter()
     }
 
-    /// The events to write to KEPT. Their outcomes are published, so their ends are committed.
-    pub fn due_to_keep(&self) -> impl Iterator<Item = &Ended> {
-        let published = self.unpublished().published().count;
-        self.keeping().unstored().filter(move |ended| ended.number < published)
-    }
-
-    /// The event as a replay lists it, if it matches and its route's `keep` has not run out.
-    pub fn kept_view(
-        &self,
-        (message, ended): (u64, &Ended),
-        filter: &OutcomeFilter,
-        now: Time,
-    ) -> Option<KeptView> {
-        let keep = self.routes().rules().routes.get(&ended.route)?.keep?;
-        (ended.matches(filter) && now.since(ended.finished) <= keep).then(|| KeptView {
-            event: standing::of_kept(self, ended),
-            message,
-            age: ended.record.age(ended.seq),
-            outcome: ended.outcome,
-        })
-    }
-
     /// What the route's `pool` template gave counts only while that is a template.
     pub fn pool_of<'a>(&'a self, record: &'a Record) -> &'a Text {
         let route = &self.routes()[record.route];
@@ -201,91 +165,5 @@ impl State {
     pub fn inbox_floor(&self) -> u64 {
         let read = self.leadership().inbox().seq;
         self.inputs.in_inbox().next().map_or(read, |(message, _)| read.min(message))
-    }
-
-    /// Dead letters that a replay needs rendered again, each with its route's name, in the order in
-    /// which they must be readmitted.
-    pub fn recalled(&self) -> impl Iterator<Item = (InputRef, &str)> {
-        let letters = self.dead_letters();
-        let recalled = self.replays().queue().filter_map(|queued| {
-            let letter =
-                letters.get(queued.letter).filter(|_| letters.is_recalled(queued.letter))?;
-            standing::needs_rendering(self, queued.letter, letter)
-                .then_some((queued.letter, &letter.record))
-        });
-        recalled.map(|(seq, it)| (InputRef::of(seq, it), &**self.routes().name(it.route)))
-    }
-
-    /// The order that runs the event's latest dispatch, and the one that cancels it if that is due.
-    pub(crate) fn orders(&self, seq: Seq) -> Option<(Effect, Option<Effect>)> {
-        let record = self.lanes().event(seq)?;
-        let progress = record.progress.as_ref()?;
-        let to = self.address(progress.tenure)?;
-        let (number, fence) = (progress.number, progress.last.fence);
-        let cancel = progress.cancelling.then(|| Effect::Order {
-            to: to.clone(),
-            order: Order::Cancel { number, seq, fence },
-            inputs: Vec::new(),
-        });
-        let rest = record.batch().iter().filter_map(|&seq| self.lanes().event(seq));
-        let task = Task {
-            attempt: progress.last.attempt,
-            idempotent: progress.idempotent,
-            grace: progress.grace,
-            previous: progress.previous.filter(|_| progress.last.attempt > 1),
-            batch: progress.batch.is_some(),
-            batch_ids: Task::digest_ids(rest.map(|record| &*record.id)),
-            ..self.plain_task(seq, record, number, fence)
-        };
-        let batch = record.batch().iter();
-        let batch = batch.filter_map(|&seq| Some(InputRef::of(seq, self.lanes().event(seq)?)));
-        let inputs = std::iter::once(InputRef::of(seq, record)).chain(batch).collect();
-        Some((Effect::Order { to, order: Order::Run(Box::new(task)), inputs }, cancel))
-    }
-
-    /// The order that sends a link to its executor, or else takes it back.
-    pub(crate) fn link_order(&self, chain: &Chain, link: &Link) -> Option<Effect> {
-        let (to, &Link { seq, number, fence, after, .. }) = (self.address(chain.tenure)?, link);
-        if chain.recalled {
-            let order = Order::Recall { number, seq, fence };
-            return Some(Effect::Order { to, order, inputs: Vec::new() });
-        }
-        let record = self.lanes().event(seq)?;
-        let task = Task { after: Some(after), ..self.plain_task(seq, record, number, fence) };
-        let inputs = vec![InputRef::of(seq, record)];
-        Some(Effect::Order { to, order: Order::Run(Box::new(task)), inputs })
-    }
-
-    /// `None` once the tenure has lost its lease.
-    fn address(&self, id: TenureId) -> Option<Address> {
-        let tenure = self.tenures().get(id).filter(|it| it.revoked.is_none())?;
-        let (pool, protocol) = (tenure.pool.clone(), tenure.offer.protocol);
-        Some(Address { tenure: id, pool, slot: tenure.slot, protocol })
-    }
-
-    /// The first attempt of one idempotent event.
-    fn plain_task(&self, seq: Seq, record: &Record, number: u64, fence: Fence) -> Task {
-        let route = &self.routes()[record.route];
-        Task {
-            number,
-            route: route.name.clone(),
-            key: record.key.clone(),
-            id: record.id.clone(),
-            seq,
-            attempt: 1,
-            fence,
-            idempotent: true,
-            cause: record.lineage(seq, &route.name),
-            member: record.details().member.clone(),
-            tenant: record.tenant().cloned(),
-            grace: None,
-            keeps_result: route.rule.result,
-            previous: None,
-            batch: false,
-            batch_ids: None,
-            id_scope: record.details().id_scope.filter(|&scope| scope != NO_URL_KEY),
-            after: None,
-            inputs: Vec::new(),
-        }
     }
 }

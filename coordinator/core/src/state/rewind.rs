@@ -8,7 +8,7 @@ use keylane_model::{RouteRule, Time};
 
 use super::parts::{Parts, State};
 use crate::{
-    lanes::record::{Phase, Record},
+    lanes::{progress::Phase, record::Record},
     rules::backoff,
 };
 

@@ -1,6 +1,6 @@
 //! The two tables, each of which is partly in the state and partly in segments.
 
-use keylane_model::{Digest, plan::Fit};
+use keylane_model::Digest;
 
 use super::parts::{Parts, State};
 use crate::{
@@ -65,10 +65,10 @@ impl State {
 
     /// The digests that must be looked up in the segments before the arrival is admitted.
     pub fn digests_of(&self, arrival: &Arrival) -> impl Iterator<Item = Digest> {
-        let matched = arrival.candidates.iter().filter_map(|(candidate, _)| match &candidate.fit {
-            Fit::Matched(values) => Some((candidate, values)),
-            Fit::Filtered(_) | Fit::Invalid(_) | Fit::Unrouted(_) => None,
-        });
+        let matched = arrival
+            .candidates
+            .iter()
+            .filter_map(|(candidate, _)| Some((candidate, candidate.fit.values()?)));
         matched.flat_map(|(candidate, values)| {
             let route = &self.routes()[self.routes().id(&candidate.route)];
             digests::of_event(route, &candidate.key, &candidate.id, values)

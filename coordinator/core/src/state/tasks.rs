@@ -5,7 +5,7 @@ use keylane_model::{Seq, TenureId, wire::Previous};
 use super::parts::{Parts, State};
 use crate::{
     effect::Changes,
-    lanes::record::{Phase, Progress, Return},
+    lanes::progress::{Phase, Progress, Return},
     limits::key::LimitKey,
 };
 

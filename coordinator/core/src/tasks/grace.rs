@@ -6,7 +6,7 @@ use std::time::Duration;
 use keylane_model::{Seq, TenureId};
 
 use super::{results::lose, tenure::Revoked, tenures::TenureFact};
-use crate::{decider::Decider, lanes::record::Return, state::State};
+use crate::{decider::Decider, lanes::progress::Return, state::State};
 
 /// How long the task's action may go on after its lease. One that is not idempotent is held instead.
 pub fn of_task(state: &State, seq: Seq) -> Duration {

@@ -10,11 +10,12 @@ use keylane_model::{
 
 use super::{
     grace, links,
-    results::{check_number, distrust, hand_back, lose},
+    lost_writes::{check_number, distrust},
+    results::{hand_back, lose},
     tenure::Offer,
     tenures::TenureFact,
 };
-use crate::{decider::Decider, incidents::IncidentKind, lanes::record::Return};
+use crate::{decider::Decider, incidents::IncidentKind, lanes::progress::Return};
 
 pub fn handle_lease(decider: &mut Decider, lease: &Lease) {
     let is_in_grace =

@@ -3,6 +3,7 @@
 pub mod grace;
 pub mod leases;
 pub mod links;
+pub mod lost_writes;
 pub mod results;
 pub mod suspects;
 pub mod tenure;

@@ -9,12 +9,12 @@ use keylane_model::{
     wire::{TaskResult, Verdict},
 };
 
-use super::{suspects::Isolation, tenure::Tenure, tenures::TenureFact};
+use super::{lost_writes::check_number, suspects::Isolation, tenure::Tenure};
 use crate::{
     decider::Decider,
     fact::EventFact,
     incidents::IncidentKind,
-    lanes::record::{Phase, Progress, Return},
+    lanes::progress::{Phase, Progress, Return, SHED_ERROR_BYTES},
     limits::outage::{self, Outage},
     outcomes::{ending::Ending, results::ResultFact},
     rules::{backoff, block, changed, cooldown, key_memory::KeyMemory, stuck},
@@ -63,7 +63,7 @@ pub fn handle_result(decider: &mut Decider, tenure: TenureId, result: &TaskResul
             take_back(decider, seq, Return::Reported, error, output);
             end_cancelled(decider, seq);
         }
-        // With no operator behind it, a cancellation is the outbox's: the task's input was gone.
+        // If the core did not cancel the task, the outbox did, because its input was gone.
         Verdict::Cancelled | Verdict::Interrupted => {
             let had_company =
                 decider.state().tenures().get(tenure).is_none_or(Tenure::has_several_tasks);
@@ -97,25 +97,6 @@ fn ignore(decider: &mut Decider, tenure: TenureId, result: &TaskResult) {
     }
 }
 
-/// If an executor has a task that the journal never gave it, the broker has lost writes.
-pub fn check_number(decider: &mut Decider, id: TenureId, number: u64) {
-    if let Some(tenure) = decider.state().tenures().get(id)
-        && number >= tenure.next
-        && !tenure.distrusted
-    {
-        let detail = format!("{:?} has tasks that JOURNAL does not know", tenure.name);
-        distrust(decider, detail, Duration::ZERO);
-    }
-}
-
-pub fn distrust(decider: &mut Decider, detail: String, lease: Duration) {
-    let known = decider.state().tenures().values().map(|tenure| tenure.offer.duration).max();
-    decider.notice(IncidentKind::WritesLost, detail);
-    let grace = decider.state().routes().iter().filter_map(|route| route.rule.run.grace).max();
-    let quiet = lease.max(known.unwrap_or_default()) + grace.unwrap_or_default();
-    decider.record(TenureFact::Distrusted { quiet });
-}
-
 fn progress(decider: &Decider, seq: Seq) -> Option<&Progress> {
     decider.state().lanes().event(seq)?.progress.as_deref()
 }
@@ -127,7 +108,8 @@ fn is_cancelling(decider: &Decider, seq: Seq) -> bool {
 fn take_back(decider: &mut Decider, seq: Seq, how: Return, error: &str, output: &str) {
     // A full state admits nothing, but the output of failed attempts would still make it grow.
     let shed = how != Return::Reported && decider.state().is_full();
-    let (error, output) = if shed { (text::head(error, 80), "") } else { (error, output) };
+    let (error, output) =
+        if shed { (text::head(error, SHED_ERROR_BYTES), "") } else { (error, output) };
     decider.record(EventFact::Returned { seq, how, error: error.into(), output: output.into() });
 }
 
@@ -169,7 +151,7 @@ pub fn lose(
 ) {
     take_back(decider, seq, how, error, output);
     let Some(progress) = progress(decider, seq) else { return };
-    // A reload may have said so since it was dispatched.
+    // A reload may have set `idempotent = false` since it was dispatched.
     let state = decider.state();
     let rule = state.lanes().event(seq).map(|record| &state.routes()[record.route].rule);
     if !progress.idempotent || rule.is_some_and(|rule| !rule.run.idempotent) {
@@ -213,7 +195,7 @@ pub fn end(decider: &mut Decider, seq: Seq, ending: Ending) {
     // The event may have been admitted under `changed`, even if its route no longer has that rule.
     if ending.reason.is_some() || route.rule.cooldown.is_some() {
         let digest = KeyMemory::of_key(&route.name, &record.key);
-        let mut memory = decider.recall(digest);
+        let mut memory = decider.memory_of(digest);
         changed::on_end(&mut memory, |it| it == seq || record.batch().contains(&it), ending.reason);
         cooldown::on_end(&mut memory, &route.rule, record, decider.now);
         decider.remember(digest, memory);

@@ -3,7 +3,7 @@
 //! After two losses an event is a suspect, and no executor runs two suspects at once. A loss makes it
 //! dead only if nothing else was lost with it. If something was, it next runs with nothing beside it.
 
-/// What an event's losses say about the company that it may have on an executor.
+/// What may run beside an event on its executor, given how often it was lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Isolation {
     #[default]

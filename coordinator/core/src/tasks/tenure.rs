@@ -33,7 +33,7 @@ stored_record!(
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Revoked {
-    /// Only to be shown. Each leader counts the grace on its own clock.
+    /// This is only displayed. Each leader counts the grace on its own clock.
     pub at: Time,
     /// How long the slot's next holder gets no pinned task.
     pub slot_grace: Duration,

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use keylane_model::{
     Text, Time,
-    view::{AuditEntry, PAGE_ROWS, Page, PauseView},
+    view::{AuditEntry, Obstacle, Page, PauseView},
     wire::{Selection, Target},
 };
 
-use super::context::Views;
-use crate::lanes::record::Record;
-use crate::shell::{argument, flag};
+use super::{context::Views, obstacle_text::obstacle};
+use crate::{
+    lanes::record::Record,
+    shell::{argument, flag},
+};
 
 impl Views<'_> {
     pub fn audit(
@@ -20,9 +22,7 @@ impl Views<'_> {
         limit: usize,
     ) -> Page<AuditEntry> {
         let entries = self.state.audit().entries(before.unwrap_or(u64::MAX));
-        let mut entries = entries.filter(|entry| since.is_none_or(|since| entry.time >= since));
-        let rows = entries.by_ref().take(limit.min(PAGE_ROWS)).collect();
-        Page { rows, more: entries.next().is_some() }
+        Page::of(entries.filter(|entry| since.is_none_or(|since| entry.time >= since)), limit)
     }
 
     pub(super) fn pause(&self, selection: Selection) -> PauseView {
@@ -42,7 +42,14 @@ impl Views<'_> {
         }
     }
 
-    /// Those of all routes and selections, and of the first few keys.
+    pub(super) fn paused(&self, what: &str, selection: Selection) -> Obstacle {
+        let pause = self.pause(selection);
+        let by = pause.author.map(|author| format!(" by {author}")).unwrap_or_default();
+        let found = obstacle("paused", format!("{what} is paused{by}"));
+        Obstacle { until: pause.until, remedy: Some(pause.remedy), ..found }
+    }
+
+    /// The pauses of all routes and selections, and of the first few keys.
     pub(super) fn pauses(&self, keys: usize) -> Vec<PauseView> {
         let routes = self.state.routes().by_name();
         let routes = routes.filter(|it| it.paused && (!it.removed || it.load.unfinished > 0));
@@ -54,7 +61,7 @@ impl Views<'_> {
             .collect()
     }
 
-    /// Those that hold the whole key, or one of these events of it.
+    /// The pauses that hold the whole key, or one of these events of it.
     pub(super) fn pauses_on<'a>(
         &self,
         key: &Text,

@@ -1,7 +1,7 @@
 //! Names what holds a room that is short, and how to free it.
 
 use super::context::Views;
-use crate::survey::{Holders, Room};
+use crate::survey::{EventRoom, Holders};
 
 /// Keys are cut to this length, so that the warning stays readable.
 const KEY_SHOWN: usize = 100;
@@ -21,7 +21,7 @@ fn list<'a>(holders: impl Iterator<Item = (&'a str, u64)>) -> String {
 }
 
 impl Views<'_> {
-    /// While there are dead letters, says how many more there would be.
+    /// Says how many dead letters were dropped for room, as long as any are left.
     pub(super) fn dropped_letters(&self) -> Option<String> {
         let letters = self.state.dead_letters();
         let dropped = letters.evicted();
@@ -32,11 +32,11 @@ impl Views<'_> {
     /// The warning for a room that is short.
     pub(super) fn crowding(&self, holders: &Holders) -> String {
         let (trouble, stream) = match holders.room {
-            Room::Bodies => {
+            EventRoom::Bodies => {
                 ("BODIES is short of room, so large bodies may wait in spools", "BODIES")
             }
-            Room::Aside => ("ASIDE is short of room, so intake and replays may wait", "ASIDE"),
-            Room::Waiting => ("the cap on waiting events is reached", "SNAPSHOTS"),
+            EventRoom::Aside => ("ASIDE is short of room, so intake and replays may wait", "ASIDE"),
+            EventRoom::Waiting => ("the cap on waiting events is reached", "SNAPSHOTS"),
         };
         let (mut sentences, mut cures) = (vec![trouble.to_owned()], Vec::new());
         if let Some((key, _)) = holders.keys.first() {
@@ -53,7 +53,8 @@ impl Views<'_> {
                 None => "let them run (see `keylane why KEY`), cancel them".to_owned(),
             });
         }
-        let replaying = holders.room != Room::Waiting && self.state.dead_letters().has_recalled();
+        let replaying =
+            holders.room != EventRoom::Waiting && self.state.dead_letters().has_replaying();
         if holders.dead > 0 {
             sentences.push(format!("Dead letters hold {}", size(holders.dead)));
         }

@@ -9,7 +9,7 @@ use keylane_model::{
 };
 
 use super::context::Views;
-use crate::lanes::record::{InputRef, Phase};
+use crate::lanes::{progress::Phase, record::InputRef};
 
 /// The events that `why` lists of a lane, and that `keys` does.
 const LANE_ROWS: usize = 20;
@@ -17,10 +17,6 @@ const LANE_ROWS_IN_LIST: usize = 5;
 /// Bounds the count of a key's running events, which only a shared lane can reach, and of its parts.
 const STARTED_COUNTED: usize = 10_000;
 const IDS_SEARCHED: usize = 50_000;
-
-fn page<T>(mut rows: impl Iterator<Item = T>, limit: usize) -> Page<T> {
-    Page { rows: rows.by_ref().take(limit.min(PAGE_ROWS)).collect(), more: rows.next().is_some() }
-}
 
 impl Views<'_> {
     pub fn dead_page(
@@ -30,7 +26,7 @@ impl Views<'_> {
         newest_first: bool,
     ) -> Page<Outcome> {
         let letters = self.state.dead_letters().matching(filter, newest_first);
-        page(letters.map(|(_, letter)| letter.finished.outcome.0.clone()), limit)
+        Page::of(letters.map(|(_, letter)| letter.finished.outcome.0.clone()), limit)
     }
 
     pub fn keys(&self, prefix: Option<Text>, after: Option<Text>, limit: usize) -> Page<KeyView> {
@@ -42,7 +38,7 @@ impl Views<'_> {
             .into_iter()
             .filter(|&key| Some(key) != after.as_ref())
             .take_while(|key| key.starts_with(&*prefix));
-        page(keys.map(|key| self.key(key, LANE_ROWS_IN_LIST)), limit)
+        Page::of(keys.map(|key| self.key(key, LANE_ROWS_IN_LIST)), limit)
     }
 
     pub fn why(&self, key: &Text) -> KeyView {

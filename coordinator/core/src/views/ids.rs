@@ -16,7 +16,8 @@ impl Views<'_> {
         }
     }
 
-    /// A burst warns of nothing until it has used a quarter of the cap.
+    /// Warns if the cap cannot hold the dedupe window. To ignore short bursts, it waits until a
+    /// quarter of the cap is used.
     pub(super) fn short_window(&self) -> Option<String> {
         let cap = sizes::ids_held(self.state.routes().capacity());
         let Forecast { ids_a_second, held, wanted } = self.outlook.forecast(cap)?;

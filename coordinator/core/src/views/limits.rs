@@ -47,7 +47,7 @@ impl Views<'_> {
         }))
     }
 
-    /// Each limit without its values, behind the key that stands for all of it.
+    /// Each limit without its values, and the key that stands for all of them.
     pub(super) fn limit_summaries(&self) -> impl Iterator<Item = (LimitKey, LimitView)> {
         let routes = self.state.routes();
         let mut open = BTreeMap::<LimitKey, u64>::new();

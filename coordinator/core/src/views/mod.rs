@@ -1,4 +1,5 @@
-//! The state as operators see it. No view costs more than a page of rows, however much waits.
+//! The state as operators see it. Each view reads a bounded number of events, however many wait.
+//! Those of limits and tenants read every one that is in use.
 
 mod approvals;
 mod context;
@@ -9,6 +10,8 @@ mod groups;
 mod ids;
 mod limits;
 mod obstacle;
+mod obstacle_text;
+mod ready_obstacle;
 mod status;
 
 pub use context::Views;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use keylane_model::view::{PoolView, RouteView, SlotView, Status};
 
-use super::context::Views;
+use super::{context::Views, obstacle_text::RECOVERING};
 use crate::{
-    lanes::record::{Phase, Record},
+    lanes::{progress::Phase, record::Record},
     limits::{headroom, key::LimitKey, size::LimitSize},
     scheduler::gate::Gate,
 };
@@ -38,10 +38,7 @@ impl Views<'_> {
         let held = state.lanes().held().iter().filter_map(|(seq, ())| state.lanes().event(*seq));
         let warnings = [
             state.is_full().then_some("too many events wait, so INBOX is not read until some end"),
-            state
-                .tenures()
-                .recovering()
-                .map(|_| "the broker lost writes, so dispatch waits for the old leases to run out"),
+            state.tenures().recovering().map(|_| RECOVERING),
         ];
         Status {
             coordinator: state.leadership().coordinator().clone(),

@@ -98,7 +98,7 @@ impl Real {
             let Body::Inline(body) = &event.body else { unreachable!("outcomes are small") };
             ids.push(event.id.clone());
             let plan = self.routing.plan(&event, body);
-            self.core.admit_follow_up(draft.ticket, Arrival::inline(event, plan));
+            self.core.admit_follow_up(draft.id, Arrival::inline(event, plan));
         }
         for join in joins {
             let parts = Vec::from_iter(join.parts.into_iter().map(|(name, it)| {
@@ -110,7 +110,7 @@ impl Real {
             let Body::Inline(body) = &event.body else { unreachable!("parts are small") };
             ids.push(event.id.clone());
             let plan = self.routing.plan(&event, body);
-            self.core.admit_follow_up(join.ticket, Arrival::inline(event, plan));
+            self.core.admit_follow_up(join.id, Arrival::inline(event, plan));
         }
         ids
     }
@@ -118,14 +118,14 @@ impl Real {
     pub fn command(&mut self, command: Command) {
         self.serial += 1;
         self.core.handle_command(self.serial, command);
-        while let Some((seq, arrival)) = self.render_recalled() {
+        while let Some((seq, arrival)) = self.render_next_letter() {
             self.core.readmit(seq, arrival);
         }
     }
 
     /// The next dead letter that a replay needs rendered again.
-    fn render_recalled(&self) -> Option<(Seq, Arrival)> {
-        let (source, route) = self.core.state().recalled().next()?;
+    fn render_next_letter(&self) -> Option<(Seq, Arrival)> {
+        let (source, route) = self.core.state().letters_to_render().next()?;
         let Input { event, item } = codec::decode(&source.input.unwrap()).unwrap();
         let Body::Inline(body) = &event.body else { unreachable!("bodies are small") };
         let plan = self.routing.replan(route, &event, body, item.as_ref());

@@ -19,7 +19,7 @@ export function control(label, path, input, effect) {
  * Such as: key “web”, route “deploy”.
  * @param {Partial<Api.Selection>} selection
  */
-export function inWords(selection) {
+function inWords(selection) {
   return Object.entries(selection).flatMap(([name, value]) => (value ? [`${name} “${value}”`] : [])).join(", ");
 }
 
@@ -44,7 +44,7 @@ export function resetControl(name) {
 }
 
 /** @param {string} key */
-export function unlockControls(key) {
+function unlockControls(key) {
   const unlock = (/** @type {"done" | "failed" | "retry"} */ as, /** @type {string} */ effect) =>
     control(`Unlock as ${as}`, "keys/{key}/unlock", { key, as },
       `The action on “${key}” may still be running. Unlock only if you know that it has stopped. ${effect}`);

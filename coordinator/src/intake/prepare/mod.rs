@@ -22,7 +22,7 @@ use super::render::Rendered;
 use crate::storage::{
     aside::{NewObject, Purpose, reserve, stored_size},
     input_loader::InputLoader,
-    offload::Packer,
+    packer::Packer,
 };
 
 const UNWRITTEN_BYTES: u64 = 4 << 20;

@@ -19,18 +19,18 @@ use crate::{
     storage::{
         input_cache::OVERHEAD,
         input_loader::InputLoader,
-        kept::{self, Pack},
+        kept::{self, KeptPack},
     },
 };
 
 const EVENTS_AT_ONCE: usize = 8192;
 const BYTES_AT_ONCE: u64 = 8 << 20;
-/// The most that is held in memory of the inputs that wait.
+/// How many bytes of the waiting events' inputs are kept in memory.
 const INPUTS_BYTES: usize = 8 << 20;
 /// An outage may last this many tries, which outlasts the election of a stream's leader.
 const TRIES: u32 = 10;
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(1);
-/// How long KEPT is taken to be as it was last found, usable or not.
+/// How long to wait before checking again whether KEPT can be used.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 const REPORT_EVERY: Duration = Duration::from_secs(600);
 
@@ -67,7 +67,7 @@ impl Archiver {
         Self { loader, job, inputs, inputs_bytes, known, failures, off_until, reported }
     }
 
-    /// Spares reading the input of an event that has just ended.
+    /// Keeps the input of an event that has just ended, so that it need not be read again.
     pub fn hold_input(&mut self, seq: Seq, input: &Bytes) {
         if self.inputs_bytes < INPUTS_BYTES && self.inputs.insert(seq, input.clone()).is_none() {
             self.inputs_bytes += input.len() + OVERHEAD;
@@ -98,7 +98,8 @@ impl Archiver {
         self.job.start(archive(self.loader.clone(), due, refs, known, age));
     }
 
-    /// Follows a longer `keep` at once, since KEPT would drop what that is meant to hold.
+    /// Sets the age limit of KEPT at once, or it would drop events that a longer `keep` is meant to
+    /// hold.
     pub fn follow_rules(&self, state: &State) {
         if let Some(age) = state.routes().rules().longest_keep() {
             let context = self.loader.context.clone();
@@ -178,7 +179,8 @@ async fn write(
         }
     };
     for (route, events) in by_route {
-        let (mut pack, mut bytes) = (Pack { stored: context.now().wall, events: Vec::new() }, 0);
+        let (mut pack, mut bytes) =
+            (KeptPack { stored: context.now().wall, events: Vec::new() }, 0);
         for (ended, input) in events {
             for &object in ended.large_objects() {
                 if known.copied.insert(object) {

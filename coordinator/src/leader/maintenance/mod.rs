@@ -1,7 +1,7 @@
 //! The leader's background work. Each part owns its state, and this file only connects them.
 
 mod archiver;
-mod lease_auditor;
+mod lease_scanner;
 mod offloader;
 mod orphan_sweeper;
 mod revoker;
@@ -24,7 +24,7 @@ use tokio::{
 
 use self::{
     archiver::{Archived, Archiver},
-    lease_auditor::{Audited, LeaseAuditor},
+    lease_scanner::{LeaseScanner, Scanned},
     offloader::Offloader,
     orphan_sweeper::OrphanSweeper,
     revoker::Revoker,
@@ -43,7 +43,7 @@ use crate::{
 /// The result of a piece of background work, to be given to [`Maintenance::finish`].
 pub enum Completed {
     Revocation,
-    Audit(Audited),
+    LeaseScan(Scanned),
     Measurement,
     Snapshot(Result<Snapshot, BrokerError>),
     Offload(Result<Offloaded, BrokerError>),
@@ -58,7 +58,7 @@ pub struct Maintenance {
     trim_points: watch::Sender<TrimPoints>,
     usage: watch::Receiver<StreamUsage>,
     revoker: Revoker,
-    auditor: LeaseAuditor,
+    scanner: LeaseScanner,
     snapshotter: Snapshotter,
     offloader: Offloader,
     sweeper: OrphanSweeper,
@@ -83,7 +83,7 @@ impl Maintenance {
         Self {
             context: context.clone(),
             revoker: Revoker::new(context.clone()),
-            auditor: LeaseAuditor::new(context.clone()),
+            scanner: LeaseScanner::new(context.clone()),
             snapshotter: Snapshotter::new(context.clone()),
             offloader: Offloader::new(loader.clone()),
             sweeper: OrphanSweeper::new(listings, loader.clone()),
@@ -125,7 +125,7 @@ impl Maintenance {
         self.segments.seal_if_due(leader, now);
         self.archiver.start_if_due(leader.core(now), now.elapsed);
         let now = now.elapsed;
-        self.auditor.start_if_due(leader, now);
+        self.scanner.start_if_due(leader, now);
         self.snapshotter.request_if_due(leader, now);
         self.offloader.start_if_due(leader.state(), cache, now);
         self.keeper.count_dropped(leader.state());
@@ -136,7 +136,7 @@ impl Maintenance {
         tokio::select! {
             biased;
             Some(ended) = self.revoker.finished() => ended.map(|()| Completed::Revocation),
-            audited = self.auditor.finished() => audited.map(Completed::Audit),
+            scanned = self.scanner.finished() => scanned.map(Completed::LeaseScan),
             written = self.snapshotter.finished() => written.map(Completed::Snapshot),
             offloaded = self.offloader.finished() => offloaded.map(Completed::Offload),
             surveyed = self.keeper.finished() => surveyed.map(Completed::Survey),
@@ -151,7 +151,7 @@ impl Maintenance {
         let now = self.context.now();
         match completed {
             Completed::Revocation => {}
-            Completed::Audit(audited) => self.auditor.finish(audited, leader, now),
+            Completed::LeaseScan(scanned) => self.scanner.finish(scanned, leader, now),
             Completed::Measurement => {
                 let usage = self.usage.borrow();
                 usage.journal().into_iter().for_each(|size| leader.handle_measured(size));

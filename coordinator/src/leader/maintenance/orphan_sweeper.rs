@@ -27,7 +27,7 @@ impl OrphanSweeper {
         self.listings.recv().await
     }
 
-    /// The orphans are deleted after the next commit. `is_written` tells the snapshot and the
+    /// The orphans are deleted after the next commit. `is_written` is true of the snapshot and the
     /// segments that are being written, which the journal does not name yet.
     pub fn sweep(
         &mut self,

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use keylane_core::{Core, Findings, Holders, InputRef, Room, Shortage, State, Survey};
+use keylane_core::{Core, EventRoom, Findings, Holders, InputRef, Shortage, State, Survey};
 use keylane_model::{Body, Input, ObjectRef, ObjectStore, Seq, codec, subjects::Asset};
 use keylane_service::blocking;
 use tokio::task::JoinError;
@@ -20,8 +20,8 @@ use crate::{
         aside::{Purpose, reserve, stored_size},
         input_cache::InputCache,
         input_loader::InputLoader,
-        offload,
-        offload::{Offloaded, pack_bytes},
+        offload::{self, Offloaded},
+        packer::pack_bytes,
         usage::StreamUsage,
     },
 };
@@ -99,9 +99,9 @@ impl Pressure {
     fn remains(&self, holders: &Holders) -> bool {
         let held = holders.unfinished + holders.dead;
         match holders.room {
-            Room::Bodies => self.bodies.is_some_and(|it| held + it.keep_free > it.cap),
-            Room::Aside => self.is_aside_crowded(held),
-            Room::Waiting => self.too_many_wait,
+            EventRoom::Bodies => self.bodies.is_some_and(|it| held + it.keep_free > it.cap),
+            EventRoom::Aside => self.is_aside_crowded(held),
+            EventRoom::Waiting => self.too_many_wait,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A block of entries as bytes: each field big-endian, and as wide as its table needs.
 
 use bytes::{Buf, BufMut, Bytes};
-use keylane_core::{Entry, Table};
+use keylane_core::{SegmentEntry, Table};
 
 pub fn chunk_name(number: usize) -> String {
     format!("block.{number}")
@@ -15,7 +15,7 @@ fn widths(table: Table) -> [usize; 3] {
     }
 }
 
-pub fn encode(table: Table, entries: &[Entry]) -> Bytes {
+pub fn encode(table: Table, entries: &[SegmentEntry]) -> Bytes {
     let [key, until, place] = widths(table);
     let mut bytes = Vec::with_capacity(entries.len() * (key + until + place));
     for entry in entries {
@@ -27,13 +27,13 @@ pub fn encode(table: Table, entries: &[Entry]) -> Bytes {
 }
 
 /// `None` if the bytes are no block.
-pub fn decode(table: Table, bytes: &[u8]) -> Option<Vec<Entry>> {
+pub fn decode(table: Table, bytes: &[u8]) -> Option<Vec<SegmentEntry>> {
     let [key_bytes, until, place] = widths(table);
     let rows = bytes.chunks_exact(key_bytes + until + place);
     let entry = |mut row: &[u8]| {
         let mut key = [0; 16];
         row.copy_to_slice(&mut key[..key_bytes]);
-        Entry {
+        SegmentEntry {
             key: u128::from_be_bytes(key),
             until: row.get_uint(until),
             place: row.get_uint(place),
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn a_block_keeps_its_stored_form() {
-        let entry = Entry { key: 1 << 64, until: 2, place: 3 };
+        let entry = SegmentEntry { key: 1 << 64, until: 2, place: 3 };
         let ids = b"\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\0\0\0\0\x02\0\0\0\0\0\x03";
         let outcomes = b"\0\0\0\0\0\0\0\x01\0\0\0\0\0\x02\0\x03";
         for (table, bytes) in [(Table::Ids, &ids[..]), (Table::Outcomes, outcomes)] {

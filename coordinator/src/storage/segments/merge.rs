@@ -3,12 +3,12 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use keylane_core::{Entry, Segment, Table};
+use keylane_core::{Segment, SegmentEntry, Table};
 use keylane_service::{blocking, broker::BrokerError};
 
 use super::{
     read,
-    write::{Writer, settle},
+    write::{SegmentWriter, settle},
 };
 use crate::{
     context::Context,
@@ -32,7 +32,7 @@ struct Source {
     segment: Segment,
     index: Arc<SegmentIndex>,
     next_block: usize,
-    read: VecDeque<Entry>,
+    read: VecDeque<SegmentEntry>,
 }
 
 /// Writes what has not expired of `sources` under `name`. Returns `None` if that is nothing.
@@ -49,7 +49,7 @@ pub async fn merge(
             read::index(context, segment).await?.ok_or(MergeError::Unreadable(segment.name))?;
         sources.push(Source { segment, index, next_block: 0, read: VecDeque::new() });
     }
-    let mut writer = Writer::new(context, table, name);
+    let mut writer = SegmentWriter::new(context, table, name);
     loop {
         for source in sources.iter_mut().filter(|it| it.read.len() < READ_AHEAD) {
             source.read_on(context, table, horizon).await?;

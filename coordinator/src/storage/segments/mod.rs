@@ -2,8 +2,8 @@
 //!
 //! | Chunk | Holds |
 //! |---|---|
-//! | `block.N` | about 512 entries, sorted and of fixed width |
-//! | `1` and up | a page: the first key of each of 128 blocks and, for ids, a filter over those blocks |
+//! | `block.N` | about 256 entries, sorted and of fixed width |
+//! | `1` and up | a page: the first key of each of 256 blocks and, for ids, a filter over those blocks |
 //! | `0` | nothing. Listings skip blocks, so this shows what a crashed writer has left |
 //!
 //! Only the pages are held in memory.

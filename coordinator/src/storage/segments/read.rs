@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use keylane_core::{Entry, Segment, Table};
+use keylane_core::{Segment, SegmentEntry, Table};
 use keylane_service::broker::BrokerError;
 
 use super::block;
 use crate::{
     context::Context,
-    segment_index::{Page, SegmentIndex},
+    segment_index::{IndexPage, SegmentIndex},
 };
 
 const PAGES_IN_FLIGHT: usize = 8;
@@ -27,7 +27,7 @@ pub async fn index(
         .buffered(PAGES_IN_FLIGHT);
     let mut pages = Vec::with_capacity(segment.pages as usize);
     while let Some(chunk) = chunks.try_next().await? {
-        let Some(page) = chunk.and_then(|bytes| Page::decode(&bytes)) else { return Ok(None) };
+        let Some(page) = chunk.and_then(|bytes| IndexPage::decode(&bytes)) else { return Ok(None) };
         pages.push(page);
     }
     let index = Arc::new(SegmentIndex::new(pages));
@@ -40,7 +40,7 @@ pub async fn entries(
     table: Table,
     segment: Segment,
     block: usize,
-) -> Result<Option<Vec<Entry>>, BrokerError> {
+) -> Result<Option<Vec<SegmentEntry>>, BrokerError> {
     let chunk = context.broker.chunk(segment.object(), block::chunk_name(block)).await?;
     Ok(chunk.and_then(|bytes| block::decode(table, &bytes)))
 }
@@ -51,7 +51,7 @@ pub async fn find(
     table: Table,
     segments: &[Segment],
     key: u128,
-) -> Result<Vec<Entry>, BrokerError> {
+) -> Result<Vec<SegmentEntry>, BrokerError> {
     let mut found = Vec::new();
     for &segment in segments.iter().rev() {
         if let Some(block) = index(context, segment).await?.and_then(|it| it.block_of(key)) {

@@ -4,13 +4,13 @@ use std::{cmp::Reverse, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use keylane_core::{Entry, Frozen, Segment, Table};
+use keylane_core::{Frozen, Segment, SegmentEntry, Table};
 use keylane_service::{blocking, broker::BrokerError};
 
 use super::block;
 use crate::{
     context::Context,
-    segment_index::{PAGE_BLOCKS, Page, SegmentIndex, prefix},
+    segment_index::{IndexPage, PAGE_BLOCKS, SegmentIndex, prefix},
 };
 
 const BLOCK_ENTRIES: usize = 256;
@@ -23,7 +23,7 @@ const CHUNKS_IN_FLIGHT: usize = 16;
 const CHUNK_OVERHEAD: u64 = 90;
 
 /// Sorts entries, and keeps those of each key that last longest.
-pub fn settle(table: Table, mut entries: Vec<Entry>) -> Vec<Entry> {
+pub fn settle(table: Table, mut entries: Vec<SegmentEntry>) -> Vec<SegmentEntry> {
     let most = match table {
         Table::Ids => 1,
         Table::Outcomes => PLACES_OF_ID,
@@ -48,7 +48,7 @@ pub async fn seal(
         {}
         frozen.window()
     });
-    let mut writer = Writer::new(context, table, name);
+    let mut writer = SegmentWriter::new(context, table, name);
     while let Some(entries) = runs.recv().await {
         writer.push(entries).await?;
     }
@@ -56,17 +56,17 @@ pub async fn seal(
 }
 
 /// After an error, what it has written is for its caller to delete.
-pub struct Writer<'a> {
+pub struct SegmentWriter<'a> {
     context: &'a Context,
     table: Table,
     segment: Segment,
-    unwritten: Vec<Entry>,
-    pages: Vec<Page>,
+    unwritten: Vec<SegmentEntry>,
+    pages: Vec<IndexPage>,
     /// The `until` of some entries. Keys are hashes, so any are a fair sample.
     sample: Vec<u64>,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> SegmentWriter<'a> {
     pub fn new(context: &'a Context, table: Table, name: u64) -> Self {
         let (unwritten, pages, sample) = Default::default();
         let segment = Segment { name, ..Segment::default() };
@@ -74,7 +74,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Their keys must not be below those of earlier calls.
-    pub async fn push(&mut self, entries: Vec<Entry>) -> Result<(), BrokerError> {
+    pub async fn push(&mut self, entries: Vec<SegmentEntry>) -> Result<(), BrokerError> {
         self.segment.entries += entries.len() as u64;
         self.segment.until = entries.iter().fold(self.segment.until, |most, it| most.max(it.until));
         self.sample.extend(entries.iter().step_by(entries.len() / 32 + 1).map(|it| it.until));
@@ -135,7 +135,7 @@ impl<'a> Writer<'a> {
 }
 
 /// Takes one page's entries from the front, and returns the page and its blocks.
-fn cut_page(table: Table, entries: &mut Vec<Entry>) -> (Page, Vec<Bytes>) {
+fn cut_page(table: Table, entries: &mut Vec<SegmentEntry>) -> (IndexPage, Vec<Bytes>) {
     let (mut firsts, mut blocks, mut start) = (Vec::new(), Vec::new(), 0);
     while blocks.len() < PAGE_BLOCKS && start < entries.len() {
         let mut end = entries.len().min(start + BLOCK_ENTRIES);
@@ -147,7 +147,7 @@ fn cut_page(table: Table, entries: &mut Vec<Entry>) -> (Page, Vec<Bytes>) {
     }
     // `show` is rare enough to read a block of each segment, so outcomes need no filter.
     let filtered = entries.drain(..start).filter(|_| table == Table::Ids);
-    (Page::new(firsts, filtered.map(|entry| prefix(entry.key)).collect()), blocks)
+    (IndexPage::new(firsts, filtered.map(|entry| prefix(entry.key)).collect()), blocks)
 }
 
 #[cfg(test)]
@@ -158,7 +158,11 @@ mod tests {
     fn each_key_s_entries_are_in_the_one_block_that_the_index_names() {
         // Key n has n % 200 entries, so some have more than are kept.
         let of_key = |key: u64| {
-            (0..key % 200).map(move |until| Entry { key: u128::from(key) << 64, until, place: 1 })
+            (0..key % 200).map(move |until| SegmentEntry {
+                key: u128::from(key) << 64,
+                until,
+                place: 1,
+            })
         };
         let mut entries = settle(Table::Outcomes, (0..2000).rev().flat_map(of_key).collect());
         let (mut pages, mut blocks) = (Vec::new(), Vec::new());

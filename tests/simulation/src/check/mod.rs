@@ -264,7 +264,7 @@ impl Checker {
                 panic!("storage: the input of seq {seq} was given up")
             }
             Fact::Dedupe(DedupeFact::Handled { nonce }) => self.obey(*nonce),
-            Fact::Dedupe(DedupeFact::Recalled { .. }) => self.reach("id recalled"),
+            Fact::Dedupe(DedupeFact::Loaded { .. }) => self.reach("id recalled"),
             Fact::Segment(SegmentFact::Merged { .. }) => self.reach("merged"),
             Fact::Event(EventFact::Admitted(_)) | Fact::Event(EventFact::TurnedAway(..)) => {
                 ended = self.arrived(facts)

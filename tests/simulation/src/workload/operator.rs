@@ -160,7 +160,7 @@ impl World {
             commands.push(Command::Group { group: group.name.clone(), command });
         }
         // A letter whose replay has begun is not dropped, because it has to run.
-        if status.dead > 0 && !self.check.state.dead_letters().has_recalled() {
+        if status.dead > 0 && !self.check.state.dead_letters().has_replaying() {
             let verb = if self.workload.replayed { Command::Drop } else { Command::Replay };
             commands.push(verb(DeadFilter::default()));
         }

@@ -13,7 +13,10 @@ use crate::{
     groups::all::GroupFact,
     incidents::{IncidentFact, IncidentKind},
     journal::entry::{self, Snapshots},
-    lanes::record::{Phase, Return, Wait},
+    lanes::{
+        details::Wait,
+        progress::{Phase, Return},
+    },
     leadership::{LeadershipFact, Position},
     outcomes::{dead_letters::DeadLetterFact, ending, unpublished::Published},
     rules::{memory::MemoryFact, route::RouteId, routes::RouteFact},
@@ -153,7 +156,7 @@ pub fn upgrade_facts(old: Vec<Fact>) -> Vec<fact::Fact> {
             Fact::Paused { target: Target::Route(route), paused } => {
                 RouteFact::Paused { route, paused }.into()
             }
-            Fact::Recalled(seq) => DeadLetterFact::Recalled(seq).into(),
+            Fact::Recalled(seq) => DeadLetterFact::Replaying(seq).into(),
             Fact::Cleared(seq) => DeadLetterFact::Cleared(seq).into(),
             Fact::Desired { group, count, version } => {
                 GroupFact::Desired { group, count, version }.into()

@@ -10,7 +10,12 @@ use keylane_model::{
 use serde::Deserialize;
 
 use crate::{
-    lanes::record::{self, Burst, InputLocation, Phase, Wait},
+    lanes::{
+        details::{self, Burst, Wait},
+        location::InputLocation,
+        progress::{self, Phase},
+        record,
+    },
     rules::{
         key_memory::{self, LastWrite},
         route::RouteId,
@@ -57,7 +62,7 @@ struct Details {
     member: Option<Member>,
 }
 
-impl From<Details> for record::Details {
+impl From<Details> for details::Details {
     fn from(old: Details) -> Self {
         let Details { pool, delayed_until, burst, cause, waits, objects, input, member } = old;
         Self { pool, delayed_until, burst, cause, waits, objects, input, member, ..Self::default() }
@@ -80,7 +85,7 @@ struct Progress {
     earlier: Vec<Attempt>,
 }
 
-impl From<Progress> for record::Progress {
+impl From<Progress> for progress::Progress {
     fn from(old: Progress) -> Self {
         // Format 1 counts failures and losses, and does not say which came last.
         let was_lost =

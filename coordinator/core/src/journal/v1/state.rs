@@ -15,10 +15,11 @@ use crate::{
     dedupe::{ids::Dedupe, seen::Seen},
     groups::{
         all::Groups,
-        group::{self, Hosts, MemberPhase},
+        group::{self, MemberPhase},
+        hosts::Hosts,
     },
-    incidents::{Fight, Incident, Incidents},
-    lanes::{all::Lanes, lane, record::Wait},
+    incidents::{Incidents, StoredFight, StoredIncident},
+    lanes::{all::Lanes, details::Wait, lane},
     leadership::{Leadership, Position},
     outcomes::{
         dead_letters::{self, DeadLetters},
@@ -26,7 +27,7 @@ use crate::{
         unpublished::{Published, Unpublished},
     },
     rules::{
-        memory::{Chain, Memory},
+        memory::{Lineage, Memory},
         rate::RateLimiter,
         route::{self, RouteId},
         routes::Routes,
@@ -64,7 +65,7 @@ pub struct State {
     _objects: Vec<(ObjectRef, u32)>,
     ids: AgingMap<Seen>,
     keys: AgingMap<KeyMemory>,
-    chains: AgingMap<Chain>,
+    lineages: AgingMap<Lineage>,
     tenures: BTreeMap<TenureId, Tenure>,
     known_pools: BTreeSet<Text>,
     recovering: Option<Duration>,
@@ -72,8 +73,8 @@ pub struct State {
     published: u64,
     history_seq: u64,
     stale_results: u64,
-    incidents: VecDeque<Incident>,
-    fights: VecDeque<Fight>,
+    incidents: VecDeque<StoredIncident>,
+    fights: VecDeque<StoredFight>,
 }
 
 impl From<State> for Parts {
@@ -92,7 +93,7 @@ impl From<State> for Parts {
                 routes,
                 old.known_pools,
             ),
-            memory: Memory::restore(old.keys.convert(), old.chains),
+            memory: Memory::restore(old.keys.convert(), old.lineages),
             dedupe: Dedupe::restore(old.ids),
             lanes: Lanes::restore(old.last_seq, events, lanes, old.paused_keys),
             tenures: Tenures::restore(convert(old.tenures), old.fence, old.recovering),

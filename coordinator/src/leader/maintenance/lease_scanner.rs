@@ -12,42 +12,42 @@ use tokio::task::JoinError;
 
 use crate::{context::Context, job::Job};
 
-/// Dispatch waits for the audit, so one that failed is soon tried again.
+/// Dispatch waits for the scan, so one that failed is soon tried again.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 /// Each entry with its sequence.
-pub type Audited = Result<Vec<(u64, Lease)>, BrokerError>;
+pub type Scanned = Result<Vec<(u64, Lease)>, BrokerError>;
 
-pub struct LeaseAuditor {
+pub struct LeaseScanner {
     context: Arc<Context>,
-    job: Job<Audited>,
+    job: Job<Scanned>,
 }
 
-impl LeaseAuditor {
+impl LeaseScanner {
     pub fn new(context: Arc<Context>) -> Self {
         Self { context, job: Job::default() }
     }
 
     pub fn start_if_due(&mut self, leader: &mut Leader, now: Duration) {
-        if self.job.may_start(now) && leader.begin_audit() {
+        if self.job.may_start(now) && leader.begin_lease_scan() {
             self.job.start(last_entries(self.context.clone()));
         }
     }
 
-    pub async fn finished(&mut self) -> Result<Audited, JoinError> {
+    pub async fn finished(&mut self) -> Result<Scanned, JoinError> {
         self.job.finished().await
     }
 
-    pub fn finish(&mut self, audited: Audited, leader: &mut Leader, now: Now) {
-        if let Err(error) = &audited {
+    pub fn finish(&mut self, scanned: Scanned, leader: &mut Leader, now: Now) {
+        if let Err(error) = &scanned {
             tracing::warn!(%error, "cannot read the leases; trying again");
             self.job.delay_until(now.elapsed + RETRY_AFTER);
         }
-        leader.handle_audit(audited.ok(), now);
+        leader.handle_lease_scan(scanned.ok(), now);
     }
 }
 
-async fn last_entries(context: Arc<Context>) -> Audited {
+async fn last_entries(context: Arc<Context>) -> Scanned {
     let (broker, stream) = (&context.broker, context.stream(Asset::Control));
     let mut entries = Vec::new();
     let subjects = broker.stored_subjects(&stream, &broker.subjects().lease("*", "*")).await?;

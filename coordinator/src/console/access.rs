@@ -7,7 +7,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority},
+    http::{HeaderMap, StatusCode, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -21,16 +21,12 @@ use super::{
     assets,
 };
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-                      connect-src 'self'; base-uri 'none'; form-action 'none'; \
-                      frame-ancestors 'none'; require-trusted-types-for 'script'";
-
-pub(super) struct Guard {
+pub(super) struct Access {
     pub config: watch::Receiver<Arc<Config>>,
     pub loopback: bool,
 }
 
-enum Refusal {
+enum Denial {
     Off,
     ForeignHost,
     ForeignSite,
@@ -38,7 +34,7 @@ enum Refusal {
     UnreadableToken,
 }
 
-impl Refusal {
+impl Denial {
     fn failure(&self) -> Failure {
         let (status, message) = match self {
             Self::Off => (
@@ -69,16 +65,16 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-impl Guard {
-    fn admit(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+impl Access {
+    fn admit(&self, headers: &HeaderMap) -> Result<Caller, Denial> {
         let config = self.config.borrow().clone();
         if config.users.is_empty() {
             return match self.loopback {
-                false => Err(Refusal::Off),
+                false => Err(Denial::Off),
                 true if is_local(headers) => {
                     Ok(Caller { name: User::CONSOLE.into(), role: Role::Operate })
                 }
-                true => Err(Refusal::ForeignHost),
+                true => Err(Denial::ForeignHost),
             };
         }
         let offered = text(headers, "authorization").and_then(|value| value.split_once(' '));
@@ -89,7 +85,7 @@ impl Guard {
 
 /// Tokens are read on each request, so that their files can be rotated. One that cannot be read
 /// locks out nobody else.
-fn identify(users: &[User], offered: Option<&str>) -> Result<Caller, Refusal> {
+fn identify(users: &[User], offered: Option<&str>) -> Result<Caller, Denial> {
     // Comparing hashes takes constant time. The page escapes characters that a header cannot hold,
     // so the decoded form is accepted too.
     let hash = |token: &str| blake3::hash(token.as_bytes());
@@ -106,8 +102,8 @@ fn identify(users: &[User], offered: Option<&str>) -> Result<Caller, Refusal> {
     // Two files may hold the same token by mistake, which must not promote a reader.
     match found.into_iter().min_by_key(|user| user.role) {
         Some(user) => Ok(Caller { name: user.name.clone(), role: user.role }),
-        None if has_readable => Err(Refusal::WrongToken),
-        None => Err(Refusal::UnreadableToken),
+        None if has_readable => Err(Denial::WrongToken),
+        None => Err(Denial::UnreadableToken),
     }
 }
 
@@ -166,60 +162,40 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
 }
 
 pub(super) async fn api(
-    State(guard): State<Arc<Guard>>,
+    State(access): State<Arc<Access>>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let admitted = match is_same_origin(request.headers()) {
-        true => guard.admit(request.headers()),
-        false => Err(Refusal::ForeignSite),
+        true => access.admit(request.headers()),
+        false => Err(Denial::ForeignSite),
     };
     match admitted {
         Ok(caller) => {
             request.extensions_mut().insert(caller);
             next.run(request).await
         }
-        Err(refusal) => refusal.failure().into_response(),
+        Err(denial) => denial.failure().into_response(),
     }
 }
 
 /// Any site may link to the page, which holds no data.
 pub(super) async fn page(
-    State(guard): State<Arc<Guard>>,
+    State(access): State<Arc<Access>>,
     request: Request,
     next: Next,
 ) -> Response {
-    match guard.admit(request.headers()) {
+    match access.admit(request.headers()) {
         Ok(_) => next.run(request).await,
         // The page itself asks for the token.
-        Err(Refusal::WrongToken) => {
+        Err(Denial::WrongToken) => {
             (StatusCode::UNAUTHORIZED, next.run(request).await).into_response()
         }
-        Err(refusal) => {
-            let Failure { status, message } = refusal.failure();
+        Err(denial) => {
+            let Failure { status, message } = denial.failure();
             (status, assets::notice(&message)).into_response()
         }
     }
-}
-
-/// Forbids the browser to cache or frame the console, or to load anything from elsewhere into it.
-pub(super) async fn add_security_headers(mut response: Response) -> Response {
-    let asks_for_token = response.status() == StatusCode::UNAUTHORIZED;
-    let headers = response.headers_mut();
-    for (name, value) in [
-        ("content-security-policy", POLICY),
-        ("cross-origin-opener-policy", "same-origin"),
-        ("cross-origin-resource-policy", "same-origin"),
-        ("x-content-type-options", "nosniff"),
-        ("referrer-policy", "same-origin"),
-        ("cache-control", "no-store"),
-    ] {
-        headers.insert(name, HeaderValue::from_static(value));
-    }
-    if asks_for_token {
-        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    }
-    response
 }
 
 #[cfg(test)]
@@ -237,7 +213,7 @@ mod tests {
             user("bob", Role::Read, Secret::Literal("same".into())),
         ];
         assert!(identify(&users, Some("same")).is_ok_and(|caller| &*caller.name == "bob"));
-        assert!(matches!(identify(&users, Some("")), Err(Refusal::WrongToken)));
-        assert!(matches!(identify(&users[..1], Some("same")), Err(Refusal::UnreadableToken)));
+        assert!(matches!(identify(&users, Some("")), Err(Denial::WrongToken)));
+        assert!(matches!(identify(&users[..1], Some("same")), Err(Denial::UnreadableToken)));
     }
 }

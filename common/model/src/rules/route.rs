@@ -1,63 +1,18 @@
-//! The part of a config that the coordinator decides by. Templates are held as their source.
-//!
-//! Rules are stored as JSON. A new field must be read as its default when it is missing, and be
-//! left out at its default. No default may ever change, since stored rules rely on it.
+//! A route's rules.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{
+    flow::{BreakerRule, Rate},
+    run::RunRule,
+};
 use crate::{
     Protocol, Text,
     codec::is_default,
-    flow::{BreakerRule, LimitRule, Rate},
     follow_up::{FollowUpRule, STUCK},
 };
-
-pub const DEFAULT_POOL: &str = "default";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
-    pub routes: BTreeMap<Text, RouteRule>,
-    pub groups: BTreeMap<Text, GroupRule>,
-    /// Configured pools, with their `slots`.
-    pub pools: BTreeMap<Text, Option<u32>>,
-    /// Sources with credentials, which a direct publish cannot reach.
-    pub sealed: BTreeSet<Text>,
-    pub dedupe_window: Duration,
-    pub loop_depth: u32,
-    pub loop_events: u32,
-    /// Rules never replace those with a higher one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub revision: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub limits: BTreeMap<Text, LimitRule>,
-}
-
-impl Default for Rules {
-    fn default() -> Self {
-        Self {
-            routes: BTreeMap::new(),
-            groups: BTreeMap::new(),
-            pools: BTreeMap::new(),
-            sealed: BTreeSet::new(),
-            dedupe_window: Duration::from_secs(24 * 3600),
-            loop_depth: 16,
-            loop_events: 10_000,
-            revision: 0,
-            limits: BTreeMap::new(),
-        }
-    }
-}
-
-impl Rules {
-    pub fn longest_keep(&self) -> Option<Duration> {
-        self.routes.values().filter_map(|rule| rule.keep).max()
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -157,7 +112,7 @@ pub struct RouteRule {
     /// How long its ended events can be replayed.
     #[serde(skip_serializing_if = "is_default")]
     pub keep: Option<Duration>,
-    /// Those that it reads beside `source`.
+    /// The sources that it reads besides `source`.
     #[serde(skip_serializing_if = "is_default")]
     pub more_sources: Vec<Text>,
     #[serde(skip_serializing_if = "is_default")]
@@ -183,8 +138,8 @@ impl RouteRule {
         all.into_iter().filter_map(|(kind, rule)| Some((kind, rule.as_ref()?)))
     }
 
-    /// The first of its keys, if any, under which a key's events cannot be sent to an executor
-    /// ahead of their turn. Most need a decision at each start.
+    /// The first setting, if any, that keeps a key's events from being sent to an executor ahead of
+    /// their turn. Most such settings need a decision at each start.
     pub fn prevents_chains(&self) -> Option<&'static str> {
         let keys = [
             (!self.run.idempotent, "idempotent = false"),
@@ -240,41 +195,6 @@ pub enum DedupeRule {
     Off,
 }
 
-/// Where and how often an action runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RunRule {
-    /// Template.
-    pub pool: String,
-    /// `None` is unlimited.
-    pub attempts: Option<u32>,
-    pub backoff_min: Duration,
-    pub backoff_max: Duration,
-    pub idempotent: bool,
-    /// How long a stopped action has to end. If it is set, that holds after a lost lease too.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub grace: Option<Duration>,
-}
-
-impl RunRule {
-    /// The oldest protocol of an executor that can keep this rule.
-    pub fn executor_protocol(&self) -> Protocol {
-        if self.grace.is_some() { Protocol::CURRENT } else { Protocol::FIRST }
-    }
-}
-
-impl Default for RunRule {
-    fn default() -> Self {
-        Self {
-            pool: DEFAULT_POOL.into(),
-            attempts: Some(5),
-            backoff_min: Duration::from_secs(1),
-            backoff_max: Duration::from_secs(300),
-            idempotent: true,
-            grace: None,
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Debounce {
     pub quiet: Duration,
@@ -306,86 +226,4 @@ pub struct SignalRule {
     pub scale_to: Option<String>,
     /// Template.
     pub deploy: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct GroupRule {
-    pub min: u32,
-    pub max: u32,
-    /// On the first run only, like `version`.
-    pub count: u32,
-    pub version: Text,
-    pub hosts: Vec<Text>,
-    pub parallel: u32,
-    pub start: RunRule,
-    pub stop: RunRule,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub health: Option<HealthRule>,
-    /// `on_failure = "rollback"`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub rollback: bool,
-    /// A source, like `on_settled`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub on_halted: Option<Text>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub on_settled: Option<Text>,
-}
-
-impl GroupRule {
-    pub fn run(&self, step: Step) -> Option<&RunRule> {
-        match step {
-            Step::Start => Some(&self.start),
-            Step::Stop => Some(&self.stop),
-            Step::Check => self.health.as_ref().map(|health| &health.run),
-        }
-    }
-
-    /// The actions that it has.
-    pub fn runs(&self) -> impl Iterator<Item = (Step, &RunRule)> {
-        Step::ALL.into_iter().filter_map(|step| Some((step, self.run(step)?)))
-    }
-
-    /// The sources that its reports go to.
-    pub fn reports_to(&self) -> impl Iterator<Item = &Text> {
-        self.on_halted.iter().chain(&self.on_settled)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HealthRule {
-    pub run: RunRule,
-    pub every: Duration,
-    pub failures: u32,
-}
-
-/// The actions of a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
-    Start,
-    Stop,
-    Check,
-}
-
-impl Step {
-    pub const ALL: [Self; 3] = [Self::Start, Self::Stop, Self::Check];
-    /// How the route and the key of a check end.
-    pub const CHECK_SUFFIX: &str = ":health";
-
-    /// The route that this step's tasks run under. No configured route has a colon.
-    pub fn route(self, group: &str) -> Text {
-        match self {
-            Self::Start => format!("{group}:start").into(),
-            Self::Stop => format!("{group}:stop").into(),
-            Self::Check => format!("{group}{}", Self::CHECK_SUFFIX).into(),
-        }
-    }
-}
-
-/// The member that a start, stop or check acts on. Its templates see these four names.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    pub group: Text,
-    pub index: u32,
-    pub version: Text,
-    pub host: Option<Text>,
 }
