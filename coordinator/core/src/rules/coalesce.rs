@@ -45,6 +45,15 @@ pub fn check(
     Err(Ending::because(Reason::Superseded, format!("seq {newest} is newer")))
 }
 
+/// When a kept event is superseded after all, because the newest is directly behind it and is due.
+pub fn timer(state: &State, seq: Seq, record: &Record, now: Time) -> Option<Time> {
+    let rule = &state.routes()[record.route].rule;
+    let lane = rule.supersedes().then(|| state.lanes().lane(&record.key))??;
+    let newest =
+        lane.newest(record.route).filter(|&it| it > seq && lane.behind(seq) == Some(it))?;
+    due_at(rule, state.lanes().event(newest)?).filter(|&at| at > now)
+}
+
 /// Whether the event is its route's newest, but its lane does not know that. A lane forgets the
 /// newest when that one ends first, by being cancelled, say.
 pub fn is_unknown_newest(state: &State, seq: Seq, record: &Record) -> bool {
@@ -78,8 +87,13 @@ pub fn turn_on_arrival(state: &State, newer: &Record, now: Time) -> Option<Turn>
     (before != Some(turn)).then_some(turn)
 }
 
+/// When the event's `delay` and `debounce` are both over.
+fn due_at(rule: &RouteRule, record: &Record) -> Option<Time> {
+    record.details().delayed_until.max(debounce::until(rule, record))
+}
+
 fn is_due(rule: &RouteRule, record: &Record, now: Time) -> bool {
-    record.details().delayed_until.max(debounce::until(rule, record)) <= Some(now)
+    due_at(rule, record) <= Some(now)
 }
 
 /// Whether another route's event behind `seq` waits for a time that each newer one puts off again.

@@ -86,11 +86,15 @@ impl Schedule {
             decider.record(EventFact::Marked(seq, marks));
             return self.review(decider, seq);
         }
-        let expires =
-            expire::deadline(rule, record).into_iter().chain(approve::timer(rule, record)).min();
-        let earliest = |at: Time| Some(expires.map_or(at, |expires| expires.min(at)));
+        let timers = [
+            expire::deadline(rule, record),
+            approve::timer(rule, record),
+            coalesce::timer(state, seq, record, now),
+        ];
+        let deadline = timers.into_iter().flatten().min();
+        let earliest = |at: Time| Some(deadline.map_or(at, |deadline| deadline.min(at)));
         let (queue, timer) = match readiness {
-            Readiness::Ready(queue) => (Some(queue), expires),
+            Readiness::Ready(queue) => (Some(queue), deadline),
             Readiness::Waiting(WaitReason::Running) => {
                 if interrupt::is_due(state, seq, record, now) {
                     decider.record(EventFact::Interrupting(seq));
@@ -98,7 +102,7 @@ impl Schedule {
                 (None, None)
             }
             Readiness::Waiting(WaitReason::Until(_, at)) => (None, earliest(at)),
-            Readiness::Waiting(reason) => (None, expires.filter(|_| reason.can_expire())),
+            Readiness::Waiting(reason) => (None, deadline.filter(|_| reason.can_expire())),
             Readiness::Over(_) if self.endings_left == 0 => {
                 self.left_to_end.push(seq);
                 (None, None)

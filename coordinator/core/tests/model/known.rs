@@ -71,3 +71,22 @@ fn shared_events_in_backoff_do_not_overlap_once_they_are_exclusive() {
         story.advance(std::time::Duration::from_secs(2))
     });
 }
+
+#[test]
+fn an_event_that_keeps_its_route_s_place_ends_once_its_successor_is_due() {
+    with(&["debounce = { quiet = '2s' }"], |story| {
+        let quiet = std::time::Duration::from_secs(2);
+        send(story, "running", Body::default())?;
+        story.advance(quiet)?;
+        send(story, "passed", Body::default())?;
+        let (source, key, id) = ("b".into(), "k".into(), "rival".into());
+        story.send(&[Message { source, key, id, body: Body::default() }])?;
+        send(story, "kept", Body::default())?;
+        story.report(0, Verdict::Done)?;
+        story.report(0, Verdict::Done)?;
+        story.command(&Command::Pause(Target::Route("a".into())))?;
+        story.advance(quiet)?;
+        send(story, "newest", Body::default())?;
+        story.advance(2 * quiet)
+    });
+}

@@ -2,10 +2,7 @@
 
 use keylane_model::Reason;
 
-use super::{
-    starts::Leave,
-    state::{Job, Reference, folds},
-};
+use super::state::{Job, Reference, folds};
 use crate::words::Commit;
 
 impl Reference {
@@ -69,8 +66,7 @@ impl Reference {
         let is_put_off = self.delay(newest).latest.max(self.debounce(newest).latest) > self.now;
         let is_further_back = self.behind(job).next().is_some_and(|next| next.seqs != newest.seqs);
         if job.spared {
-            // It need not go before it is about to start.
-            return is_put_off || is_further_back || self.leave(job).0 < Leave::Yes;
+            return is_put_off || is_further_back;
         }
         let has_rival = self.events[job.waiting_since as usize..]
             .iter()
