@@ -211,3 +211,26 @@ async fn a_group_shows_its_health_and_what_is_really_up() {
     browser.sees("2 of 3 up (2 at v1), wants v2").await;
     assert_eq!(browser.errors().await, [] as [Value; 0]);
 }
+
+#[tokio::test]
+async fn the_overview_lists_the_latest_of_many_fights() {
+    let Some(browser) = Browser::start().await else { return skip(MISSING) };
+    let broker = Broker::start().await;
+    let rule =
+        "contention = { writer = '{{ body }}', value = '{{ body }}', limit = 1, window = '1h' }";
+    let pipeline = Pipeline::new(&broker.url(), &format!("{RECORDED}{rule}")).await;
+    let services = pipeline.start_all().await;
+    let keys = Vec::from_iter((0..12).map(|number| format!("key-{number:02}")));
+    for key in &keys {
+        for (turn, writer) in ["a", "b", "a", "b", "a"].into_iter().enumerate() {
+            pipeline.post("job", key, &format!("{key}-{turn}"), writer).await;
+        }
+        assert_eq!(pipeline.outcome(&format!("{key}-4")).await.outcome, OutcomeKind::Skipped);
+    }
+
+    browser.open(&console_url(&services.coordinator).await).await;
+    browser.sees("Fights between writers").await;
+    let links = "document.querySelectorAll('[data-key^=Fights] a.name')";
+    let listed = browser.eval(&format!("Array.from({links}, (link) => link.title)")).await;
+    assert_eq!(listed, Value::from_iter(keys.into_iter().rev().take(8)));
+}

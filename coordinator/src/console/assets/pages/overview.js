@@ -143,7 +143,7 @@ function outcomes(recent) {
 
 /** @param {Api.Status} status */
 function fights(status) {
-  const rows = status.fights.slice(-FEW).map(({ route, key, writers, skipped, last }) => ({
+  const rows = status.fights.slice(0, FEW).map(({ route, key, writers, skipped, last }) => ({
     key: `${route} ${key}`,
     cells: [keyLink(key), routeLink(route), writers.join(", "), count(skipped), time(last)],
   }));
