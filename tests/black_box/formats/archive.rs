@@ -29,3 +29,11 @@ fn tar(flags: &str, archive: &Path, folder: &Path, members: &[&str]) {
     tar.arg(flags).arg(archive).arg("-C").arg(folder).args(members);
     assert!(tar.status().unwrap().success());
 }
+
+/// Makes the archive a fixture, if `KEYLANE_KEEP_FIXTURE` gives it a name.
+pub fn keep_if_asked(archive: &Path) {
+    if let Ok(name) = std::env::var("KEYLANE_KEEP_FIXTURE") {
+        assert!(!fixture(&name).exists(), "a fixture is never replaced");
+        std::fs::copy(archive, fixture(&name)).unwrap();
+    }
+}

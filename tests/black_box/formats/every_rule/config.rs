@@ -1,7 +1,7 @@
 //! The pipeline's config. Each wave has routes and groups of its own; `~` stands for its prefix.
 //! Whatever waits does so for as long as a config allows: ten years, or 31 days under `rate`.
 
-use super::wave::WAVES;
+use crate::formats::wave::WAVES;
 
 const SHARED: &str = r#"
 takeover = "1s"

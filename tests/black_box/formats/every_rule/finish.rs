@@ -3,21 +3,20 @@
 use std::path::Path;
 
 use futures_util::StreamExt;
-use jiff::{SignedDuration, Timestamp};
-use keylane_tests::{Broker, Call, Pipeline, Reason, eventually, in_time};
+use jiff::Timestamp;
+use keylane_tests::{Broker, Call, Pipeline, Reason, in_time};
 use serde_json::{Value, json};
 
 use super::{
+    at_rest,
+    bodies::{TRACE, parts},
     config,
-    reports::Reports,
-    wave::{BINARY, TRACE, Wave, large, parts, reload},
 };
-use crate::formats::archive;
-
-/// A day less than the config's waits and windows. After that the pipeline must still finish, but
-/// what has run out with time is not asked for.
-const TIMERS_LAST: SignedDuration = SignedDuration::from_hours(3649 * 24);
-const RATE_LASTS: SignedDuration = SignedDuration::from_hours(30 * 24);
+use crate::formats::{
+    archive,
+    reports::Reports,
+    wave::{BINARY, Wave, all_ended, large, reload},
+};
 
 /// For each key of a wave, the ids that run after the opening, in order and without the key.
 const RUNS: &[(&str, &str)] = &[
@@ -63,12 +62,12 @@ pub async fn finish(archive: &Path) -> (Broker, Pipeline) {
     archive::unpack(archive, &broker, &pipeline);
     broker.up().await;
     let reports = Reports::load(&pipeline);
-    let timers_last = (SignedDuration::ZERO..TIMERS_LAST).contains(&reports.age());
+    let timers_last = reports.timers_last();
     let waves = Wave::both(&pipeline);
     let coordinator = pipeline.coordinator().await;
     coordinator.logged("active").await;
     if timers_last {
-        reports.check(&pipeline).await;
+        reports.check(&at_rest::ask(&pipeline).await);
     }
 
     let reruns = pipeline
@@ -91,7 +90,7 @@ pub async fn finish(archive: &Path) -> (Broker, Pipeline) {
     }
     for wave in waves {
         locks_and_limits_hold(wave).await;
-        if timers_last && reports.age() < RATE_LASTS {
+        if reports.rates_last() {
             wave.waits_for("paced.2", "rate").await;
         }
         groups_go_on(wave).await;
@@ -108,42 +107,27 @@ pub async fn finish(archive: &Path) -> (Broker, Pipeline) {
     }
     dead_letters_run_again(waves).await;
 
-    let status = eventually("all work to end", || async {
-        let status = pipeline.json(&["status"]).await;
-        let counts = ["waiting", "running", "dead", "held", "blocked", "keys", "unread"];
-        if counts.iter().all(|count| status[count] == 0) { Ok(status) } else { Err(status) }
-    })
-    .await;
+    let status = all_ended(&pipeline).await;
     let incidents = status["incidents"].as_array().unwrap();
     assert!(incidents.iter().all(|it| it["kind"] == "lease_lost"), "{incidents:#?}");
     assert!(coordinator.logs("snapshot").is_empty(), "a snapshot could not be loaded");
     for wave in waves {
         for (key, expected) in RUNS.iter().chain(TIMED_RUNS.iter().filter(|_| timers_last)) {
-            assert_eq!(ran(wave, key), *expected, "on {}", wave.own(key));
+            assert_eq!(wave.ran(key), *expected, "on {}", wave.own(key));
         }
         check_calls(wave).await;
     }
     // These are the homes that the release gave the two keys.
-    assert_eq!(waves.map(|wave| calls_on(wave, "pinned")[0].slot), [1, 0]);
+    assert_eq!(waves.map(|wave| wave.calls_on("pinned")[0].slot), [1, 0]);
     let of_first = "binary published-large posted-large";
-    assert_eq!(ran(waves[0], "bodies"), of_first);
+    assert_eq!(waves[0].ran("bodies"), of_first);
     let of_second = format!("{of_first} published packed packed-large spooled spooled-large");
-    assert_eq!(ran(waves[1], "bodies"), of_second);
-    assert_eq!([ran(waves[1], "far"), ran(waves[1], "far-cancelled")], ["2", ""]);
+    assert_eq!(waves[1].ran("bodies"), of_second);
+    assert_eq!([waves[1].ran("far"), waves[1].ran("far-cancelled")], ["2", ""]);
     for label in ["INBOX", "WORK"] {
         pipeline.emptied(label).await;
     }
     (broker, pipeline)
-}
-
-fn calls_on(wave: Wave, key: &str) -> Vec<Call> {
-    wave.pipeline.receiver().calls_where(|call| call.key == wave.own(key))
-}
-
-/// The ids that ran on a key, as [`RUNS`] writes them.
-fn ran(wave: Wave, key: &str) -> String {
-    let calls = calls_on(wave, key);
-    Vec::from_iter(calls.iter().map(|call| call.id.split_once('.').unwrap().1)).join(" ")
 }
 
 async fn intake_remembers(wave: Wave<'_>) {
@@ -257,21 +241,19 @@ async fn locks_and_limits_hold(wave: Wave<'_>) {
 }
 
 async fn groups_go_on(wave: Wave<'_>) {
-    let steps = |group| {
-        let prefix = wave.own(group) + "/";
-        let calls = wave.pipeline.receiver().calls_where(|call| call.key.starts_with(&prefix));
-        Vec::from_iter(calls.iter().map(|call| call.uri.path().to_owned()))
-    };
     wave.control("group wait ~db").await;
     wave.send("grow", "signal.3", "1").await;
     wave.expect("signal.3:done").await;
     wave.control("group wait ~db").await;
-    assert_eq!(steps("db"), ["/start/1/v2/b", "/stop/2/v1/c", "/start/2/v2/c", "/start/3/v2/d"]);
+    assert_eq!(
+        wave.steps("db"),
+        ["/start/1/v2/b", "/stop/2/v1/c", "/start/2/v2/c", "/start/3/v2/d"]
+    );
 
-    assert!(steps("web").is_empty());
+    assert!(wave.steps("web").is_empty());
     wave.control("group rollback ~web").await;
     wave.control("group wait ~web").await;
-    assert_eq!(steps("web"), ["/stop/0/broken", "/start/0/v1"]);
+    assert_eq!(wave.steps("web"), ["/stop/0/broken", "/start/0/v1"]);
 }
 
 /// What WORK, CONTROL, INBOX and the spool held for services that never read it.
@@ -335,12 +317,12 @@ async fn check_calls(wave: Wave<'_>) {
     assert_eq!(wave.call("parts.1").await.json(), parts()[0]);
     assert!(wave.call("parts.3").await.json() == parts()[2]);
     for (key, first) in [("batch", "batch.1-runs"), ("batch-backoff", "batch-backoff.1-fails")] {
-        let bodies = Vec::from_iter(calls_on(wave, key).iter().map(Call::json));
+        let bodies = Vec::from_iter(wave.calls_on(key).iter().map(Call::json));
         assert_eq!(bodies, [json!([1, 2]), json!([3])]);
         assert!(wave.call(first).await.attempt > 1);
     }
-    let shared = calls_on(wave, "shared");
-    assert_eq!(ran(wave, "shared").splitn(3, ' ').last(), Some("3 4"));
+    let shared = wave.calls_on("shared");
+    assert_eq!(wave.ran("shared").splitn(3, ' ').last(), Some("3 4"));
     assert!(shared[..2].iter().all(|read| read.ended.unwrap() <= shared[2].started));
 
     let retried = wave.pipeline.outcome(&wave.own("backoff.1-fails")).await;
@@ -355,7 +337,7 @@ async fn check_calls(wave: Wave<'_>) {
         ("followed-fresh", "done"),
         ("reported", "done"),
     ] {
-        let calls = calls_on(wave, key);
+        let calls = wave.calls_on(key);
         assert_eq!(Vec::from_iter(calls.iter().map(|call| &call.route)), [&wave.own("after")]);
         let outcome = calls[0].json();
         assert_eq!([&outcome["key"], &outcome["outcome"]], [&wave.own(key), ending]);

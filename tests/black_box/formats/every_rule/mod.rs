@@ -1,15 +1,15 @@
-//! A pipeline that crashed with every route rule in mid-flight.
+//! A pipeline that crashed with every route rule of release 0.1 in mid-flight.
 //!
 //! [`store`] plays one story twice. The first wave of it ends up in a snapshot, and the second in
 //! the journal behind that, so each kind of state is stored in both ways. [`finish`] shows that
 //! each still has its effect. It must go on fitting the archives that exist, so a later rule needs
 //! a story of its own.
 
+mod at_rest;
+mod bodies;
 mod config;
 mod finish;
-mod reports;
 mod store;
-mod wave;
 
 use super::archive;
 
@@ -24,14 +24,15 @@ async fn format_1_opens_and_finishes() {
 }
 
 #[tokio::test]
+async fn format_2_opens_and_finishes() {
+    Box::pin(finish::finish(&archive::fixture("2-every-rule"))).await;
+}
+
+#[tokio::test]
 async fn what_this_build_stores_opens_and_finishes() {
     let folder = tempfile::tempdir().unwrap();
     let archive = folder.path().join("pipeline.tar.gz");
     Box::pin(store::store(&archive)).await;
     Box::pin(finish::finish(&archive)).await;
-
-    if let Ok(name) = std::env::var("KEYLANE_KEEP_FIXTURE") {
-        assert!(!archive::fixture(&name).exists(), "a fixture is never replaced");
-        std::fs::copy(archive, archive::fixture(&name)).unwrap();
-    }
+    archive::keep_if_asked(&archive);
 }

@@ -3,15 +3,19 @@
 use std::path::Path;
 
 use async_nats::jetstream::{Context, kv, stream};
-use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, future::join_all};
-use keylane_tests::{Answer, Broker, Call, Pipeline, RECORDED, eventually, in_time};
+use futures_util::{FutureExt, future::join_all};
+use keylane_tests::{Answer, Broker, Call, Pipeline, eventually};
 
 use super::{
-    config, reports,
-    wave::{BINARY, TRACE, WAVES, Wave, large, parts, reload},
+    at_rest,
+    bodies::{TRACE, parts},
+    config,
 };
-use crate::formats::archive;
+use crate::formats::{
+    archive, reports,
+    streams::{command_message, last_on, move_to_snapshot},
+    wave::{BINARY, WAVES, Wave, large, reload},
+};
 
 /// The test gives the ids of events that are to fail, or never to end, these endings.
 fn answer(call: &Call) -> Answer {
@@ -54,17 +58,10 @@ pub async fn store(archive: &Path) {
     });
     play(first).await;
     reload(pipeline, &config::original(&WAVES[1..]), &[&coordinator]).await;
-    // The journal is trimmed behind the older of two snapshots, so that it cannot stand in.
-    let journal_cap = set_journal_cap(pipeline, 1 << 20).await;
-    force_snapshot(pipeline).await;
-    leave_fresh_inputs(first).await;
-    force_snapshot(pipeline).await;
-    let trimmed = || async { pipeline.stream_state("JOURNAL").await.first_sequence > 1 };
-    eventually("JOURNAL to be trimmed", trimmed).await;
-    set_journal_cap(pipeline, journal_cap).await;
+    move_to_snapshot(pipeline, leave_fresh_inputs(first)).await;
     play(second).await;
     reload(pipeline, &config::original(&[]), &[&coordinator]).await;
-    reports::save(pipeline).await;
+    reports::save(pipeline, &at_rest::ask(pipeline).await);
     let command = command_message(&["pause", "late"]).await;
 
     leave_unread_tasks(second).await;
@@ -315,43 +312,4 @@ async fn create_upstreams(jetstream: &Context) -> kv::Store {
 async fn feed_bridges(jetstream: &Context, settings: &kv::Store, text: &'static str) {
     jetstream.publish("orders.audited", text.into()).await.unwrap().await.unwrap();
     settings.put("colour", text.into()).await.unwrap();
-}
-
-/// A small journal calls for snapshots soon. Returns the cap that it had.
-async fn set_journal_cap(pipeline: &Pipeline, bytes: i64) -> i64 {
-    let mut config = pipeline.stream("JOURNAL").await.cached_info().config.clone();
-    let before = std::mem::replace(&mut config.max_bytes, bytes);
-    pipeline.jetstream().await.update_stream(config).await.unwrap();
-    before
-}
-
-/// Long duplicates fill the journal until a snapshot is due, and compress to nothing.
-async fn force_snapshot(pipeline: &Pipeline) {
-    let last = || last_on(pipeline, "JOURNAL", "keylane.journal.snapshot");
-    let (before, long) = (last().await, "d".repeat(1000));
-    eventually("a snapshot", || async {
-        let filler = (0..8).map(|_| (long.clone(), long.clone()));
-        pipeline.publish_all("snapshot-job", filler, "").await;
-        last().await > before
-    })
-    .await;
-}
-
-async fn last_on(pipeline: &Pipeline, stream: &str, subject: &str) -> Option<u64> {
-    let last = pipeline.stream(stream).await.get_last_raw_message_by_subject(subject).await;
-    last.ok().map(|message| message.sequence)
-}
-
-/// What a command stores in CONTROL. It does so only if a coordinator answers, so this has it
-/// talk to another pipeline.
-async fn command_message(args: &[&str]) -> Bytes {
-    let broker = Broker::start().await;
-    let pipeline = Pipeline::new(&broker.url(), RECORDED).await;
-    // A coordinator sends its rules on the same subject.
-    pipeline.coordinator().await.logged("rules in force").await;
-    let client = broker.client().await;
-    let mut commands = client.subscribe("keylane.control.commands").await.unwrap();
-    client.flush().await.unwrap();
-    pipeline.run(args).await.expect(0);
-    in_time("the command", commands.next()).await.unwrap().payload
 }

@@ -1,10 +1,12 @@
-//! The words in which a wave's story is told. Its routes, keys and ids get its name as a prefix,
-//! and an id is `KEY.SOMETHING`.
+//! The words in which a story is told. It is played in two waves, of which the first ends up in a
+//! snapshot and the second in the journal behind that.
+//!
+//! A wave's routes, keys and ids get its name as a prefix, and an id is `KEY.SOMETHING`.
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use keylane_tests::{Call, Outcome, Pipeline, Process, eventually};
-use serde_json::{Value, json};
+use keylane_tests::{Call, Outcome, Output, Pipeline, Process, eventually};
+use serde_json::Value;
 
 pub const WAVES: [&str; 2] = ["snapshot", "journal"];
 
@@ -57,10 +59,15 @@ impl<'a> Wave<'a> {
         self.pipeline.post(&self.own(route), &self.key_of(id), &self.own(id), body).await;
     }
 
-    /// Runs a command that must succeed. In it, `~` stands for the prefix.
-    pub async fn control(&self, command: &str) {
+    /// Runs a command, in which `~` stands for the prefix.
+    pub async fn run(&self, command: &str) -> Output {
         let command = command.replace('~', &self.own(""));
-        self.pipeline.run(&Vec::from_iter(command.split(' '))).await.expect(0);
+        self.pipeline.run(&Vec::from_iter(command.split(' '))).await
+    }
+
+    /// Runs one that must succeed.
+    pub async fn control(&self, command: &str) {
+        self.run(command).await.expect(0);
     }
 
     /// Waits for outcomes, each given as an id and its reason or `done`: `a.1:done a.2:stale`.
@@ -105,6 +112,23 @@ impl<'a> Wave<'a> {
     pub async fn call(&self, id: &str) -> Call {
         self.pipeline.receiver().call(&self.own(id)).await
     }
+
+    pub fn calls_on(&self, key: &str) -> Vec<Call> {
+        self.pipeline.receiver().calls_where(|call| call.key == self.own(key))
+    }
+
+    /// The ids that ran on a key, in order, without the key and with spaces between.
+    pub fn ran(&self, key: &str) -> String {
+        let calls = self.calls_on(key);
+        Vec::from_iter(calls.iter().map(|call| call.id.split_once('.').unwrap().1)).join(" ")
+    }
+
+    /// The paths that were called for a group's members, in order.
+    pub fn steps(&self, group: &str) -> Vec<String> {
+        let prefix = self.own(group) + "/";
+        let calls = self.pipeline.receiver().calls_where(|call| call.key.starts_with(&prefix));
+        Vec::from_iter(calls.iter().map(|call| call.uri.path().to_owned()))
+    }
 }
 
 /// Replaces the config, and waits until the services have it and its rules are in force.
@@ -119,19 +143,19 @@ pub async fn reload(pipeline: &Pipeline, config: &str, services: &[&Process]) {
     }
 }
 
+/// Waits until no work is left, and returns the status.
+pub async fn all_ended(pipeline: &Pipeline) -> Value {
+    eventually("all work to end", || async {
+        let status = pipeline.json(&["status"]).await;
+        let counts = ["waiting", "running", "dead", "held", "blocked", "keys", "unread"];
+        if counts.iter().all(|count| status[count] == 0) { Ok(status) } else { Err(status) }
+    })
+    .await
+}
+
 /// Text that compresses to almost nothing, and still shows chunks that changed places.
 pub fn large(bytes: usize) -> String {
     (0..bytes).map(|at| char::from(b'a' + (at / 9973 % 26) as u8)).collect()
 }
 
-/// What the route `parts` splits. The last element is too large to travel in a task.
-pub fn parts() -> Value {
-    json!([
-        { "n": 1, "wanted": true },
-        { "n": 2, "wanted": false },
-        { "n": 3, "wanted": true, "text": large(100_000) },
-    ])
-}
-
 pub const BINARY: &[u8] = b"\x00\xff\xfe binary";
-pub const TRACE: &str = "00-0123456789abcdef0123456789abcdef-0123456789abcdef-01";

@@ -9,28 +9,26 @@ use super::wave::Wave;
 /// It travels in the archive.
 pub const FILE: &str = "reports.json";
 
-/// Keys on which nothing happens until an operator acts or ten years have passed.
-const KEYS_AT_REST: &str = "backoff batch-backoff blocked cooled debounced delayed forming \
-                            held newest parts perishable pinned pooled removed waited";
+/// A day less than the longest waits and windows of a config, `pause --for` and `rate`.
+const TIMERS_LAST: SignedDuration = SignedDuration::from_hours(3649 * 24);
+const PAUSES_LAST: SignedDuration = SignedDuration::from_hours(364 * 24);
+const RATES_LAST: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-async fn ask(pipeline: &Pipeline) -> Value {
+/// What `why` says of these keys of each wave. They have spaces between them.
+pub async fn lanes(pipeline: &Pipeline, keys: &str) -> Map<String, Value> {
     let mut answers = Map::new();
     for wave in Wave::both(pipeline) {
-        for key in KEYS_AT_REST.split(' ') {
+        for key in keys.split(' ') {
             let why = wave.why(key).await;
             assert!(why["events"][0].is_object(), "nothing waits on {}: {why}", wave.own(key));
             answers.insert(wave.own(key), why);
         }
-        let group = wave.own("web");
-        answers.insert(group.clone(), pipeline.json(&["group", "status", &group]).await);
     }
-    answers.insert("dead".into(), pipeline.json(&["dead", "list"]).await);
-    answers.insert("fights".into(), pipeline.json(&["status"]).await["fights"].take());
-    answers.into()
+    answers
 }
 
-pub async fn save(pipeline: &Pipeline) {
-    let reports = json!({ "at": Timestamp::now(), "answers": ask(pipeline).await });
+pub fn save(pipeline: &Pipeline, answers: &Value) {
+    let reports = json!({ "at": Timestamp::now(), "answers": answers });
     pipeline.write(FILE, reports.to_string());
 }
 
@@ -46,8 +44,21 @@ impl Reports {
         Timestamp::now().duration_since(time(&self.0["at"]).unwrap())
     }
 
-    pub async fn check(&self, pipeline: &Pipeline) {
-        assert_agrees("answers", &self.0["answers"], &ask(pipeline).await);
+    /// An older pipeline must still finish, but what has run out with time is not asked for.
+    pub fn timers_last(&self) -> bool {
+        (SignedDuration::ZERO..TIMERS_LAST).contains(&self.age())
+    }
+
+    pub fn pauses_last(&self) -> bool {
+        (SignedDuration::ZERO..PAUSES_LAST).contains(&self.age())
+    }
+
+    pub fn rates_last(&self) -> bool {
+        (SignedDuration::ZERO..RATES_LAST).contains(&self.age())
+    }
+
+    pub fn check(&self, answers: &Value) {
+        assert_agrees("answers", &self.0["answers"], answers);
     }
 }
 
@@ -59,7 +70,8 @@ fn time(value: &Value) -> Option<Timestamp> {
 fn assert_agrees(path: &str, then: &Value, now: &Value) {
     match (then, now) {
         (Value::Object(fields), Value::Object(_)) => {
-            let is_wording = |name: &str| ["detail", "remedy", "halted"].contains(&name);
+            let is_wording =
+                |name: &str| ["detail", "remedy", "halted", "rolled_back"].contains(&name);
             for (name, value) in fields.iter().filter(|(name, _)| !is_wording(name)) {
                 assert_agrees(&format!("{path}.{name}"), value, &now[name]);
             }
