@@ -90,6 +90,45 @@ async fn a_handler_is_told_how_its_previous_attempt_ended() {
 }
 
 #[tokio::test]
+async fn a_handler_s_result_is_in_its_outcome_and_reaches_a_follow_up() {
+    let rest = r#"
+        result = true
+        on_done = { source = "next", send = "result" }
+        [routes.next]
+        http.url = "$RECEIVER"
+        [routes.plain]
+        handler = "job"
+    "#;
+    let rig = Rig::new(&format!("{HANDLED}{rest}")).await;
+    let job = |task: Task| async move {
+        match (task.id(), task.attempt()) {
+            ("typed", _) => task.set_result_as("text/csv", "a,b"),
+            ("retried", 2) => {}
+            _ => task.set_result(task.body()),
+        }
+        match (task.id(), task.attempt()) {
+            ("retried", 1) | ("dead", _) => Err(Failure::retry("no")),
+            _ => Ok(()),
+        }
+    };
+    embed(&rig, &rig.broker.url(), Handlers::default().with("job", job));
+
+    assert_eq!(rig.outcome_of("job", "typed", "").await.result.as_deref(), Some("a,b"));
+    let next = rig.receiver().wait_for(1, |_| true).await.remove(0);
+    assert_eq!((next.header("content-type"), next.text()), (Some("text/csv"), "a,b"));
+    let binary = rig.outcome_of("job", "binary", vec![0xff, 0]).await;
+    assert_eq!(binary.result_base64.as_deref(), Some("/wA="));
+    assert_eq!(rig.outcome_of("job", "retried", "first").await.result.as_deref(), Some(""));
+    let dead = rig.outcome_of("job", "dead", "why").await;
+    expect_failed(&dead, 2, "no");
+    assert_eq!(dead.result.as_deref(), Some("why"));
+    let large = rig.outcome_of("job", "large", vec![b'x'; (64 << 10) + 1]).await;
+    expect_done(&large);
+    assert!(large.result_error.unwrap().contains("larger than 65536 bytes"));
+    assert_eq!(rig.outcome_of("plain", "plain", "unasked").await.result, None);
+}
+
+#[tokio::test]
 async fn a_handler_is_told_of_a_cancel_and_dropped_with_the_lease() {
     let rig = Rig::new(&format!("{SHORT_LEASE}{HANDLED}")).await;
     let proxy = Proxy::to(rig.broker.addr());

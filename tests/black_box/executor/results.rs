@@ -161,7 +161,6 @@ async fn the_named_headers_are_passed_on_and_templates_know_the_slot() {
 async fn check_refuses_what_could_never_work() {
     let rig = Rig::new("[routes.job]\nexec = ['true']").await;
     for (keys, why) in [
-        ("handler = 'any'\nresult = true", "a handler returns no result"),
         ("publish.subject = 'a'\nresult = true", "only a request has a reply"),
         ("exec = ['true']\non_done = { source = 'job', send = 'result' }", "add result = true"),
         ("exec = ['true']\non_dead = { source = 'jobs' }", "no route reads the source"),

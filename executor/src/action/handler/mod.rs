@@ -3,10 +3,14 @@
 mod failure;
 mod task;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use futures_util::future::BoxFuture;
-use keylane_model::{Digest, Event, Text, wire};
+use keylane_model::{ActionResult, Digest, Event, Text, wire};
+use keylane_service::sync::lock;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{failure::Failure, task::Task};
@@ -44,6 +48,7 @@ pub(super) async fn call(
     stops: &StopConditions<'_>,
 ) -> AttemptEnd {
     let cancel = CancellationToken::new();
+    let result = task.keeps_result.then(|| Arc::new(Mutex::new(ActionResult::new(""))));
     let mut running = function(Task {
         pipeline,
         route: task.route.clone(),
@@ -62,6 +67,7 @@ pub(super) async fn call(
         event,
         payload,
         cancel: cancel.clone(),
+        result: result.clone(),
     });
     let graceful = async {
         let stop = tokio::select! {
@@ -74,12 +80,13 @@ pub(super) async fn call(
         let _ = tokio::time::timeout(stops.grace(), &mut running).await;
         Err(stop)
     };
-    match stops.while_leased(graceful).await.flatten() {
+    let end = match stops.while_leased(graceful).await.flatten() {
         Ok(Ok(())) => AttemptEnd::done(),
         Ok(Err(Failure { verdict, message })) => AttemptEnd::new(verdict, message),
         Err(stop) => {
             cancel.cancel();
-            stop.into()
+            return stop.into();
         }
-    }
+    };
+    end.with_result(result.map(|result| lock(&result).clone()))
 }

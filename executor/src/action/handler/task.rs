@@ -1,8 +1,12 @@
 //! What a handler is told of its task. This is public API.
 
-use std::fmt;
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+};
 
-use keylane_model::{Cause, Digest, Event, Member, Text, header, wire};
+use keylane_model::{ActionResult, Cause, Digest, Event, Member, Text, header, wire};
+use keylane_service::sync::lock;
 use tokio_util::sync::CancellationToken;
 
 use crate::action::{context, payload::Payload};
@@ -26,6 +30,8 @@ pub struct Task {
     pub(super) event: Event,
     pub(super) payload: Payload,
     pub(super) cancel: CancellationToken,
+    /// `None` unless the route keeps results.
+    pub(super) result: Option<Arc<Mutex<ActionResult>>>,
 }
 
 impl Task {
@@ -132,6 +138,26 @@ impl Task {
     /// For a group's start, stop or health check, the member's host if the group has `hosts`.
     pub fn host(&self) -> Option<&str> {
         self.member.as_ref()?.host.as_deref()
+    }
+
+    /// Sets the attempt's result, which a route with `result = true` keeps in the outcome and can
+    /// send to a follow-up. On other routes it does nothing.
+    ///
+    /// The last call before the handler returns counts, even if it returns a [`Failure`]. A result
+    /// of more than 64 KiB is not kept, and the outcome's `result_error` says so.
+    ///
+    /// [`Failure`]: super::Failure
+    pub fn set_result(&self, bytes: impl Into<Vec<u8>>) {
+        if let Some(result) = &self.result {
+            *lock(result) = ActionResult::new(bytes.into());
+        }
+    }
+
+    /// Like [`Self::set_result`], with the content type that a follow-up gets.
+    pub fn set_result_as(&self, content_type: &str, bytes: impl Into<Vec<u8>>) {
+        if let Some(result) = &self.result {
+            *lock(result) = ActionResult::new(bytes.into()).labelled(content_type);
+        }
     }
 
     /// Completes on a time-out, `keylane cancel`, `interrupt` or a second signal. The handler's

@@ -21,9 +21,6 @@ impl Resolver<'_> {
         rule.result = result.get().unwrap_or(false);
         if rule.result {
             rule.executor_protocol = rule.executor_protocol.max(Protocol::CURRENT);
-            if action.handler.is_given() {
-                self.refuse(result, "`handler`", "a handler returns no result; use a `worker`");
-            }
             if action.publish.value().is_some_and(|it| it.mode.get() != Some(ModeChoice::Request)) {
                 let why = r#"only a request has a reply; set mode = "request""#;
                 self.refuse(result, "this `publish`", why);
