@@ -12,7 +12,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile
 
 demo: ## Run examples/quickstart and send it a few events
-	$(CARGO) build --locked
+	$(CARGO) build --locked --profile demo
 	@$(WITH_BROKER) scripts/demo.sh
 
 # The last release is built after this version, whose dependencies it shares. Where that fails, as

@@ -1,8 +1,17 @@
 #!/bin/sh
-# Holds the dependencies against deny.toml. Advisories need their database, and so the internet.
+# Checks that no service depends on another, and that the dependencies agree with deny.toml.
+# Advisories need their database, and so the internet.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/lib.sh
+
+# So a program that uses the executor as a library compiles no other service.
+for service in coordinator executor ingest; do
+    crates=$(cargo tree --locked --package "keylane-$service" --edges normal,build --prefix none)
+    others=$(echo "$crates" | grep -E '/(coordinator|executor|ingest)(/core)?\)' |
+        grep -v -E "/$service(/core)?\)" || true)
+    [ -z "$others" ] || fail "keylane-$service depends on another service: $others"
+done
 
 need_from_conda cargo-deny
 

@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-keylane=${CARGO_TARGET_DIR:-target}/debug/keylane
+keylane=${CARGO_TARGET_DIR:-target}/demo/keylane
 export KEYLANE_CONFIG=examples/quickstart/keylane.toml
 unset NATS_URL
 

@@ -11,7 +11,7 @@ make_scratch
 
 folder=$scratch/$name
 mkdir -p "$folder/completions" "$folder/man" "$target/dist"
-cp "$keylane" README.md LICENSE-* "$folder"
+cp "$keylane" README.md CHANGELOG.md LICENSE-* "$folder"
 "$keylane" completions bash >"$folder/completions/keylane.bash"
 "$keylane" completions fish >"$folder/completions/keylane.fish"
 "$keylane" completions zsh >"$folder/completions/_keylane"
