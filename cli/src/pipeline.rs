@@ -19,7 +19,7 @@ use crate::{
 pub struct Pipeline {
     pub broker: Broker,
     pub config: Config,
-    /// Whether `config` came from a file, and is not just the defaults.
+    /// Whether `config` is the whole config, and not just the defaults or the connection's settings.
     pub configured: bool,
 }
 
@@ -34,7 +34,11 @@ fn is_configured(global: &Global) -> bool {
 
 /// The config file if there is one, else the defaults, with `--nats` applied.
 pub fn config(global: &Global) -> Result<Config> {
-    let mut config = if is_configured(global) { load_config(global)? } else { Config::default() };
+    let config = if is_configured(global) { load_config(global)? } else { Config::default() };
+    with_nats_flag(config, global)
+}
+
+fn with_nats_flag(mut config: Config, global: &Global) -> Result<Config> {
     if let Some(urls) = global.nats() {
         process::check_nats_flag(urls)?;
         config.nats.urls = vec![Secret::Literal(urls.into())];
@@ -43,9 +47,29 @@ pub fn config(global: &Global) -> Result<Config> {
 }
 
 impl Pipeline {
-    /// Needs no config file, and reads no secret but the broker's.
+    /// Needs no config file, and reads no secret but the broker's. It works despite a mistake in an
+    /// included file, since that is when an operator needs it.
     pub async fn connect(global: &Global) -> Result<Self> {
-        let (config, configured) = (config(global)?, is_configured(global));
+        let error = match config(global) {
+            Ok(config) => return Self::open(config, is_configured(global)).await,
+            Err(error) => error,
+        };
+        let Ok(connection) = Config::load_connection(&global.config_path()) else {
+            return Err(error);
+        };
+        let connection = with_nats_flag(connection, global)?;
+        output::note(
+            "The config has a mistake, so this uses only its name and [nats]; see `keylane check`.",
+        );
+        Self::open(connection, false).await
+    }
+
+    /// As [`Self::connect`], but any mistake in the config fails it.
+    pub async fn connect_with_whole_config(global: &Global) -> Result<Self> {
+        Self::open(config(global)?, is_configured(global)).await
+    }
+
+    async fn open(config: Config, configured: bool) -> Result<Self> {
         let broker = Broker::connect(&config, "command line").await?;
         Ok(Self { broker, config, configured })
     }

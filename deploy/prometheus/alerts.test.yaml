@@ -208,3 +208,17 @@ tests:
         exp_alerts:
           - exp_labels: {job: k, group: db, severity: warning}
             exp_annotations: {summary: "Members of the group db keep failing their checks."}
+
+  - name: a secret that stays missing raises an alert, and one that soon appears does not
+    interval: 1m
+    input_series:
+      - {series: 'keylane_missing_secrets{job="k", instance="a", kind="route"}', values: 2x9 0x5}
+      - {series: 'keylane_missing_secrets{job="k", instance="b", kind="source"}', values: 0x4 1x2 0x7}
+    alert_rule_test:
+      - {alertname: KeylaneSecretMissing, eval_time: 4m, exp_alerts: []}
+      - alertname: KeylaneSecretMissing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: k, instance: a, kind: route, severity: warning}
+            exp_annotations: {summary: "a cannot read the secret of a route. `keylane status` names it."}
+      - {alertname: KeylaneSecretMissing, eval_time: 12m, exp_alerts: []}

@@ -187,7 +187,7 @@ groups:
           or increase(keylane_refused_total{status="503"}[5m])) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot store events, and turns senders away."
+          summary: "{{ $labels.instance }} turns senders away: it cannot store events, or lacks a source's secret."
       - alert: KeylaneSourceRefused
         expr: sum by (job, source) (increase(keylane_source_refused_total{source!="_unknown"}[15m])) > 0
         labels: {severity: warning}
@@ -220,3 +220,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has refused its config file, and runs on an older one."
+      - alert: KeylaneSecretMissing
+        expr: keylane_missing_secrets > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the secret of a {{ $labels.kind }}. `keylane status` names it."

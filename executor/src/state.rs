@@ -114,7 +114,7 @@ impl ExecutorState {
         }
     }
 
-    /// Applies each reload to the actions, and each missing secret that appears, and tells the
+    /// Applies each reload to the actions, and each secret that appears or is lost, and tells the
     /// coordinator. Never returns.
     pub async fn follow_reloads(&self, mut config: watch::Receiver<Arc<Config>>) {
         loop {
@@ -127,7 +127,7 @@ impl ExecutorState {
                         continue;
                     }
                 }
-                else => return std::future::pending().await,
+                () = self.runner.secret_lost.notified() => {}
             }
             let config = config.borrow_and_update().clone();
             self.runner.reload(&config);

@@ -25,7 +25,8 @@ pub struct Args {
 }
 
 pub async fn run(global: &Global, args: Args) -> Result<()> {
-    let Pipeline { broker, config, .. } = Pipeline::connect(global).await?;
+    // Only the sources tell which consumers the bridges have.
+    let Pipeline { broker, config, .. } = Pipeline::connect_with_whole_config(global).await?;
     let name = &config.name;
     if let Ok(status) = client::query::<Status>(&broker, &Query::Status).await {
         output::note(format!(

@@ -1,14 +1,6 @@
 //! What signing and verifying by the Standard Webhooks specification share.
 
-use base64::{
-    Engine, alphabet,
-    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
-};
-
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
+use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64};
 
 /// The key in a secret: base64, with or without `whsec_` before it and padding after it.
 pub fn key(secret: &str) -> Option<Vec<u8>> {

@@ -38,7 +38,7 @@ pub enum ClientError {
     NoCoordinator(String),
     #[error("the command is stored and will take effect, but no coordinator has confirmed it yet")]
     Unconfirmed,
-    #[error("the coordinator cannot answer: {0}")]
+    #[error("{0}")]
     Refused(String),
     #[error(transparent)]
     TooOld(#[from] ReaderTooOld),
@@ -56,6 +56,12 @@ pub fn answer_parts(json: &[u8]) -> impl Iterator<Item = Bytes> {
 
 fn lost(cause: impl ToString) -> BrokerError {
     BrokerError::Unreachable(cause.to_string())
+}
+
+fn unreadable(error: serde_json::Error) -> ClientError {
+    ClientError::Refused(format!(
+        "cannot read the coordinator's answer ({error}); use one version of keylane"
+    ))
 }
 
 async fn subscribe(broker: &Broker, subject: String) -> Result<Subscription, BrokerError> {
@@ -89,7 +95,7 @@ pub async fn query<T: DeserializeOwned>(broker: &Broker, query: &Query) -> Resul
         other => other.into(),
     })?;
     let answer = serde_json::from_slice::<Result<T, String>>(&json);
-    answer.unwrap_or_else(|error| Err(error.to_string())).map_err(ClientError::Refused)
+    answer.map_err(unreadable)?.map_err(ClientError::Refused)
 }
 
 /// The newest protocol that the active coordinator can read.
@@ -149,7 +155,7 @@ pub async fn command(broker: &Broker, request: Request) -> Result<Reply, ClientE
     }
     let reply = broker.unless_denied(&subject, async { Ok(replies.next().await) }).await;
     let reply = reply.ok().flatten().ok_or(ClientError::Unconfirmed)?;
-    serde_json::from_slice(&reply.payload).map_err(|error| ClientError::Refused(error.to_string()))
+    serde_json::from_slice(&reply.payload).map_err(unreadable)
 }
 
 /// Waits for an event's outcomes. Make it before the event is stored, and give the event its token.

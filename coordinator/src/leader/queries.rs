@@ -98,8 +98,9 @@ impl Queries {
         let to = to.to_string();
         match serde_json::from_slice(&request.payload) {
             Err(error) => {
-                let why =
-                    format!("it does not know this query ({error}); use one version of keylane");
+                let why = format!(
+                    "the coordinator does not know this query ({error}); use one version of keylane"
+                );
                 self.answering.spawn(reply::<()>(self.context.clone(), to, Err(why)));
             }
             Ok(Query::Status) => self.reply(to, self.status(core, storage)),

@@ -44,7 +44,15 @@ pub(super) struct RouteAction {
     pub log: AttemptLog,
     /// The most that is kept of an attempt's output, if it has a log.
     pub log_bytes: Option<u64>,
+    /// Whether it is a group's health check.
+    pub is_check: bool,
     secrets: Vec<Secret>,
+}
+
+impl RouteAction {
+    pub fn has_its_secrets(&self) -> bool {
+        self.secrets.iter().all(|secret| secret.read().is_ok())
+    }
 }
 
 impl Catalog {
@@ -79,7 +87,7 @@ impl Catalog {
             };
             let route = route.map(Arc::new).or_else(|cause| {
                 let former = old.and_then(|old| old.route(name)).cloned();
-                let former = former.filter(|it| it.secrets.iter().all(|own| own.read().is_ok()));
+                let former = former.filter(|it| it.has_its_secrets());
                 if expected {
                     let (name, keeps_former) = (name.clone(), former.is_some());
                     missing.push(MissingSecret { name, cause, keeps_former });
@@ -181,6 +189,7 @@ fn compile(
         log: AttemptLog::new(is_command && !is_check, has_breaker || is_check),
         action,
         log_bytes: source.log,
+        is_check,
         secrets: secrets::of_action(&source.kind).into_iter().cloned().collect(),
         timeout: source.timeout,
         stop_signal: source.stop_signal,

@@ -53,6 +53,8 @@ pub(crate) struct Runner {
     bodies: Bodies,
     guards: Arc<Guards>,
     pub missing: MissingSecrets,
+    /// Notified when a route in the catalog has lost a secret, so that the catalog is built again.
+    pub secret_lost: Notify,
     pub survivors: Survivors,
     pub logs: Arc<LogShipper>,
     pub tracer: Arc<Tracer>,
@@ -90,6 +92,7 @@ impl Runner {
         missing.set(catalog.missing.clone());
         Self {
             missing,
+            secret_lost: Notify::new(),
             workers: Workers::new(&catalog, offer_changed, &service.abort),
             catalog: RwLock::new(Arc::new(catalog)),
             pool: pool.into(),
@@ -149,7 +152,11 @@ impl Runner {
         let catalog = self.catalog();
         let mut secrets = Secrets::default();
         let began = Instant::now();
-        let route = catalog.route(&task.route);
+        let mut route = catalog.route(&task.route);
+        // As a failure, this would have healthy members replaced.
+        if route.take_if(|route| route.is_check && !route.has_its_secrets()).is_some() {
+            self.secret_lost.notify_one();
+        }
         let trace = EventTrace::of_task(&self.tracer, task);
         if let Some(grace) = task.grace {
             self.graces.insert(task.fence, grace);

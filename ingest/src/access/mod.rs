@@ -4,6 +4,7 @@
 //! - Any other source needs the ingest's token, if there is one.
 //! - With neither, it is reached only on loopback or under `open`, and never by a foreign page.
 //! - Credentials that cannot be read never leave a source unguarded, and close no other.
+//! - A source that leaves the config with its routes does not become open.
 
 mod denial;
 mod origin;
@@ -14,13 +15,13 @@ mod token;
 
 use std::collections::{BTreeSet, HashMap};
 
-use base64::Engine;
+use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64};
 use http::{HeaderMap, header::AUTHORIZATION};
 use keylane_config::{Config, Secret, Source};
 use keylane_model::{Text, Time, live::MissingSecret};
 use keylane_service::{clock::wall_clock, sender::TOKEN_PARAMETERS};
 use secrecy::ExposeSecret;
-use signature::{BASE64, Verifier};
+use signature::Verifier;
 use token::Token;
 
 pub(crate) use denial::Denial;
@@ -74,6 +75,13 @@ impl Access {
             problems.push(problem);
             Some(former.and_then(|former| former.others.clone()).unwrap_or_default())
         });
+        // Its file may be gone only for a moment, and a coordinator may still have its routes.
+        if let Some(former) = former.filter(|_| others.is_none()) {
+            let read = config.rules.routes.values().flat_map(|route| route.sources());
+            let named = BTreeSet::from_iter(read.chain(config.sources.keys()));
+            let removed = former.sources.iter().filter(|(name, _)| !named.contains(*name));
+            sources.extend(removed.map(|(name, required)| (name.clone(), required.clone())));
+        }
         (Self { sources, others, open: config.ingest.open, missing }, problems)
     }
 

@@ -1,9 +1,6 @@
 //! The signature schemes, each over the raw bytes and in constant time.
 
-use base64::{
-    Engine, alphabet,
-    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
-};
+use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64};
 use hmac::{Hmac, KeyInit, Mac};
 use http::HeaderMap;
 use keylane_config::{HashFunction, Scheme, standard_webhooks};
@@ -17,12 +14,6 @@ use super::{denial::Denial, token::Token};
 const TOLERANCE: u64 = 300;
 /// The most entries of a list of `hmac` signatures that are read.
 const LISTED: usize = 32;
-
-/// Accepts base64 with or without padding, because senders differ.
-pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
 
 #[derive(Clone)]
 pub(super) struct Verifier {

@@ -189,6 +189,16 @@ fn a_secret_that_cannot_be_read_never_opens_a_source() {
 }
 
 #[test]
+fn a_source_that_leaves_the_config_does_not_become_open() {
+    let reload = |config: Config, former: &Access| Access::load(&config, true, Some(former)).0;
+    let (before, _) = Access::load(&config(None, &[("own", with_token("t"))]), true, None);
+    let gone = reload(config(None, &[]), &reload(config(None, &[]), &before));
+    assert!(lets_in(&gone, "own", "", "t") && !lets_in(&gone, "own", "", ""));
+    assert!(lets_in(&reload(config(None, &[("own", Source::default())]), &gone), "own", "", ""));
+    assert!(!lets_in(&reload(config(Some("all"), &[]), &before), "own", "", "t"));
+}
+
+#[test]
 fn only_a_page_from_this_very_address_is_not_foreign() {
     let foreign =
         |page, host, open| origin::is_foreign(&headers(&[("origin", page), ("host", host)]), open);

@@ -50,7 +50,10 @@ async fn kept_events_run_again_whole_and_in_order_after_a_takeover() {
     run("replay v1").await.expect(1).says("overtaken").says("--force");
     run("replay v1 --force").await.expect(0);
     receiver.wait_for(2, |call| call.id == "v1").await;
-    run("replay --route plain --since 1h").await.expect(1).says("give it `keep`");
+    run("replay --route plain --since 1h")
+        .await
+        .expect(1)
+        .says(r#"error: route "plain" keeps no events; give it `keep`"#);
     run("replay --route job").await.expect(2).says("--since");
     run("replay nobody").await.expect(1).says("no kept event");
     pipeline.emptied("ASIDE").await;

@@ -99,3 +99,49 @@ async fn files_follow_a_kubernetes_volume() {
         assert_eq!(pipeline.outcome(&format!("{route}v2")).await.result.as_deref(), Some("v2\n"));
     }
 }
+
+#[tokio::test]
+async fn a_file_that_vanishes_opens_no_source() {
+    let broker = Broker::start().await;
+    let main = "include = 'teams/*.toml'\nroutes.other.shell = 'true'";
+    let pipeline = Pipeline::new(&broker.url(), main).await;
+    pipeline.write("teams/source.toml", "sources.hook.token = 'sesame'");
+    pipeline.write("teams/route.toml", "routes.hook.shell = 'true'");
+    let Services { ingest, coordinator, .. } = pipeline.start_all().await;
+    let status = async |path| pipeline.request(path).send().await.unwrap().status().as_u16();
+
+    fs::remove_file(pipeline.path("teams/source.toml")).unwrap();
+    for service in [&ingest, &coordinator] {
+        assert!(
+            service.logged(REFUSED).await.field("mistakes").contains("source.toml: it is gone")
+        );
+    }
+    assert_eq!(status("/in/hook").await, 401);
+
+    fs::remove_file(pipeline.path("teams/route.toml")).unwrap();
+    applied(&pipeline).await;
+    assert_eq!((status("/in/hook").await, status("/in/hook?token=sesame").await), (401, 202));
+}
+
+#[tokio::test]
+async fn an_operator_reaches_the_pipeline_while_a_teams_file_is_wrong() {
+    let broker = Broker::start().await;
+    let main =
+        "name = 'shop'\ninclude = 'team.toml'\nroutes.a = { shell = 'true', limits = ['l'] }";
+    let pipeline = Pipeline::new(&broker.url(), main).await;
+    pipeline.write("team.toml", "limits.l.concurrency = 1");
+    pipeline.start_all().await;
+
+    for wrong in [&b"limits.l = {"[..], b"routes.b.shel = 'x'", b"\xff"] {
+        pipeline.write("team.toml", wrong);
+        pipeline.run(&["status"]).await.expect(0).says("shop").says("`keylane check`");
+    }
+    pipeline.run(&["send", "a", "k", "--body", "x", "--wait"]).await.expect(0);
+    pipeline.run(&["pause", "k"]).await.expect(0);
+    pipeline.run(&["destroy", "--yes"]).await.expect(2).says("team.toml");
+
+    // Without its name, the command would act on another pipeline.
+    pipeline.configure(&main.replacen("name", "nmae", 1));
+    pipeline.write("team.toml", "limits.l.concurrency = 1");
+    pipeline.run(&["resume", "k"]).await.expect(2).says("nmae");
+}

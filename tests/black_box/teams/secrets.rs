@@ -94,3 +94,34 @@ async fn a_service_that_is_left_nothing_to_do_does_not_start() {
     pipeline.run(&["ingest"]).await.expect(2).says("source a").says("ONE");
     pipeline.run(&["executor"]).await.expect(2).says("route a").says("TWO");
 }
+
+#[tokio::test]
+async fn a_health_check_that_loses_its_secret_has_no_member_replaced() {
+    let config = r#"
+        [groups.db]
+        max = 1
+        count = 1
+        version = "v1"
+        start.shell = "echo start >> steps"
+        stop.shell = "echo stop >> steps"
+        health = { shell = "true", env.KEY.file = "key", every = "1s", failures = 1 }
+    "#;
+    let broker = Broker::start().await;
+    let pipeline = Pipeline::new(&broker.url(), config).await;
+    pipeline.write("key", "sesame");
+    pipeline.start_all().await;
+    let shows = async |words: &str| {
+        eventually(words, || async {
+            pipeline.run(&["group", "status", "db"]).await.stdout.contains(words)
+        })
+        .await;
+    };
+    shows("up, passing").await;
+
+    std::fs::remove_file(pipeline.path("key")).unwrap();
+    warns(&pipeline, "the route db:health is held back", true).await;
+    shows("unchecked").await;
+    pipeline.write("key", "sesame");
+    shows("up, passing").await;
+    assert_eq!(std::fs::read_to_string(pipeline.path("steps")).unwrap(), "start\n");
+}

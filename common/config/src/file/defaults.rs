@@ -64,10 +64,9 @@ impl Merged<'_> {
             "attempts" | "backoff" | "timeout" | "run_ahead" => {
                 !self.get("idempotent").is_some_and(|it| matches!(it.value, Parsed::Bool(false)))
             }
-            "result" => match self.get("publish") {
-                Some(publish) => publish.get("mode").is_some_and(|it| it.texts() == ["request"]),
-                None => !self.has_any(&["handler"]),
-            },
+            "result" => self.get("publish").is_none_or(|publish| {
+                publish.get("mode").is_some_and(|it| it.texts() == ["request"])
+            }),
             _ if FOLLOW_UPS.contains(&name) => !self.reads_default_follow_ups(),
             _ => true,
         }

@@ -70,6 +70,12 @@ impl Files {
         blank.find(|(path, _)| was_filled(path.as_path())).map(|(path, _)| path.as_path())
     }
 
+    /// A file of `former` that is not among these.
+    pub fn removed_since<'a>(&self, former: &'a Self) -> Option<&'a Path> {
+        let mut paths = former.contents.iter().map(|(path, _)| path.as_path());
+        paths.find(|&path| self.contents.iter().all(|it| it.0 != path))
+    }
+
     fn including(mut self, patterns: Vec<String>) -> Self {
         let folder = self.main().parent().unwrap_or(Path::new("")).to_owned();
         let mut seen = HashSet::from_iter(self.main().canonicalize());
@@ -133,7 +139,7 @@ fn read_bounded(path: &Path) -> io::Result<Option<Bytes>> {
     Ok((length as u64 <= FILE_BYTES).then(|| bytes.into()))
 }
 
-fn read_main(path: &Path) -> Result<Bytes, ConfigError> {
+pub(super) fn read_main(path: &Path) -> Result<Bytes, ConfigError> {
     match read_bounded(path) {
         Ok(Some(bytes)) => Ok(bytes),
         Ok(None) => Err(ConfigError::whole(path, "larger than 4 MiB", "is this the right file?")),

@@ -5,7 +5,7 @@ use toml::de::DeValue;
 use super::{
     keys,
     kind::{Keys, Kind, each},
-    mistake::{nearest, suggest},
+    suggestions::{nearest, suggest},
 };
 
 /// This character comes with text copied from a web page, and looks like a plain space.

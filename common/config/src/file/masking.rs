@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 
 use keylane_model::masking::sounds_secret;
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::{keys, node::Span};
 
@@ -35,6 +35,10 @@ static MEASURE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"[^=!<>]=($|[^=])"));
 static URL_WITH_USER: LazyLock<Regex> = LazyLock::new(|| regex(r"://[^/\s]*@"));
+/// A name and the start of a value that is written out, as in `?a=b` or `Name: Bearer b`. The second
+/// group is empty if a variable or a template gives the value.
+static NAMED_VALUE: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"(?i-u)([\w-]+)(?:=|: ?)(?:(?:bearer|basic|token) )?["'\\]*(\w?)"#));
 static ONE_VALUE: LazyLock<Regex> = LazyLock::new(|| regex(r#"^\{\{[^{}'"]*\}{0,2}$"#));
 
 /// The spans of `line` that may be shown. It stops at the first thing that it does not understand.
@@ -91,8 +95,11 @@ pub(super) fn may_hold_more(value: &str) -> bool {
     value.contains('\n') || ASSIGNMENT.is_match(value)
 }
 
+/// Whether text that is usually harmless, such as a script, has a credential written into it.
 pub(super) fn has_credentials(value: &str) -> bool {
-    value.contains('@') && URL_WITH_USER.is_match(value)
+    let is_secret = |found: Captures| !found[2].is_empty() && sounds_secret(&found[1]);
+    (value.contains('@') && URL_WITH_USER.is_match(value))
+        || (value.contains(['=', ':']) && NAMED_VALUE.captures_iter(value).any(is_secret))
 }
 
 /// Whether a template is one `{{ value }}` with no text of its own, and so holds no secret.

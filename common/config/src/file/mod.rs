@@ -23,6 +23,7 @@ mod patterns;
 mod reader;
 mod resolve;
 mod schema;
+mod suggestions;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -31,9 +32,9 @@ mod types;
 use std::path::Path;
 
 pub use files::Files;
-pub use mistake::nearest;
 pub use resolve::check_nats_urls;
 pub use schema::schema;
+pub use suggestions::nearest;
 
 use self::{documents::Documents, files::IncludeProblem, keys::TopKeys, table::KeySet};
 use crate::{
@@ -55,15 +56,23 @@ impl Config {
         }
     }
 
+    /// Only `name` and `[nats]` of the main file, which are enough to reach the pipeline. Every key
+    /// of that file must still be known and in its place, since it may be meant as one of these.
+    pub fn load_connection(path: &Path) -> Result<Self, ConfigError> {
+        let documents = Documents::decode(&[(path.into(), files::read_main(path)?)])?;
+        Self::from_documents(&documents, &[], |key| matches!(key, "name" | "nats"))
+    }
+
     /// Parses one text whose relative paths start at `dir`. It reads no file, so none is included.
     pub fn parse(text: &str, dir: &Path) -> Result<Self, ConfigError> {
         let mut documents = Documents::default();
         documents.add(DEFAULT_FILE.as_ref(), dir, text);
-        Self::from_documents(&documents, &[])
+        Self::from_documents(&documents, &[], |_| true)
     }
 
     pub fn from_files(files: &Files) -> Result<Self, ConfigError> {
-        let config = Self::from_documents(&Documents::decode(&files.contents)?, &files.problems)?;
+        let documents = Documents::decode(&files.contents)?;
+        let config = Self::from_documents(&documents, &files.problems, |_| true)?;
         let file = documents::absolute(files.main());
         Ok(Self { file, nats_in_file: config.nats.clone(), ..config })
     }
@@ -71,11 +80,13 @@ impl Config {
     fn from_documents(
         documents: &Documents,
         problems: &[IncludeProblem],
+        is_wanted: fn(&str) -> bool,
     ) -> Result<Self, ConfigError> {
         let report = mistake::Report::new(documents);
         let read = Vec::from_iter(documents.all().iter().map(|it| reader::read(it, &report)));
         let config = Option::<Vec<_>>::from_iter(read).map(|mut files| {
             let mut top = merge::merge(files.remove(0), files, &report);
+            top.retain(|node| is_wanted(&node.name));
             defaults::apply(&mut top);
             resolve::config(&TopKeys::from_nodes(&top), problems, &report)
         });

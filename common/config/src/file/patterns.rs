@@ -27,7 +27,12 @@ pub(super) fn expand(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Refus
             paths.iter_mut().for_each(|path| path.push(part));
             // Not every team's folder need have the file. One that cannot be looked at is kept, so
             // that reading it reports why.
-            paths.retain(|path| !is_matching || path.try_exists().unwrap_or(true));
+            paths.retain(|path| {
+                !is_matching || path.is_symlink() || path.try_exists().unwrap_or(true)
+            });
+            if is_matching && !is_last {
+                paths.iter().try_for_each(|path| check_link(path))?;
+            }
             continue;
         }
         is_matching = true;
@@ -47,14 +52,26 @@ pub(super) fn expand(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Refus
         for path in &paths {
             matched.extend(walk.list(path)?.into_iter().filter(|path| {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
-                wanted.matches(&name)
-                    && (!only_toml || name.ends_with(".toml"))
-                    && path.is_dir() != is_last
+                wanted.matches(&name) && (!only_toml || name.ends_with(".toml"))
             }));
         }
+        if !is_last {
+            matched.iter().try_for_each(|path| check_link(path))?;
+        }
+        matched.retain(|path| path.is_dir() != is_last);
         paths = matched;
     }
     Ok(paths)
+}
+
+/// A link that leads nowhere may stand for a team's folder, whose routes must not be dropped in
+/// silence.
+fn check_link(path: &Path) -> Result<(), Refusal> {
+    if path.is_symlink() && !path.exists() {
+        let message = format!("the link {} leads nowhere", path.display());
+        return Err((message, "restore its target, or delete the link"));
+    }
+    Ok(())
 }
 
 struct Walk {

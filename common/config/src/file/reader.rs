@@ -112,8 +112,9 @@ impl Reader<'_> {
         if self.valid_toml {
             self.report.reveal(&node.name_span);
         }
-        // A test's headers may have been copied from a real request.
-        let text = value.get_ref().as_str().filter(|_| matches!(kind, Kind::Scalar));
+        // A test's headers and query may have been copied from a real request.
+        let is_sent = matches!(kind, Kind::Scalar | Kind::Either(Kind::Scalar, _));
+        let text = value.get_ref().as_str().filter(|_| is_sent);
         if text.is_some_and(|text| is_secret_header(&node.name, text)) {
             self.report.conceal(&node.span);
         }

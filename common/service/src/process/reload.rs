@@ -116,6 +116,15 @@ impl Follower {
             let hint = "it may be half written; to run without any, restart";
             return Err(ConfigError::whole(main, "it has no routes", hint));
         }
+        if let Some(file) = self.latest.removed_since(&self.in_force)
+            && let Some(source) = newly_unguarded(old, &new)
+        {
+            let message =
+                format!("it is gone, and a route would read {source:?} without its credentials");
+            let hint =
+                format!("restore it, or to open that source add an empty [sources.{source}]");
+            return Err(ConfigError::whole(file, &message, &hint));
+        }
         let hint = "it may be half written; to drop its routes, delete it";
         emptied.map_or(Ok(new), |file| Err(ConfigError::whole(file, "it is empty", hint)))
     }
@@ -130,6 +139,13 @@ impl Follower {
         self.sender.send_replace(Arc::new(new));
         tracing::info!(routes, rules, "config reloaded");
     }
+}
+
+/// A source that had credentials, and that routes still read although it is no longer defined.
+fn newly_unguarded<'a>(old: &Config, new: &'a Config) -> Option<&'a str> {
+    let read = new.rules.routes.values().flat_map(|route| route.sources());
+    let mut names = read.map(|name| &**name);
+    names.find(|&name| old.rules.sealed.contains(name) && !new.sources.contains_key(name))
 }
 
 /// Restores the old value of each key that needs a restart to change, and returns the names of

@@ -6,7 +6,8 @@ use http::Method;
 use keylane_model::subjects::Subjects;
 
 use super::{
-    resolver::{FIXED_HINT, HEADER_HINT, Resolver, bad_header_name},
+    fixed_values::FIXED_HINT,
+    resolver::{HEADER_HINT, Resolver, bad_header_name},
     templates::{Compile, ScopeKind, literal},
 };
 use crate::{

@@ -2,10 +2,7 @@
 
 use http::{HeaderValue, Method, StatusCode};
 
-use super::{
-    resolver::{FIXED_HINT, Resolver},
-    templates::ScopeKind,
-};
+use super::{fixed_values::FIXED_HINT, resolver::Resolver, templates::ScopeKind};
 use crate::{
     file::{
         entry::Entry,

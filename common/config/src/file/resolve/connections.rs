@@ -4,7 +4,10 @@ use keylane_model::text;
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::resolver::{FIXED_HINT, NAME_HINT, Resolver};
+use super::{
+    fixed_values::FIXED_HINT,
+    resolver::{NAME_HINT, Resolver},
+};
 use crate::{
     file::{
         entry::Entry,

@@ -9,7 +9,7 @@ use crate::{
     file::{
         entry::{Entry, Location},
         keys::{BreakerKeys, LaneKeys, LimitKeys},
-        mistake::suggest,
+        suggestions::suggest,
     },
     template::Template,
 };

@@ -11,7 +11,7 @@ use super::{resolver::Resolver, templates::ScopeKind};
 use crate::file::{
     entry::{Entry, Location},
     keys::{FollowUpKeys, ModeChoice, RouteKeys, SendChoice, TopKeys},
-    mistake::suggest,
+    suggestions::suggest,
     types::Either,
 };
 

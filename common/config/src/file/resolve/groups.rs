@@ -5,9 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use keylane_model::{GroupRule, HealthRule, RunRule, Step, Text, text};
 
 use super::{
-    resolver::{FIXED_HINT, Resolver},
-    runs::complete_action,
-    templates::ScopeKind,
+    fixed_values::FIXED_HINT, resolver::Resolver, runs::complete_action, templates::ScopeKind,
 };
 use crate::{
     file::{

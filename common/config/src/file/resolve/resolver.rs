@@ -1,31 +1,20 @@
-//! What the checks of all tables share: reporting mistakes and warnings, and resolving paths and secrets.
+//! What the checks of all tables share: reporting mistakes and warnings.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-};
+use std::collections::HashMap;
 
 use http::HeaderName;
 use keylane_model::text;
-use secrecy::ExposeSecret;
 
-use crate::{
-    file::{
-        entry::{Entry, Location},
-        keys::{RouteKeys, TopKeys},
-        mistake::{Report, Severity},
-        node::Span,
-    },
-    secret::Secret,
+use crate::file::{
+    entry::{Entry, Location},
+    keys::{RouteKeys, TopKeys},
+    mistake::{Report, Severity},
+    node::Span,
 };
 
 pub(super) const NAME_HINT: &str = "use up to 64 letters, digits, `-` or `_`, and not `_` alone";
 pub(super) const POOL_HINT: &str = "use up to 64 letters, digits, `.`, `-` or `_`";
 pub(super) const HEADER_HINT: &str = "use letters, digits and `-`, with no space or colon";
-pub(super) const FIXED_HINT: &str = "write the value itself";
-pub(super) const SECRET_HINT: &str =
-    r#"a secret cannot depend on an event; write { env = "NAME" } or { file = "PATH" }"#;
-const PATH_HINT: &str = "write the path itself; a command can get an event's value through `env`";
 
 #[derive(Clone, Copy)]
 pub(super) struct Resolver<'a> {
@@ -113,9 +102,7 @@ impl Resolver<'_> {
 
     /// The key of this name, if the route has it from `[defaults]`.
     fn inherited(&self, name: &str) -> Option<&Location> {
-        let RouteKeys { admission, lane, run, .. } = self.route?.value()?;
-        let mut keys = [&admission.given, &lane.given, &run.given].into_iter().flatten();
-        keys.find(|key| key.is_inherited && key.name == name)
+        given(self.route?.value()?).find(|key| key.is_inherited && key.name == name)
     }
 
     /// `FILE:LINE` of a key that is given.
@@ -150,58 +137,26 @@ impl Resolver<'_> {
         tables.iter().filter_map(|table| Some((table, table.value()?))).collect()
     }
 
+    /// Reports `text` unless it can be an event's key or id.
+    pub fn check_key_or_id(&self, key: &Location, text: Option<&str>) {
+        if text.is_some_and(|text| !text::is_key(text)) {
+            let message = format!("`{}` is empty or too long", key.name);
+            self.wrong_value(key, message, "give 1 to 1024 bytes");
+        }
+    }
+
     pub fn pipeline(&self) -> &str {
         self.top.name.text().unwrap_or("keylane")
     }
-
-    /// The folder of the file in which `key` stands.
-    pub fn dir_of(&self, key: &Location) -> &Path {
-        let documents = self.report.documents;
-        &key.spans.as_ref().map_or(documents.main(), |spans| documents.of(&spans.name)).dir
-    }
-
-    pub fn path(&self, key: &Entry<String>) -> Option<PathBuf> {
-        self.warn_of_braces(key, key.text()?, PATH_HINT);
-        Some(self.dir_of(key).join(key.text()?))
-    }
-
-    pub fn secret(&self, key: &Entry<Secret>) -> Option<Secret> {
-        key.value().map(|secret| self.with_full_path(key, secret))
-    }
-
-    pub fn secrets(&self, key: &Entry<Vec<Entry<Secret>>>) -> Vec<Secret> {
-        key.items().iter().filter_map(|secret| self.secret(secret)).collect()
-    }
-
-    pub fn with_full_path(&self, key: &Location, secret: &Secret) -> Secret {
-        match secret {
-            Secret::File(path) => {
-                self.warn_of_braces(key, &path.to_string_lossy(), PATH_HINT);
-                return Secret::File(self.dir_of(key).join(path));
-            }
-            Secret::Literal(text) => self.warn_of_braces(key, text.expose_secret(), SECRET_HINT),
-            Secret::Env(_) => {}
-        }
-        secret.clone()
-    }
-
-    /// Warns of `{{ … }}` in a name, path or secret, where braces have no other use.
-    pub fn warn_of_braces(&self, key: &Location, text: &str, hint: &str) {
-        if has_braces(text) {
-            self.warn_of_value(key, not_a_template(key), hint);
-        }
-    }
-}
-
-pub(super) fn has_braces(text: &str) -> bool {
-    text.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}"))
-}
-
-pub(super) fn not_a_template(key: &Location) -> String {
-    format!("`{}` is not a template here, so its {{{{ … }}}} stays as it is written", key.name)
 }
 
 /// The message for `name`, unless it can name a header.
 pub(super) fn bad_header_name(name: &str) -> Option<String> {
     HeaderName::try_from(name).is_err().then(|| format!("{name:?} cannot name a header"))
+}
+
+/// The keys that a route has, its own and those from `[defaults]`.
+pub(super) fn given(route: &RouteKeys) -> impl Iterator<Item = &Location> {
+    let RouteKeys { admission, signal, lane, run, action } = route;
+    [&admission.given, &signal.given, &lane.given, &run.given, &action.given].into_iter().flatten()
 }

@@ -11,7 +11,7 @@ use crate::{
     file::{
         entry::Location,
         keys::{AdmissionKeys, DedupeChoice, FirstChoice, RouteKeys, SignalKeys},
-        mistake::suggest,
+        suggestions::suggest,
     },
     resolved::{ActionKind, Config},
 };

@@ -4,10 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{
-    resolver::{Resolver, not_a_template},
-    templates::ScopeKind,
-};
+use super::{fixed_values::not_a_template, resolver::Resolver, templates::ScopeKind};
 use crate::{
     file::{entry::Entry, interpreters::code_arguments},
     template::{EVENT_NAMES, MEMBER_NAMES, SLOT, Template},

@@ -4,7 +4,10 @@
 
 use secrecy::ExposeSecret;
 
-use super::resolver::{Resolver, SECRET_HINT, has_braces};
+use super::{
+    fixed_values::{SECRET_HINT, has_braces},
+    resolver::Resolver,
+};
 use crate::{file::entry::Entry, secret::Secret, standard_webhooks};
 
 /// The characters of an nkey seed, which is base32.

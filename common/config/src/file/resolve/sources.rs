@@ -4,7 +4,10 @@ use croner::Cron;
 use jiff::{Timestamp, tz::TimeZone};
 use keylane_model::subjects::Subjects;
 
-use super::resolver::{FIXED_HINT, HEADER_HINT, Resolver, bad_header_name};
+use super::{
+    fixed_values::FIXED_HINT,
+    resolver::{HEADER_HINT, Resolver, bad_header_name},
+};
 use crate::{
     file::{
         entry::{Entry, Location},

@@ -1,7 +1,5 @@
 //! Compiles templates and expressions, and checks the names that they use.
 
-use keylane_model::text;
-
 use super::resolver::Resolver;
 use crate::{
     file::{
@@ -122,10 +120,7 @@ impl Resolver<'_> {
 
     /// Checks a template that gives a key or an id.
     pub(super) fn name_template(&self, key: &Entry<String>, scope: ScopeKind) -> Option<String> {
-        if literal(key).is_some_and(|literal| !text::is_key(&literal)) {
-            let message = format!("`{}` is empty or too long", key.name);
-            self.wrong_value(key, message, "give 1 to 1024 bytes");
-        }
+        self.check_key_or_id(key, literal(key).as_deref());
         self.selector(key, scope)
     }
 

@@ -7,7 +7,7 @@ use crate::{
     file::{
         entry::{Entry, Location},
         keys::{ResultChoice, TestKeys},
-        mistake::suggest,
+        suggestions::suggest,
         types::Either,
     },
     test_case::{Expectation, TestBody, TestCase},
@@ -25,10 +25,7 @@ impl Resolver<'_> {
             self.wrong_value(&keys.source, format!("{source:?} cannot name a source"), NAME_HINT);
         }
         for key in [&keys.key, &keys.id] {
-            if key.text().is_some_and(|text| !text::is_key(text)) {
-                let message = format!("`{}` is empty or too long", key.name);
-                self.wrong_value(key, message, "give 1 to 1024 bytes");
-            }
+            self.check_key_or_id(key, key.text());
         }
         let header = &at.spans.as_ref()?.name;
         let document = self.report.documents.of(header);

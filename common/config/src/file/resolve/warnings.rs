@@ -56,6 +56,15 @@ impl Resolver<'_> {
             let message = "`batch.wait` does nothing, since a batch of 1 is always full";
             self.warn(&keys.lane.batch, message, "remove `wait`, or raise `size`");
         }
+        if rule.block {
+            let message = "with `on_failure = \"block\"`, `backlog` does not bound the waiting \
+                           events: one that overflows stays, and blocks its key";
+            let hint = match keys.lane.backlog.is_inherited {
+                true => r#"unset = ["backlog"] on the route drops the default"#,
+                false => "remove `backlog`, or let the route's failures be dead letters",
+            };
+            self.warn(&keys.lane.backlog, message, hint);
+        }
         if let Some(key) = rule.run_ahead.and(rule.prevents_chains())
             && !keys.lane.run_ahead.is_inherited
         {

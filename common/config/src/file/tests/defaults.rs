@@ -63,7 +63,7 @@ fn a_default_is_left_out_where_it_would_mean_nothing() {
     let having = |has: fn(&keylane_model::RouteRule) -> bool| {
         Vec::from_iter(routes.iter().filter(|(_, rule)| has(rule)).map(|(name, _)| &**name))
     };
-    assert_eq!(having(|it| it.result), ["ask", "once", "page"]);
+    assert_eq!(having(|it| it.result), ["ask", "library", "once", "page"]);
     assert_eq!(having(|it| it.run.grace.is_some()), ["library", "once"]);
     assert_eq!(having(|it| it.on_dead.is_some()), ["ask", "grow", "library", "once"]);
     assert_eq!(config.actions["once"].timeout, None);

@@ -99,11 +99,17 @@ fn what_cannot_be_included_is_a_mistake_at_its_pattern() {
     ["many", "link", "heavy"].into_iter().for_each(|name| fs::create_dir(path(name)).unwrap());
     (0..1001).for_each(|n| fs::write(path(&format!("many/{n}.toml")), "").unwrap());
     (0..4).for_each(|n| fs::write(path(&format!("heavy/{n}.toml")), " ".repeat(4 << 20)).unwrap());
-    symlink("nowhere", path("link/a.toml")).unwrap();
+    fs::create_dir_all(path("deep/team")).unwrap();
+    for link in ["link/a.toml", "deep/team/a.toml", "deep/team/current"] {
+        symlink("nowhere", path(link)).unwrap();
+    }
     for (pattern, words) in [
         ("none.toml", "cannot read none.toml"),
         ("none/*.toml", "cannot list none"),
         ("link/*.toml", "cannot read link/a.toml"),
+        ("deep/*/a.toml", "cannot read deep/team/a.toml"),
+        ("deep/*/current/a.toml", "the link deep/team/current leads nowhere"),
+        ("deep/team/c*/a.toml", "the link deep/team/current leads nowhere"),
         ("big", "is not a file"),
         ("big/*", "larger than 4 MiB"),
         ("many/*", "more than 1000 files"),

@@ -50,6 +50,11 @@ fn no_report_shows_a_secret() {
         "[defaults]\nenv = { A = 'hunter2', A = 'hunter2' }",
         "telemetry.otlp = 'ftp://me:hunter2@host'",
         "[[tests]]\nheaders = { Authorization = 'hunter2', 'a b' = 1.5 }",
+        "[[tests]]\nquery = { token = 'hunter2', a = 1.5 }",
+        "tests = [{ query = 'a=b&token=hunter2' }]",
+        "[routes]\na = { exec = ['curl', '-H', 'Authorization: Bearer hunter2'], timeout = 5 }",
+        "[routes.a]\nexec = 'curl https://host/?api_key=hunter2'",
+        "[routes.a]\nshel = 'PGPASSWORD=\"hunter2\" psql'",
     ] {
         let error = refusal(text);
         assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
@@ -104,6 +109,7 @@ fn what_cannot_be_a_secret_is_shown() {
         ("[routes.a]", "workers = 4"),
         ("[routes.a]", "wehn = \"body.ref == 'main'\""),
         ("[routes.a]", "command = [\"make\", \"deploy\"]"),
+        ("[routes.a]", "exec = 'curl -H \"Authorization: Bearer $TOKEN\" https://host/?a=b'"),
         ("[routes.a]", "timeout = 5 minutes"),
         ("[routes.a]", "timout = 5m"),
         ("[routes.a]\nshell = 'x'", "env = { NAME = \"{{ bodi.name }}\" }"),

@@ -93,6 +93,14 @@ fn a_source_that_is_nearly_a_configured_one_is_warned_of() {
 }
 
 #[test]
+fn a_backlog_that_bounds_nothing_is_warned_of() {
+    let warned =
+        ["backlog = 5\non_failure = 'block'", "on_failure = 'block'\n[defaults]\nbacklog = 5"];
+    let sound = ["backlog = 5", "on_failure = 'block'"];
+    assert_warned("does not bound", "[routes.a]\nshell = 'x'\n", &warned, &sound);
+}
+
+#[test]
 fn a_written_secret_that_cannot_be_used_is_a_defect() {
     for (text, words) in [
         ("routes.a.http = { url = 'http://a', sign = '{{ body.hunter2 }}' }", "not a template"),

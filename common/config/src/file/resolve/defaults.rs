@@ -1,31 +1,15 @@
-//! Checks `include`, `[defaults]` and `unset`. They were applied before the keys got their types.
+//! Checks `[defaults]` and `unset`. They were applied before the keys got their types.
 
-use super::resolver::Resolver;
+use super::resolver::{Resolver, given};
 use crate::file::{
     entry::Location,
-    files::IncludeProblem,
     hints::meant,
     keys::{RouteKeys, takes_default},
     kind::Kind,
     types::KeyType,
 };
 
-fn given(route: &RouteKeys) -> impl Iterator<Item = &Location> {
-    let RouteKeys { admission, signal, lane, run, action } = route;
-    [&admission.given, &signal.given, &lane.given, &run.given, &action.given].into_iter().flatten()
-}
-
 impl Resolver<'_> {
-    pub(super) fn includes(&self, problems: &[IncludeProblem]) {
-        for IncludeProblem { entry, message, hint, is_mistake } in problems {
-            let Some(entry) = self.top.include.items().get(*entry) else { continue };
-            match is_mistake {
-                true => self.wrong_value(entry, message, *hint),
-                false => self.warn_of_value(entry, message.clone(), hint),
-            }
-        }
-    }
-
     pub(super) fn defaults(&self) {
         let keys = self.top.defaults.value().into_iter().flat_map(given);
         for key in keys.filter(|key| !takes_default(&key.name)) {
