@@ -1,5 +1,4 @@
 CARGO ?= cargo
-PROFILE ?= release
 SEEDS ?= 0..20000
 
 # The broker for the demo and the tests. Without one, the script finds or fetches it.
@@ -27,6 +26,7 @@ test-containers: ## Test the image on a three-node broker, in Docker
 	$(CARGO) test --locked --workspace --test black_box --no-run
 	$(WITH_BROKER) $(CARGO) test --locked --workspace --all-features --test containers
 
+simulate: PROFILE ?= release
 simulate: ## Simulate SEEDS=FIRST..END (by default 20,000), or print each step of SEEDS=N
 	KEYLANE_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --profile $(PROFILE) \
 		--test simulation -- --ignored --nocapture given_seeds
@@ -36,6 +36,7 @@ soak: simulate ## Simulate, then break a three-node pipeline under load for ten 
 	$(WITH_BROKER) KEYLANE_SOAK_SECONDS=$${KEYLANE_SOAK_SECONDS:-600} \
 		$(CARGO) test --locked --test black_box -- --ignored --nocapture soak
 
+dist: PROFILE ?= dist
 dist: ## Build a release archive in target/dist
 	$(CARGO) build --locked --profile $(PROFILE)
 	@scripts/dist.sh "$${CARGO_TARGET_DIR:-target}/$(PROFILE:dev=debug)/keylane"

@@ -35,7 +35,7 @@ COPY keylane /usr/local/bin/keylane
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release
+RUN cargo build --locked --profile dist
 
 FROM base
-COPY --from=build /src/target/release/keylane /usr/local/bin/keylane
+COPY --from=build /src/target/dist/keylane /usr/local/bin/keylane

@@ -29,7 +29,7 @@ mod standby;
 mod storage;
 
 pub use console::{console, openapi};
-use keylane_service::service::Service;
+use keylane_service::service::{Running, Service};
 
 pub struct Options {
     /// What `status` calls this coordinator.
@@ -37,6 +37,6 @@ pub struct Options {
 }
 
 /// Leads or stands by until the service drains.
-pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
-    lifecycle::run(service, options.name.into()).await
+pub fn run(service: Service, options: Options) -> Running {
+    Box::pin(lifecycle::run(service, options.name.into()))
 }

@@ -10,7 +10,7 @@ resources:
 images:
   - name: keylane
     newName: registry.example.com/keylane
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   - name: keylane
     files: [keylane.toml]

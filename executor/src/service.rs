@@ -10,7 +10,7 @@ use keylane_model::{
 use keylane_service::{
     broker::Broker,
     host,
-    service::{Service, UsageError},
+    service::{Running, Service, UsageError},
 };
 use tokio::runtime::{self, Runtime};
 use tokio_util::task::AbortOnDropHandle;
@@ -44,8 +44,12 @@ impl Default for Options {
     }
 }
 
-/// Returns when drained.
-pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
+/// Runs until the service has drained.
+pub fn run(service: Service, options: Options) -> Running {
+    Box::pin(serve(service, options))
+}
+
+async fn serve(service: Service, options: Options) -> anyhow::Result<()> {
     let mut reloads = service.config.clone();
     let config = reloads.borrow_and_update().clone();
     check(&options, config.rules.pools.get(options.pool.as_str()).copied().flatten())?;

@@ -26,7 +26,11 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 pub use bridge::remove_bridge_consumers;
 pub use http::openapi_paths;
-use keylane_service::{clock::wall_clock, missing_secrets::MissingSecrets, service::Service};
+use keylane_service::{
+    clock::wall_clock,
+    missing_secrets::MissingSecrets,
+    service::{Running, Service},
+};
 use spool::Spool;
 use store::Store;
 use tokio::{net::TcpSocket, task::JoinSet};
@@ -43,7 +47,11 @@ pub struct Options {
 }
 
 /// Runs until the service has drained.
-pub async fn run(service: Service, options: Options) -> anyhow::Result<()> {
+pub fn run(service: Service, options: Options) -> Running {
+    Box::pin(serve(service, options))
+}
+
+async fn serve(service: Service, options: Options) -> anyhow::Result<()> {
     service.health.not_ready(HEALTH_PART, "starting");
     metrics::describe();
     let loopback = options.listen.ip().to_canonical().is_loopback();

@@ -10,7 +10,10 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use keylane_config::{Nats, Secret};
 use keylane_model::DEFAULT_POOL;
-use keylane_service::{process, service::Service};
+use keylane_service::{
+    process,
+    service::{Running, Service},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -126,10 +129,7 @@ async fn run_all(service: Service, args: &DevArgs) -> Result<()> {
 }
 
 /// A service that ends, for whatever reason, drains the others.
-fn spawn(
-    all: &Service,
-    part: impl Future<Output = Result<()>> + Send + 'static,
-) -> tokio::task::JoinHandle<Result<()>> {
+fn spawn(all: &Service, part: Running) -> tokio::task::JoinHandle<Result<()>> {
     let drain_all = all.drain.clone().drop_guard();
     tokio::spawn(async move {
         let _drain_all = drain_all;

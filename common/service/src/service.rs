@@ -5,9 +5,14 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use futures_util::future::BoxFuture;
 use keylane_config::Config;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+/// A service at work. Rust compiles an `async fn` in the crate that awaits it, so without the box
+/// all three services would be compiled as part of the binary, which is optimized least.
+pub type Running = BoxFuture<'static, anyhow::Result<()>>;
 
 #[derive(Clone)]
 pub struct Service {
