@@ -112,15 +112,24 @@ async fn a_file_that_vanishes_opens_no_source() {
 
     fs::remove_file(pipeline.path("teams/source.toml")).unwrap();
     for service in [&ingest, &coordinator] {
-        assert!(
-            service.logged(REFUSED).await.field("mistakes").contains("source.toml: it is gone")
-        );
+        assert!(service.logged(REFUSED).await.field("mistakes").contains("[sources.hook]"));
     }
     assert_eq!(status("/in/hook").await, 401);
 
     fs::remove_file(pipeline.path("teams/route.toml")).unwrap();
     applied(&pipeline).await;
     assert_eq!((status("/in/hook").await, status("/in/hook?token=sesame").await), (401, 202));
+
+    // The route returns before its source does.
+    pipeline.write("teams/route.toml", "routes.hook.shell = 'true'");
+    eventually("the second refusal", || async {
+        ingest.metric("keylane_config_refused", &[]).await == Some(1.0)
+    })
+    .await;
+    assert_eq!(status("/in/hook").await, 401);
+
+    pipeline.write("teams/source.toml", "[sources.hook]");
+    eventually("the open source", || async { status("/in/hook").await == 202 }).await;
 }
 
 #[tokio::test]

@@ -120,8 +120,8 @@ async fn a_health_check_that_loses_its_secret_has_no_member_replaced() {
 
     std::fs::remove_file(pipeline.path("key")).unwrap();
     warns(&pipeline, "the route db:health is held back", true).await;
-    shows("unchecked").await;
+    shows("has the route db:health and its secrets").await;
     pipeline.write("key", "sesame");
-    shows("up, passing").await;
+    shows("up, passing\n").await;
     assert_eq!(std::fs::read_to_string(pipeline.path("steps")).unwrap(), "start\n");
 }

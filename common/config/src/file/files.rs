@@ -64,16 +64,13 @@ impl Files {
 
     /// A file that is blank now and was not in `former`, as if its writer had just truncated it.
     pub fn emptied_since(&self, former: &Self) -> Option<&Path> {
-        let is_blank = |bytes: &[u8]| bytes.trim_ascii().is_empty();
         let mut blank = self.contents.iter().filter(|(_, bytes)| is_blank(bytes));
         let was_filled = |path| former.contents.iter().any(|it| it.0 == path && !is_blank(&it.1));
         blank.find(|(path, _)| was_filled(path.as_path())).map(|(path, _)| path.as_path())
     }
 
-    /// A file of `former` that is not among these.
-    pub fn removed_since<'a>(&self, former: &'a Self) -> Option<&'a Path> {
-        let mut paths = former.contents.iter().map(|(path, _)| path.as_path());
-        paths.find(|&path| self.contents.iter().all(|it| it.0 != path))
+    pub fn has_includes(&self) -> bool {
+        !self.patterns.is_empty()
     }
 
     fn including(mut self, patterns: Vec<String>) -> Self {
@@ -86,7 +83,7 @@ impl Files {
                     let hint = "a pattern starts at this file's folder, and skips hidden files";
                     self.problems.push(IncludeProblem { entry, message, hint, is_mistake: false });
                 }
-                paths.into_iter().try_for_each(|path| self.add(path, &mut seen))
+                paths.into_iter().try_for_each(|path| self.add(path, entry, &mut seen))
             });
             if let Err((message, hint)) = added {
                 self.problems.push(IncludeProblem { entry, message, hint, is_mistake: true });
@@ -96,7 +93,12 @@ impl Files {
     }
 
     /// A file that is matched twice, also through a link, counts once.
-    fn add(&mut self, path: PathBuf, seen: &mut HashSet<PathBuf>) -> Result<(), patterns::Refusal> {
+    fn add(
+        &mut self,
+        path: PathBuf,
+        entry: usize,
+        seen: &mut HashSet<PathBuf>,
+    ) -> Result<(), patterns::Refusal> {
         let unreadable = |error: io::Error| {
             let hint = "a path starts at this file's folder, and this user must be able to read it";
             (format!("cannot read {}: {error}", path.display()), hint)
@@ -117,9 +119,18 @@ impl Files {
             let message = format!("this includes more than {MOST_INCLUDED} files or 16 MiB");
             return Err((message, "narrow the pattern, or split the pipeline"));
         }
+        if is_blank(&bytes) {
+            let message = format!("{} is empty", path.display());
+            let hint = "delete it, since services refuse to reload a file that has become empty";
+            self.problems.push(IncludeProblem { entry, message, hint, is_mistake: false });
+        }
         self.contents.push((path, bytes));
         Ok(())
     }
+}
+
+fn is_blank(bytes: &[u8]) -> bool {
+    decode(bytes).is_ok_and(|text| text.trim().is_empty())
 }
 
 fn patterns_in(main: &[u8]) -> Vec<String> {

@@ -5,18 +5,17 @@
 use std::sync::LazyLock;
 
 use keylane_model::masking::sounds_secret;
-use regex::{Captures, Regex};
+use regex::Regex;
 
-use super::{keys, node::Span};
+use super::{
+    embedded_secrets::{SECRET_NAMES, has_credentials, regex},
+    keys,
+    node::Span,
+};
 
 /// Out of their place, people use these names for credentials too.
 const AMBIGUOUS: [&str; 9] =
     ["key", "value", "id", "name", "header", "hash", "creds", "cert", "body"];
-const SECRET_NAMES: [&str; 5] = ["pin", "pw", "pwd", "pass", "auth"];
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is fixed")
-}
 
 /// The start of a table's header, with its first name.
 static HEADER: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s*\[+\s*([\w-]+)(\.?)[^\]#=]*"));
@@ -34,11 +33,6 @@ static MEASURE: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"[^=!<>]=($|[^=])"));
-static URL_WITH_USER: LazyLock<Regex> = LazyLock::new(|| regex(r"://[^/\s]*@"));
-/// A name and the start of a value that is written out, as in `?a=b` or `Name: Bearer b`. The second
-/// group is empty if a variable or a template gives the value.
-static NAMED_VALUE: LazyLock<Regex> =
-    LazyLock::new(|| regex(r#"(?i-u)([\w-]+)(?:=|: ?)(?:(?:bearer|basic|token) )?["'\\]*(\w?)"#));
 static ONE_VALUE: LazyLock<Regex> = LazyLock::new(|| regex(r#"^\{\{[^{}'"]*\}{0,2}$"#));
 
 /// The spans of `line` that may be shown. It stops at the first thing that it does not understand.
@@ -93,13 +87,6 @@ fn is_plain(name: &str) -> bool {
 /// Whether what looks like one value may hold further keys, and so their secrets.
 pub(super) fn may_hold_more(value: &str) -> bool {
     value.contains('\n') || ASSIGNMENT.is_match(value)
-}
-
-/// Whether text that is usually harmless, such as a script, has a credential written into it.
-pub(super) fn has_credentials(value: &str) -> bool {
-    let is_secret = |found: Captures| !found[2].is_empty() && sounds_secret(&found[1]);
-    (value.contains('@') && URL_WITH_USER.is_match(value))
-        || (value.contains(['=', ':']) && NAMED_VALUE.captures_iter(value).any(is_secret))
 }
 
 /// Whether a template is one `{{ value }}` with no text of its own, and so holds no secret.

@@ -8,6 +8,7 @@
 
 mod defaults;
 mod documents;
+mod embedded_secrets;
 mod entry;
 mod excerpt;
 mod files;

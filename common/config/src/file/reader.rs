@@ -11,10 +11,11 @@ use toml::{
 
 use super::{
     documents::Document,
+    embedded_secrets::has_credentials,
     hints::{meant, syntax_hint, type_hint, unknown_hint},
     keys::TopKeys,
     kind::{Key, Keys, Kind, each},
-    masking::{has_credentials, is_one_value, may_hold_more, names_secret},
+    masking::{is_one_value, may_hold_more, names_secret},
     mistake::Report,
     node::{Node, Parsed, Span},
     table::KeySet,
@@ -100,6 +101,19 @@ impl Reader<'_> {
         }
     }
 
+    /// In `["--password", "x"]`, only the item before it shows that `x` is a secret.
+    fn conceal_flag_values(&self, items: &[Spanned<DeValue>]) {
+        for pair in items.windows(2) {
+            if let (Some(flag), Some(value)) =
+                (pair[0].get_ref().as_str(), pair[1].get_ref().as_str())
+                && flag.starts_with('-')
+                && has_credentials(&format!(" {flag} {value}"))
+            {
+                self.report.conceal(&self.moved(pair[1].span()));
+            }
+        }
+    }
+
     /// After a missing quote or bracket, the parser may give a key the values of later keys.
     fn is_value_of(&self, key: &Span, value: &Span) -> bool {
         let from_key = self.document.slice(&(key.end..value.end.max(key.end)));
@@ -181,6 +195,7 @@ impl Reader<'_> {
                     };
                     self.node(&node.name, name_span, value, inner)
                 };
+                self.conceal_flag_values(values);
                 Ok(Parsed::List(values.iter().map(read).collect()))
             }
             (Kind::Map(inner), DeValue::Table(table)) => {

@@ -3,9 +3,10 @@
 //! It polls their content by path, which works however a file is replaced: in place, by a rename or
 //! by swapping a link above it. All the files are read, compared and applied as one set.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use keylane_config::{Config, ConfigError, Files};
+use keylane_model::Text;
 use tokio::{signal::unix::Signal, sync::watch};
 
 use super::config_file::{self, Adjust};
@@ -33,7 +34,10 @@ pub(super) async fn follow(
     metrics::gauge!(REFUSED).set(0);
 
     let changes = ChangeDetector::new(Some(first.clone()));
-    let mut follower = Follower { changes, in_force: first.clone(), latest: first, adjust, sender };
+    let mut guarded = GuardedSources::default();
+    guarded.update(&sender.borrow(), &first);
+    let mut follower =
+        Follower { changes, guarded, in_force: first.clone(), latest: first, adjust, sender };
     loop {
         let changes = &mut follower.changes;
         tokio::select! {
@@ -83,6 +87,7 @@ impl<T: Clone + PartialEq> ChangeDetector<T> {
 struct Follower {
     /// A read is `None` if the main file cannot be read.
     changes: ChangeDetector<Option<Files>>,
+    guarded: GuardedSources,
     in_force: Files,
     latest: Files,
     adjust: Box<Adjust>,
@@ -116,17 +121,17 @@ impl Follower {
             let hint = "it may be half written; to run without any, restart";
             return Err(ConfigError::whole(main, "it has no routes", hint));
         }
-        if let Some(file) = self.latest.removed_since(&self.in_force)
-            && let Some(source) = newly_unguarded(old, &new)
-        {
-            let message =
-                format!("it is gone, and a route would read {source:?} without its credentials");
-            let hint =
-                format!("restore it, or to open that source add an empty [sources.{source}]");
-            return Err(ConfigError::whole(file, &message, &hint));
+        if let Some(file) = emptied {
+            let hint = "it may be half written; to drop its routes, delete it";
+            return Err(ConfigError::whole(file, "it is empty", hint));
         }
-        let hint = "it may be half written; to drop its routes, delete it";
-        emptied.map_or(Ok(new), |file| Err(ConfigError::whole(file, "it is empty", hint)))
+        if let Some(source) = self.guarded.opened_by(&new) {
+            let message = format!("a route would read {source:?} without its former credentials");
+            let hint =
+                format!("restore them, or to open that source add an empty [sources.{source}]");
+            return Err(ConfigError::whole(main, &message, &hint));
+        }
+        Ok(new)
     }
 
     fn apply(&mut self, old: &Config, mut new: Config) {
@@ -135,17 +140,31 @@ impl Follower {
             tracing::warn!(keys = kept.join(", "), "these keys change only with a restart");
         }
         let (routes, rules) = (new.rules.routes.len(), new.rules.fingerprint());
+        self.guarded.update(&new, &self.latest);
         self.in_force = self.latest.clone();
         self.sender.send_replace(Arc::new(new));
         tracing::info!(routes, rules, "config reloaded");
     }
 }
 
-/// A source that had credentials, and that routes still read although it is no longer defined.
-fn newly_unguarded<'a>(old: &Config, new: &'a Config) -> Option<&'a str> {
-    let read = new.rules.routes.values().flat_map(|route| route.sources());
-    let mut names = read.map(|name| &**name);
-    names.find(|&name| old.rules.sealed.contains(name) && !new.sources.contains_key(name))
+/// The sources that had credentials when they were last defined. With `include`, a source and the
+/// routes that read it may be in different files, which can vanish and return in any order.
+#[derive(Default)]
+struct GuardedSources(BTreeSet<Text>);
+
+impl GuardedSources {
+    fn update(&mut self, config: &Config, files: &Files) {
+        self.0.retain(|name| !config.sources.contains_key(name));
+        if files.has_includes() {
+            self.0.extend(config.rules.sealed.iter().cloned());
+        }
+    }
+
+    /// One of them that a route of `config` reads, although it is no longer defined.
+    fn opened_by<'a>(&self, config: &'a Config) -> Option<&'a Text> {
+        let mut read = config.rules.routes.values().flat_map(|route| route.sources());
+        read.find(|&name| self.0.contains(name) && !config.sources.contains_key(name))
+    }
 }
 
 /// Restores the old value of each key that needs a restart to change, and returns the names of

@@ -2,7 +2,7 @@ use std::{fs, os::unix::fs::symlink};
 
 use tempfile::TempDir;
 
-use crate::{ActionKind, Config, Secret, Value, test_case::TestBody};
+use crate::{ActionKind, Config, Files, Secret, Value, test_case::TestBody};
 
 fn folder(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -67,6 +67,19 @@ fn patterns_skip_what_is_no_config_and_take_no_file_twice() {
     assert_eq!(routes(&folder, "'t/**'"), "a x z");
     assert_eq!(routes(&folder, "'t/*.tml'"), "");
     assert!(load(&folder).unwrap().warnings[0].message.contains("matches no file"));
+}
+
+#[test]
+fn a_file_is_empty_however_it_was_saved() {
+    let main = "include = 'team.toml'\nroutes.a.shell = 'x'";
+    let folder = folder(&[("main.toml", main), ("team.toml", "routes.b.shell = 'x'")]);
+    let (main, team) = (folder.path().join("main.toml"), folder.path().join("team.toml"));
+    let filled = Files::read(&main).unwrap();
+    for blank in [&b""[..], b" \r\n", b"\xef\xbb\xbf", b"\xff\xfe\r\0\n\0"] {
+        fs::write(&team, blank).unwrap();
+        assert_eq!(filled.read_again().unwrap().emptied_since(&filled), Some(&*team));
+        assert!(load(&folder).unwrap().warnings[0].message.contains("team.toml is empty"));
+    }
 }
 
 #[test]

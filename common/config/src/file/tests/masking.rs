@@ -62,6 +62,32 @@ fn no_report_shows_a_secret() {
 }
 
 #[test]
+fn a_secret_that_is_written_into_a_command_is_masked() {
+    for line in [
+        "shell = 'deploy --token hunter2'",
+        "shell = 'curl -u admin:hunter2'",
+        r#"shell = """curl -d '{"password": "hunter2"}'""""#,
+        r#"shell = "curl -d '{\"password\": \"hunter2\"}'""#,
+        "shell = 'AWS_SECRET_ACCESS_KEY=/hunter2 run'",
+        "shell = 'DB_PASS=!hunter2 run'",
+        "shell = 'mysql -h db -phunter2'",
+        "shell = 'curl https://host/?key=hunter2'",
+        "shell = 'curl https://host/services/T0/B0/hunter2Xq7Lm0Zr4Tb9Kc1Vw'",
+        "exec = ['deploy', '--password', 'hunter2']",
+        "exec = ['curl', '-u', 'admin:hunter2']",
+        "exec = ['curl', '-H', 'X-Auth: hunter2']",
+        r#"when = "headers['x-token'] == 'hunter2'""#,
+    ] {
+        for text in
+            [format!("routes.a = {{ {line}, timeout = 5 }}"), format!("[sources.a]\n{line}")]
+        {
+            let error = refusal(&text).to_string();
+            assert!(error.contains("***") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}
+
+#[test]
 fn no_slip_of_one_character_shows_a_secret() {
     let text = r#"
 nats = { url = "nats://me:hunter2@host", domain = "hub", password = "hunter2", user = "hunter2" }
@@ -110,6 +136,8 @@ fn what_cannot_be_a_secret_is_shown() {
         ("[routes.a]", "wehn = \"body.ref == 'main'\""),
         ("[routes.a]", "command = [\"make\", \"deploy\"]"),
         ("[routes.a]", "exec = 'curl -H \"Authorization: Bearer $TOKEN\" https://host/?a=b'"),
+        ("[routes.a]", "exec = 'deploy --token \"$TOKEN\" -u \"me:$PASS\" && echo token renewed'"),
+        ("[routes.a]", "exec = ['deploy', '--token', '{{ body.t }}', '--key', 'web', '{{ x }']"),
         ("[routes.a]", "timeout = 5 minutes"),
         ("[routes.a]", "timout = 5m"),
         ("[routes.a]\nshell = 'x'", "env = { NAME = \"{{ bodi.name }}\" }"),
