@@ -29,7 +29,7 @@ pub struct Committed {
     pub to_snapshot: Option<(State, u64)>,
     /// The rules in force.
     pub rules: Arc<Rules>,
-    /// The bytes that this leader has written so far, for a [`JournalSize`](crate::JournalSize).
+    /// The bytes that this leader has written so far, for a [`JournalSize`](super::JournalSize).
     pub written: u64,
     pub resigned: bool,
     pub(super) distrusted: BTreeSet<TenureId>,
