@@ -1,6 +1,7 @@
 //! The broker's disk stays bounded, whatever passes through and whatever waits.
 
 use futures_util::future::join_all;
+use keylane_config::{Config, Secret};
 use keylane_tests::{Broker, Pipeline, RECORDED, Reason, eventually};
 
 const KIB: usize = 1 << 10;
@@ -17,7 +18,7 @@ async fn flood(pipeline: &Pipeline, keys: &[String], tag: &str, each: usize, bod
 
 #[tokio::test]
 async fn more_passes_through_than_the_streams_can_hold() {
-    let broker = Broker::down().jetstream_config("max_file_store: 200MB").started().await;
+    let broker = Broker::down().room("200MB").started().await;
     let config = format!("ingest.max_body = '1MiB'\nnats.inbox_size = '4MiB'\n{RECORDED}");
     let pipeline = Pipeline::new(&broker.url(), &config).await;
     let services = pipeline.start_all().await;
@@ -81,4 +82,21 @@ async fn a_held_key_does_not_pin_the_inbox() {
     assert!(held.iter().all(|call| call.text() == body_of(&call.id)));
     pipeline.emptied("INBOX").await;
     pipeline.emptied("ASIDE").await;
+}
+
+/// A broker counts the room of a stream before it lists it, so a second service may be refused.
+#[tokio::test]
+async fn services_that_first_start_together_all_fit_on_a_small_broker() {
+    for _ in 0..40 {
+        let broker = Broker::down().room("200MB").started().await;
+        let mut config = Config::default();
+        config.nats.urls = vec![Secret::Literal(broker.url().into())];
+        (config.nats.inbox_size, config.ingest.max_body) = (Some(4 << 20), 1 << 20);
+
+        let start = |_| Box::pin(keylane_service::broker::Broker::open(&config, "test"));
+        let started = join_all((0..16).map(start)).await;
+
+        let errors = Vec::from_iter(started.into_iter().filter_map(Result::err));
+        assert!(errors.is_empty(), "{errors:?}");
+    }
 }

@@ -21,6 +21,8 @@ use super::{
 const DELETION: Duration = Duration::from_secs(1);
 /// Longer than a cluster's nodes take to report the room that they have set aside.
 const REPORTED_WITHIN: Duration = Duration::from_secs(20);
+/// Longer than a server takes from setting a stream's room aside to listing the stream.
+const LISTED_WITHIN: Duration = Duration::from_secs(2);
 
 impl Broker {
     /// Creates the streams that are missing, and refuses any that would break a promise.
@@ -41,16 +43,31 @@ impl Broker {
         for asset in Asset::ALL.into_iter().filter(|&asset| asset != Asset::Journal) {
             if self.existing(asset).await?.is_none() {
                 let cap = caps::cap(asset, config, halvings);
-                let created = self.create_after_probe(self.settings(asset, config, cap)).await;
-                created.map_err(|error| match lacks_room(&error) {
-                    true => no_room(
-                        &error,
-                        &self.subjects().stream(asset),
-                        caps::total(config, halvings),
-                    ),
-                    false => error,
-                })?;
+                match self.create_after_probe(self.settings(asset, config, cap)).await {
+                    Err(error) if lacks_room(&error) => {
+                        self.await_rival(asset, &error, caps::total(config, halvings)).await?;
+                    }
+                    created => created?,
+                }
             }
+        }
+        Ok(())
+    }
+
+    /// The room that `asset` lacks may have gone to the same stream, as another service created it.
+    /// If that stream does not appear, the broker is too small for the `needed` bytes.
+    async fn await_rival(
+        &self,
+        asset: Asset,
+        refusal: &BrokerError,
+        needed: u64,
+    ) -> Result<(), BrokerError> {
+        let deadline = Instant::now() + LISTED_WITHIN;
+        while self.existing(asset).await?.is_none() {
+            if Instant::now() > deadline {
+                return Err(no_room(refusal, &self.subjects().stream(asset), needed));
+            }
+            tokio::time::sleep(LISTED_WITHIN / 20).await;
         }
         Ok(())
     }
@@ -114,7 +131,7 @@ impl Broker {
                     tried += 1;
                 }
                 Err(error) if lacks_room(&error) => {
-                    return Err(no_room(&error, &self.subjects().stream(Asset::Journal), total));
+                    self.await_rival(Asset::Journal, &error, total).await?;
                 }
                 Err(error) => return Err(error),
             }
