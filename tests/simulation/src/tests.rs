@@ -1,5 +1,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
     time::Instant,
 };
 
@@ -11,6 +12,8 @@ use crate::{
 };
 
 const SEEDS: u64 = 110;
+/// Any change to a service shifts every run, so a rare turn may first come after [`SEEDS`].
+const MOST_SEEDS: u64 = 1000;
 
 /// What the fixed seeds must run into, or they would prove less than they seem to. A stream's name
 /// means that it was full.
@@ -26,13 +29,14 @@ const TURNS: &str = "done, failed, unrouted, invalid, loop, duplicate, filtered,
 
 #[test]
 fn every_promise_holds_on_the_fixed_seeds() {
-    let (mut reached, mut failures) = (BTreeSet::new(), Vec::new());
-    run_all(0..SEEDS, |_, result| match result {
-        Ok(report) => reached.extend(report.reached),
+    let (missed, mut failures) = (Mutex::new(BTreeSet::from_iter(TURNS.split(", "))), Vec::new());
+    let is_needed = |seed: &u64| *seed < SEEDS || !missed.lock().unwrap().is_empty();
+    run_all((0..MOST_SEEDS).take_while(is_needed), |_, result| match result {
+        Ok(report) => missed.lock().unwrap().retain(|turn| !report.reached.contains(*turn)),
         Err(failure) => failures.push(failure.to_string()),
     });
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    let missed = Vec::from_iter(TURNS.split(", ").filter(|turn| !reached.contains(*turn)));
+    let missed = missed.into_inner().unwrap();
     assert!(missed.is_empty(), "no seed reaches {missed:?}");
 }
 
