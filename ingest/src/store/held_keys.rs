@@ -30,8 +30,12 @@ impl KeyFinder {
         let (Body::Inline(body), false) = (&event.body, routes.is_empty()) else {
             return vec![of("any", "")];
         };
+        let candidates = self.routing.plan(event, body).candidates;
+        let is_unwanted = candidates.iter().all(|it| matches!(it.fit, Fit::Filtered(_)));
         let mut keys = Vec::new();
-        for candidate in self.routing.plan(event, body).candidates {
+        // A reload may yet give it a route, which by default takes the sender's key.
+        keys.extend(event.key.as_deref().filter(|_| is_unwanted).map(|key| of("key", key)));
+        for candidate in candidates {
             // Whichever message comes first to such a route is skipped, whatever its key.
             let rule = routes.get(&candidate.route);
             keys.extend(rule.filter(|it| it.skip_first).map(|_| of("route", &candidate.route)));

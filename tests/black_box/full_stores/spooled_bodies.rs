@@ -40,6 +40,33 @@ async fn other_keys_pass_a_paused_key_s_large_bodies_and_its_own_events_do_not()
     eventually("the spool to drain", || async { spooled().await == 0.0 }).await;
 }
 
+/// Had it gone ahead, a coordinator that read it under the new rules would run it first.
+#[tokio::test]
+async fn an_event_that_no_route_wants_yet_stays_behind_its_key_s_large_bodies() {
+    let config = format!("takeover = '1s'\ningest.max_body = '1MiB'\n{RECORDED}");
+    let choosy = format!("{config}when = 'body.wanted'");
+    let (_broker, pipeline, services) = capped(&choosy, "BODIES", 2 * MIB).await;
+    pipeline.run(&["pause", "web"]).await.expect(0);
+    let mut web = Vec::from_iter((0..8).map(|n| format!("large-{n}")));
+    for id in &web {
+        let body = json!({ "wanted": true, "padding": "x".repeat(400 * KIB) });
+        pipeline.post("job", "web", id, body.to_string()).await;
+    }
+    pipeline.post("job", "web", "unwanted", r#"{"wanted":false}"#).await;
+    pipeline.post("job", "db", "passes", r#"{"wanted":false}"#).await;
+    assert_eq!(pipeline.outcome("passes").await.reason, Some(Reason::Filtered));
+    assert_eq!(pipeline.outcomes().await.len(), 1);
+
+    services.coordinator.stop().await;
+    pipeline.configure(&config);
+    pipeline.coordinator().await.logged("rules in force").await;
+    pipeline.run(&["resume", "web"]).await.expect(0);
+
+    web.push("unwanted".into());
+    let calls = pipeline.receiver().wait_for(web.len(), |call| call.key == "web").await;
+    assert_eq!(Vec::from_iter(calls.iter().map(|call| call.id.clone())), web);
+}
+
 #[tokio::test]
 async fn a_body_larger_than_all_of_bodies_is_a_dead_letter_that_says_so() {
     let (_broker, pipeline, _) = capped(RECORDED, "BODIES", MIB).await;

@@ -95,11 +95,14 @@ impl Arrivals {
         let mut order = Vec::new();
         for (id, place) in self.accepted.iter().filter(|(_, place)| place.is_some()) {
             let keys = self.joined.get(id).into_iter().flatten();
-            order.extend(keys.map(|key| (key, place, self.stored[id])));
+            order.extend(keys.map(|key| (key, place, self.stored[id], id)));
         }
-        order.sort_by_key(|&(key, place, _)| (key, place));
-        let is_in_order = order.is_sorted_by_key(|&(key, _, stored)| (key, stored));
-        assert!(is_in_order, "P3: INBOX has a key's events in another order than the ingest");
+        order.sort_by_key(|&(key, place, ..)| (key, place));
+        for ((key, _, first, passed), (next, _, second, id)) in
+            order.iter().zip(order.iter().skip(1))
+        {
+            assert!(key != next || first <= second, "P3: {id} passed {passed} in the ingest");
+        }
     }
 
     /// The turns by each set of rules that may have rendered it, those with the most first.
