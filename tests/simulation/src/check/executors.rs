@@ -132,7 +132,14 @@ impl Checker {
         let seqs = [&action.seq].into_iter().chain(&self.event(action.seq).batch);
         let Some(inputs) = seqs.map(input).collect::<Option<Vec<_>>>() else { return true };
         let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap_or_default();
+        // A report may have been rendered before the clock went back, which moves these times.
+        let report = |bytes: &[u8]| {
+            let mut report = Some(json(bytes)).filter(|it| it["outcome"] == "stuck")?;
+            (report["received"], report["until"]) = Default::default();
+            Some(report)
+        };
         inputs == [action.body.clone()]
+            || report(&action.body).is_some_and(|it| Some(it) == report(&inputs[0]))
             || json(&action.body) == Value::from_iter(inputs.iter().map(|input| json(input)))
     }
 

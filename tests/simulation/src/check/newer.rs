@@ -37,10 +37,14 @@ impl Checker {
                 && !newer.uncoalesced
                 && !self.needs_approval(newer)
         };
+        // The newest takes the place of the others, and may yet be rejected.
+        let lane = self.lanes[&event.key].iter().map(|&other| self.event(other));
+        let newest = lane.rev().find(|other| other.route == event.route);
         self.routes[&event.route].interrupt
             && event.running
             && event.fence.is_some_and(|fence| self.dispatches[&fence].idempotent)
-            && (self.lanes[&event.key].iter().any(is_newer))
+            && self.lanes[&event.key].iter().any(is_newer)
+            && !newest.is_some_and(|newest| self.needs_approval(newest))
     }
 
     pub(super) fn interrupting(&mut self, seq: Seq) {
