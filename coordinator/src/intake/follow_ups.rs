@@ -75,7 +75,7 @@ impl FollowUpRenderer {
     }
 
     /// Starts on the next batch of follow-ups, unless one is under way.
-    pub fn start_if_due(&mut self, state: &State, cache: &InputCache, journal_cap: u64) {
+    pub fn start_if_due(&mut self, state: &State, cache: &InputCache, commit_bytes: u64) {
         while let Some(oldest) = self.originals.first_entry()
             && !state.follow_ups().contains(*oldest.key())
         {
@@ -85,7 +85,7 @@ impl FollowUpRenderer {
             return;
         }
         // A batch that a small JOURNAL has no room for could never be committed.
-        let room = if Safeguard::JournalRoom.holds() { journal_cap / 32 } else { u64::MAX };
+        let room = if Safeguard::JournalRoom.holds() { commit_bytes } else { u64::MAX };
         let room = BYTES_AT_ONCE.min(room);
         let (mut due, mut bytes) = (Vec::new(), 0);
         // Each kind has a share, so that a flood of one holds up no other.

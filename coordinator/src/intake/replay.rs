@@ -61,13 +61,19 @@ impl ReplayRenderer {
     }
 
     /// Starts on the next batch of dead letters that wait to be replayed, unless one is under way.
-    pub fn start_if_due(&mut self, state: &State) {
+    pub fn start_if_due(&mut self, state: &State, commit_bytes: u64) {
         if !state.dead_letters().has_replaying()
             || !self.job.may_start(self.loader.context.now().elapsed)
         {
             return;
         }
-        let letters = state.letters_to_render().take(REPLAYS_AT_ONCE);
+        // A batch goes into one commit, together with the inputs that its records hold.
+        let mut bytes = 0;
+        let letters = state.letters_to_render().take(REPLAYS_AT_ONCE).take_while(|(letter, _)| {
+            let fits = bytes <= commit_bytes;
+            bytes += state.input_owner(letter.seq).map_or(0, |record| record.weight());
+            fits
+        });
         let letters = letters.map(|(input_ref, route)| (input_ref, route.to_owned())).collect();
         // Elements are new events, so they wait while the cap on waiting events is reached.
         let may_split = !state.is_full();

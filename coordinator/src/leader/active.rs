@@ -359,10 +359,10 @@ impl<'a> ActiveLeader<'a> {
         let state = self.leader.state();
         self.rerunner.start_if_due(state);
         if !matches!(self.screener.waiting(), Some(Admission::Replays(_))) {
-            self.replayer.start_if_due(state);
+            self.replayer.start_if_due(state, self.leader.commit_bytes());
         }
         if !matches!(self.screener.waiting(), Some(Admission::FollowUps(_))) {
-            self.follow_ups.start_if_due(state, &self.cache, self.leader.journal_cap());
+            self.follow_ups.start_if_due(state, &self.cache, self.leader.commit_bytes());
         }
     }
 

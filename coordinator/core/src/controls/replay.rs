@@ -21,7 +21,7 @@ use crate::{
     decider::Decider,
     outcomes::dead_letters::DeadLetter,
     replays::{
-        replayer::{self, Settled},
+        replayer::{self, Settled, Share},
         standing,
     },
     state::State,
@@ -36,6 +36,7 @@ const PAGE_BYTES: usize = 600 << 10;
 #[derive(Default)]
 pub struct Replies {
     unanswered: Vec<Unanswered>,
+    pub share: Share,
 }
 
 struct Unanswered {
@@ -80,13 +81,13 @@ impl Replies {
 
     pub fn readmit(&mut self, decider: &mut Decider, seq: Seq, arrival: Arrival) {
         let mut settled = Vec::new();
-        replayer::readmit(decider, seq, arrival, &mut settled);
+        replayer::readmit(decider, seq, arrival, &mut self.share, &mut settled);
         self.answer(decider, &settled);
     }
 
     pub fn settle(&mut self, decider: &mut Decider) {
         let mut settled = Vec::new();
-        replayer::advance(decider, &mut settled);
+        replayer::advance(decider, &mut self.share, &mut settled);
         self.answer(decider, &settled);
     }
 

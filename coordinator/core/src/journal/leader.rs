@@ -109,10 +109,16 @@ impl Leader {
 
     pub fn handle_measured(&mut self, size: JournalSize) {
         self.room.handle_measured(size);
+        self.core.limit_replays(self.room.commit_bytes());
     }
 
     pub fn journal_cap(&self) -> u64 {
         self.room.cap()
+    }
+
+    /// The most that one batch of new work should add to a commit.
+    pub fn commit_bytes(&self) -> u64 {
+        self.room.commit_bytes()
     }
 
     /// Whether JOURNAL must be trimmed before there is any more new work.

@@ -21,8 +21,20 @@ use crate::{
     state::State,
 };
 
-/// How many letters one step admits, which bounds a commit.
 const LETTERS_PER_STEP: usize = 1000;
+
+/// The bytes that replayed letters may add to one commit. A record can hold a whole body, so a count
+/// of letters would not keep a commit smaller than JOURNAL.
+pub struct Share {
+    pub most: u64,
+    pub taken: u64,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { most: u64::MAX, taken: 0 }
+    }
+}
 
 /// What became of a queued letter. [`Standing::Current`] means that it was replayed.
 pub type Settled = (Seq, Standing);
@@ -61,12 +73,14 @@ pub fn next_due(state: &State) -> Option<Queued> {
     })
 }
 
-pub fn advance(decider: &mut Decider, settled: &mut Vec<Settled>) {
+pub fn advance(decider: &mut Decider, share: &mut Share, settled: &mut Vec<Settled>) {
     for _ in 0..LETTERS_PER_STEP {
-        let Some(queued) = next_due(decider.state()) else { return };
+        let due = next_due(decider.state()).filter(|_| share.taken <= share.most);
+        let Some(queued) = due else { return };
         let letters = decider.state().dead_letters();
         // It may have been dropped meanwhile, or have lost its body.
         let letter = letters.get_replaying(queued.letter);
+        share.taken += letter.map_or(0, |letter| letter.record.weight());
         let standing = letter.map_or(Standing::Lost, |letter| {
             standing::of_letter(decider.state(), queued.letter, letter)
         });
@@ -112,8 +126,14 @@ pub fn admit_as_it_was(decider: &mut Decider, record: Record, age: Seq, force: b
 
 /// Admits a letter that was rendered again. If it is not first in the queue, the arrival is dropped
 /// and the letter is rendered again later.
-pub fn readmit(decider: &mut Decider, seq: Seq, mut arrival: Arrival, settled: &mut Vec<Settled>) {
-    advance(decider, settled);
+pub fn readmit(
+    decider: &mut Decider,
+    seq: Seq,
+    mut arrival: Arrival,
+    share: &mut Share,
+    settled: &mut Vec<Settled>,
+) {
+    advance(decider, share, settled);
     let state = decider.state();
     let first = state.replays().queue().next();
     let Some(queued) =
@@ -128,7 +148,7 @@ pub fn readmit(decider: &mut Decider, seq: Seq, mut arrival: Arrival, settled: &
         let standing = standing::by_version(state, &letter.record, version, decider.now);
         decider.release(arrival.objects());
         settled.push(replay_as_it_was(decider, queued, standing));
-        return advance(decider, settled);
+        return advance(decider, share, settled);
     }
     let standings = arrival.candidates.iter().filter_map(|(candidate, _)| {
         let values = candidate.fit.values()?;
@@ -149,7 +169,7 @@ pub fn readmit(decider: &mut Decider, seq: Seq, mut arrival: Arrival, settled: &
     } else {
         decider.release(arrival.objects());
     }
-    advance(decider, settled);
+    advance(decider, share, settled);
 }
 
 /// A letter is cleared before it is admitted, so that it evicts no other if it dies again at once.

@@ -1,6 +1,8 @@
 //! JOURNAL, which is trimmed only behind a snapshot.
 
-use keylane_tests::{Broker, OutcomeKind, Pipeline, Proxy, RECORDED, Reason, eventually, released};
+use keylane_tests::{
+    Answer, Broker, OutcomeKind, Pipeline, Proxy, RECORDED, Reason, eventually, released,
+};
 
 use super::{MIB, events, fill};
 
@@ -31,6 +33,15 @@ async fn send_failing_batches(pipeline: &Pipeline) {
     pipeline.executor("first").await;
 }
 
+async fn shrink_journal(pipeline: &Pipeline, cap: u64) {
+    pipeline.set_cap("JOURNAL", cap).await;
+    eventually("the leader to see the cap", || async {
+        let streams = pipeline.json(&["status"]).await["storage"].clone();
+        streams.as_array()?.iter().any(|stream| stream["cap"] == cap).then_some(())
+    })
+    .await;
+}
+
 async fn each_is_reported_once(pipeline: &Pipeline) {
     let reports = pipeline.wait_for_outcomes(EVENTS, |it| &*it.route == "report").await;
     assert!(reports.iter().all(|report| report.outcome == OutcomeKind::Done));
@@ -45,12 +56,7 @@ async fn results_and_follow_ups_leave_the_room_that_trimming_needs() {
     let broker = Broker::start().await;
     let pipeline = Pipeline::new(&broker.url(), FAILING_BATCHES).await;
     let coordinator = pipeline.coordinator().await;
-    pipeline.set_cap("JOURNAL", JOURNAL_CAP).await;
-    eventually("the leader to see the cap", || async {
-        let streams = pipeline.json(&["status"]).await["storage"].clone();
-        streams.as_array()?.iter().any(|stream| stream["cap"] == JOURNAL_CAP).then_some(())
-    })
-    .await;
+    shrink_journal(&pipeline, JOURNAL_CAP).await;
     send_failing_batches(&pipeline).await;
 
     // The successor finds follow-ups waiting in a snapshot.
@@ -60,6 +66,29 @@ async fn results_and_follow_ups_leave_the_room_that_trimming_needs() {
     each_is_reported_once(&pipeline).await;
     for process in [coordinator, successor] {
         assert!(!process.stderr().contains(STREAM_FULL), "{}", process.stderr());
+    }
+}
+
+/// The first letters have run. The second are invalid, so their replay renders them again.
+#[tokio::test]
+async fn a_replay_of_more_than_the_journal_holds_takes_several_commits() {
+    let load = "exec = ['true']\non_done = { source = 'job', send = 'event' }";
+    for rule in ["attempts = 1", "key = '{{ body.missing }}'"] {
+        let config = format!("{RECORDED}{rule}\n[routes.load]\n{load}");
+        let broker = Broker::start().await;
+        let pipeline = Pipeline::new(&broker.url(), &config).await;
+        pipeline.receiver().answer(|_| Answer::status(500));
+        let services = pipeline.start_all().await;
+        // A follow-up's record holds its body, for as long as ASIDE has no room for that.
+        pipeline.set_cap("ASIDE", 1024).await;
+        shrink_journal(&pipeline, MIB).await;
+        pipeline.publish_all("load", events("#", 150), "x".repeat(10_000)).await;
+        pipeline.wait_for_outcomes(150, |it| it.outcome == OutcomeKind::Dead).await;
+
+        pipeline.run(&["dead", "replay", "--all"]).await.expect(0);
+
+        pipeline.wait_for_outcomes(300, |it| it.outcome == OutcomeKind::Dead).await;
+        assert!(!services.coordinator.stderr().contains("cannot write to JOURNAL"));
     }
 }
 
