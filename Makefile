@@ -34,7 +34,7 @@ simulate: ## Simulate SEEDS=FIRST..END (by default 20,000), or print each step o
 # KEYLANE_SOAK_SEED=N replays a schedule of faults.
 soak: simulate ## Simulate, then break a three-node pipeline under load for ten minutes
 	$(WITH_BROKER) KEYLANE_SOAK_SECONDS=$${KEYLANE_SOAK_SECONDS:-600} \
-		$(CARGO) test --locked --test black_box -- --ignored --nocapture soak
+		$(CARGO) test --locked --workspace --test black_box -- --ignored --nocapture soak
 
 dist: PROFILE ?= dist
 dist: ## Build a release archive in target/dist
