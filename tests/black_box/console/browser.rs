@@ -56,8 +56,20 @@ impl Browser {
         if worked { Ok(answer["value"].take()) } else { Err(answer["value"]["message"].take()) }
     }
 
+    /// Chromium drops its requests whenever a network interface changes, as when Docker starts a
+    /// container. So a page that lost a script is loaded again.
     pub async fn open(&self, url: &str) {
-        self.call("/url", json!({ "url": url })).await.unwrap();
+        let is_whole = "location.protocol != 'chrome-error:' && performance \
+            .getEntriesByType('resource').every(it => it.responseStatus || !it.name.endsWith('.js'))";
+        eventually("the page to load", || async {
+            self.call("/url", json!({ "url": url })).await?;
+            if self.eval(is_whole).await == true {
+                return Ok(());
+            }
+            self.call("/url", json!({ "url": "about:blank" })).await?;
+            Err(Value::from("a script was not loaded"))
+        })
+        .await;
     }
 
     /// The value of a JavaScript expression, awaited.
@@ -146,7 +158,10 @@ impl Browser {
     /// Errors that the page has logged since the last call: exceptions and breaches of its policy.
     pub async fn errors(&self) -> Vec<Value> {
         let log = self.call("/se/log", json!({ "type": "browser" })).await.unwrap();
-        log.as_array().unwrap().iter().filter(|entry| entry["level"] == "SEVERE").cloned().collect()
+        let is_the_page_s = |entry: &&Value| {
+            entry["level"] == "SEVERE" && !entry.to_string().contains("ERR_NETWORK_CHANGED")
+        };
+        log.as_array().unwrap().iter().filter(is_the_page_s).cloned().collect()
     }
 }
 
