@@ -7,6 +7,7 @@ use async_nats::{
     jetstream::{self, stream},
 };
 use futures_util::future::join_all;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{Broker, Port, Proxy, broker::connect, eventually};
@@ -98,6 +99,26 @@ impl Cluster {
     pub fn routes_of(&self, node: usize) -> impl Iterator<Item = &Proxy> {
         let own = self.routes.iter().filter(move |route| route.from == node || route.to == node);
         own.map(|route| &route.proxy)
+    }
+
+    /// The node that leads the cluster itself, and so creates streams and consumers.
+    pub async fn leader(&self) -> usize {
+        let leads = |node: &Broker| {
+            let log = node.process().stderr();
+            let last = log.lines().rfind(|line| line.contains("metadata leader"));
+            last.is_some_and(|line| line.contains("Self is new"))
+        };
+        eventually("the cluster to have a leader", || async { self.nodes.iter().position(leads) })
+            .await
+    }
+
+    /// Has the stream's leaders step down until a wanted node leads.
+    pub async fn move_leader(&self, stream: &str, is_wanted: impl Fn(usize) -> bool) {
+        let jetstream = self.jetstream().await;
+        while !is_wanted(self.leader_of(stream).await) {
+            let call = format!("STREAM.LEADER.STEPDOWN.{stream}");
+            let _: Result<Value, _> = jetstream.request(call, &json!({})).await;
+        }
     }
 
     /// Waits until the stream has a leader and every replica is current, and returns the leader.

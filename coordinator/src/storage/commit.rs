@@ -102,8 +102,7 @@ async fn attempt(
     if state.first_seq > write.after + 1 {
         return Ok(Err(Deposed::ByAnother));
     }
-    // A newly elected broker node reports a short stream too, until it has applied its whole log.
-    // So look a second time before calling the writes lost.
+    // A broker node that is behind reports a short stream too.
     if state.last_seq < write.after && is_still_short(context, write.after).await? {
         let detail =
             format!("JOURNAL had {} entries, and now ends at {}", write.after, state.last_seq);
@@ -114,5 +113,6 @@ async fn attempt(
 
 async fn is_still_short(context: &Context, entries: u64) -> Result<bool, BrokerError> {
     tokio::time::sleep(CONFIRM_LOSS_AFTER).await;
-    Ok(context.journal.stream_info(&context.stream(Asset::Journal)).await?.state.last_seq < entries)
+    let info = context.journal.stream_info_from_leader(&context.stream(Asset::Journal)).await?;
+    Ok(info.state.last_seq < entries)
 }

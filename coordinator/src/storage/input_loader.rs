@@ -94,8 +94,8 @@ impl InputLoader {
                 .await?
                 .map(|chunk| codec::decode::<Vec<Bytes>>(&chunk)),
             Pack::Inbox { seq, stamp } => {
-                let message =
-                    broker.message(&self.context.stream(Asset::Inbox), Lookup::At(seq)).await?;
+                let stream = self.context.stream(Asset::Inbox);
+                let message = broker.stored_message(&stream, Lookup::At(seq)).await?;
                 let message = message.filter(|message| inbox::stamp(message) == stamp);
                 let events = message.map(|message| inbox::events(broker.subjects(), message));
                 let encode = |event| codec::encode(&Input { event, item: None });

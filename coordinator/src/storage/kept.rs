@@ -78,7 +78,8 @@ pub async fn large(context: &Context, body: &Body) -> Result<Option<Bytes>, Brok
     let mut bytes = Vec::with_capacity(len);
     for index in 0..len.div_ceil(PACK_BYTES) {
         let subject = chunk_subject(context, object, index);
-        let chunk = context.broker.message(&stream(context), Lookup::LastOn(&subject)).await?;
+        let chunk =
+            context.broker.stored_message(&stream(context), Lookup::LastOn(&subject)).await?;
         let Some(chunk) = chunk else { break };
         bytes.extend_from_slice(&chunk.payload);
     }
@@ -90,9 +91,13 @@ pub async fn pack(
     context: &Context,
     at: Lookup<'_>,
 ) -> Result<Option<(u64, KeptPack)>, BrokerError> {
-    let Some(message) = context.broker.message(&stream(context), at).await? else {
-        return Ok(None);
+    let message = match at {
+        Lookup::At(_) => context.broker.stored_message(&stream(context), at).await?,
+        Lookup::From(..) | Lookup::LastOn(_) => {
+            context.broker.message(&stream(context), at).await?
+        }
     };
+    let Some(message) = message else { return Ok(None) };
     let pack = match codec::decode(&message.payload) {
         Ok(pack) => pack,
         Err(CodecError::Damaged(_)) => KeptPack { stored: message.time, events: Vec::new() },

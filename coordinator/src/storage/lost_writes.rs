@@ -4,37 +4,49 @@ use std::time::Duration;
 
 use keylane_core::Position;
 use keylane_model::{Time, subjects::Asset};
-use keylane_service::broker::{Broker, BrokerError, Lookup};
+use keylane_service::broker::{Broker, BrokerError, Lookup, StreamInfo};
 
-/// The time between the check that finds a loss and the one that confirms it.
+/// The time between the check that finds a loss and the one that confirms it. A newly elected node
+/// of nats-server 2.10 reports a short stream until it has applied its whole log.
 pub const CONFIRM_LOSS_AFTER: Duration = Duration::from_millis(500);
 
-/// Like [`loss`], but reports only a loss that a second check confirms.
+/// Says how the stream differs from the one that was read up to `position`, if its leader confirms
+/// that it does.
 pub async fn confirmed_loss(
     broker: &Broker,
     asset: Asset,
     position: Position,
 ) -> Result<Option<String>, BrokerError> {
-    if loss(broker, asset, position).await?.is_none() {
+    if is_intact(broker, asset, position).await? {
         return Ok(None);
     }
     tokio::time::sleep(CONFIRM_LOSS_AFTER).await;
-    loss(broker, asset, position).await
+    let info = broker.stream_info_from_leader(&broker.subjects().stream(asset)).await?;
+    loss(broker, asset, position, &info).await
 }
 
-/// Says how the stream differs from the one that was read up to `position`, if it does.
-pub async fn loss(
+/// Whether this is the stream that was read up to `position`. A node that is behind may say no.
+pub async fn is_intact(
     broker: &Broker,
     asset: Asset,
     position: Position,
-) -> Result<Option<String>, BrokerError> {
+) -> Result<bool, BrokerError> {
     if position.seq == 0 {
-        return Ok(None);
+        return Ok(true);
     }
+    let info = broker.stream_info(&broker.subjects().stream(asset)).await?;
+    Ok(loss(broker, asset, position, &info).await?.is_none())
+}
+
+/// `info` is asked for before the message. A shortened stream may grow past the position between
+/// the two requests, and in the other order the lost message would look merely trimmed.
+async fn loss(
+    broker: &Broker,
+    asset: Asset,
+    position: Position,
+    info: &StreamInfo,
+) -> Result<Option<String>, BrokerError> {
     let (stream, label, seq) = (broker.subjects().stream(asset), asset.label(), position.seq);
-    // Ask for the stream's end before the message. A shortened stream may grow past `seq` between
-    // the two requests, and in the other order the lost message would look merely trimmed.
-    let info = broker.stream_info(&stream).await?;
     let message =
         broker.message(&stream, Lookup::At(seq)).await?.filter(|_| position.time != Time(0));
     if message.as_ref().is_some_and(|message| message.time == position.time) {
@@ -55,7 +67,7 @@ pub async fn last_before_loss(
     stream: &str,
     position: Position,
 ) -> Result<u64, BrokerError> {
-    let state = broker.stream_info(stream).await?.state;
+    let state = broker.stream_info_from_leader(stream).await?.state;
     let (mut old, mut new) = (state.first_seq.saturating_sub(1), state.last_seq + 1);
     while old + 1 < new {
         let middle = old.midpoint(new);

@@ -69,9 +69,7 @@ async fn measure_and_trim(
     let (first, last) = measure().await?;
     // A purge past a stream's end erases all of it, so each floor is checked against the stream.
     let has_below = |floor| first < floor && floor <= last;
-    let is_intact = |position| async move {
-        lost_writes::loss(broker, asset, position).await.map(|loss| loss.is_none())
-    };
+    let is_intact = |position| lost_writes::is_intact(broker, asset, position);
     match asset {
         Asset::Inbox => {
             if has_below(points.inbox_floor) && is_intact(points.inbox).await? {

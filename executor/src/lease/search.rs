@@ -105,7 +105,7 @@ async fn last_entries(executor: &ExecutorState) -> Result<Vec<StoredLease>, Brok
     let filter = broker.subjects().lease(&executor.pool, "*");
     let subjects = broker.stored_subjects(&stream, &filter).await?.into_keys();
     let entries: Vec<Option<StoredLease>> = stream::iter(subjects)
-        .map(|subject: String| async move { writer::last_entry(broker, &subject).await })
+        .map(|subject: String| async move { writer::last_entry(broker, &subject, 0).await })
         .buffered(16)
         .try_collect()
         .await?;

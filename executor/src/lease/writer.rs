@@ -149,7 +149,7 @@ async fn write(
     let (pool, name) = (executor.pool.clone(), executor.name.clone());
     let subject = executor.leases.subjects().lease(&pool, tenure.slot);
     let lease = Lease { pool, slot: tenure.slot, tenure: tenure.id, name, state };
-    let expected = Expect::LastOnSubject(holder.begin_write(clock::now(), duration));
+    let expected = holder.begin_write(clock::now(), duration);
     let status = share_status(tenure, holder);
     let timeout = write_timeout(duration);
     // While no deadline is running, give a slow broker more time.
@@ -161,9 +161,11 @@ async fn write(
     };
     let exchange = async {
         broker.require_connection()?;
-        match broker.store(&subject, lease.encode(), expected).await {
+        match broker.store(&subject, lease.encode(), Expect::LastOnSubject(expected)).await {
             Ok(revision) => Ok(Ok(revision)),
-            Err(error) if error.is_mismatch() => last_entry(&broker, &subject).await.map(Err),
+            Err(error) if error.is_mismatch() => {
+                last_entry(&broker, &subject, expected).await.map(Err)
+            }
             Err(error) => Err(error),
         }
     };
@@ -185,14 +187,16 @@ async fn write(
     answer.map(|answer| answer.is_ok())
 }
 
+/// `known` is a revision that the subject has had, or 0. An earlier one is returned only if the
+/// broker has really lost that.
 pub(super) async fn last_entry(
     broker: &Broker,
     subject: &str,
+    known: u64,
 ) -> Result<Option<StoredLease>, BrokerError> {
     let stream = broker.subjects().stream(Asset::Control);
-    let Some(message) = broker.message(&stream, Lookup::LastOn(subject)).await? else {
-        return Ok(None);
-    };
+    let last = broker.stored_message_since(&stream, Lookup::LastOn(subject), known).await?;
+    let Some(message) = last else { return Ok(None) };
     let why = match Control::decode(&message.payload) {
         Ok(Control::Lease(lease)) => return Ok(Some(StoredLease { revision: message.seq, lease })),
         Ok(_) => "it is no lease".into(),

@@ -271,7 +271,8 @@ impl Relay<'_> {
         let mut next = start.max(state.ack_floor.stream_seq + 1);
         let last = state.delivered.stream_seq;
         while state.num_ack_pending > 0 && next <= last {
-            let message = self.context.broker.message(stream, Lookup::From(next, filter)).await?;
+            let message =
+                self.context.broker.stored_message(stream, Lookup::From(next, filter)).await?;
             let Some(message) = message.filter(|message| message.seq <= last) else { break };
             if message.seq > self.through {
                 self.store(std::slice::from_ref(&message)).await;

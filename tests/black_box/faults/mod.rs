@@ -1,5 +1,6 @@
 //! A pipeline on three broker nodes, under steady load, while one thing after another breaks.
 
+mod former_leader;
 mod load;
 mod site;
 
@@ -120,6 +121,7 @@ async fn endure(lease: &str, steps: impl IntoIterator<Item = Step>) {
         () = load.run() => unreachable!("the load is endless"),
     }
     let history = site.pipeline.check_all_done().await;
+    site.assert_no_writes_lost();
     eprintln!("{} events were sent, and {} runs checked", history.sent.len(), history.runs.len());
 }
 

@@ -80,6 +80,12 @@ impl Site {
         eventually("an active coordinator", active).await
     }
 
+    /// Two of the three nodes always stay whole, so any such report is false.
+    pub fn assert_no_writes_lost(&self) {
+        let alarms = self.coordinators.iter().flat_map(|it| it.process().logs("lost writes"));
+        assert_eq!(Vec::from_iter(alarms.map(|log| log.line)), [""; 0]);
+    }
+
     /// An election or an overloaded machine may cost any executor its lease. It must say so, and
     /// only then is a repeat of its work excused.
     pub fn note_lapses_since(&self, from: Instant) {

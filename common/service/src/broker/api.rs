@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{
     error::{BrokerError, code},
     handle::Broker,
+    leader_proof::Replication,
     message::{MessageReply, StoredMessage},
     nats_client::NatsClient,
 };
@@ -40,6 +41,8 @@ pub struct StreamInfo {
     pub config: Value,
     pub created: Time,
     pub state: StreamState,
+    #[serde(default)]
+    pub(super) cluster: Replication,
     /// How many subjects matched the request's filter.
     #[serde(default)]
     total: usize,
@@ -204,10 +207,6 @@ impl Broker {
         self.leave_node_if_silent(answer).await
     }
 
-    pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, BrokerError> {
-        self.api(&format!("STREAM.INFO.{stream}"), Value::Null).await
-    }
-
     /// The stored subjects that match `filter`, with how many messages each has.
     pub async fn stored_subjects(
         &self,
@@ -227,7 +226,8 @@ impl Broker {
         }
     }
 
-    /// Reads one message from the stream's leader. No message can break the client this way.
+    /// Reads one message. No message can break the client this way. A former leader may answer, so
+    /// use [`Broker::stored_message`] where `None` would mean a loss.
     pub async fn message(
         &self,
         stream: &str,

@@ -111,6 +111,7 @@ impl Broker {
             api_prefix,
             events,
             silence,
+            claimants: Mutex::default(),
         };
         Self { client, shared: Arc::new(shared), timeout: Duration::from_secs(5) }
     }

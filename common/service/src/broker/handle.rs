@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use keylane_config::Nats;
 use keylane_model::{limits::MIN_PAYLOAD, subjects::Subjects};
 
-use super::{error::BrokerError, events::Events, nats_client::NatsClient, silence::Silence};
+use super::{
+    error::BrokerError, events::Events, leader_proof::Claimants, nats_client::NatsClient,
+    silence::Silence,
+};
 
 /// One connection to the broker, for one pipeline. Clones share it; it reconnects for ever.
 #[derive(Clone)]
@@ -21,6 +24,7 @@ pub(super) struct ConnectionState {
     pub api_prefix: String,
     pub events: Arc<Events>,
     pub silence: Arc<std::sync::Mutex<Silence>>,
+    pub claimants: std::sync::Mutex<Claimants>,
 }
 
 impl Broker {

@@ -13,6 +13,7 @@ mod credentials;
 mod error;
 mod events;
 mod handle;
+mod leader_proof;
 mod marks;
 mod message;
 mod nats_client;

@@ -39,7 +39,7 @@ impl Broker {
     ) -> Result<Option<Bytes>, BrokerError> {
         let subject = self.subjects().chunk(object, index);
         let message =
-            self.message(&self.store_stream(object.store), Lookup::LastOn(&subject)).await;
+            self.stored_message(&self.store_stream(object.store), Lookup::LastOn(&subject)).await;
         Ok(message?.map(|message| message.payload))
     }
 
