@@ -174,13 +174,13 @@ impl Core {
     }
 
     pub fn take_decided(&mut self) -> (Vec<Fact>, Vec<Effect>) {
-        self.replays.share.taken = 0;
+        self.replays.budget.taken = 0;
         self.decider.take_decided()
     }
 
     /// Replays stop joining a commit once they have added this much to it.
     pub fn limit_replays(&mut self, bytes: u64) {
-        self.replays.share.most = bytes;
+        self.replays.budget.most = bytes;
     }
 
     pub fn configure(&mut self, rules: Rules, capacity: Capacity) {

@@ -19,7 +19,7 @@ pub(super) struct MemoryBudget {
 }
 
 /// What one request holds, until it is dropped.
-pub(super) struct Share<'a> {
+pub(super) struct Reservation<'a> {
     budget: &'a MemoryBudget,
     paid: Option<OwnedSemaphorePermit>,
     overdraft: Option<OwnedSemaphorePermit>,
@@ -34,12 +34,12 @@ impl MemoryBudget {
         Self { pool: Arc::new(Semaphore::new(bytes)), overdraft: Arc::new(Semaphore::new(1)) }
     }
 
-    pub fn share(&self) -> Share<'_> {
-        Share { budget: self, paid: None, overdraft: None }
+    pub fn reserve(&self) -> Reservation<'_> {
+        Reservation { budget: self, paid: None, overdraft: None }
     }
 }
 
-impl Share<'_> {
+impl Reservation<'_> {
     /// Waits until the request may hold `bytes`. A small body never waits.
     pub async fn grow_to(&mut self, bytes: usize) {
         let due = bytes.saturating_sub(FREE_BYTES + self.paid());
@@ -76,14 +76,14 @@ mod tests {
 
     use super::*;
 
-    fn gets(share: &mut Share, beyond_free: usize) -> bool {
-        share.grow_to(FREE_BYTES + beyond_free).now_or_never().is_some()
+    fn gets(reservation: &mut Reservation, beyond_free: usize) -> bool {
+        reservation.grow_to(FREE_BYTES + beyond_free).now_or_never().is_some()
     }
 
     #[test]
     fn with_the_pool_used_up_one_large_body_and_all_small_ones_go_on() {
         let budget = MemoryBudget::of(100);
-        let [mut first, mut second, mut small] = [(); 3].map(|()| budget.share());
+        let [mut first, mut second, mut small] = [(); 3].map(|()| budget.reserve());
         assert!(gets(&mut first, 50) && gets(&mut second, 50));
         assert!(gets(&mut first, 1000));
         assert!(!gets(&mut second, 51));

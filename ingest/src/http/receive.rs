@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{
     answer::RequestError,
-    budget::{FREE_BYTES, Share},
+    budget::{FREE_BYTES, Reservation},
     scratch::{BodyOnDisk, Scratch},
     settings::Settings,
 };
@@ -33,7 +33,7 @@ pub(super) async fn body(
     max_body: u64,
     settings: &Settings,
     scratch: &Scratch,
-    share: &mut Share<'_>,
+    reservation: &mut Reservation<'_>,
 ) -> Result<Bytes, RequestError> {
     let declared = incoming.size_hint().exact();
     if declared.is_some_and(|declared| declared > max_body) {
@@ -46,7 +46,7 @@ pub(super) async fn body(
         rest: Vec::new(),
         to_disk_at: began + TO_DISK_AFTER,
         scratch_bytes: settings.scratch_bytes,
-        share,
+        reservation,
     };
     let (mut deadline, mut due) = (began + PATIENCE, PROGRESS);
     while !incoming.is_end_stream() {
@@ -84,7 +84,7 @@ struct PartialBody<'a, 'b> {
     rest: Vec<u8>,
     to_disk_at: Instant,
     scratch_bytes: u64,
-    share: &'a mut Share<'b>,
+    reservation: &'a mut Reservation<'b>,
 }
 
 impl PartialBody<'_, '_> {
@@ -112,13 +112,13 @@ impl PartialBody<'_, '_> {
         self.rest.reserve_exact(capacity.saturating_sub(self.rest.len()));
         self.rest.extend_from_slice(data);
         if !stays && !self.move_to_disk().await {
-            self.share.grow_to(cost).await;
+            self.reservation.grow_to(cost).await;
         }
     }
 
     /// Whether it may hold `bytes` for now. A body that is partly on disk does not wait for that.
     async fn gets_memory(&mut self, bytes: usize) -> bool {
-        let grow = self.share.grow_to(bytes);
+        let grow = self.reservation.grow_to(bytes);
         if Instant::now() >= self.to_disk_at {
             false
         } else if self.on_disk.len() > 0 {
@@ -131,7 +131,7 @@ impl PartialBody<'_, '_> {
     /// Moves what is in memory to disk, and returns whether that worked.
     async fn move_to_disk(&mut self) -> bool {
         match self.on_disk.append(std::mem::take(&mut self.rest), self.scratch_bytes).await {
-            Ok(()) => self.share.shrink_to(0),
+            Ok(()) => self.reservation.shrink_to(0),
             Err(rest) => self.rest = rest,
         }
         self.to_disk_at = Instant::now() + TO_DISK_AFTER;
@@ -139,7 +139,7 @@ impl PartialBody<'_, '_> {
     }
 
     async fn finish(self) -> Result<Bytes, RequestError> {
-        self.share.grow_to(self.on_disk.len() + self.rest.len()).await;
+        self.reservation.grow_to(self.on_disk.len() + self.rest.len()).await;
         let mut body = self.on_disk.read_with(self.rest).await.map_err(|error| {
             tracing::error!(%error, "cannot read a slow upload back from disk");
             RequestError::NoRoom

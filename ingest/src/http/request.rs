@@ -107,16 +107,17 @@ impl RequestHandler {
         }
         let unless_handshake = check_head(&settings, &target, &head)?;
 
-        let mut share = self.budget.share();
+        let mut reservation = self.budget.reserve();
         if let Some(refusal) = unless_handshake {
             let most = settings.max_body.min(HANDSHAKE_BYTES as u64);
-            let body = receive::body(body, most, &settings, &self.scratch, &mut share).await;
+            let body = receive::body(body, most, &settings, &self.scratch, &mut reservation).await;
             let request =
                 body.ok().map(|body| WholeRequest { target, headers: head.headers, body });
             return request.and_then(|it| it.handshake(&settings)).unwrap_or(Err(refusal));
         }
         let body =
-            receive::body(body, settings.max_body, &settings, &self.scratch, &mut share).await?;
+            receive::body(body, settings.max_body, &settings, &self.scratch, &mut reservation)
+                .await?;
         connection.enter(ConnectionPhase::Storing);
         // An action that waited on its own key would wait for itself.
         let wait = target.wait.filter(|_| !head.headers.contains_key(header::CAUSE));
@@ -129,7 +130,7 @@ impl RequestHandler {
         let meaning = if sent + growth <= INLINE_BODY {
             request.read(&settings)?
         } else {
-            share.grow_to(sent + growth).await;
+            reservation.grow_to(sent + growth).await;
             crate::blocking::run(move || request.read(&settings)).await?
         };
         let (mut events, batch, own_answer) = match meaning {
@@ -137,7 +138,7 @@ impl RequestHandler {
             RequestContent::Events { events, is_batch, answer } => (events, is_batch, answer),
         };
         if growth > 0 {
-            share.shrink_to(events.iter().map(pack::weight).sum::<u64>() as usize);
+            reservation.shrink_to(events.iter().map(pack::weight).sum::<u64>() as usize);
         }
 
         let wait = match deadline {
@@ -150,7 +151,7 @@ impl RequestHandler {
         if !events.is_empty() {
             self.store.accept(events).await.map_err(|_| RequestError::NoRoom)?;
         }
-        drop(share);
+        drop(reservation);
         accepted.unwrap_or_else(|| metrics::accepted(metrics::UNKNOWN)).increment(ids.len() as u64);
 
         if let Some(wait) = wait {

@@ -21,7 +21,7 @@ use crate::{
     decider::Decider,
     outcomes::dead_letters::DeadLetter,
     replays::{
-        replayer::{self, Settled, Share},
+        replayer::{self, CommitBudget, Settled},
         standing,
     },
     state::State,
@@ -36,7 +36,7 @@ const PAGE_BYTES: usize = 600 << 10;
 #[derive(Default)]
 pub struct Replies {
     unanswered: Vec<Unanswered>,
-    pub share: Share,
+    pub budget: CommitBudget,
 }
 
 struct Unanswered {
@@ -81,13 +81,13 @@ impl Replies {
 
     pub fn readmit(&mut self, decider: &mut Decider, seq: Seq, arrival: Arrival) {
         let mut settled = Vec::new();
-        replayer::readmit(decider, seq, arrival, &mut self.share, &mut settled);
+        replayer::readmit(decider, seq, arrival, &mut self.budget, &mut settled);
         self.answer(decider, &settled);
     }
 
     pub fn settle(&mut self, decider: &mut Decider) {
         let mut settled = Vec::new();
-        replayer::advance(decider, &mut self.share, &mut settled);
+        replayer::advance(decider, &mut self.budget, &mut settled);
         self.answer(decider, &settled);
     }
 

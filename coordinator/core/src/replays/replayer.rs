@@ -25,12 +25,12 @@ const LETTERS_PER_STEP: usize = 1000;
 
 /// The bytes that replayed letters may add to one commit. A record can hold a whole body, so a count
 /// of letters would not keep a commit smaller than JOURNAL.
-pub struct Share {
+pub struct CommitBudget {
     pub most: u64,
     pub taken: u64,
 }
 
-impl Default for Share {
+impl Default for CommitBudget {
     fn default() -> Self {
         Self { most: u64::MAX, taken: 0 }
     }
@@ -73,14 +73,14 @@ pub fn next_due(state: &State) -> Option<Queued> {
     })
 }
 
-pub fn advance(decider: &mut Decider, share: &mut Share, settled: &mut Vec<Settled>) {
+pub fn advance(decider: &mut Decider, budget: &mut CommitBudget, settled: &mut Vec<Settled>) {
     for _ in 0..LETTERS_PER_STEP {
-        let due = next_due(decider.state()).filter(|_| share.taken <= share.most);
+        let due = next_due(decider.state()).filter(|_| budget.taken <= budget.most);
         let Some(queued) = due else { return };
         let letters = decider.state().dead_letters();
         // It may have been dropped meanwhile, or have lost its body.
         let letter = letters.get_replaying(queued.letter);
-        share.taken += letter.map_or(0, |letter| letter.record.weight());
+        budget.taken += letter.map_or(0, |letter| letter.record.weight());
         let standing = letter.map_or(Standing::Lost, |letter| {
             standing::of_letter(decider.state(), queued.letter, letter)
         });
@@ -130,10 +130,10 @@ pub fn readmit(
     decider: &mut Decider,
     seq: Seq,
     mut arrival: Arrival,
-    share: &mut Share,
+    budget: &mut CommitBudget,
     settled: &mut Vec<Settled>,
 ) {
-    advance(decider, share, settled);
+    advance(decider, budget, settled);
     let state = decider.state();
     let first = state.replays().queue().next();
     let Some(queued) =
@@ -148,7 +148,7 @@ pub fn readmit(
         let standing = standing::by_version(state, &letter.record, version, decider.now);
         decider.release(arrival.objects());
         settled.push(replay_as_it_was(decider, queued, standing));
-        return advance(decider, share, settled);
+        return advance(decider, budget, settled);
     }
     let standings = arrival.candidates.iter().filter_map(|(candidate, _)| {
         let values = candidate.fit.values()?;
@@ -169,7 +169,7 @@ pub fn readmit(
     } else {
         decider.release(arrival.objects());
     }
-    advance(decider, share, settled);
+    advance(decider, budget, settled);
 }
 
 /// A letter is cleared before it is admitted, so that it evicts no other if it dies again at once.
