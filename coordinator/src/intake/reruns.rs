@@ -108,6 +108,9 @@ async fn restore(
     let (mut unwritten, mut events) = (Unwritten::default(), Vec::new());
     let (mut last, mut pack): (u64, Vec<(Ended, Bytes)>) = Default::default();
     for KeptPlace { message, seq } in places {
+        if !events.is_empty() && Instant::now() > deadline {
+            break;
+        }
         if std::mem::replace(&mut last, message) != message {
             let read = kept::pack(&loader.context, Lookup::At(message)).await?;
             pack = read.map(|(_, pack)| pack.events).unwrap_or_default();
@@ -123,7 +126,7 @@ async fn restore(
         let large: u64 = unwritten.objects.iter().map(|(_, bytes)| bytes.len() as u64).sum();
         let adding = if ended.large_objects().iter().any(is_new) { large } else { 0 };
         let is_full = unwritten.packer.bytes() + adding > BYTES_AT_ONCE.min(reserve(cap));
-        if !events.is_empty() && (is_full || Instant::now() > deadline) {
+        if !events.is_empty() && is_full {
             break;
         }
         let (mut is_whole, mut objects) = (true, Vec::new());

@@ -150,7 +150,7 @@ pub async fn lead(
 async fn control_end(context: Arc<Context>) -> u64 {
     let stream = context.stream(Asset::Control);
     context
-        .retry_until_ok("cannot read CONTROL", || context.broker.stream_info(&stream))
+        .retry_until_ok("cannot read CONTROL", || context.broker.stream_info_from_leader(&stream))
         .await
         .state
         .last_seq

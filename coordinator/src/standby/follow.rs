@@ -38,6 +38,9 @@ pub async fn follow(
     let (mut entries, _reading) = read(context, follower.last() + 1);
     let (mut retry, mut announced) = (Retry::new("cannot read JOURNAL"), false);
     let indexes = IndexLoader::start(context.clone());
+    // A new leader first asks where CONTROL ends, and should not have to wait for the proof.
+    let proving = context.broker.clone().keep_leader_proved(context.stream(Asset::Control));
+    let _proving = AbortOnDropHandle::new(tokio::spawn(proving));
     loop {
         let current = follower.last() >= info.state.last_seq;
         if current && !announced && !follower.state().leadership().is_vacant() {

@@ -113,6 +113,6 @@ async fn attempt(
 
 async fn is_still_short(context: &Context, entries: u64) -> Result<bool, BrokerError> {
     tokio::time::sleep(CONFIRM_LOSS_AFTER).await;
-    let info = context.journal.stream_info_from_leader(&context.stream(Asset::Journal)).await?;
+    let info = context.journal.stream_info_freshly_proved(&context.stream(Asset::Journal)).await?;
     Ok(info.state.last_seq < entries)
 }

@@ -21,7 +21,7 @@ pub async fn confirmed_loss(
         return Ok(None);
     }
     tokio::time::sleep(CONFIRM_LOSS_AFTER).await;
-    let info = broker.stream_info_from_leader(&broker.subjects().stream(asset)).await?;
+    let info = broker.stream_info_freshly_proved(&broker.subjects().stream(asset)).await?;
     loss(broker, asset, position, &info).await
 }
 

@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(300);
 pub struct ObjectListing {
     objects: BTreeSet<ObjectRef>,
     inbox_end: u64,
-    /// The newest snapshot that was committed before the listing began, if it is not listed.
+    /// The newest snapshot that was committed before the listing began, if it is gone.
     pub missing_snapshot: Option<ObjectRef>,
 }
 
@@ -44,9 +44,13 @@ async fn list(context: &Context, newest: Option<ObjectRef>) -> Result<ObjectList
     for store in [ObjectStore::Bodies, ObjectStore::Aside, ObjectStore::Snapshots] {
         objects.extend(context.broker.objects(store).await?);
     }
-    let inbox_end = context.broker.stream_info(&context.stream(Asset::Inbox)).await?.state.last_seq;
-    let missing_snapshot = newest.filter(|newest| !objects.contains(newest));
-    Ok(ObjectListing { objects, inbox_end, missing_snapshot })
+    // A node that is behind may end INBOX before an event whose body is listed, or lack the snapshot.
+    let inbox = context.broker.stream_info_from_leader(&context.stream(Asset::Inbox)).await?;
+    let missing_snapshot = match newest.filter(|newest| !objects.contains(newest)) {
+        Some(newest) if context.broker.chunk(newest, 0).await?.is_none() => Some(newest),
+        Some(_) | None => None,
+    };
+    Ok(ObjectListing { objects, inbox_end: inbox.state.last_seq, missing_snapshot })
 }
 
 #[derive(Default)]

@@ -165,8 +165,12 @@ impl Upstream {
         context: &'a BridgeContext,
         consumer: &Consumer,
     ) -> Result<(Relay<'a>, ConsumerInfo), BrokerError> {
-        let info = self.info(context).await?;
+        let mut info = self.info(context).await?;
         let last = self.cursor(context);
+        // A node that is behind also reports a stream that ends before the cursor.
+        if last.is_some_and(|(_, seq)| seq > info.state.last_seq) {
+            info = context.broker.stream_info_from_leader(&self.stream).await?;
+        }
         let known = last.filter(|&(created, _)| created == info.created);
         let known = known.map(|(_, seq)| seq.min(info.state.last_seq));
         let state = match consumer.info().await? {

@@ -1,8 +1,8 @@
 //! Tells a loss from the answer of a broker node that is behind.
 //!
-//! A node that was frozen or cut off answers as a stream's leader for up to 20 s after the others
-//! have elected a new one. To it, all that was stored since is missing. But `STREAM.INFO` names the
-//! node that answers and says when it last heard from each replica, and that exposes such a node.
+//! A node that was frozen or cut off goes on answering as a stream's leader after the others have
+//! elected a new one. To it, all that was stored since is missing. But `STREAM.INFO` names the node
+//! that answers and says when it last heard from each replica, and that exposes such a node.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -18,13 +18,15 @@ use super::{
 };
 use crate::sync::lock;
 
-/// A replica that has answered its leader waits at least 4 s before it calls an election.
+/// A replica that has answered its leader waits at least 4 s before it calls an election. It votes
+/// in another's election at once, so a leader that still reaches some replicas can be replaced sooner.
 const NO_ELECTION_FOR: Duration = Duration::from_secs(3);
 /// A node that wakes up first reads what its replicas sent long ago, so what it hears this early
 /// proves nothing.
 const OLD_NEWS_FOR: Duration = Duration::from_secs(1);
 const ASK_EVERY: Duration = Duration::from_millis(100);
 const ASK_FOR: Duration = Duration::from_secs(5);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// `STREAM.MSG.GET` does not name the node that answers, and for a moment two leaders may race to.
 /// So a loss must show this many times, each after an answer from the proved leader.
 const REREADS: u32 = 4;
@@ -80,39 +82,66 @@ struct Claimant {
 }
 
 impl Claimants {
-    /// Takes in an answer, and returns whether it came from a node that is proved to lead.
-    fn proves(&mut self, stream: &str, info: &StreamInfo, sent: Instant, now: Instant) -> bool {
+    /// Takes in an answer. If it came from a node that is proved to lead, returns when a majority
+    /// last answered that node.
+    fn proves(
+        &mut self,
+        stream: &str,
+        info: &StreamInfo,
+        sent: Instant,
+        now: Instant,
+    ) -> Option<Instant> {
         let (seen, others) = (&info.cluster, others(info));
         if others == 0 {
-            return true;
+            return Some(now);
         }
         let known = self.0.remove(stream);
-        let Some(node) = seen.claimant() else { return false };
+        let node = seen.claimant()?;
         let mut claimant = known
             .filter(|it| it.node == *node && now < it.heard + NO_ELECTION_FOR)
             .unwrap_or_else(|| Claimant { node: node.clone(), since: now, heard: now });
         if let Some(heard) = seen.majority_heard(others).and_then(|age| sent.checked_sub(age)) {
             claimant.heard = claimant.heard.max(heard);
         }
-        let is_proved = claimant.heard >= claimant.since + OLD_NEWS_FOR;
+        let proof = Some(claimant.heard).filter(|&heard| heard >= claimant.since + OLD_NEWS_FOR);
         self.0.insert(stream.into(), claimant);
-        is_proved
+        proof
     }
 }
 
 impl Broker {
-    /// Any replica may answer this, so it may be out of date. Asking every second keeps the leader
-    /// proved, and [`Broker::stream_info_from_leader`] then does not wait.
+    /// A former leader may answer this, or a replica that knows of no leader, so it may be out of
+    /// date.
     pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, BrokerError> {
         Ok(self.stream_info_and_proof(stream).await?.0)
     }
 
-    /// An answer that includes every write which was acknowledged before the call. On a replicated
-    /// stream it may take a few seconds.
+    /// An answer from a proved leader. On a replicated stream the proof takes a second or two,
+    /// unless this connection has been asking for the stream's info every second.
     pub async fn stream_info_from_leader(&self, stream: &str) -> Result<StreamInfo, BrokerError> {
+        self.ask_until_proved(stream, |_| true).await
+    }
+
+    /// Like [`Broker::stream_info_from_leader`], but a majority must answer the leader after this
+    /// call. That also exposes a leader that has only just been replaced. On an idle stream it takes
+    /// until the next heartbeat, up to a second.
+    pub async fn stream_info_freshly_proved(
+        &self,
+        stream: &str,
+    ) -> Result<StreamInfo, BrokerError> {
+        let called = Instant::now();
+        self.ask_until_proved(stream, |heard| heard >= called).await
+    }
+
+    async fn ask_until_proved(
+        &self,
+        stream: &str,
+        is_recent: impl Fn(Instant) -> bool,
+    ) -> Result<StreamInfo, BrokerError> {
         let deadline = Instant::now() + ASK_FOR;
         loop {
-            if let (info, true) = self.stream_info_and_proof(stream).await? {
+            let (info, proof) = self.stream_info_and_proof(stream).await?;
+            if proof.is_some_and(&is_recent) {
                 return Ok(info);
             }
             if Instant::now() > deadline {
@@ -125,14 +154,25 @@ impl Broker {
         }
     }
 
-    async fn stream_info_and_proof(&self, stream: &str) -> Result<(StreamInfo, bool), BrokerError> {
-        let sent = Instant::now();
-        let info: StreamInfo = self.api(&format!("STREAM.INFO.{stream}"), Value::Null).await?;
-        let is_proved = lock(&self.shared.claimants).proves(stream, &info, sent, Instant::now());
-        Ok((info, is_proved))
+    /// Asks often enough that [`Broker::stream_info_from_leader`] need not wait. It ends if the
+    /// stream has no replicas.
+    pub async fn keep_leader_proved(self, stream: String) {
+        while !self.stream_info(&stream).await.is_ok_and(|info| others(&info) == 0) {
+            tokio::time::sleep(RENEW_EVERY).await;
+        }
     }
 
-    /// Reads a message that was stored earlier. `None` means that it is really gone.
+    async fn stream_info_and_proof(
+        &self,
+        stream: &str,
+    ) -> Result<(StreamInfo, Option<Instant>), BrokerError> {
+        let sent = Instant::now();
+        let info: StreamInfo = self.api(&format!("STREAM.INFO.{stream}"), Value::Null).await?;
+        let proof = lock(&self.shared.claimants).proves(stream, &info, sent, Instant::now());
+        Ok((info, proof))
+    }
+
+    /// Reads a message that was stored earlier. `None` means that a proved leader lacks it.
     pub async fn stored_message(
         &self,
         stream: &str,
@@ -142,7 +182,7 @@ impl Broker {
     }
 
     /// Like [`Broker::stored_message`], where the message is known to have had the sequence `least`
-    /// or a later one. An earlier message means that the later ones are really gone.
+    /// or a later one. An earlier message means that a proved leader lacks the later ones.
     pub async fn stored_message_since(
         &self,
         stream: &str,
@@ -173,6 +213,10 @@ mod tests {
     type Answer<'a> = (u64, &'a str, &'a [u64]);
 
     fn proofs<const N: usize>(replicas: u32, answers: [Answer; N]) -> [bool; N] {
+        proved_at(replicas, answers).map(|proof| proof.is_some())
+    }
+
+    fn proved_at<const N: usize>(replicas: u32, answers: [Answer; N]) -> [Option<u128>; N] {
         let (start, mut claimants) =
             (Instant::now() + Duration::from_secs(60), Claimants::default());
         answers.map(|(at, leader, ages)| {
@@ -187,7 +231,7 @@ mod tests {
                 "cluster": { "leader": leader, "replicas": Vec::from_iter(others) },
             }));
             let now = start + Duration::from_millis(at);
-            claimants.proves("S", &info.unwrap(), now, now)
+            claimants.proves("S", &info.unwrap(), now, now).map(|at| (at - start).as_millis())
         })
     }
 
@@ -228,7 +272,7 @@ mod tests {
             (5100, "a", &[3101, 3101]),
             (7000, "a", &[5001, 5001]),
         ];
-        assert_eq!(proofs(3, answers), [false, true, true, false, false]);
+        assert_eq!(proved_at(3, answers), [None, Some(1999), Some(1999), None, None]);
     }
 
     #[test]

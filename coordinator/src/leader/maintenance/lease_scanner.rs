@@ -49,6 +49,8 @@ impl LeaseScanner {
 
 async fn last_entries(context: Arc<Context>) -> Scanned {
     let (broker, stream) = (&context.broker, context.stream(Asset::Control));
+    // A node that is behind lacks the newest entries.
+    broker.stream_info_from_leader(&stream).await?;
     let mut entries = Vec::new();
     let subjects = broker.stored_subjects(&stream, &broker.subjects().lease("*", "*")).await?;
     for subject in subjects.into_keys() {
