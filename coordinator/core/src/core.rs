@@ -251,6 +251,10 @@ impl Core {
 
     /// Admits one of the state's follow-ups, reports or joins, rendered by the rules in force.
     pub fn admit_follow_up(&mut self, id: DraftId, arrival: Arrival) {
+        // Something earlier in this commit may have freed the event, and only a review unmarks it.
+        if let DraftId::Report { seq, .. } = id {
+            self.scheduler.review(&mut self.decider, seq);
+        }
         admit::admit_follow_up(&mut self.decider, id, arrival);
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keylane_model::{
     ActionResult, Input, TenureId,
-    wire::{Command, TaskResult, Verdict},
+    wire::{Awaiting, Command, Selection, TaskResult, Verdict},
 };
 
 use super::world::World;
@@ -55,6 +55,31 @@ fn a_held_key_an_approval_and_an_invalid_event_are_reported() {
         }
         assert!(take_report(&mut world).1.contains(&format!(r#""reason":"{reason}""#)));
     }
+}
+
+#[test]
+fn an_event_that_is_freed_in_the_commit_of_its_report_is_not_reported() {
+    let named = Awaiting { id: "a".into(), selection: Selection::default(), seq: None };
+    let running = [
+        ("approve = true", Command::Approve(named)),
+        ("on_failure = 'block'", Command::Retry { key: "web".into() }),
+    ]
+    .map(|(rules, cure)| {
+        let mut world = reporting(&format!("{rules}\non_stuck = 'page'"), "");
+        world.admit(world.event("job", "web", "a", "{}"));
+        world.commit_once();
+        if let Some(run) = world.runs.pop() {
+            world.core.handle_result(run.tenure, &run.result(Verdict::FailedForGood));
+            world.commit_once();
+        }
+        assert_eq!(world.core.state().reports().count(), 1);
+
+        world.core.handle_command(1, cure);
+        world.render();
+        world.commit();
+        world.running()
+    });
+    assert_eq!(running, ["a", "a"]);
 }
 
 #[test]

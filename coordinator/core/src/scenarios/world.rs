@@ -125,7 +125,7 @@ impl World {
     }
 
     /// Renders follow-ups, joins and the pools of groups' steps, as intake would.
-    fn render(&mut self) {
+    pub fn render(&mut self) {
         for draft in Vec::from_iter(self.core.state().reports().chain(self.core.state().drafts())) {
             let input = draft.original().input.unwrap_or_default();
             let start = Input::inline_payload(&input).unwrap_or_default();

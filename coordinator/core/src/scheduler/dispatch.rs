@@ -45,6 +45,11 @@ impl Scheduler {
         &self.schedule
     }
 
+    /// Reviews one event now, which otherwise waits for [`Scheduler::settle`].
+    pub fn review(&mut self, decider: &mut Decider, seq: Seq) {
+        self.schedule.review(decider, seq);
+    }
+
     /// Anything may have changed, as after a reload.
     pub fn review_all(&mut self) {
         self.review_from = Some(Seq::default());
