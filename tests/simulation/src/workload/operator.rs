@@ -146,7 +146,9 @@ impl World {
     }
 
     fn follow_advice(&mut self, status: Option<Status>) {
-        let Some(status) = status else { return };
+        // A coordinator that has been replaced answers from its old state until it finds out.
+        let leader = self.check.state.leadership().coordinator();
+        let Some(status) = status.filter(|status| status.coordinator == *leader) else { return };
         if status.config != self.workload.config.rules.fingerprint() {
             // The last rules to be stored win, and a late copy of the old ones may be the last.
             return self.reload(self.workload.config.clone());
